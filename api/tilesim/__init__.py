@@ -1,0 +1,49 @@
+"""A compiler and cycle-approximate simulator for IPU-like tile processors.
+
+executor = tilesim.inferenceModel(model)
+y = executor(x)
+print(executor.profile())
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+# Names load on first use, so that the command line starts without torch.
+_HOMES = {
+    "Error": "tiles.errors",
+    "Executor": "runtime.executor",
+    "Options": "runtime.options",
+    "OutOfMemoryError": "tiles.errors",
+    "Profile": "reports.profile",
+    "Target": "tiles.target",
+    "UnsupportedOpError": "tiles.errors",
+    "Verification": "runtime.verification",
+    "estimate": "runtime.executor",
+    "inferenceModel": "runtime.executor",
+    "verify": "runtime.verification",
+}
+__all__ = list(_HOMES)
+__version__ = "0.1.0"
+
+if _TYPE_CHECKING:
+    from tilesim.reports.profile import Profile as Profile
+    from tilesim.runtime.executor import Executor as Executor
+    from tilesim.runtime.executor import estimate as estimate
+    from tilesim.runtime.executor import inferenceModel as inferenceModel
+    from tilesim.runtime.options import Options as Options
+    from tilesim.runtime.verification import Verification as Verification
+    from tilesim.runtime.verification import verify as verify
+    from tilesim.tiles.errors import Error as Error
+    from tilesim.tiles.errors import OutOfMemoryError as OutOfMemoryError
+    from tilesim.tiles.errors import UnsupportedOpError as UnsupportedOpError
+    from tilesim.tiles.target import Target as Target
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tilesim' has no attribute {name!r}")
+        return getattr(_import_module(f"tilesim.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]

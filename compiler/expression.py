@@ -1,0 +1,71 @@
+"""Elementwise expressions, written as nested calls and turned into one node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from ..tiles.numbers import BOOL, DType, Shape
+from ..tiles.origin import Origins
+from ..tiles.vector_program import Instruction, VectorProgram
+from .graph import Node
+from .ops import Elementwise
+
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    op: str
+    args: tuple[Term, ...]
+    dtype: DType | None  # in which it computes; by default that of the call around it
+
+
+Term: TypeAlias = Call | Node | float
+
+
+def call(op: str, *args: Term, dtype: DType | None = None) -> Call:
+    return Call(op, args, dtype)
+
+
+def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None = None) -> Node:
+    """A node that gives `term` as `dtype`. Operands are cast to the type that each call computes in."""
+    inputs = list(dict.fromkeys(_nodes(term)))
+    dtypes = [node.dtype for node in inputs]
+    instructions: list[Instruction] = []
+    registers: dict[tuple[Call | Node, DType], int] = {}
+
+    def add(instruction: Instruction) -> int:
+        instructions.append(instruction)
+        dtypes.append(instruction.dtype)
+        return len(dtypes) - 1
+
+    def register(term: Term, wanted: DType) -> int:
+        if not isinstance(term, Call | Node):
+            return add(Instruction("scalar", wanted, value=bool(term) if wanted == BOOL else term))
+        if (term, wanted) not in registers:
+            own = inputs.index(term) if isinstance(term, Node) else evaluate(term, term.dtype or wanted)
+            registers[term, wanted] = (
+                own if dtypes[own] == wanted else add(Instruction("cast", wanted, (own,)))
+            )
+        return registers[term, wanted]
+
+    def evaluate(term: Call, computes_in: DType) -> int:
+        types = [BOOL if term.op == "where" and n == 0 else computes_in for n in range(len(term.args))]
+        args = tuple(map(register, term.args, types))
+        return add(Instruction(term.op, BOOL if term.op in COMPARISONS else computes_in, args))
+
+    register(term, dtype)
+    shape = np.broadcast_shapes(*(node.shape for node in inputs)) if shape is None else shape
+    if not instructions:
+        return inputs[0].view(inputs[0].index.broadcast(shape), origins)
+    program = VectorProgram(tuple(dtypes[: len(inputs)]), tuple(instructions))
+    return Node(Elementwise(program), tuple(inputs), shape, dtype, origins)
+
+
+def _nodes(term: Term) -> list[Node]:
+    if isinstance(term, Call):
+        return [node for arg in term.args for node in _nodes(arg)]
+    return [term] if isinstance(term, Node) else []

@@ -1,0 +1,197 @@
+"""Turns an exported program into our graph."""
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+
+from ...tiles.errors import Error, UnsupportedOpError
+from ...tiles.origin import Origin
+from ..graph import Graph, Node
+from ..ops import Aten, Constant, Input, Operand, Operation, State
+from ..recipe import ModelTensor
+from .dtypes import APPROXIMATED, TILE_TYPES
+from .export import MODEL_PREFIX, OP_KEY, SOURCE_KEY, Exported, data_dependence_error, export
+from .frames import current_line
+from .structure import Skeleton
+
+
+@dataclass(frozen=True)
+class Captured:
+    """The graph's outputs are the tensors of the result, and then the inputs that the call changes."""
+
+    graph: Graph
+    result: Skeleton
+    result_types: tuple[torch.dtype, ...]
+    changed_inputs: tuple[int, ...]
+    model_tensors: Mapping[str, Callable[[], torch.Tensor]]  # fetches each one's present value
+    approximated: tuple[torch.dtype, ...]  # the types in it that the tiles compute as float32
+    exported: torch.export.ExportedProgram
+
+
+def capture(model: Callable[..., Any], arguments: Skeleton, tensors: Mapping[str, torch.Tensor]) -> Captured:
+    return _Importer(model, export(model, arguments, list(tensors.values())), list(tensors)).captured()
+
+
+class _Importer:
+    def __init__(self, model: Callable[..., Any], exported: Exported, input_names: list[str]) -> None:
+        self._model, self._exported, self._input_names = model, exported, input_names
+        self._signature = exported.program.graph_signature
+        self._nodes: dict[fx.Node, Node] = {}
+        self._by_name: dict[str, Node] = {}
+        self._model_tensors: dict[str, Callable[[], torch.Tensor]] = {}
+        self._approximated: dict[torch.dtype, None] = {}
+        self._changed_names = {
+            _own_name(spec.target or "")
+            for spec in self._signature.output_specs
+            if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+        } | set(exported.rebound_buffers)
+
+    def captured(self) -> Captured:
+        graph = self._exported.program.graph
+        for node, spec in zip(graph.find_nodes(op="placeholder"), self._signature.input_specs, strict=True):
+            self._placeholder(node, spec)
+        for node in graph.nodes:
+            if node.op == "call_function":
+                self._call(node)
+
+        returned: list[fx.Node] = []
+        changed_inputs: dict[int, Node] = {}
+        updates: dict[Node, Node] = {}
+        for node, spec in zip(graph.output_node().args[0], self._signature.output_specs, strict=True):
+            if spec.kind == OutputKind.USER_OUTPUT:
+                returned.append(node)
+            elif spec.kind == OutputKind.USER_INPUT_MUTATION:
+                changed_inputs[self._signature.user_inputs.index(spec.target)] = self._nodes[node]
+            elif spec.kind != OutputKind.TOKEN:
+                updates[self._by_name[_own_name(spec.target or "")]] = self._nodes[node]
+        for name in reversed(self._exported.rebound_buffers):
+            updates[self._by_name[name]] = self._nodes[returned.pop()]
+
+        outputs = (*(self._nodes[node] for node in returned), *changed_inputs.values())
+        return Captured(
+            Graph(
+                tuple(self._nodes.values()), outputs, tuple(pair for pair in updates.items() if pair[0].size)
+            ),
+            self._exported.result,
+            tuple(node.meta["val"].dtype for node in returned),
+            tuple(changed_inputs),
+            self._model_tensors,
+            tuple(self._approximated),
+            self._exported.program,
+        )
+
+    def _placeholder(self, node: fx.Node, spec: InputSpec) -> None:
+        op: Operation
+        name = _own_name(spec.target or "")
+        if spec.kind == InputKind.USER_INPUT:
+            index = self._signature.user_inputs.index(node.name)
+            op = Input(index, self._input_names[index])
+        elif spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
+            if not node.users and name not in self._changed_names:
+                return
+            self._model_tensors[name] = partial(reduce, getattr, name.split("."), self._model)
+            op = (
+                State(name)
+                if name in self._changed_names
+                else Constant(ModelTensor(name), tuple(node.meta["val"].shape))
+            )
+        elif spec.kind == InputKind.CONSTANT_TENSOR:
+            self._model_tensors[name] = self._held_tensor(
+                name, self._exported.program.constants[spec.target or ""], node
+            )
+            op = Constant(ModelTensor(name), tuple(node.meta["val"].shape))
+        else:
+            return
+        self._by_name[name] = self._add(node, op, (), ())
+
+    def _held_tensor(self, name: str, tensor: Any, node: fx.Node) -> Callable[[], torch.Tensor]:
+        for attribute, old in self._exported.rebound_attributes.items():
+            if old is tensor and node.users:
+                raise Error(
+                    f"forward reads and then replaces the tensor attribute {attribute}, whose new value would be "
+                    "lost between calls. Make it a buffer with register_buffer."
+                )
+        path = name.split(".")
+        if reduce(lambda owner, part: getattr(owner, part, None), path, self._model) is tensor:
+            return partial(reduce, getattr, path, self._model)
+        return lambda: tensor
+
+    def _call(self, node: fx.Node) -> None:
+        value = node.meta.get("val")
+        values = value if isinstance(value, list | tuple) else [value]
+        sizes = [size for item in values if isinstance(item, torch.Tensor) for size in item.shape]
+        if any(isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool) for item in (*values, *sizes)):
+            raise data_dependence_error(_origin(node).source)
+        if not isinstance(value, torch.Tensor):
+            return
+        call, result = (node.args[0], node.args[1]) if node.target is operator.getitem else (node, None)
+        assert isinstance(call, fx.Node)
+        assert result is None or isinstance(result, int)
+        inputs = [operand for operand in call.all_input_nodes if operand in self._nodes]
+
+        def plain(arg: Any) -> Any:
+            if isinstance(arg, list | tuple):
+                return [plain(item) for item in arg]
+            return Operand(inputs.index(arg)) if isinstance(arg, fx.Node) and arg in inputs else arg
+
+        target = call.target
+        if isinstance(target, torch._ops.OpOverload):
+            name = target.__name__ if target.namespace == "aten" else f"{target.namespace}::{target.__name__}"
+            rest = target._schema.arguments[len(call.args) :]
+            args = (*call.args, *(call.kwargs.get(arg.name, arg.default_value) for arg in rest))
+            op = Aten(name, tuple(map(plain, args)), result, torch.Tag.nondeterministic_seeded in target.tags)
+        else:
+            op = Aten(_op_name(call), tuple(map(plain, inputs)), result, False)
+        self._add(node, op, tuple(self._nodes[operand] for operand in inputs), (_origin(call),))
+
+    def _add(
+        self, node: fx.Node, op: Operation, inputs: tuple[Node, ...], origins: tuple[Origin, ...]
+    ) -> Node:
+        value = node.meta["val"]
+        if value.dtype not in TILE_TYPES or value.layout != torch.strided:
+            what = (
+                f"{origins[0].op} at {origins[0].source} gives"
+                if origins
+                else f"{getattr(op, 'name', node.name)} is"
+            )
+            kind = value.dtype if value.layout == torch.strided else value.layout
+            raise UnsupportedOpError(
+                f"{what} a {kind} tensor. The tiles hold dense floats, integers and bools."
+            )
+        if value.dtype in APPROXIMATED:
+            self._approximated[value.dtype] = None
+        self._nodes[node] = Node(op, inputs, tuple(value.shape), TILE_TYPES[value.dtype], origins, node.name)
+        return self._nodes[node]
+
+
+def _own_name(name: str) -> str:
+    """A name as the user's model has it, without our wrapper."""
+    return (
+        name.removeprefix(MODEL_PREFIX).removeprefix(".") if name.partition(".")[0] == MODEL_PREFIX else name
+    )
+
+
+def _op_name(node: fx.Node) -> str:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return str(node.target._schema.name)
+    return f"{getattr(node.target, 'namespace', 'python')}::{getattr(node.target, '__name__', node.target)}"
+
+
+def _origin(node: fx.Node) -> Origin:
+    """Views that export makes anew after an in-place op have no line, and take that of their input."""
+    noted = node
+    while SOURCE_KEY not in noted.meta.get("custom", {}) and noted.all_input_nodes:
+        noted = noted.all_input_nodes[0]
+    paths = [path for path, _ in noted.meta.get("nn_module_stack", {}).values()]
+    own_paths = [path for path in paths if path.partition(".")[0] == MODEL_PREFIX]
+    return Origin(
+        node.meta.get("custom", {}).get(OP_KEY) or _op_name(node),
+        noted.meta.get("custom", {}).get(SOURCE_KEY) or current_line(),
+        _own_name(own_paths[-1]) if own_paths else "",
+    )

@@ -1,0 +1,99 @@
+"""Separates the tensors of a call's arguments, or of its result, from everything around them."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Iterator, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree
+
+from ...tiles.errors import Error
+
+_SEARCH_DEPTH = 4  # how far to look for tensors inside an object that we cannot take apart
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """A nested value without its tensors. Two are equal if one program serves both."""
+
+    kind: type
+    context: Any = None  # a plain value itself, or what rebuilds a container from its children
+    children: tuple[Skeleton, ...] | None = None
+    template: Any = field(default=None, compare=False)  # an object to copy and fill in
+
+    def fill(self, tensors: Iterator[Any]) -> Any:
+        if self.children is None:
+            return next(tensors) if self.kind is torch.Tensor else self.context
+        values = [child.fill(tensors) for child in self.children]
+        if self.template is None:
+            return _pytree.SUPPORTED_NODES[self.kind].unflatten_fn(values, copy.copy(self.context))
+        return _with_fields(self.template, self.context, values)
+
+
+def flatten(value: Any, name: str) -> tuple[Skeleton, dict[str, torch.Tensor]]:
+    """The skeleton, and the tensors by a name that says where each was."""
+    tensors: dict[str, torch.Tensor] = {}
+
+    def visit(value: Any, path: str) -> Skeleton:
+        def visit_all(keys: Sequence[Any], values: Sequence[Any]) -> tuple[Skeleton, ...]:
+            paths = (f"{path}.{key}" if isinstance(key, str) else f"{path}[{key}]" for key in keys)
+            return tuple(visit(item, at.lstrip(".")) for item, at in zip(values, paths, strict=True))
+
+        if isinstance(value, torch.Tensor):
+            tensors[path if path not in tensors else f"{path}#{len(tensors)}"] = value
+            return Skeleton(torch.Tensor)
+        kind = _pytree._get_node_type(value)
+        if kind in _pytree.SUPPORTED_NODES:
+            values, context = _pytree.SUPPORTED_NODES[kind].flatten_fn(value)
+            keys = (
+                list(value) if isinstance(value, dict) and len(value) == len(values) else range(len(values))
+            )
+            return Skeleton(kind, context, visit_all(keys, values))
+        if (fields := _fields(value)) is not None:
+            template = _with_fields(value, tuple(fields), [None] * len(fields))
+            return Skeleton(kind, tuple(fields), visit_all(list(fields), list(fields.values())), template)
+        if _holds_data(value, _SEARCH_DEPTH):
+            raise Error(
+                f"{path or 'A value'} is a {kind.__name__}, whose data tilesim cannot reach. Use torch tensors, "
+                "alone or in tuples, lists, dicts or dataclasses."
+            )
+        return Skeleton(kind, value)
+
+    return visit(value, name), tensors
+
+
+def _fields(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, MutableMapping):
+        return dict(value)
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {item.name: getattr(value, item.name) for item in dataclasses.fields(value)}
+    return None
+
+
+def _with_fields(template: Any, keys: Sequence[Any], values: Sequence[Any]) -> Any:
+    made = copy.copy(template)
+    for key, value in zip(keys, values, strict=True):
+        if isinstance(made, MutableMapping):
+            made[key] = value
+        else:
+            object.__setattr__(made, key, value)
+    return made
+
+
+def _holds_data(value: Any, depth: int) -> bool:
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return True
+    if depth == 0 or isinstance(value, type):
+        return False
+    if isinstance(value, list | tuple | set):
+        return any(_holds_data(item, depth - 1) for item in value)
+    inside = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return any(_holds_data(item, depth - 1) for item in inside.values())

@@ -1,0 +1,104 @@
+"""The graph: immutable nodes with one result each, and the one way to rewrite them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from math import prod
+
+from ..tiles.index_map import IndexMap
+from ..tiles.numbers import DType, Shape
+from ..tiles.origin import Origins
+from .ops import Operation, View
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    op: Operation
+    inputs: tuple[Node, ...]
+    shape: Shape
+    dtype: DType
+    origins: Origins = ()
+    label: str | None = None  # the captured value that it equals, if any
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def index(self) -> IndexMap:
+        """The start of a view of this node."""
+        return IndexMap.identity(self.shape)
+
+    def view(self, index: IndexMap, origins: Origins = ()) -> Node:
+        if index.is_identity and index.shape == self.shape:
+            return self
+        return Node(View(index), (self,), index.shape, self.dtype, origins)
+
+    def through_views(self) -> tuple[Node, IndexMap]:
+        """The node whose elements these are, and this one as a map of it."""
+        root, indices = self, []
+        while isinstance(root.op, View):
+            indices.append(root.op.index)
+            root = root.inputs[0]
+        index = root.index
+        for outer in reversed(indices):
+            index = outer.then(index)
+        return root, index
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]  # each after its inputs
+    outputs: tuple[Node, ...]
+    updates: tuple[tuple[Node, Node], ...] = ()  # a state, and its value after the call
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        return (*self.outputs, *(value for _, value in self.updates))
+
+    def use_counts(self) -> Counter[Node]:
+        return Counter([*(operand for node in self.nodes for operand in node.inputs), *self.results])
+
+    def pruned(self) -> Graph:
+        """Without the nodes that no result needs."""
+        live = {*self.results, *(state for state, _ in self.updates)}
+        for node in reversed(self.nodes):
+            if node in live:
+                live.update(node.inputs)
+        return replace(self, nodes=tuple(node for node in self.nodes if node in live))
+
+
+# Whether a node feeds nothing but the one being rewritten.
+IsExclusive = Callable[[Node], bool]
+
+
+def rewrite(graph: Graph, rule: Callable[[Node, IsExclusive], Node | None]) -> Graph:
+    """Offer each node, its inputs already rewritten, to `rule`, which may give a replacement."""
+    old_uses = graph.use_counts()
+    uses: Counter[Node] = Counter()
+    replacements: dict[Node, Node] = {}
+    order: dict[Node, None] = {}
+
+    def emit(nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node not in order:
+                emit(node.inputs)
+                order[node] = None
+
+    for old in graph.nodes:
+        inputs = tuple(replacements[operand] for operand in old.inputs)
+        node = old if inputs == old.inputs else replace(old, inputs=inputs)
+        new = rule(node, lambda operand, own=inputs: uses[operand] <= max(1, own.count(operand))) or node  # type: ignore[misc]
+        if new in order:
+            uses[new] -= inputs.count(new)
+        elif new.label != old.label:
+            new = replace(new, label=old.label)
+        emit([new])
+        replacements[old] = new
+        uses[new] += old_uses[old]
+
+    outputs = tuple(replacements[node] for node in graph.outputs)
+    updates = tuple((replacements[state], replacements[value]) for state, value in graph.updates)
+    return Graph(tuple(order), outputs, updates).pruned()

@@ -1,0 +1,1 @@
+"""Builds each op of the graph as exchanges and vertices."""

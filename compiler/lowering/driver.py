@@ -1,0 +1,158 @@
+"""Lowers a graph node by node."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ...tiles.numbers import FLOAT
+from ...tiles.origin import Origins, merge_origins
+from ...tiles.program import HostCopy, Op, Program
+from .. import ops
+from ..graph import Graph, Node
+from ..planning.contraction import plan_contraction
+from ..recipe import Recipe
+from ..settings import Settings
+from .concat import lower_concat
+from .contraction import lower_contraction
+from .elementwise import lower_elementwise
+from .operands import operands_of
+from .reduction import lower_pool, lower_reduce
+from .steps import Lowered, exchange
+from .storage import Site, Storage
+from .value import Value
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Reads one of the captured values from the tiles, right after the op that makes it."""
+
+    label: str
+    op: Op
+    copy: HostCopy
+
+
+@dataclass(frozen=True)
+class Build:
+    """A program, and what the runtime needs to load and inspect it."""
+
+    program: Program
+    recipes: tuple[Recipe, ...]  # for each of the program's weights
+    states: dict[str, HostCopy]  # reads each state back
+    probes: tuple[Probe, ...]
+
+
+def lower(graph: Graph, settings: Settings, progress: Callable[[int, int], None]) -> Build:
+    """The program has no addresses yet."""
+    lowering = _Lowering(settings)
+    for done, node in enumerate(graph.nodes):
+        progress(done, len(graph.nodes))
+        if node.inputs and not isinstance(node.op, ops.View):
+            lowering.add(node)
+    return lowering.finish(graph)
+
+
+class _Lowering:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._storage = Storage(settings.target)
+        self._ops: list[Op] = []
+        self._makers: dict[Node, Op] = {}
+        self._names: Counter[str] = Counter()
+
+    def add(self, node: Node) -> None:
+        kind = type(node.op).__name__.lower()
+        site = self._site(kind, merge_origins(node.origins, *map(_view_origins, node.inputs)))
+        lowered = self._lower(site, node)
+        self._storage.homes[node] = lowered.home
+        self._makers[node] = Op(
+            site.name, kind, site.origins, tuple(lowered.steps), lowered.macs, lowered.plan
+        )
+        self._ops.append(self._makers[node])
+
+    def _site(self, kind: str, origins: Origins) -> Site:
+        name = f"{origins[0].module}/{kind}".lstrip("/") if origins else kind
+        self._names[name] += 1
+        return Site(name if self._names[name] == 1 else f"{name}#{self._names[name]}", origins)
+
+    def _lower(self, site: Site, node: Node) -> Lowered:
+        storage, op = self._storage, node.op
+        match op:
+            case ops.Conv() | ops.Matmul():
+                return self._contraction(site, node, op)
+            case ops.Elementwise():
+                return lower_elementwise(storage, site, node, op)
+            case ops.Reduce():
+                return lower_reduce(storage, site, node, op)
+            case ops.Pool():
+                return lower_pool(storage, site, node, op)
+            case ops.Concat():
+                return lower_concat(storage, site, node, op)
+        raise AssertionError(f"the passes left a {type(op).__name__}")
+
+    def _contraction(self, site: Site, node: Node, op: ops.Conv | ops.Matmul) -> Lowered:
+        target, storage = self._settings.target, self._storage
+        operands = operands_of(node, op)
+        problem = operands.problem(storage, op, FLOAT)
+        limit = int(self._settings.memory_proportion * target.tile_bytes)
+        plan = plan_contraction(target, problem, len(storage.tiles), limit)
+        lowered = lower_contraction(storage, site, operands, plan, storage.tiles)
+        macs = (op.useful_macs if isinstance(op, ops.Conv) else None) or problem.macs
+        return replace(lowered, macs=macs, plan={**lowered.plan, "temp_limit_bytes": limit})
+
+    def finish(self, graph: Graph) -> Build:
+        storage = self._storage
+        outputs = [self._apart_from_states(node) for node in graph.outputs]
+        self._update([(state, self._apart_from_states(value)) for state, value in graph.updates])
+        reads = tuple(self._read(key, node) for key, node in enumerate(outputs) if node.size)
+        states = {
+            state.op.name: self._read(0, state)
+            for state, _ in graph.updates
+            if isinstance(state.op, ops.State)
+        }
+        probes = tuple(
+            Probe(node.label, self._makers[root], self._read(0, node))
+            for node in graph.nodes
+            if node.label and (root := node.through_views()[0]) in self._makers
+        )
+        program = Program(
+            storage.target, tuple(storage.weights), tuple(storage.inputs), tuple(self._ops), reads, {}
+        )
+        return Build(program, tuple(storage.recipes), states, probes)
+
+    def _apart_from_states(self, node: Node) -> Node:
+        """A copy of a result that is a state's old value, as the update will overwrite that."""
+        if not isinstance(node.through_views()[0].op, ops.State):
+            return node
+        flat = node.view(node.index.reshape([node.size]))
+        copy = Node(ops.Concat(0), (flat,), flat.shape, node.dtype, node.origins)
+        self.add(copy)
+        return copy.view(copy.index.reshape(node.shape))
+
+    def _update(self, updates: list[tuple[Node, Node]]) -> None:
+        """Copy each new value into its state's buffer, unless it was computed there."""
+        storage = self._storage
+        for state, new in updates:
+            value = Value.of(new)
+            site = self._site("update", merge_origins(value.root.origins, _view_origins(new)))
+            storage.spread(site, Value.of(state))
+            storage.spread(site, value)
+            home = storage.homes[state]
+            if storage.homes[value.root].region.buffer is not home.region.buffer:
+                inverse = home.index.inverse(home.region.layout.shape)
+                assert inverse is not None
+                transfer = storage.transfer(site, value.viewed(inverse.then(value.index)), home.region)
+                self._ops.append(Op(site.name, "update", site.origins, tuple(exchange([transfer]))))
+
+    def _read(self, key: int, node: Node) -> HostCopy:
+        value = Value.of(node)
+        self._storage.spread(Site("output", node.origins), value)
+        return HostCopy(key, node.shape, self._storage.homes[value.root].region, self._storage.in_home(value))
+
+
+def _view_origins(node: Node) -> Origins:
+    """Views have no steps, so the op whose exchange applies them answers for them."""
+    found: list[Origins] = []
+    while isinstance(node.op, ops.View):
+        found.append(node.origins)
+        node = node.inputs[0]
+    return merge_origins(*found)

@@ -1,0 +1,105 @@
+"""Puts convolutions and matrix products in the one form that the planner and the vertices know."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+from ...tiles.index_map import IndexMap
+from ...tiles.numbers import DType, Shape, inverse_order
+from ...tiles.vertices import Window
+from ..graph import Node
+from ..ops import Conv, Matmul
+from ..planning.problem import Problem
+from .storage import Storage
+from .value import Value
+
+
+@dataclass(frozen=True)
+class Operands:
+    """The axes are those of a `Contract` vertex."""
+
+    image: Value  # the activations without padding or unrolling
+    activations: Value
+    weights: Value
+    vectors: tuple[Value, ...]  # for the epilogue, as `[groups, outputs]`
+    window: Window
+    sums: Shape
+    result: IndexMap  # the node as a map of the sums
+
+    def problem(self, storage: Storage, op: Conv | Matmul, partials: DType) -> Problem:
+        *field, groups, outputs = self.sums
+        inputs = self.weights.shape[-2]
+        return Problem(
+            sizes=(*field, groups, inputs, outputs),
+            window=self.window,
+            dtype=self.weights.dtype,
+            partials=partials,
+            epilogue=op.epilogue,
+            adjacent_inputs=inputs,
+            places_activations=storage.can_suit(self.activations) and set(self.window.stride) <= {1},
+            places_weights=storage.can_suit(self.weights) and self.weights.root is not self.activations.root,
+        )
+
+    def unrolled(self, axes: Shape) -> Operands:
+        """As `Problem.unrolled` says. It is all views: the exchange does the copying."""
+        window, rank = self.window, len(self.window.size)
+        kept = tuple(axis for axis in range(rank) if axis not in axes)
+        batch, *positions, groups, outputs = self.sums
+        batch *= prod(positions[axis] for axis in axes)
+        inputs = self.weights.shape[-2] * window.along(axes).taps
+
+        x = self.activations.index
+        for axis in reversed(range(rank)):
+            sliding = (positions[axis], window.size[axis], window.stride[axis], window.dilation[axis])
+            x = x.windows(1 + axis, *(sliding if axis in axes else (x.shape[1 + axis], 1, 1, 1)))
+        field, taps = [1 + 2 * axis for axis in axes + kept], [2 + 2 * axis for axis in axes + kept]
+        x = x.permute((0, *field, 1 + 2 * rank, *taps, 2 + 2 * rank))
+        x = x.reshape((batch, *(self.activations.shape[1 + axis] for axis in kept), groups, inputs))
+
+        w = self.weights.permute((*kept, rank, *axes, rank + 1, rank + 2))
+        w = w.reshape((*window.along(kept).size, groups, inputs, outputs))
+
+        order = (0, *(1 + axis for axis in axes + kept), rank + 1, rank + 2)
+        sums = IndexMap.identity([self.sums[axis] for axis in order]).permute(inverse_order(order))
+        shape = (batch, *(positions[axis] for axis in kept), groups, outputs)
+        activations = self.activations.viewed(x)
+        return Operands(
+            self.image, activations, w, self.vectors, window.along(kept), shape, self.result.then(sums)
+        )
+
+
+def operands_of(node: Node, op: Conv | Matmul) -> Operands:
+    x, w, *vectors = map(Value.of, node.inputs)
+    return _conv(node, op, x, w, vectors) if isinstance(op, Conv) else _matmul(node, x, w, vectors)
+
+
+def _conv(node: Node, op: Conv, x: Value, w: Value, vectors: list[Value]) -> Operands:
+    rank, (groups, inputs, outputs) = len(op.window.size), w.shape[-3:]
+    channels_last = (0, *range(3, 3 + rank), 1, 2)
+    image = x.reshape((x.shape[0], groups, inputs, *x.shape[2:])).permute(channels_last)
+    padded = image.index
+    for axis, (before, after) in enumerate(op.padding):
+        padded = padded.pad(1 + axis, before, after)
+    sums = (node.shape[0], *node.shape[2:], groups, outputs)
+    result = IndexMap.identity(sums).permute(inverse_order(channels_last)).reshape(node.shape)
+    by_group = tuple(vector.reshape((groups, outputs)) for vector in vectors)
+    return Operands(image, image.viewed(padded), w, by_group, op.window, sums, result)
+
+
+def _matmul(node: Node, x: Value, w: Value, vectors: list[Value]) -> Operands:
+    """Batch axes along which the weights differ are groups. The others join the rows."""
+    inputs, outputs = w.shape[-2:]
+    rank = len(node.shape)
+    own_batch = (1,) * (rank - len(w.shape)) + w.shape[:-2]
+    grouped = [axis for axis, size in enumerate(own_batch) if size > 1]
+    order = (*(axis for axis in range(rank - 1) if axis not in grouped), *grouped, rank - 1)
+    groups = prod(own_batch)
+    rows = node.size // (groups * outputs)
+
+    x = x.broadcast((*node.shape[:-1], inputs)).permute(order).reshape((rows, groups, inputs))
+    result = IndexMap.identity([node.shape[axis] for axis in order]).permute(inverse_order(order))
+    by_group = tuple(vector.broadcast((groups, outputs)) for vector in vectors)
+    return Operands(
+        x, x, w.reshape((groups, inputs, outputs)), by_group, Window(), (rows, groups, outputs), result
+    )

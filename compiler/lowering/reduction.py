@@ -1,0 +1,87 @@
+"""Poolings and reductions: fetch blocks, and combine within each."""
+
+from dataclasses import replace
+from math import prod
+
+from ...tiles import vertices
+from ...tiles.index_map import IndexMap
+from ...tiles.layout import Layout
+from ...tiles.numbers import FLOAT, ceil_div, inverse_order
+from ...tiles.program import Port, Step
+from ..graph import Node
+from ..ops import Pool, Reduce
+from ..planning.reduction import plan_pool, plan_reduce
+from .steps import Lowered, compute, exchange, tile_grid
+from .storage import Site, Storage
+from .value import Home, Value
+
+
+def lower_pool(storage: Storage, site: Site, node: Node, op: Pool) -> Lowered:
+    x, rank = Value.of(node.inputs[0]), len(op.window.size)
+    *leading, channels = node.shape[:-rank]
+    channels_last = (0, *range(2, 2 + rank), 1)
+    x = x.reshape((prod(leading), channels, *x.shape[-rank:])).permute(channels_last)
+    storage.spread(site, x)
+    for axis, (before, after) in enumerate(op.padding):
+        x = x.viewed(x.index.pad(1 + axis, before, after, vertices.neutral(op.combine, x.dtype)))
+
+    whole = vertices.Pool(
+        op.combine, prod(leading), node.shape[-rank:], channels, op.window, x.dtype, node.dtype
+    )
+    vertex = plan_pool(storage.target, whole, len(storage.tiles))
+    shape, (input_block, block) = whole.blocks[-1], vertex.blocks
+    parts = tuple(map(ceil_div, shape, block))
+    tiles = tile_grid(storage.tiles, parts)
+    step = tuple(size * stride for size, stride in zip(block, (1, *op.window.stride, 1), strict=True))
+    fetched = storage.fetch(site, "input", x, Layout.of(x.shape, input_block, tiles, step))
+    result = storage.region(site, "activation", Layout.of(shape, block, tiles), node.dtype)
+
+    steps = [
+        *exchange(fetched.transfers),
+        compute(vertex, result.layout, [fetched.port], Port(result.buffer)),
+    ]
+    index = IndexMap.identity(shape).permute(inverse_order(channels_last)).reshape(node.shape)
+    return Lowered(steps, Home(result, index), plan={"split": list(parts)})
+
+
+def lower_reduce(storage: Storage, site: Site, node: Node, op: Reduce) -> Lowered:
+    """Keep the axes in the order in which they rest, so that the exchange moves long runs."""
+    x = Value.of(node.inputs[0])
+    resting = [axis for axis in storage.source_order(x) if x.shape[axis] > 1]
+    innermost = max(resting.index(axis) for axis in op.axes)
+    outer = [axis for axis in range(len(x.shape)) if axis not in resting]
+    outer += [axis for axis in resting[:innermost] if axis not in op.axes]
+    groups = (outer, [axis for axis in resting if axis in op.axes], resting[innermost + 1 :])
+    order = [axis for group in groups for axis in group]
+    x = x.permute(order).reshape([prod(x.shape[axis] for axis in group) for group in groups])
+
+    steps: list[Step] = []
+    splits = []
+    while x.shape[1] > 1:
+        x, stage = _reduce_stage(storage, site, x, op, node)
+        steps += stage
+        splits.append(list(storage.homes[x.root].region.layout.grid))
+    index = x.index.reshape([node.shape[axis] for axis in order]).permute(inverse_order(order))
+    return Lowered(steps, Home(storage.homes[x.root].region, index), plan={"stages": splits})
+
+
+def _reduce_stage(storage: Storage, site: Site, x: Value, op: Reduce, node: Node) -> tuple[Value, list[Step]]:
+    outer, depth, inner = x.shape
+    whole = vertices.Reduce(op.combine, outer, depth, inner, x.dtype, node.dtype)
+    vertex = plan_reduce(storage.target, whole, len(storage.tiles))
+    block = (vertex.outer, vertex.depth, vertex.inner)
+    parts = tuple(map(ceil_div, x.shape, block))
+    tiles, is_last = tile_grid(storage.tiles, parts), parts[1] == 1
+    if not is_last and op.combine in ("add", "mul") and node.dtype.kind == "f":
+        vertex = replace(vertex, result=FLOAT)
+
+    padded = x.viewed(
+        x.index.pad(1, 0, parts[1] * vertex.depth - depth, vertices.neutral(op.combine, x.dtype))
+    )
+    fetched = storage.fetch(site, "input", padded, Layout.of(padded.shape, block, tiles))
+    layout = Layout.of((outer, parts[1], inner), (vertex.outer, 1, vertex.inner), tiles)
+    result = storage.region(site, "activation" if is_last else "temporary", layout, vertex.result)
+    partial = Node(op, (), layout.shape, vertex.result)
+    storage.homes[partial] = Home(result, partial.index)
+    step = compute(vertex, layout, [fetched.port], Port(result.buffer))
+    return Value.of(partial), [*exchange(fetched.transfers), step]

@@ -1,0 +1,34 @@
+"""Small builders of steps, shared by the lowerings."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from ...tiles.layout import Layout
+from ...tiles.numbers import Ints, Shape
+from ...tiles.program import Compute, Exchange, Port, Step, Transfer, VertexSet
+from ...tiles.vertices import Vertex
+from .value import Home
+
+
+@dataclass(frozen=True)
+class Lowered:
+    steps: list[Step]
+    home: Home  # of the result
+    macs: int = 0
+    plan: dict[str, Any] = field(default_factory=dict)
+
+
+def exchange(transfers: Iterable[Transfer]) -> list[Step]:
+    transfers = tuple(transfers)
+    return [Exchange(transfers)] if transfers else []
+
+
+def compute(vertex: Vertex, layout: Layout, inputs: Iterable[Port], output: Port) -> Compute:
+    return Compute((VertexSet(vertex, layout, tuple(inputs), output),))
+
+
+def tile_grid(tiles: Ints, parts: Shape) -> Ints:
+    """The first tiles as a grid with one way."""
+    return tiles[: prod(parts)].reshape(1, *parts)

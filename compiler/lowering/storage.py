@@ -1,0 +1,132 @@
+"""Keeps track of where every tensor rests, and brings operands to the tiles that want them."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from ...tiles.index_map import IndexMap
+from ...tiles.layout import Layout
+from ...tiles.numbers import DType, Ints, Shape, ceil_div, round_up
+from ...tiles.origin import Origins, merge_origins
+from ...tiles.program import Buffer, Category, HostCopy, Port, Region, Transfer
+from ...tiles.target import Target
+from ..graph import Node
+from ..ops import Constant, Input, State
+from ..recipe import ModelTensor, Recipe, main_tensor
+from .value import Home, Value
+
+_SHORTEST_PIECE_BYTES = 128  # spreading a tensor thinner costs more in messages than it saves
+_PIECE_GRAIN_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Site:
+    """The op on whose behalf buffers are made."""
+
+    name: str
+    origins: Origins
+
+
+@dataclass(frozen=True)
+class Fetched:
+    port: Port
+    transfers: tuple[Transfer, ...]  # none, if the operand rests where it is wanted
+
+
+class Storage:
+    """Inputs and weights get their home when they are first used, in the layout that suits that use."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.homes: dict[Node, Home] = {}
+        self.inputs: list[HostCopy] = []
+        self.weights: list[HostCopy] = []
+        self.recipes: list[Recipe] = []  # for each of the weights
+        self._resident_bytes = np.zeros(target.tiles, np.int64)
+
+    @property
+    def tiles(self) -> Ints:
+        return np.arange(self.target.tiles)
+
+    def region(self, site: Site, category: Category, layout: Layout, dtype: DType, role: str = "") -> Region:
+        """A new buffer that holds `layout`."""
+        tiles = np.flatnonzero(np.bincount(layout.tiles.ravel()))
+        name, slots = f"{site.name}:{role}" if role else site.name, int(layout.slots.max()) + 1
+        buffer = Buffer(name, category, tiles, dtype.itemsize, layout.chunk, slots, site.origins)
+        return Region(buffer, layout, dtype)
+
+    def in_home(self, value: Value) -> IndexMap:
+        """A value as a map of the region in which it rests."""
+        return value.index.then(self.homes[value.root].index)
+
+    def source_order(self, value: Value) -> Shape:
+        """A value's axes in the order in which it rests, or would rest."""
+        return (self.in_home(value) if value.root in self.homes else value.index).source_order()
+
+    def can_suit(self, value: Value) -> bool:
+        return value.root not in self.homes and value.index.inverse(value.root.shape) is not None
+
+    def even_layout(self, shape: Shape, dtype: DType) -> Layout:
+        """Equal shares for as many tiles as are worth using, in the order of the elements."""
+        everywhere = Layout.of(shape, shape, self.tiles.reshape(-1, *(1 for _ in shape)))
+        return self._held_once(everywhere, dtype)
+
+    def spread(self, site: Site, value: Value) -> None:
+        """If a value has no home, give it an even one: in its own order if possible, else its root's."""
+        if value.root not in self.homes:
+            value = value if self.can_suit(value) else Value.of(value.root)
+            self._settle(site, value, self.even_layout(value.shape, value.dtype))
+
+    def suit(self, site: Site, value: Value, layout: Layout, loop_axis: int | None = None) -> None:
+        """If a value has no home, give it one among the tiles that want it, where that is possible."""
+        if layout.step == layout.block and self.can_suit(value):
+            layout = layout if layout.is_cut else self._held_once(layout, value.dtype)
+            self._settle(site, value, layout if loop_axis is None else layout.unrolled(loop_axis))
+
+    def fetch(
+        self, site: Site, role: str, value: Value, layout: Layout, loop_axis: int | None = None
+    ) -> Fetched:
+        """A value in an operand layout, which moves along `loop_axis` with each trip of a loop."""
+        self.suit(site, value, layout, loop_axis)
+        self.spread(site, value)
+        source, index = self.homes[value.root].region, self.in_home(value)
+        whole = layout if loop_axis is None else layout.unrolled(loop_axis)
+        # A last trip that has fewer blocks than tiles needs zeros on the others.
+        fills_trips = loop_axis is None or whole.grid[loop_axis] % layout.grid[loop_axis] == 0
+        if index.is_identity and fills_trips and source.layout.key == whole.key:
+            return Fetched(Port(source.buffer, follows_loop=loop_axis is not None), ())
+        destination = self.region(site, "temporary", layout, value.dtype, role)
+        shift = None if loop_axis is None else layout.trip_shift(loop_axis)
+        return Fetched(Port(destination.buffer), (Transfer(source, destination, index, shift),))
+
+    def transfer(self, site: Site, value: Value, destination: Region, pads: bool = True) -> Transfer:
+        self.spread(site, value)
+        return Transfer(self.homes[value.root].region, destination, self.in_home(value), pads=pads)
+
+    def _held_once(self, layout: Layout, dtype: DType) -> Layout:
+        """Cut each block among the tiles that have a copy, the emptiest first."""
+        share = round_up(ceil_div(prod(layout.block), layout.ways), _PIECE_GRAIN_BYTES // dtype.itemsize)
+        return layout.cut(max(share, _SHORTEST_PIECE_BYTES // dtype.itemsize), self._resident_bytes)
+
+    def _settle(self, site: Site, value: Value, layout: Layout) -> None:
+        root, op, index, shape = value.root, value.root.op, value.index, value.root.shape
+        origins = merge_origins(site.origins, root.origins)
+        if isinstance(op, Input):
+            region = self.region(Site(op.name, origins), "input", layout, root.dtype)
+            self.inputs.append(HostCopy(op.index, shape, region, index))
+        else:
+            assert isinstance(op, Constant | State)
+            recipe = op.recipe if isinstance(op, Constant) else ModelTensor(op.name)
+            name = main_tensor(recipe) or f"{site.name}:constant"
+            region = self.region(
+                Site(name, origins), "state" if isinstance(op, State) else "weight", layout, root.dtype
+            )
+            if isinstance(op, Constant) and op.packing:
+                index, shape = index.then(op.packing), op.recipe_shape
+            self.weights.append(HostCopy(len(self.recipes), shape, region, index))
+            self.recipes.append(recipe)
+            self._resident_bytes[region.buffer.tiles] += region.buffer.tile_bytes
+        inverse = value.index.inverse(root.shape)
+        assert inverse is not None
+        self.homes[root] = Home(region, inverse)

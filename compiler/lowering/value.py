@@ -1,0 +1,50 @@
+"""Values: tensors as views of the nodes that own their elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...tiles.index_map import IndexMap
+from ...tiles.numbers import DType, Shape
+from ...tiles.program import Region
+from ..graph import Node
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a node's elements rest, and the node as a map of that region."""
+
+    region: Region
+    index: IndexMap
+
+
+@dataclass(frozen=True)
+class Value:
+    root: Node
+    index: IndexMap
+
+    @staticmethod
+    def of(node: Node) -> Value:
+        return Value(*node.through_views())
+
+    @property
+    def shape(self) -> Shape:
+        return self.index.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.root.dtype
+
+    def viewed(self, index: IndexMap) -> Value:
+        """With another map of the same root."""
+        return replace(self, index=index)
+
+    def reshape(self, shape: Sequence[int]) -> Value:
+        return self.viewed(self.index.reshape(shape))
+
+    def permute(self, order: Sequence[int]) -> Value:
+        return self.viewed(self.index.permute(order))
+
+    def broadcast(self, shape: Sequence[int]) -> Value:
+        return self.viewed(self.index.broadcast(shape))

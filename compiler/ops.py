@@ -1,0 +1,139 @@
+"""The operations of the graph. After translation, these few stand for all of ATen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ..tiles.index_map import IndexMap
+from ..tiles.numbers import DType, Shape
+from ..tiles.vector_program import Instruction, VectorProgram
+from ..tiles.vertices import Combine, Window
+from .recipe import Recipe
+
+Padding: TypeAlias = tuple[tuple[int, int], ...]  # before and after each axis; negative crops
+
+
+@dataclass(frozen=True)
+class Input:
+    index: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Fixed from one copy of the weights to the next."""
+
+    recipe: Recipe
+    recipe_shape: Shape
+    packing: IndexMap | None = None  # reorders the recipe's result on its way to the tiles
+
+
+@dataclass(frozen=True)
+class State:
+    """One of the model's tensors that a call changes. It stays on the tiles between calls."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Stands for one of a node's inputs among the arguments of an ATen op."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Aten:
+    """As captured. `args` follow the op's schema, defaults included."""
+
+    name: str  # "add.Tensor"
+    args: tuple[Any, ...]
+    result: int | None  # which, if the op has several
+    is_random: bool
+
+    def bind(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        def bound(arg: Any) -> Any:
+            if isinstance(arg, list):
+                return [bound(item) for item in arg]
+            return operands[arg.index] if isinstance(arg, Operand) else arg
+
+        return tuple(map(bound, self.args))
+
+
+@dataclass(frozen=True)
+class View:
+    """Moves nothing. The next exchange that reads it does the rearranging."""
+
+    index: IndexMap
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """The inputs broadcast as in torch."""
+
+    program: VectorProgram
+    overwrites: int | None = None  # an input whose memory the result may take
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contraction:
+    """Inputs are activations, weights, and then one vector per further input of the epilogue.
+
+    The epilogue runs on the finished sums. Its vectors have a value for each output channel.
+    """
+
+    epilogue: VectorProgram
+    packed: bool = False  # whether the weights are in the tiles' order, or still in torch's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv(Contraction):
+    """Packed weights are `[*window, groups, inputs, outputs]`."""
+
+    window: Window
+    padding: Padding
+    groups: int
+    transposed: bool = False
+    useful_macs: int | None = None  # where a rewrite has added products with zero
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Contraction):
+    """Packed weights are `[..., inputs, outputs]`. Those of a linear layer arrive transposed."""
+
+
+@dataclass(frozen=True)
+class BatchNorm:
+    """`x * scale + shift`, where both are constant vectors along axis 1."""
+
+
+@dataclass(frozen=True)
+class Reduce:
+    combine: Combine
+    axes: Shape
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The window slides along the last axes. Padding never affects the result."""
+
+    combine: Combine
+    window: Window
+    padding: Padding
+
+
+@dataclass(frozen=True)
+class Concat:
+    axis: int
+
+
+Operation: TypeAlias = (
+    Input | Constant | State | Aten | View | Elementwise | Conv | Matmul | BatchNorm | Reduce | Pool | Concat
+)
+
+
+def bias_epilogue(dtype: DType, has_bias: bool) -> VectorProgram:
+    if has_bias:
+        return VectorProgram((dtype, dtype), (Instruction("add", dtype, (0, 1)),))
+    return VectorProgram((dtype,))

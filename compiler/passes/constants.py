@@ -1,0 +1,34 @@
+"""Constant folding: what depends on weights alone is computed when they are copied."""
+
+from dataclasses import replace
+
+from ...tiles.origin import merge_origins
+from ..graph import Graph, IsExclusive, Node, rewrite
+from ..ops import Aten, Constant
+from ..recipe import Computed, Recipe
+from ..translate import FREE_OPS
+
+# These are the work that users come to measure, so they always run on the tiles.
+_CONTRACTIONS = {"convolution", "convolution_backward", "linear", "matmul", "mm", "bmm", "addmm", "baddbmm"}
+
+
+def fold_constants(graph: Graph) -> Graph:
+    recipes: dict[Node, Recipe] = {}
+
+    def rule(node: Node, _: IsExclusive) -> Node | None:
+        op = node.op
+        if isinstance(op, Constant):
+            recipes[node] = op.recipe
+        if not isinstance(op, Aten) or op.is_random or op.name.partition(".")[0] in _CONTRACTIONS:
+            return None
+        if "::" in op.name or not all(operand in recipes for operand in node.inputs):
+            return None
+        recipe = Computed(op.name, op.bind(tuple(recipes[operand] for operand in node.inputs)), op.result)
+        # A view stays a view, so that tied weights rest on the chip once.
+        if op.name not in FREE_OPS:
+            origins = merge_origins(*(operand.origins for operand in node.inputs), node.origins)
+            node = replace(node, op=Constant(recipe, node.shape), inputs=(), origins=origins)
+        recipes[node] = recipe
+        return node
+
+    return rewrite(graph, rule)

@@ -1,0 +1,65 @@
+"""Predicts the cost of many splits of one contraction at once. It mirrors `lowering/contraction.py`."""
+
+from math import prod
+
+import numpy as np
+
+from ...tiles.costs.vertex import vertex_cycles
+from ...tiles.numbers import Count, Ints, ceil_div, round_up
+from ...tiles.program import ALIGNMENT_BYTES
+from ...tiles.target import Target
+from ...tiles.vertices import Map, Method, Reduce
+from .problem import GROUPS, INPUTS, OUTPUTS, Cost, Problem
+from .splits import phase_cycles, receipt
+
+
+def price(
+    target: Target, problem: Problem, method: Method, parts: Ints, block: Ints, serial_axis: int | None
+) -> Cost:
+    """`parts` and `block` are `[axis, candidate]`."""
+    trips: Count = 1
+    fills_trips: Count = True
+    if serial_axis is not None:
+        blocks = ceil_div(problem.sizes[serial_axis], block[serial_axis])
+        trips, fills_trips = ceil_div(blocks, parts[serial_axis]), blocks % parts[serial_axis] == 0
+    activations_move, weights_move = serial_axis != OUTPUTS, serial_axis != 0
+    sum_trips = 1 if serial_axis == INPUTS else trips
+
+    vertex = problem.vertex(method, tuple(block))
+    x_bytes, w_bytes, partial_bytes = vertex.operand_bytes
+    # An operand that only one tile wants can rest on that tile.
+    weight_copies = parts[:GROUPS].prod(axis=0)
+    x_rests = problem.places_activations & (parts[OUTPUTS] == 1) & (fills_trips | (not activations_move))
+    w_rests = problem.places_weights & (weight_copies == 1) & (fills_trips | (not weights_move))
+    w_received = w_bytes * ~w_rests
+    vector_bytes = sum(
+        round_up(vertex.groups * vertex.outputs * dtype.itemsize, ALIGNMENT_BYTES)
+        for dtype in problem.epilogue.inputs[1:]
+    )
+
+    is_whole = vertex.inputs == problem.adjacent_inputs
+    run = np.minimum(vertex.inputs, problem.adjacent_inputs) * np.where(is_whole, vertex.groups, 1)
+    x = receipt(x_bytes * ~x_rests, run * problem.dtype.itemsize, parts[OUTPUTS] % target.tiles_per_bus == 0)
+    w_shared = (parts[OUTPUTS] == 1) & (weight_copies % target.tiles_per_bus == 0)
+    w = receipt(w_received + vector_bytes, w_bytes, w_shared)
+    if activations_move and weights_move:
+        exchange = trips * phase_cycles(target, [x, w])
+    else:
+        once, each_trip = (w, x) if activations_move else (x, w)
+        exchange = phase_cycles(target, [once]) + trips * phase_cycles(target, [each_trip])
+
+    depth = parts[INPUTS]
+    chunk = problem.sum_chunk(prod(vertex.blocks[-1]), depth)
+    adder = Reduce("add", 1, depth, chunk, problem.partials, problem.partials)
+    gathered, summed = adder.operand_bytes
+    reduce = (depth > 1) * (phase_cycles(target, [receipt(gathered, summed)]) + vertex_cycles(target, adder))
+    finish = problem.finish
+    epilogue = vertex_cycles(target, Map(finish, (), chunk, ())) * bool(finish.instructions)
+
+    x_held, w_held, partials, gathered = (
+        round_up(size, ALIGNMENT_BYTES) for size in (x_bytes, w_received, partial_bytes, gathered)
+    )
+    held_while_adding = x_held * (not activations_move) + w_held * (not weights_move) + gathered * (depth > 1)
+    temp_bytes = partials + vector_bytes + np.maximum(x_held + w_held, held_while_adding)
+    compute = trips * vertex_cycles(target, vertex)
+    return Cost(exchange, compute, sum_trips * reduce, sum_trips * epilogue, temp_bytes)

@@ -1,0 +1,100 @@
+"""What the planner is asked, and what it answers, for one convolution or matrix product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from ...tiles.numbers import Count, DType, Shape, ceil_div, round_up
+from ...tiles.vector_program import VectorProgram
+from ...tiles.vertices import Contract, Method, Window
+
+# A problem's axes are the batch, each axis of the positions, and then these three.
+GROUPS, INPUTS, OUTPUTS = -3, -2, -1
+
+_SHORTEST_SUM_BYTES = 32  # a smaller share of a block's final sum is not worth its messages
+
+
+@dataclass(frozen=True)
+class Problem:
+    sizes: Shape
+    window: Window
+    dtype: DType
+    partials: DType
+    epilogue: VectorProgram
+    adjacent_inputs: int  # how many input channels lie side by side before any unrolling
+    places_activations: bool  # whether the operand is not on the chip yet, and can be put where it is wanted
+    places_weights: bool
+
+    @property
+    def macs(self) -> int:
+        return prod(self.sizes) * self.window.taps
+
+    def unrolled(self, axes: Shape) -> Problem:
+        """Move some axes of the window into the input channels, and their positions into the batch."""
+        batch, *positions, groups, inputs, outputs = self.sizes
+        kept = tuple(axis for axis in range(len(positions)) if axis not in axes)
+        moved = self.window.along(axes)
+        batch *= prod(positions[axis] for axis in axes)
+        return replace(
+            self,
+            sizes=(batch, *(positions[axis] for axis in kept), groups, inputs * moved.taps, outputs),
+            window=self.window.along(kept),
+            places_activations=self.places_activations and self.window.taps == 1,
+        )
+
+    def vertex(self, method: Method, block: tuple[Count, ...], accumulates: bool = False) -> Contract:
+        batch, *positions, groups, inputs, outputs = block
+        return Contract(
+            method,
+            batch,
+            tuple(positions),
+            groups,
+            inputs,
+            outputs,
+            self.window,
+            self.dtype,
+            self.partials,
+            accumulates,
+        )
+
+    def sum_chunk(self, partial_sums: Count, depth: Count) -> Count:
+        """The `depth` tiles that hold partial sums of one block each add up this much of it."""
+        chunk = round_up(ceil_div(partial_sums, depth), _SHORTEST_SUM_BYTES // self.partials.itemsize)
+        return chunk - (chunk > partial_sums) * (chunk - partial_sums)
+
+    @property
+    def finish(self) -> VectorProgram:
+        """What turns a finished sum into the result: the epilogue, or at least a cast."""
+        return self.epilogue.with_first_input(self.partials)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Cycles on the busiest tile, over all trips and with barriers, and its temporary bytes."""
+
+    exchange_cycles: Count
+    compute_cycles: Count
+    reduce_cycles: Count
+    epilogue_cycles: Count
+    temp_bytes: Count
+
+    @property
+    def cycles(self) -> Count:
+        return self.exchange_cycles + self.compute_cycles + self.reduce_cycles + self.epilogue_cycles
+
+
+@dataclass(frozen=True)
+class Plan:
+    unrolled_axes: Shape
+    problem: Problem  # after unrolling
+    method: Method
+    parts: Shape  # the parallel split of each axis
+    block: Shape  # what one tile computes in one trip
+    serial_axis: int | None  # a loop along this axis reuses the same temporary memory
+    trips: int
+    cost: Cost
+
+    @property
+    def tiles(self) -> int:
+        return prod(self.parts)

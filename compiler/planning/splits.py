@@ -1,0 +1,52 @@
+"""Lists the ways to cut a box of work into a grid of blocks, at most one for each tile."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...tiles.costs.exchange import Traffic, exchange_cycles
+from ...tiles.numbers import Count, Ints, ceil_div, round_up
+from ...tiles.target import Target
+
+
+def block_choices(sizes: Sequence[int], grains: Sequence[int], tiles: int, filler: int) -> Ints:
+    """Block sizes as `[axis, choice]`, each a multiple of its axis's grain.
+
+    More parts along the `filler` axis never make a tile's share dearer, so that axis is
+    either left whole or takes all of the tiles that the others leave.
+    """
+    parts, used = np.ones((len(sizes), 1), np.int64), np.ones(1, np.int64)
+    for axis, (size, grain) in enumerate(zip(sizes, grains, strict=True)):
+        if axis == filler:
+            continue
+        options = _useful_parts(ceil_div(size, grain), tiles)
+        affordable = np.searchsorted(options, tiles // used, side="right")
+        parts = parts.repeat(affordable, axis=1)
+        parts[axis] = options[
+            np.arange(parts.shape[1]) - (affordable.cumsum() - affordable).repeat(affordable)
+        ]
+        used = used.repeat(affordable) * parts[axis]
+    filled = parts.copy()
+    filled[filler] = tiles // used
+    if sizes[filler] > grains[filler]:
+        parts = np.concatenate([parts, filled[:, filled[filler] > 1]], axis=1)
+    blocks: Ints = round_up(ceil_div(np.array(sizes)[:, None], parts), np.array(grains)[:, None])
+    return blocks
+
+
+def _useful_parts(units: int, tiles: int) -> Ints:
+    """The numbers of parts that give a smaller block than any lower number does."""
+    return np.unique(ceil_div(units, ceil_div(units, np.arange(1, min(units, tiles) + 1))))
+
+
+def receipt(size: Count, run_bytes: Count, is_shared: Count = False) -> Traffic:
+    """What a tile receives, if the senders are spread well enough to keep up."""
+    return Traffic(
+        received_bytes=size, received_runs=ceil_div(size, run_bytes), shared_bytes=size * is_shared
+    )
+
+
+def phase_cycles(target: Target, transfers: list[Traffic]) -> Count:
+    """A barrier and an exchange, unless there is nothing to receive."""
+    is_needed = sum(traffic.received_bytes for traffic in transfers) > 0
+    return is_needed * (target.sync_cycles + exchange_cycles(target, transfers))

@@ -1,0 +1,80 @@
+"""Graphs as text: a line for each node, with the lines of the model that it came from."""
+
+import os
+from typing import Any
+
+from ..tiles.vertices import Window
+from . import ops
+from .graph import Graph, Node
+from .recipe import ModelTensor, main_tensor
+
+
+class _Name(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def graph_text(graph: Graph) -> str:
+    names = {node: _Name(f"%{number}") for number, node in enumerate(graph.nodes)}
+    lines = []
+    for node in graph.nodes:
+        call = _describe(node, tuple(names[operand] for operand in node.inputs))
+        lines.append(f"{names[node]}: {node.dtype}{list(node.shape)} = {call}{_comment(node)}")
+    lines += [f"update {names[state]} = {names[value]}" for state, value in graph.updates]
+    lines.append("return " + ", ".join(names[node] for node in graph.outputs))
+    return "\n".join(lines)
+
+
+def _comment(node: Node) -> str:
+    places = [
+        f"{origin.op} at {os.path.basename(origin.source)}"
+        + (f" in {origin.module}" if origin.module else "")
+        for origin in node.origins
+    ]
+    return "  # " + "; ".join(places) if places else ""
+
+
+def _describe(node: Node, names: tuple[str, ...]) -> str:
+    op = node.op
+    match op:
+        case ops.Input() | ops.State():
+            return f"{type(op).__name__.lower()} {op.name}"
+        case ops.Constant():
+            name = main_tensor(op.recipe)
+            made = name if isinstance(op.recipe, ModelTensor) else f"folded{f' from {name}' if name else ''}"
+            return f"constant {made}{', packed' if op.packing else ''}"
+        case ops.Aten():
+            args = ", ".join(map(repr, op.bind(names)))
+            return f"aten.{op.name}({args}){'' if op.result is None else [op.result]}"
+        case ops.View():
+            return f"view({names[0]}, {op.index})"
+        case ops.Elementwise():
+            in_place = "" if op.overwrites is None else f" in place of {names[op.overwrites]}"
+            return op.program.describe(names) + in_place
+        case ops.Conv():
+            kind = f"conv{'_transpose' if op.transposed else ''}{len(op.window.size)}d"
+            call = _call(kind, names[:2], **_sliding(op.window, op.padding), groups=op.groups)
+            return op.epilogue.describe([call, *names[2:]])
+        case ops.Matmul():
+            return op.epilogue.describe([_call("matmul" if op.packed else "linear", names[:2]), *names[2:]])
+        case ops.Pool():
+            return _call(f"pool_{op.combine}", names, **_sliding(op.window, op.padding))
+        case ops.Reduce():
+            return _call(f"reduce_{op.combine}", names, axes=list(op.axes))
+        case ops.Concat():
+            return _call("concat", names, axis=op.axis)
+        case ops.BatchNorm():
+            return _call("batch_norm", names)
+
+
+def _call(kind: str, names: tuple[str, ...], **settings: Any) -> str:
+    return f"{kind}({', '.join([*names, *(f'{key}={value}' for key, value in settings.items())])})"
+
+
+def _sliding(window: Window, padding: ops.Padding) -> dict[str, Any]:
+    settings: dict[str, Any] = {"window": list(window.size), "stride": list(window.stride)}
+    if set(window.dilation) != {1}:
+        settings["dilation"] = list(window.dilation)
+    if set(padding) != {(0, 0)}:
+        settings["padding"] = list(padding)
+    return settings

@@ -1,0 +1,102 @@
+"""The words in which translations are written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from ...tiles.index_map import IndexMap
+from ...tiles.numbers import FLOAT, DType, Shape, with_item
+from ...tiles.origin import Origins
+from ...tiles.vertices import Combine
+from ..expression import Term, call, elementwise
+from ..graph import Node
+from ..ops import Concat, Constant, Operation, Reduce
+from ..recipe import Recipe, filled
+
+
+class UnsupportedError(Exception):
+    """An op cannot be translated with these arguments. The text says why, in a few words."""
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Makes nodes for one captured op. Shape and type default to those of that op's result."""
+
+    shape: Shape
+    dtype: DType
+    origins: Origins
+    result: int  # which of the op's results is wanted
+
+    def node(
+        self, op: Operation, inputs: Sequence[Node], shape: Shape | None = None, dtype: DType | None = None
+    ) -> Node:
+        return Node(
+            op, tuple(inputs), self.shape if shape is None else shape, dtype or self.dtype, self.origins
+        )
+
+    def view(self, x: Node, index: IndexMap) -> Node:
+        return x.view(index, self.origins)
+
+    def reshape(self, x: Node, shape: Sequence[int] | None = None) -> Node:
+        return self.view(x, x.index.reshape(self.shape if shape is None else shape))
+
+    def along(self, vector: Node, axis: int, rank: int) -> Node:
+        """A vector, shaped to broadcast along one axis."""
+        return self.reshape(vector, with_item((1,) * rank, axis, vector.size))
+
+    def constant(self, recipe: Recipe, shape: Shape, dtype: DType | None = None) -> Node:
+        return self.node(Constant(recipe, shape), (), shape, dtype)
+
+    def full(self, value: float) -> Node:
+        """One element, broadcast."""
+        if prod(self.shape) == 0:
+            return self.constant(filled(self.shape, value, self.dtype), self.shape)
+        scalar = self.constant(filled((), value, self.dtype), ())
+        return self.view(scalar, scalar.index.broadcast(self.shape))
+
+    def compute(self, term: Term, dtype: DType | None = None) -> Node:
+        return elementwise(term, dtype or self.dtype, self.origins)
+
+    def concat(self, parts: Sequence[Node], axis: int) -> Node:
+        if len(parts) == 1:
+            return parts[0]
+        shape = with_item(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+        return self.node(Concat(axis), parts, shape, parts[0].dtype)
+
+    def reduce(self, combine: Combine, x: Node, axes: Shape, dtype: DType | None = None) -> Node:
+        """Keeps the reduced axes, with one element each."""
+        dtype = dtype or x.dtype
+        axes = tuple(axis for axis in axes if x.shape[axis] > 1)
+        if not axes or (dtype.kind == "f") != (x.dtype.kind == "f"):
+            x = self.compute(x, dtype)
+        if not axes:
+            return x
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+        return self.node(Reduce(combine, axes), [x], shape, dtype)
+
+    def mean(self, x: Node, axes: Shape, dtype: DType = FLOAT, lost_degrees: float = 0) -> Node:
+        count = max(0, prod(x.shape[axis] for axis in axes) - lost_degrees)
+        scale = 1 / count if count else float("inf")
+        return self.compute(call("mul", self.reduce("add", x, axes, FLOAT), scale, dtype=FLOAT), dtype)
+
+    def variance(self, x: Node, mean: Node, axes: Shape, lost_degrees: float = 0) -> Node:
+        deviation = call("sub", x, mean)
+        return self.mean(self.compute(call("mul", deviation, deviation), FLOAT), axes, FLOAT, lost_degrees)
+
+
+def axes_of(x: Node, dims: int | Sequence[int] | None) -> Shape:
+    """Torch's `dim` argument as ascending axes. None, or an empty list, means all."""
+    dims = [dims] if isinstance(dims, int) else dims
+    if not dims or not x.shape:
+        return tuple(range(len(x.shape)))
+    return tuple(sorted(dim % len(x.shape) for dim in dims))
+
+
+def per_axis(values: int | Sequence[int], axes: int) -> Shape:
+    values = [values] if isinstance(values, int) else values
+    return tuple(values) * (axes // len(values))
+
+
+def require_float(dtype: DType) -> None:
+    if dtype.kind != "f":
+        raise UnsupportedError(f"on {dtype}; convert to a float type first")

@@ -1,0 +1,64 @@
+"""Convolutions and matrix products."""
+
+from typing import Any
+
+from ...tiles.vertices import Window
+from ..expression import Term, call
+from ..graph import Node
+from ..ops import Conv, Matmul, bias_epilogue
+from .builder import Builder, per_axis, require_float
+from .pools import sliding_padding
+from .table import translates
+
+
+@translates("convolution")
+def _convolution(
+    b: Builder, x: Node, weights: Node, bias: Node | None, stride: list[int], padding: list[int],
+    dilation: list[int], transposed: bool, _output_padding: list[int], groups: int,
+) -> Node:  # fmt: skip
+    require_float(b.dtype)
+    rank = len(weights.shape) - 2
+    window = Window(weights.shape[2:], per_axis(stride, rank), per_axis(dilation, rank))
+    # A transposed convolution slides over its output, and its padding crops that.
+    field, positions = (b.shape[2:], x.shape[2:]) if transposed else (x.shape[2:], b.shape[2:])
+    op = Conv(
+        epilogue=bias_epilogue(b.dtype, bias is not None),
+        window=window,
+        padding=sliding_padding(field, positions, window, per_axis(padding, rank)),
+        groups=groups,
+        transposed=transposed,
+    )
+    return b.node(op, [b.compute(operand) for operand in (x, weights, bias) if operand is not None])
+
+
+@translates("linear")
+def _linear(b: Builder, x: Node, weights: Node, bias: Node | None) -> Node:
+    require_float(b.dtype)
+    if len(weights.shape) == 1:
+        product = _matmul(b, x, weights)
+    elif bias is not None and bias.shape == b.shape[-1:]:
+        return b.node(Matmul(epilogue=bias_epilogue(b.dtype, True)), [x, weights, b.compute(bias)])
+    else:
+        product = b.node(Matmul(epilogue=bias_epilogue(b.dtype, False)), [x, weights])
+    return product if bias is None else b.compute(call("add", product, bias))
+
+
+@translates("matmul mm bmm mv dot")
+def _matmul(b: Builder, x: Node, weights: Node) -> Node:
+    require_float(b.dtype)
+    shape = b.shape
+    if len(weights.shape) == 1:
+        weights, shape = b.reshape(weights, (weights.size, 1)), (*shape, 1)
+    if len(x.shape) == 1:
+        x, shape = b.reshape(x, (1, x.size)), (*shape[:-1], 1, shape[-1])
+    op = Matmul(epilogue=bias_epilogue(b.dtype, False), packed=True)
+    return b.reshape(b.node(op, [b.compute(x), b.compute(weights)], shape))
+
+
+@translates("addmm baddbmm")
+def _add_product(b: Builder, addend: Node, x: Node, weights: Node, beta: Any, alpha: Any) -> Node:
+    product: Term = _matmul(b, x, weights)
+    product = product if alpha == 1 else call("mul", product, alpha)
+    if beta == 0:
+        return b.compute(product)
+    return b.compute(call("add", product, addend if beta == 1 else call("mul", addend, beta)))

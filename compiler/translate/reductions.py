@@ -1,0 +1,96 @@
+"""Sums, extremes, moments and softmax."""
+
+from functools import partial
+from math import prod
+from typing import Any, TypeAlias
+
+from ...tiles.numbers import BOOL, FLOAT, INT, Shape
+from ...tiles.vertices import Combine
+from ..expression import call
+from ..graph import Node
+from ..recipe import computed
+from .builder import Builder, axes_of
+from .table import translates
+
+Dims: TypeAlias = int | list[int] | None
+
+
+def _reduce(combine: Combine, b: Builder, x: Node, dims: Dims = None, *_: Any) -> Node:
+    # Torch converts first, which matters only where the result's type is the narrower.
+    x = b.compute(x) if b.dtype.itemsize <= x.dtype.itemsize else x
+    return b.reshape(b.reduce(combine, x, axes_of(x, dims), b.dtype))
+
+
+translates("sum.dim_IntList")(partial(_reduce, "add"))
+translates("prod.dim_int")(partial(_reduce, "mul"))
+translates("prod")(lambda b, x, _dtype: _reduce("mul", b, x))
+translates("amax max")(partial(_reduce, "max"))
+translates("amin min")(partial(_reduce, "min"))
+
+
+@translates("any any.dim any.dims")
+def _any(b: Builder, x: Node, dims: Dims = None, *_: Any) -> Node:
+    axes = () if dims == [] else axes_of(x, dims)
+    return b.reshape(b.compute(b.reduce("max", b.compute(x, BOOL), axes)))
+
+
+@translates("mean.dim")
+def _mean(b: Builder, x: Node, dims: Dims = None, *_: Any) -> Node:
+    return b.reshape(b.mean(x, axes_of(x, dims), b.dtype))
+
+
+translates("mean")(lambda b, x, _dtype: _mean(b, x))
+
+
+def _moment(is_deviation: bool, b: Builder, x: Node, dims: Dims, correction: float | None, *_: Any) -> Node:
+    axes = axes_of(x, dims)
+    mean = b.mean(x, axes)
+    if b.result == 1:
+        return b.reshape(b.compute(mean))
+    variance = b.variance(x, mean, axes, 1 if correction is None else correction)
+    return b.reshape(b.compute(call("sqrt", variance, dtype=FLOAT) if is_deviation else variance))
+
+
+translates("var.correction var_mean.correction")(partial(_moment, False))
+translates("std.correction std_mean.correction")(partial(_moment, True))
+
+
+def first_extreme(combine: Combine, b: Builder, x: Node, axes: Shape) -> Node:
+    """The lowest position that holds the extreme, or a NaN."""
+    shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    count = prod(shape)
+    positions = b.reshape(b.constant(computed("arange.default", count), (count,), INT), shape)
+    is_extreme = call("eq", x, b.reduce(combine, x, axes), dtype=x.dtype)
+    if x.dtype.kind == "f":
+        is_extreme = call("or", is_extreme, call("ne", x, x, dtype=x.dtype))
+    return b.reduce("min", b.compute(call("where", is_extreme, positions, count), INT), axes, b.dtype)
+
+
+def _position(combine: Combine, b: Builder, x: Node, dim: Dims, *_: Any) -> Node:
+    return b.reshape(first_extreme(combine, b, x, axes_of(x, dim)))
+
+
+def _value_or_position(combine: Combine, b: Builder, *args: Any) -> Node:
+    return _position(combine, b, *args) if b.result else _reduce(combine, b, *args)
+
+
+translates("argmax")(partial(_position, "max"))
+translates("argmin")(partial(_position, "min"))
+translates("max.dim")(partial(_value_or_position, "max"))
+translates("min.dim")(partial(_value_or_position, "min"))
+
+
+@translates("_softmax")
+def _softmax(b: Builder, x: Node, dim: int, *_: Any) -> Node:
+    axes = axes_of(x, dim)
+    powers = b.compute(call("exp", call("sub", x, b.reduce("max", x, axes)), dtype=FLOAT))
+    scale = b.compute(call("reciprocal", b.reduce("add", powers, axes, FLOAT)), FLOAT)
+    return b.compute(call("mul", powers, scale, dtype=FLOAT))
+
+
+@translates("_log_softmax")
+def _log_softmax(b: Builder, x: Node, dim: int, *_: Any) -> Node:
+    axes = axes_of(x, dim)
+    shifted = b.compute(call("sub", x, b.reduce("max", x, axes)), FLOAT)
+    total = b.reduce("add", b.compute(call("exp", shifted), FLOAT), axes)
+    return b.compute(call("sub", shifted, b.compute(call("log", total), FLOAT), dtype=FLOAT))

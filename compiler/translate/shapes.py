@@ -1,0 +1,175 @@
+"""Ops that only rearrange, join or fill."""
+
+from typing import Any
+
+from ...tiles.numbers import row_major, with_item
+from ..expression import elementwise
+from ..graph import Node
+from .builder import Builder, UnsupportedError, axes_of
+from .table import translates
+
+
+@translates("view _unsafe_view squeeze.dim squeeze.dims unsqueeze alias clone detach", free=True)
+def _reshape(b: Builder, x: Node, *_: Any) -> Node:
+    return b.reshape(x)
+
+
+@translates("permute", free=True)
+def _permute(b: Builder, x: Node, dims: list[int]) -> Node:
+    return b.view(x, x.index.permute([dim % len(dims) for dim in dims]))
+
+
+@translates("expand", free=True)
+def _expand(b: Builder, x: Node, *_: Any) -> Node:
+    return b.view(x, x.index.broadcast(b.shape))
+
+
+@translates("repeat", free=True)
+def _repeat(b: Builder, x: Node, repeats: list[int]) -> Node:
+    own = (1,) * (len(repeats) - len(x.shape)) + x.shape
+    spaced = x.index.reshape([n for size in own for n in (1, size)])
+    tiled = spaced.broadcast([n for pair in zip(repeats, own, strict=True) for n in pair])
+    return b.view(x, tiled.reshape(b.shape))
+
+
+@translates("slice.Tensor", free=True)
+def _slice(b: Builder, x: Node, dim: int, start: int | None, end: int | None, step: int) -> Node:
+    first = slice(start, end, step).indices(x.shape[dim])[0]
+    return b.view(x, x.index.slice(dim, first, b.shape[dim], step))
+
+
+@translates("select.int", free=True)
+def _select(b: Builder, x: Node, dim: int, index: int) -> Node:
+    return b.view(x, x.index.slice(dim, index % x.shape[dim], 1).reshape(b.shape))
+
+
+@translates("split_with_sizes", free=True)
+def _split(b: Builder, x: Node, sizes: list[int], dim: int) -> Node:
+    return b.view(x, x.index.slice(dim, sum(sizes[: b.result]), sizes[b.result]))
+
+
+@translates("flip", free=True)
+def _flip(b: Builder, x: Node, dims: list[int]) -> Node:
+    index = x.index
+    for axis in axes_of(x, dims) if dims else ():
+        index = index.flip(axis)
+    return b.view(x, index)
+
+
+@translates("unfold", free=True)
+def _unfold(b: Builder, x: Node, dim: int, _size: int, step: int) -> Node:
+    dense = row_major(x.shape or (1,))
+    return b.view(
+        x, x.index.restride(b.shape, (*with_item(dense, dim, dense[dim] * step), dense[dim])[-len(b.shape) :])
+    )
+
+
+@translates("diagonal", free=True)
+def _diagonal(b: Builder, x: Node, offset: int, rows: int, columns: int) -> Node:
+    dense, pair = row_major(x.shape), axes_of(x, [rows, columns])
+    strides = [*(s for axis, s in enumerate(dense) if axis not in pair), dense[rows] + dense[columns]]
+    start = offset * dense[columns] if offset > 0 else -offset * dense[rows]
+    return b.view(x, x.index.restride(b.shape, strides, start))
+
+
+@translates("constant_pad_nd", free=True)
+def _pad(b: Builder, x: Node, amounts: list[int], value: float) -> Node:
+    index = x.index
+    for axis, before, after in _padded_axes(x, amounts):
+        if min(x.shape[axis] + min(before, 0) + min(after, 0), x.size) <= 0:
+            return b.full(value)
+        index = index.pad(axis, before, after, value)
+    return b.view(x, index)
+
+
+@translates("reflection_pad1d reflection_pad2d reflection_pad3d")
+def _reflect(b: Builder, x: Node, amounts: list[int]) -> Node:
+    for axis, before, after in _padded_axes(x, amounts):
+        edges = ((before, before), (x.shape[axis] - 2, after))
+        x = _with_edges(b, x, axis, edges, step=-1)
+    return x
+
+
+@translates("replication_pad1d replication_pad2d replication_pad3d")
+def _replicate(b: Builder, x: Node, amounts: list[int]) -> Node:
+    for axis, before, after in _padded_axes(x, amounts):
+        x = _with_edges(b, x, axis, ((0, before), (x.shape[axis] - 1, after)), step=0)
+    return x
+
+
+def _padded_axes(x: Node, amounts: list[int]) -> list[tuple[int, int, int]]:
+    return list(zip(range(len(x.shape) - 1, -1, -1), amounts[::2], amounts[1::2], strict=False))
+
+
+def _with_edges(b: Builder, x: Node, axis: int, edges: tuple[tuple[int, int], ...], step: int) -> Node:
+    """Put a slice of `x`, given as start and count, at either end. A negative count crops."""
+    left, right = ([b.view(x, x.index.slice(axis, *edge, step))] if edge[1] > 0 else [] for edge in edges)
+    joined = b.concat([*left, x, *right], axis)
+    return b.view(joined, joined.index.pad(axis, *(min(count, 0) for _, count in edges)))
+
+
+@translates("upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec", free=True)
+def _upsample(b: Builder, x: Node, _size: Any, scales: list[float] | None) -> Node:
+    factors = [new / old for new, old in zip(b.shape, x.shape, strict=True)]
+    if any(factor % 1 for factor in [*factors, *(scales or [])]):
+        raise UnsupportedError("by a factor that is not a whole number")
+    spaced = x.index.reshape([n for size in x.shape for n in (size, 1)])
+    repeated = spaced.broadcast([int(n) for pair in zip(x.shape, factors, strict=True) for n in pair])
+    return b.view(x, repeated.reshape(b.shape))
+
+
+@translates("cat")
+def _cat(b: Builder, parts: list[Node], dim: int) -> Node:
+    return b.concat([b.compute(part) for part in parts if part.size], dim % len(b.shape))
+
+
+@translates("slice_scatter")
+def _write_slice(
+    b: Builder, x: Node, new: Node, dim: int, start: int | None, end: int | None, step: int
+) -> Node:
+    axis = dim % len(x.shape)
+    first, count = slice(start, end, step).indices(x.shape[axis])[0], new.shape[axis]
+    last = first + (count - 1) * step + 1
+    new = b.compute(new)
+    if step > 1 and count > 1:
+        # Rows of `step` elements, of which the first is new and the rest are kept.
+        rows = x.index.pad(axis, -first, count * step + first - x.shape[axis]).windows(
+            axis, count, step, step, 1
+        )
+        kept = b.view(x, rows.slice(axis + 1, 1, step - 1))
+        woven = b.concat([b.reshape(new, with_item(rows.shape, axis + 1, 1)), kept], axis + 1)
+        flat = woven.index.reshape(with_item(x.shape, axis, count * step))
+        new = b.view(woven, flat.slice(axis, 0, last - first))
+    before, after = (
+        [b.view(x, x.index.slice(axis, lo, hi - lo))] if hi > lo else []
+        for lo, hi in ((0, first), (last, x.shape[axis]))
+    )
+    return b.concat([*before, new, *after], axis)
+
+
+@translates("select_scatter")
+def _write_index(b: Builder, x: Node, new: Node, dim: int, index: int) -> Node:
+    index %= x.shape[dim]
+    return _write_slice(b, x, b.reshape(new, with_item(x.shape, dim, 1)), dim, index, index + 1, 1)
+
+
+@translates("copy")
+def _copy(b: Builder, _old: Node, new: Node, *_: Any) -> Node:
+    # Assignment lets the source have extra leading axes of one element.
+    new = b.reshape(new, new.shape[max(0, len(new.shape) - len(b.shape)) :])
+    return elementwise(new, b.dtype, b.origins, b.shape)
+
+
+@translates("full full_like fill.Scalar", free=True)
+def _full(b: Builder, _like: Any, value: float, *_: Any) -> Node:
+    return b.full(value)
+
+
+@translates("scalar_tensor", free=True)
+def _scalar(b: Builder, value: float, *_: Any) -> Node:
+    return b.full(value)
+
+
+@translates("empty.memory_format empty_strided empty_permuted", free=True)
+def _empty(b: Builder, *_: Any) -> Node:
+    return b.full(0)

@@ -1,0 +1,82 @@
+"""The table of translations, and the pass that applies it."""
+
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
+
+from ...tiles.errors import UnsupportedOpError
+from ...tiles.origin import Origin
+from ..graph import Graph, IsExclusive, Node, rewrite
+from ..ops import Aten
+from .builder import Builder, UnsupportedError
+
+# Takes a builder and the op's arguments in schema order, and gives the node that stands for it.
+Translation: TypeAlias = Callable[..., Node]
+_Function = TypeVar("_Function", bound=Translation)
+
+TRANSLATIONS: dict[str, Translation] = {}
+FREE_OPS: set[str] = set()  # views and fills: folding them into a constant would only cost memory
+
+_PLACES_SHOWN = 3
+
+
+def translates(names: str, free: bool = False) -> Callable[[_Function], _Function]:
+    """Enter a function for some overloads, as in "add.Tensor relu". A bare name is the default one."""
+
+    def enter(function: _Function) -> _Function:
+        for name in names.split():
+            overload = name if "." in name else f"{name}.default"
+            TRANSLATIONS[overload] = function
+            if free:
+                FREE_OPS.add(overload)
+        return function
+
+    return enter
+
+
+def translate(graph: Graph) -> Graph:
+    refused: dict[Node, str] = {}
+
+    def rule(node: Node, _: IsExclusive) -> Node | None:
+        if not isinstance(node.op, Aten):
+            return None
+        try:
+            return _translated(node, node.op)
+        except UnsupportedError as error:
+            refused[node] = str(error)
+            return None
+
+    translated = rewrite(graph, rule)
+    if needed := {node: refused[node] for node in translated.nodes if node in refused}:
+        raise UnsupportedOpError(_refusal(needed))
+    return translated
+
+
+def _translated(node: Node, op: Aten) -> Node:
+    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0)
+    if node.size == 0:
+        return builder.full(0)
+    if op.is_random:
+        raise UnsupportedError("random; if this is dropout, call model.eval() first")
+    if op.name not in TRANSLATIONS:
+        raise UnsupportedError("")
+    if op.name not in FREE_OPS and op.name != "cat.default" and any(x.size == 0 for x in node.inputs):
+        raise UnsupportedError("on an empty tensor")
+    result = TRANSLATIONS[op.name](builder, *op.bind(node.inputs))
+    assert (result.shape, result.dtype) == (node.shape, node.dtype), f"{op.name} was mistranslated"
+    return result
+
+
+def _refusal(refused: dict[Node, str]) -> str:
+    places: dict[tuple[str, str], dict[Origin, None]] = {}
+    for node, reason in refused.items():
+        assert isinstance(node.op, Aten)
+        origin, needed = node.origins[0], f"aten::{node.op.name.partition('.')[0]}"
+        reason = reason or ("" if needed == origin.op or "::" in node.op.name else f"needs {needed}")
+        places.setdefault((origin.op, reason), {})[origin] = None
+    lines = [f"Unsupported ops found in compiled model: [{', '.join(sorted({op for op, _ in places}))}]"]
+    for (op, reason), origins in sorted(places.items(), key=lambda item: item[0]):
+        shown = [origin.source + (f" in {origin.module}" if origin.module else "") for origin in origins]
+        more = f", and {len(shown) - _PLACES_SHOWN} more" if len(shown) > _PLACES_SHOWN else ""
+        lines.append(f"  {op}{f' ({reason})' if reason else ''} at {', '.join(shown[:_PLACES_SHOWN])}{more}")
+    lines.append("Rewrite these lines with other ops, or run that part of the model outside tilesim.")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Turns a trace into a Profile, and that into something to read."""

@@ -1,0 +1,84 @@
+"""Gathers a trace's figures into the plain data of a profile. `docs/figures.md` defines each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..simulator.trace import StepTrace, Trace
+from ..tiles.costs.contraction import peak_macs_per_cycle
+from ..tiles.liveness import lifetimes
+from ..tiles.program import Compute, Exchange, Op, VertexSet, leaves
+from ..tiles.target import Target
+from ..tiles.vertices import Contract
+from .memory import memory_section, origin_entries, temp_bytes
+from .profile import SCHEMA, Profile
+
+_PHASES = ("compute", "exchange", "sync")
+
+
+def collect(trace: Trace, samples: int, notes: Sequence[str]) -> Profile:
+    program, target = trace.program, trace.program.target
+    spans = lifetimes(program)
+    ops, moment = [], 1
+    for op in program.ops:
+        ops.append(_op_entry(target, op, trace.steps[op], temp_bytes(op, moment, spans, target.tiles)))
+        moment += len(trace.steps[op])
+
+    cycles = {phase: sum(op["cycles_by_phase"][phase] for op in ops) for phase in _PHASES}
+    cycles = {"total": trace.times.outputs_delivered, **cycles, "host": trace.times.host_cycles}
+    seconds = cycles["total"] / (target.clock_mhz * 1e6)
+    memory = memory_section(trace, spans)
+    return Profile(
+        {
+            "schema": SCHEMA,
+            "target": {key: getattr(target, key) for key in ("name", "tiles", "tile_bytes", "clock_mhz")},
+            "fits": max(memory["peak_by_tile"]) <= target.tile_bytes,
+            "cycles": cycles,
+            "seconds": seconds,
+            "samples": samples,
+            "samples_per_second": samples / seconds if seconds else 0.0,
+            "memory": memory,
+            "ops": ops,
+            "notes": list(notes),
+        }
+    )
+
+
+def _op_entry(target: Target, op: Op, steps: list[StepTrace], temporary: int) -> dict[str, Any]:
+    cycles = sum(step.cycles for step in steps)
+    sets = [vertices for step, _ in leaves(op.steps) if isinstance(step, Compute) for vertices in step.sets]
+    return {
+        "name": op.name,
+        "kind": op.kind,
+        "module": op.origins[0].module if op.origins else "",
+        "origins": origin_entries(op.origins),
+        "cycles": cycles,
+        "cycles_by_phase": {phase: sum(getattr(step, phase) for step in steps) for phase in _PHASES},
+        "macs": op.macs,
+        "utilisation": _utilisation(target, op, sets, cycles),
+        "exchange_bytes": sum(step.exchanged_bytes for step in steps),
+        "tiles": _tile_ranges(target, op, sets),
+        "temp_bytes": temporary,
+        "plan": dict(op.plan),
+    }
+
+
+def _utilisation(target: Target, op: Op, sets: list[VertexSet], cycles: int) -> float:
+    for vertex in (vertices.vertex for vertices in sets):
+        if isinstance(vertex, Contract) and cycles:
+            return op.macs / (
+                cycles * target.tiles * peak_macs_per_cycle(target, vertex.dtype, vertex.partials)
+            )
+    return 0.0
+
+
+def _tile_ranges(target: Target, op: Op, sets: list[VertexSet]) -> list[list[int]]:
+    """The tiles that compute. For an op that only moves data, those that receive it."""
+    exchanges = [step for step, _ in leaves(op.steps) if isinstance(step, Exchange)]
+    layouts = [vertices.layout for vertices in sets]
+    used = np.zeros(target.tiles + 2, np.int8)
+    for layout in layouts or [t.destination.layout for step in exchanges for t in step.transfers]:
+        used[layout.tiles + 1] = 1
+    edges = np.flatnonzero(np.diff(used)).reshape(-1, 2)
+    return [[first, end - 1] for first, end in edges.tolist()]

@@ -1,0 +1,196 @@
+"""Compares a simulated call with CPU torch, and finds the first layer that diverges."""
+
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind
+from torch.utils._pytree import tree_leaves
+
+from ..compiler.frontend.capture import Captured
+from ..compiler.frontend.structure import flatten
+from ..compiler.lowering.driver import Probe
+from ..compiler.pipeline import Progress
+from ..reports.profile import Profile
+from ..tiles.program import Op
+from .arguments import Arguments, bind
+from .compilation import compile_call, no_progress
+from .device import Device
+from .executor import unwrapped
+from .options import Options, settings_of
+
+# The error allowed, as a share of a tensor's largest value, by the coarsest float type in the model.
+_TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+
+
+@dataclass(frozen=True)
+class Verification:
+    ok: bool
+    max_abs_error: float  # over all outputs
+    first_mismatch: str | None  # a module's path, which is "" for the model's own forward
+    profile: Profile = field(repr=False)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        error = f"largest error {self.max_abs_error:.3g}"
+        if self.ok:
+            return f"Outputs match CPU torch ({error})."
+        layer = self.first_mismatch or "the model's own forward"
+        return f"Outputs differ from CPU torch ({error}). The first layer to diverge is {layer}."
+
+
+def verify(
+    model: Callable[..., Any], /, *args: Any, options: Options | None = None, **kwargs: Any
+) -> Verification:
+    """Run a call on the simulator and on the CPU. The model and the arguments are left as they were."""
+    model = unwrapped(model)
+    return verify_call(model, bind(model, args, kwargs), options, no_progress)
+
+
+def verify_call(
+    model: Callable[..., Any], arguments: Arguments, options: Options | None, progress: Progress
+) -> Verification:
+    compilation = compile_call(model, arguments, settings_of(options), progress)
+    progress("Running", 0, 1)
+    device = Device(compilation)
+    device.load_weights({})
+    ours = _cloned(arguments)
+    actual = [*flatten(device.call(ours), "output")[1].values(), *ours.tensors.values()]
+    expected = _on_cpu(model, arguments)
+
+    tolerance = _tolerance(compilation.captured)
+    errors = [_error(*pair) for pair in zip(actual, expected, strict=False)]
+    ok = len(actual) == len(expected) and all(
+        _is_close(*pair, tolerance) for pair in zip(actual, expected, strict=True)
+    )
+    layer = None if ok else _first_mismatch(model, device, arguments, tolerance)
+    return Verification(ok, max(errors, default=0.0), layer, compilation.profile)
+
+
+def _cloned(arguments: Arguments) -> Arguments:
+    return replace(arguments, tensors={name: x.detach().clone() for name, x in arguments.tensors.items()})
+
+
+def _on_cpu(model: Callable[..., Any], arguments: Arguments) -> list[torch.Tensor]:
+    """The outputs, and then the inputs as the call leaves them."""
+    tensors = list(_cloned(arguments).tensors.values())
+    args, kwargs = arguments.skeleton.fill(iter(tensors))
+    with torch.no_grad(), _tensors_restored(model):
+        return [*(x.clone() for x in flatten(model(*args, **kwargs), "output")[1].values()), *tensors]
+
+
+@contextlib.contextmanager
+def _tensors_restored(model: Callable[..., Any]) -> Iterator[None]:
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    tables: list[Any] = [table for module in modules for table in (module._buffers, module._parameters)]
+    saved = [(table, name, x, x.clone()) for table in tables for name, x in table.items() if x is not None]
+    try:
+        yield
+    finally:
+        for table, name, tensor, values in saved:
+            table[name] = tensor
+            if not torch.equal(tensor, values):
+                tensor.copy_(values)
+
+
+def _tolerance(captured: Captured) -> float:
+    values = tree_leaves([node.meta.get("val") for node in captured.exported.graph.nodes])
+    dtypes = {torch.float32, *(value.dtype for value in values if isinstance(value, torch.Tensor))}
+    return max(_TOLERANCES.get(dtype, 0) for dtype in dtypes)
+
+
+def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """A NaN or an infinity must be in both."""
+    if actual.shape != expected.shape:
+        return math.inf
+    same = (actual == expected) | (actual.isnan() & expected.isnan())
+    gaps = (actual.double() - expected.double()).abs().nan_to_num(math.inf, math.inf)[~same]
+    return max(float(gaps.max()), 0 if expected.is_floating_point() else 1) if gaps.numel() else 0.0
+
+
+def _is_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
+    finite = expected[expected.isfinite()].double().abs()
+    scale = float(finite.max()) if finite.numel() and expected.is_floating_point() else 0
+    return _error(actual, expected) <= tolerance * scale
+
+
+def _first_mismatch(model: Callable[..., Any], device: Device, arguments: Arguments, tolerance: float) -> str:
+    captured = device.compilation.captured
+    values = _captured_values(captured, arguments)
+    layer = _first_wrong_op(device, arguments, values, tolerance)
+    return (
+        layer
+        if layer is not None
+        else _first_miscaptured_module(model, captured, arguments, values, tolerance)
+    )
+
+
+def _captured_values(captured: Captured, arguments: Arguments) -> dict[str, Any]:
+    """Every value of the exported graph, computed on the CPU."""
+    exported, given = captured.exported, iter(arguments.tensors.values())
+    held = {**exported.state_dict, **exported.constants}
+    inputs = [
+        next(given) if spec.kind == InputKind.USER_INPUT else held[spec.target or ""]
+        for spec in exported.graph_signature.input_specs
+    ]
+    interpreter = torch.fx.Interpreter(exported.graph_module, garbage_collect_values=False)
+    with torch.no_grad():
+        interpreter.run(*inputs)
+    return {node.name: value for node, value in interpreter.env.items()}
+
+
+def _first_wrong_op(
+    device: Device, arguments: Arguments, values: dict[str, Any], tolerance: float
+) -> str | None:
+    """Run op by op, and read each result from the tiles."""
+    build = device.compilation.build
+    probes: dict[Op, list[Probe]] = defaultdict(list)
+    for probe in build.probes:
+        probes[probe.op].append(probe)
+    device.load_weights({})
+    device.send_inputs(arguments)
+    for op in build.program.ops:
+        device.run([op])
+        if not all(
+            _is_close(device.read(probe.copy), values[probe.label], tolerance) for probe in probes[op]
+        ):
+            return op.origins[0].module
+    return None
+
+
+def _first_miscaptured_module(
+    model: Callable[..., Any],
+    captured: Captured,
+    arguments: Arguments,
+    values: dict[str, Any],
+    tolerance: float,
+) -> str:
+    """The tiles ran the graph correctly, so find a module whose eager output the graph does not have."""
+    graph_values = [
+        x for node in captured.graph.nodes if isinstance(x := values.get(node.label or ""), torch.Tensor)
+    ]
+    strays: list[str] = []
+
+    def watch(path: str) -> Callable[..., None]:
+        def hook(_module: Any, _args: Any, output: Any) -> None:
+            for x in tree_leaves(output):
+                if (
+                    isinstance(x, torch.Tensor)
+                    and not strays
+                    and not any(_is_close(v, x, tolerance) for v in graph_values)
+                ):
+                    strays.append(path)
+
+        return hook
+
+    with contextlib.ExitStack() as hooks:
+        for path, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
+            hooks.enter_context(module.register_forward_hook(watch(path)))
+        _on_cpu(model, arguments)
+    return strays[0] if strays else ""

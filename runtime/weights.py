@@ -1,0 +1,54 @@
+"""Evaluates recipes with torch. This is the only arithmetic outside the tiles, and only at load."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..compiler.frontend.dtypes import TORCH_TYPES
+from ..compiler.recipe import Computed, ModelTensor, Recipe
+from ..tiles.errors import Error
+from ..tiles.numbers import DType
+
+
+def as_array(tensor: torch.Tensor, dtype: DType, name: str) -> NDArray[Any]:
+    if tensor.is_meta:
+        raise Error(
+            f"{name} is on the meta device and has no values. Load real ones, or use tilesim.estimate."
+        )
+    return tensor.detach().to("cpu", TORCH_TYPES[dtype]).resolve_neg().numpy()
+
+
+def evaluate(recipe: Recipe, tensors: Mapping[str, Callable[[], torch.Tensor]]) -> torch.Tensor:
+    known: dict[Recipe, Any] = {}
+
+    def value(arg: Any) -> Any:
+        if isinstance(arg, list):
+            return [value(item) for item in arg]
+        if isinstance(arg, np.dtype):
+            return TORCH_TYPES[arg]
+        if isinstance(arg, ModelTensor):
+            return tensors[arg.name]()
+        if not isinstance(arg, Computed):
+            return arg
+        if arg not in known:
+            result = _apply(arg.op, [value(item) for item in arg.args])
+            known[arg] = result if arg.result is None else result[arg.result]
+        return known[arg]
+
+    with torch.no_grad():
+        result: torch.Tensor = value(recipe)
+    return result
+
+
+def _apply(name: str, args: list[Any]) -> Any:
+    if name == "tensor":
+        return torch.tensor(*args)
+    # A weight may have changed its strides since it was captured.
+    packet, overload = ("reshape.default" if name == "view.default" else name).split(".")
+    op = getattr(getattr(torch.ops.aten, packet), overload)
+    given = list(zip(op._schema.arguments, args, strict=False))
+    keywords = {parameter.name: arg for parameter, arg in given if parameter.kwarg_only}
+    return op(*(arg for parameter, arg in given if not parameter.kwarg_only), **keywords)

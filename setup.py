@@ -1,0 +1,44 @@
+"""Maps the top-level folders into one package, and builds the engine."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, find_packages, setup
+
+LAYERS = ["tiles", "compiler", "simulator", "reports", "runtime"]
+IMPORT_NAMES = find_packages("api")
+
+folders = {name: f"api/{name}" for name in IMPORT_NAMES if "." not in name}
+folders |= {f"tilesim.{layer}": layer for layer in LAYERS}
+subpackages = [f"tilesim.{layer}.{name}" for layer in LAYERS for name in find_packages(layer)]
+
+engine = Extension(
+    "tilesim.simulator._engine",
+    ["simulator/_engine.pyx"],
+    include_dirs=["simulator"],
+    depends=sorted(map(str, Path("simulator/engine").iterdir())),
+    # Neither flag changes a result; both let loops with sqrt and comparisons use vectors.
+    extra_compile_args=["-O3", "-fno-math-errno", "-fno-trapping-math", "-g0"],
+)
+checked = os.environ.get("TILESIM_BOUNDS_CHECKS") == "1"
+directives = {
+    "language_level": 3,
+    "boundscheck": checked,
+    "initializedcheck": checked,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
+setup(
+    packages=sorted({*IMPORT_NAMES, *folders, *subpackages}),
+    package_dir=folders,
+    package_data={
+        "tilesim": ["py.typed"],
+        "tilesim.tiles": ["presets/*.toml"],
+        "tilesim.simulator": ["*.pyi"],
+    },
+    include_package_data=False,
+    ext_modules=cythonize([engine], compiler_directives=directives),
+)

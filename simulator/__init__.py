@@ -1,0 +1,1 @@
+"""Runs a Program: the chip in Cython, and the system around it in SimPy."""

@@ -1,0 +1,28 @@
+"""The chip engine: moves bytes between tile memories, and runs vertices on them.
+
+Python decides and this module loops. It trusts its arguments, which `tiles/check.py` has checked.
+"""
+
+import threading
+
+import numpy as np
+
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t as i64, uint8_t, uint16_t, uint32_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memcpy, memset
+
+cdef enum:
+    MAX_RANK = 16
+
+RANK_LIMIT = MAX_RANK
+
+include "engine/scheduler.pxi"
+include "engine/route.pxi"
+include "engine/exchange.pxi"
+include "engine/traffic.pxi"
+include "engine/vertex.pxi"
+include "engine/elementwise.pxi"
+include "engine/reduction.pxi"
+include "engine/contraction.pxi"

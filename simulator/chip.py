@@ -1,0 +1,119 @@
+"""A chip with a program loaded: every tile's memory, and the engine's tasks that work on it."""
+
+import mmap
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tiles.check import check_inside_tiles
+from ..tiles.errors import Error
+from ..tiles.layout import Layout
+from ..tiles.numbers import Ints, round_up
+from ..tiles.program import Buffer, Compute, Exchange, HostCopy, Op, Program, Region, VertexSet, executions
+from ..tiles.vertices import Contract, Map, Pool, Reduce
+from . import _engine
+from .routes import Routes, fills, host_layout
+
+_KERNELS: dict[type, type[_engine.Vertices]] = {
+    Contract: _engine.ContractVertices,
+    Map: _engine.MapVertices,
+    Pool: _engine.PoolVertices,
+    Reduce: _engine.ReduceVertices,
+}
+_PAGE_BYTES = 4096
+_STAGGER_BYTES = 5 * 64  # so that equal addresses on different tiles fall in different cache sets
+
+
+class Chip:
+    def __init__(self, program: Program) -> None:
+        check_inside_tiles(program)
+        self._program = program
+        target = program.target
+        self._tile_stride = round_up(target.tile_bytes, _PAGE_BYTES) + _STAGGER_BYTES
+        self._memory = _map_lazily(target.tiles * self._tile_stride)
+        self._routes = Routes()
+        self._tasks = {op: self._tasks_of(op) for op in program.ops}
+
+    def sram(self, tile: int) -> NDArray[np.uint8]:
+        start = tile * self._tile_stride
+        return self._memory[start : start + self._program.target.tile_bytes]
+
+    def run(self, ops: Sequence[Op], threads: int) -> None:
+        """Run some of the program's ops. A later call may go on from where this one ends."""
+        _engine.run([task for op in ops for task in self._tasks[op]], threads)
+
+    def write(self, copy: HostCopy, array: NDArray[Any], threads: int) -> None:
+        region = copy.region
+        array = np.ascontiguousarray(array)
+        if array.size != prod(copy.shape) or array.dtype != region.dtype:
+            raise Error(
+                f"{region.buffer.name} holds {region.dtype}{list(copy.shape)}, not {array.dtype}{list(array.shape)}."
+            )
+        route = self._routes.between(host_layout((array.size,)), region.layout, copy.index)
+        ends = np.array([array.ctypes.data], np.int64), self._pieces(region)
+        _engine.run(
+            [(_engine.Move(route, fills(copy.index, region.dtype), array.itemsize, *ends), 0)], threads
+        )
+
+    def read(self, copy: HostCopy, threads: int) -> NDArray[Any]:
+        region = copy.region
+        array = np.empty(copy.shape, region.dtype)
+        route = self._routes.between(region.layout, host_layout(copy.shape), copy.index)
+        ends = self._pieces(region).ravel(), np.array([[array.ctypes.data]], np.int64)
+        _engine.run(
+            [(_engine.Move(route, fills(copy.index, region.dtype), array.itemsize, *ends), 0)], threads
+        )
+        return array
+
+    def _addresses(self, buffer: Buffer, layout: Layout) -> Ints:
+        """The host address of each piece, as `[way, block]`."""
+        in_tile = self._program.address_by_tile(buffer)[layout.tiles] + layout.slots * buffer.piece_bytes
+        on_host = self._memory.ctypes.data + layout.tiles * self._tile_stride + in_tile
+        return np.ascontiguousarray(on_host.reshape(layout.ways, -1))
+
+    def _pieces(self, region: Region) -> Ints:
+        return self._addresses(region.buffer, region.layout)
+
+    def _tasks_of(self, op: Op) -> list[tuple[_engine.Task, int]]:
+        made: dict[Compute | Exchange, list[_engine.Task]] = {}
+        schedule = []
+        for step, trip in executions(op.steps):
+            if step not in made:
+                made[step] = (
+                    self._moves(step) if isinstance(step, Exchange) else [*map(self._vertices, step.sets)]
+                )
+            schedule += [(task, trip) for task in made[step]]
+        return schedule
+
+    def _moves(self, exchange: Exchange) -> list[_engine.Task]:
+        return [
+            _engine.Move(
+                self._routes.of(transfer),
+                fills(transfer.index, transfer.source.dtype, transfer.pads),
+                transfer.source.dtype.itemsize,
+                self._pieces(transfer.source).ravel(),
+                self._pieces(transfer.destination),
+            )
+            for transfer in exchange.transfers
+        ]
+
+    def _vertices(self, vertices: VertexSet) -> _engine.Task:
+        layout, ports = vertices.layout, vertices.ports
+        addresses = np.stack([self._addresses(port.buffer, layout).ravel() for port in ports], axis=1)
+        strides = np.array([port.buffer.piece_bytes * port.follows_loop for port in ports], np.int64)
+        return _KERNELS[type(vertices.vertex)](vertices.vertex, addresses, strides, prod(layout.grid))
+
+
+def _map_lazily(size: int) -> NDArray[np.uint8]:
+    """Pages cost nothing until they are touched, and a forked process gets its own."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0)
+    try:
+        return np.frombuffer(mmap.mmap(-1, size, flags=flags), np.uint8)
+    except OSError as error:
+        raise Error(
+            f"The host cannot map {size:,} bytes for the tiles' memories ({error.strerror}). "
+            "Use a smaller target, or tilesim.estimate, which needs none."
+        ) from None

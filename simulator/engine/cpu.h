@@ -1,0 +1,18 @@
+/* Chooses kernels for the host's CPU at run time. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#include <immintrin.h>
+#define HAS_AVX2_KERNELS 1
+#define AVX2 __attribute__((target("avx2,fma,f16c")))
+static int cpu_has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#else
+#define HAS_AVX2_KERNELS 0
+static int cpu_has_avx2(void) { return 0; }
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+
+static int use_avx2;

@@ -1,0 +1,99 @@
+# What all vertices share: their operands' addresses, and arithmetic on strips of lanes.
+
+cdef extern from "engine/lanes.h" nogil:
+    enum: STRIP
+    ctypedef void (*LaneOp)(void *to, const void *a, const void *b, const void *c, i64 n) noexcept nogil
+    ctypedef struct NamedOp:
+        const char *name
+        LaneOp op
+    const NamedOp *lane_ops
+    int use_avx2
+    int cpu_has_avx2()
+    void widen_halves(float *to, const uint16_t *source, i64 n)
+    void narrow_to_halves(uint16_t *to, const float *source, i64 n)
+
+cdef enum:
+    REGISTER_BYTES = STRIP * 8
+
+use_avx2 = cpu_has_avx2()
+
+
+def use_portable_kernels(bint portable):
+    """For tests: run the kernels that every CPU has, whatever this one offers."""
+    global use_avx2
+    use_avx2 = cpu_has_avx2() and not portable
+
+
+cdef LaneOp lane_op(str name) except NULL:
+    cdef int index = 0
+    while lane_ops[index].name != NULL:
+        if lane_ops[index].name.decode() == name:
+            return lane_ops[index].op
+        index += 1
+    raise KeyError(f"the engine has no op {name}")
+
+
+cdef str lane_kind(dtype):
+    return "f" if dtype.kind == "f" else "i"
+
+
+cdef struct Format:
+    # How an element type becomes lanes and back. NULL where the two are the same.
+    LaneOp load
+    LaneOp store
+    i64 itemsize
+    i64 lane_size
+
+
+cdef Format format_of(dtype) except *:
+    cdef Format result
+    result.itemsize, result.lane_size = dtype.itemsize, 4 if dtype.kind == "f" else 8
+    result.load = result.store = NULL
+    if result.itemsize != result.lane_size:
+        result.load, result.store = lane_op(f"load_{dtype.name}"), lane_op(f"store_{dtype.name}")
+    return result
+
+
+cdef inline const char *as_lanes(Format *form, const char *memory, char *register, i64 n) noexcept nogil:
+    if form.load == NULL:
+        return memory
+    form.load(register, memory, memory, memory, n)
+    return register
+
+
+cdef inline void put_lanes(Format *form, char *memory, const char *lanes, i64 n) noexcept nogil:
+    if form.store != NULL:
+        form.store(memory, lanes, lanes, lanes, n)
+    elif memory != lanes:
+        memcpy(memory, lanes, n * form.itemsize)
+
+
+cdef class Vertices(Task):
+    """One vertex on many tiles. `addresses[unit]` has the host address of each of its operands."""
+
+    cdef const i64[:, ::1] addresses
+    cdef const i64[::1] trip_strides
+
+    def __cinit__(self, vertex, addresses, trip_strides, *rest):
+        self.addresses, self.trip_strides, self.units = addresses, trip_strides, len(addresses)
+
+    cdef inline char *operand(self, i64 unit, i64 trip, i64 index) noexcept nogil:
+        return <char *>self.addresses[unit, index] + trip * self.trip_strides[index]
+
+
+def _offsets(counts, strides):
+    """The offset of every point of a grid, in row-major order."""
+    offsets = np.zeros((), np.int64)
+    for count, stride in zip(counts, strides):
+        offsets = np.add.outer(offsets, np.arange(count, dtype=np.int64) * stride)
+    return offsets.ravel()
+
+
+def _window_offsets(vertex, i64 channels):
+    """Where each position of a window starts in the input block, and where each tap is from there."""
+    window, strides = vertex.window, [channels]
+    for reach in reversed(window.reach(vertex.positions)):
+        strides.insert(0, strides[0] * reach)
+    slides = [stride * step for stride, step in zip(strides, (1, *window.stride))]
+    gaps = [stride * step for stride, step in zip(strides[1:], window.dilation)]
+    return _offsets((vertex.batch, *vertex.positions), slides), _offsets(window.size, gaps)

@@ -1,0 +1,126 @@
+"""Counts the cycles and the code of a program, from the same steps that make its values."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tiles.costs.exchange import Traffic, exchange_code_bytes, exchange_cycles, local_copy_cycles
+from ..tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
+from ..tiles.layout import Layout
+from ..tiles.numbers import Ints
+from ..tiles.program import Compute, Exchange, HostCopy, Op, Program, Transfer, leaves
+from . import _engine
+from .routes import Routes, fills
+from .system import CallTimes, time_call
+
+
+@dataclass(frozen=True)
+class StepTrace:
+    """One step, summed over the trips of its loop. Each phase lasts as long as its slowest tile."""
+
+    compute: int = 0
+    exchange: int = 0
+    sync: int = 0
+    exchanged_bytes: int = 0  # as received
+
+    @property
+    def cycles(self) -> int:
+        return self.compute + self.exchange + self.sync
+
+
+@dataclass(frozen=True)
+class Trace:
+    program: Program
+    steps: dict[Op, list[StepTrace]]
+    overhead_bytes: dict[str, Ints]  # what each tile holds besides buffers, by kind
+    times: CallTimes
+
+
+def trace(program: Program) -> Trace:
+    counter = _Counter(program)
+    steps = {op: [counter.count(*leaf) for leaf in leaves(op.steps)] for op in program.ops}
+    chip_cycles = sum(step.cycles for traced in steps.values() for step in traced)
+    times = time_call(program.target, _sizes(program.inputs), chip_cycles, _sizes(program.outputs))
+    return Trace(program, steps, counter.overhead_bytes(), times)
+
+
+def _sizes(copies: tuple[HostCopy, ...]) -> list[int]:
+    return [prod(copy.shape) * copy.region.dtype.itemsize for copy in copies]
+
+
+class _Counter:
+    def __init__(self, program: Program) -> None:
+        self._target = target = program.target
+        self._routes = Routes()
+        self._traffic: dict[object, Traffic] = {}
+        self._steps = 0
+        self._vertex_state = np.zeros(target.tiles, np.int64)
+        self._exchange_code = np.zeros(target.tiles, np.int64)
+        self._kernels: dict[object, Ints] = defaultdict(lambda: np.zeros(target.tiles, np.int64))
+
+    def count(self, step: Compute | Exchange, trips: int) -> StepTrace:
+        self._steps += 1
+        return self._compute(step, trips) if isinstance(step, Compute) else self._exchange(step, trips)
+
+    def overhead_bytes(self) -> dict[str, Ints]:
+        target = self._target
+        control = target.control_code_bytes + self._steps * target.control_step_bytes
+        return {
+            "stack": np.full(target.tiles, target.stack_bytes),
+            "code": sum(self._kernels.values(), np.full(target.tiles, control)),
+            "exchange_code": self._exchange_code + target.host_exchange_code_bytes,
+            "vertex_state": self._vertex_state,
+        }
+
+    def _compute(self, step: Compute, trips: int) -> StepTrace:
+        target = self._target
+        busy = np.zeros(target.tiles, np.int64)
+        for vertices in step.sets:
+            count = np.bincount(vertices.layout.tiles.ravel(), minlength=target.tiles)
+            busy += count * int(vertex_cycles(target, vertices.vertex))
+            self._vertex_state += count * vertex_state_bytes(target, vertices.vertex)
+            for kernel, size in kernel_code(target, vertices.vertex).items():
+                self._kernels[kernel][count > 0] = size
+        return StepTrace(compute=trips * int(busy.max()))
+
+    def _exchange(self, step: Exchange, trips: int) -> StepTrace:
+        """One piece of exchange code serves every trip of a loop, so each costs as the first does."""
+        target = self._target
+        traffic = [self._traffic_of(transfer) for transfer in step.transfers]
+        copying = sum(part.copied_runs > 0 for part in traffic)
+        self._vertex_state += copying * (target.vertex_state_bytes + 2 * target.vertex_pointer_bytes)
+        received = sum(int(part.received_bytes.sum()) for part in traffic)
+        if not received:
+            return StepTrace(compute=trips * int(local_copy_cycles(target, traffic).max()))
+        self._exchange_code += exchange_code_bytes(target, traffic)
+        cycles = int(exchange_cycles(target, traffic).max())
+        return StepTrace(0, trips * cycles, trips * target.sync_cycles, trips * received)
+
+    def _traffic_of(self, transfer: Transfer) -> Traffic:
+        source, destination = transfer.source.layout, transfer.destination.layout
+        dtype = transfer.source.dtype
+        key = (source.key, destination.key, transfer.index, transfer.pads, dtype)
+        if key not in self._traffic:
+            counts = _engine.count_traffic(
+                self._routes.of(transfer),
+                fills(transfer.index, dtype, transfer.pads),
+                dtype.itemsize,
+                source.tiles.ravel(),
+                np.ascontiguousarray(destination.tiles.reshape(destination.ways, -1)),
+                self._shares_bus(destination),
+                self._target.tiles,
+            )
+            self._traffic[key] = Traffic(*counts)
+        return self._traffic[key]
+
+    def _shares_bus(self, layout: Layout) -> NDArray[np.uint8]:
+        """For each copy of each block, whether all tiles on its bus receive that same block."""
+        width = self._target.tiles_per_bus
+        tiles = layout.tiles.reshape(layout.ways, -1)
+        wanted = np.full((self._target.tiles // width + 1, width), -1)
+        wanted[tiles // width, tiles % width] = np.arange(tiles.shape[1])
+        agree = (wanted == wanted[:, :1]).all(axis=1) & (not layout.is_cut)
+        return np.ascontiguousarray(agree[tiles // width], np.uint8)

@@ -1,0 +1,114 @@
+"""The dull checks that every program passes before it is priced or run."""
+
+from math import prod
+
+import numpy as np
+
+from .errors import InvalidProgramError
+from .index_map import IndexMap
+from .layout import Layout
+from .liveness import lifetimes
+from .numbers import Ints, ceil_div
+from .program import Buffer, Exchange, Program, Region, Transfer, VertexSet, leaves
+
+
+def check_program(program: Program) -> None:
+    """Steps stay inside their buffers, and buffers that are live together do not overlap."""
+    for copy in (*program.weights, *program.inputs):
+        _check_region(program, copy.region)
+        _check_map(copy.index, copy.region.layout.shape, prod(copy.shape))
+    for copy in program.outputs:
+        _check_source(program, copy.region)
+        _check_map(copy.index, copy.shape, prod(copy.region.layout.shape))
+    for op in program.ops:
+        for step, trips in leaves(op.steps):
+            if isinstance(step, Exchange):
+                for transfer in step.transfers:
+                    _check_transfer(program, transfer)
+            else:
+                for vertices in step.sets:
+                    _check_vertices(program, vertices, trips)
+    _check_no_overlap(program)
+
+
+def data_bytes_by_tile(program: Program) -> Ints:
+    """Where each tile's highest buffer ends."""
+    ends = np.zeros(program.target.tiles, np.int64)
+    for buffer, addresses in program.addresses.items():
+        ends[buffer.tiles] = np.maximum(ends[buffer.tiles], addresses + buffer.tile_bytes)
+    return ends
+
+
+def check_inside_tiles(program: Program) -> None:
+    ends = data_bytes_by_tile(program)
+    _require(ends.max() <= program.target.tile_bytes, f"a buffer overruns tile {ends.argmax()}")
+
+
+def _require(holds: object, fault: str) -> None:
+    if not holds:
+        raise InvalidProgramError(f"Invalid program: {fault}. This is a bug in tilesim.")
+
+
+def _check_pieces(program: Program, buffer: Buffer, layout: Layout, size: int, trips: int = 1) -> None:
+    on_chip = buffer.tiles.min() >= 0 and buffer.tiles.max() < program.target.tiles
+    _require(on_chip and buffer in program.addresses, f"{buffer.name} has no place on the chip")
+    present = program.address_by_tile(buffer)[layout.tiles] >= 0
+    _require(present.all(), f"{buffer.name} is used on a tile that does not hold it")
+    inside = size == buffer.piece_bytes and layout.slots.max() + trips <= buffer.slots
+    _require(inside, f"a step reaches outside {buffer.name}")
+
+
+def _check_region(program: Program, region: Region) -> None:
+    layout = region.layout
+    _check_pieces(program, region.buffer, layout, layout.chunk * region.dtype.itemsize)
+    complete = not layout.is_cut or layout.ways == ceil_div(prod(layout.block), layout.chunk)
+    _require(complete, f"the pieces of {region.buffer.name} do not make up its blocks")
+    places = layout.tiles * region.buffer.slots + layout.slots
+    _require(np.bincount(places.ravel()).max() == 1, f"pieces of {region.buffer.name} coincide")
+
+
+def _check_source(program: Program, region: Region) -> None:
+    _check_region(program, region)
+    _require(region.layout.is_stored, f"{region.buffer.name} is sent from an operand layout")
+
+
+def _check_map(index: IndexMap, shape: tuple[int, ...], source_size: int) -> None:
+    _require(index.shape == shape, f"a transfer of {index.shape} fills a tensor of {shape}")
+    sizes_beneath = [*(prod(view.shape) for view in index.views[1:]), source_size]
+    for view, size in zip(index.views, sizes_beneath, strict=True):
+        lowest, highest = view.reach()
+        _require(view.is_all_fill or (lowest >= 0 and highest < size), f"{index} leaves its source")
+
+
+def _check_transfer(program: Program, transfer: Transfer) -> None:
+    source, destination = transfer.source, transfer.destination
+    _check_source(program, source)
+    _check_region(program, destination)
+    _check_map(transfer.index, destination.layout.shape, prod(source.layout.shape))
+    _require(source.dtype == destination.dtype, f"{source.buffer.name} changes type in an exchange")
+    _require(source.buffer is not destination.buffer, f"{source.buffer.name} is sent to itself")
+
+
+def _check_vertices(program: Program, vertices: VertexSet, trips: int) -> None:
+    for port, size in zip(vertices.ports, vertices.vertex.operand_bytes, strict=True):
+        _check_pieces(program, port.buffer, vertices.layout, size, trips if port.follows_loop else 1)
+
+
+def _check_no_overlap(program: Program) -> None:
+    """Go through the buffers by birth, and hold each against those still live."""
+    spans = lifetimes(program)
+    resident_end = np.zeros(program.target.tiles, np.int64)
+    live: list[tuple[Buffer, Ints]] = []
+    for buffer in sorted(spans, key=lambda b: (not b.is_resident, spans[b].first)):
+        starts = program.addresses[buffer]
+        # Resident buffers are stacked in order below all others, so one figure covers them all.
+        _require((starts >= resident_end[buffer.tiles]).all(), f"{buffer.name} overlaps a weight")
+        if buffer.is_resident:
+            resident_end[buffer.tiles] = starts + buffer.tile_bytes
+            continue
+        live = [entry for entry in live if spans[entry[0]].last >= spans[buffer].first]
+        for other, by_tile in live:
+            theirs = by_tile[buffer.tiles]
+            apart = (starts >= theirs + other.tile_bytes) | (theirs >= starts + buffer.tile_bytes)
+            _require((apart | (theirs < 0)).all(), f"{buffer.name} overlaps {other.name}")
+        live.append((buffer, program.address_by_tile(buffer)))

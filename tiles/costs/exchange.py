@@ -1,0 +1,71 @@
+"""What moving bytes costs: between tiles, inside one, and to or from the host."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..numbers import Count
+from ..target import Target
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What one transfer asks of each tile. A run is contiguous at both of its ends.
+
+    Data for several tiles is sent once, as any number of them may listen.
+    """
+
+    sent_bytes: Count = 0
+    sent_runs: Count = 0
+    received_bytes: Count = 0
+    received_runs: Count = 0
+    shared_bytes: Count = 0  # those of the received bytes that all tiles of the bus want
+    copied_bytes: Count = 0  # already on the tile, or filled with a constant
+    copied_runs: Count = 0
+    messages: Count = 0  # the tiles that it hears from, and the blocks that it sends to
+
+
+def send_cycles(target: Target, traffic: Traffic) -> Count:
+    return _wire_cycles(target, traffic.sent_bytes, traffic.sent_runs)
+
+
+def receive_cycles(target: Target, traffic: Traffic) -> Count:
+    saved = traffic.shared_bytes * (1 - 1 / target.tiles_per_bus)
+    return _wire_cycles(target, traffic.received_bytes - saved, traffic.received_runs)
+
+
+def copy_cycles(target: Target, traffic: Traffic) -> Count:
+    streaming = traffic.copied_bytes / target.copy_bytes_per_cycle
+    return np.maximum(streaming, traffic.copied_runs * target.copy_run_cycles)
+
+
+def _wire_cycles(target: Target, size: Count, runs: Count) -> Count:
+    return np.maximum(size / target.exchange_bytes_per_cycle, runs * target.exchange_run_cycles)
+
+
+def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:
+    """A tile sends and receives at once, and makes its local copies afterwards."""
+    sending = sum(send_cycles(target, traffic) for traffic in transfers)
+    receiving = sum(receive_cycles(target, traffic) for traffic in transfers)
+    copying = sum(copy_cycles(target, traffic) for traffic in transfers)
+    return np.ceil(target.exchange_latency_cycles + np.maximum(sending, receiving) + copying)
+
+
+def local_copy_cycles(target: Target, transfers: list[Traffic]) -> Count:
+    """Where no byte leaves its tile, a copy vertex does the work and nobody waits at a barrier."""
+    copying = sum(copy_cycles(target, traffic) for traffic in transfers)
+    return np.ceil(target.copy_setup_cycles + copying)
+
+
+def exchange_code_bytes(target: Target, transfers: list[Traffic]) -> Count:
+    messages = sum(traffic.messages for traffic in transfers)
+    return (messages > 0) * target.exchange_step_code_bytes + messages * target.exchange_message_code_bytes
+
+
+def host_latency_cycles(target: Target) -> int:
+    return math.ceil(target.host_latency_microseconds * target.clock_mhz)
+
+
+def host_stream_cycles(target: Target, size: int) -> int:
+    return math.ceil(size * target.clock_mhz / (1000 * target.host_gigabytes_per_second))

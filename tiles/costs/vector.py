@@ -1,0 +1,83 @@
+"""What elementwise, reducing and pooling vertices cost."""
+
+from math import prod
+
+from ..numbers import HALF, Count, DType, ceil_div, round_up
+from ..target import Target
+from ..vector_program import Instruction, VectorProgram
+from ..vertices import Map, Pool, Reduce
+
+# Each of the target's element rates, and the instructions that run at it.
+_INSTRUCTIONS = {
+    "arithmetic": "add sub mul",
+    "scalar": "neg abs floor ceil round trunc",
+    "select": "max min clamp where",
+    "compare": "eq ne lt le gt ge and or xor",
+    "divide": "div",
+    "relu": "relu",
+    "exp": "exp expm1",
+    "log": "log log1p tanh",
+    "sigmoid": "sigmoid",
+    "swish": "silu gelu_tanh",
+    "erf": "erf",
+    "gelu": "gelu",
+    "reciprocal": "reciprocal",
+    "rsqrt": "rsqrt",
+    "sqrt": "sqrt",
+    "power": "pow",
+    "sine": "sin cos",
+}
+RATE_OF = {op: rate for rate, ops in _INSTRUCTIONS.items() for op in ops.split()}
+
+
+def lanes(target: Target, dtype: DType) -> int:
+    return max(1, target.vector_bytes // dtype.itemsize)
+
+
+def element_cycles(target: Target, rate: str, dtype: DType) -> float:
+    if dtype.kind != "f":
+        return target.int64_cycles if dtype.itemsize > 4 else target.int32_cycles
+    half, single = target.element_cycles[rate]
+    return half if dtype == HALF else single
+
+
+def map_cycles(target: Target, vertex: Map) -> Count:
+    """One set-up serves the whole program: that, and no stores between, is the gain of fusion."""
+    program = vertex.program
+    rate = sum(_instruction_cycles(target, program, i) for i in program.instructions)
+    elements = round_up(vertex.chunk, target.workers * lanes(target, program.result))
+    return target.vector_setup_cycles + rate * elements
+
+
+def _instruction_cycles(target: Target, program: VectorProgram, instruction: Instruction) -> float:
+    if instruction.op == "scalar":
+        return 0
+    dtype = program.dtypes[instruction.args[-1]]
+    if instruction.op == "cast":
+        floats = [side for side in (dtype, instruction.dtype) if side.kind == "f"]
+        return element_cycles(target, "cast" if len(floats) == 2 else "integer_cast", (*floats, dtype)[0])
+    computed = [program.instructions[i] for a in instruction.args if (i := a - len(program.inputs)) >= 0]
+    rate = RATE_OF[instruction.op]
+    if rate == "arithmetic" and any(arg.op == "scalar" for arg in computed):
+        rate = "scalar"
+    return element_cycles(target, rate, dtype)
+
+
+def reduce_cycles(target: Target, vertex: Reduce) -> Count:
+    width = lanes(target, vertex.dtype)
+    # Vectors run along the inner axis, or along the depth when there is no inner axis.
+    is_row = vertex.inner == 1
+    row = is_row * round_up(vertex.depth, width) + (1 - is_row) * vertex.depth * round_up(vertex.inner, width)
+    elements = round_up(vertex.outer * row, target.workers * width)
+    # An accumulating add takes two vectors at once.
+    runs = vertex.outer * ceil_div(vertex.inner, 2 * width)
+    rate = element_cycles(target, "reduce", vertex.dtype)
+    return target.reduce_setup_cycles + rate * elements + target.reduce_output_cycles * runs
+
+
+def pool_cycles(target: Target, vertex: Pool) -> Count:
+    rows = vertex.batch * prod(vertex.positions[:-1])
+    positions = round_up(vertex.batch * prod(vertex.positions), target.workers)
+    elements = positions * round_up(vertex.channels, lanes(target, vertex.dtype)) * vertex.window.taps
+    rate = element_cycles(target, "pool", vertex.dtype)
+    return target.pool_setup_cycles + target.pool_row_cycles * rows + rate * elements

@@ -1,0 +1,46 @@
+"""The cycles and the bytes of any vertex."""
+
+from math import prod
+
+import numpy as np
+
+from ..numbers import Count
+from ..target import Target
+from ..vertices import Contract, Map, Pool, Reduce, Vertex
+from .contraction import contract_cycles
+from .vector import map_cycles, pool_cycles, reduce_cycles
+
+
+def vertex_cycles(target: Target, vertex: Vertex) -> Count:
+    match vertex:
+        case Contract():
+            cycles = contract_cycles(target, vertex)
+        case Map():
+            cycles = map_cycles(target, vertex)
+        case Reduce():
+            cycles = reduce_cycles(target, vertex)
+        case Pool():
+            cycles = pool_cycles(target, vertex)
+    return target.vertex_launch_cycles + np.ceil(cycles)
+
+
+def vertex_state_bytes(target: Target, vertex: Vertex) -> int:
+    """Its sizes and pointers, and for a sliding window the list of rows that each worker takes."""
+    state = target.vertex_state_bytes + target.vertex_pointer_bytes * len(vertex.operand_bytes)
+    if isinstance(vertex, Contract | Pool):
+        rows = vertex.batch * prod(vertex.positions[:-1]) if vertex.positions else 1
+        state += target.worklist_entry_bytes * max(rows, target.workers) * vertex.window.taps
+    return state
+
+
+def kernel_code(target: Target, vertex: Vertex) -> dict[object, int]:
+    """The kernels that a vertex needs, with their bytes. A tile holds each kernel once."""
+    match vertex:
+        case Contract(method=method, dtype=dtype, partials=partials):
+            kernel = (method.name, bool(vertex.window.size), dtype, partials)
+            return {kernel: target.contraction_code_bytes}
+        case Map(program=program):
+            kernels = [(i.op, i.dtype) for i in program.instructions if i.op != "scalar"]
+            return dict.fromkeys(kernels, target.kernel_code_bytes)
+        case Reduce() | Pool():
+            return {(type(vertex), vertex.combine, vertex.dtype): target.kernel_code_bytes}

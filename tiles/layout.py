@@ -1,0 +1,100 @@
+"""Layouts: which tile holds which elements of a tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from .numbers import Ints, Shape, ceil_div, with_item
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A grid of equal, dense blocks over a tensor. Past the tensor's edge a block is padding.
+
+    `tiles[way, *position]` says where each block is. Its ways are either copies of the whole
+    block, or, when `chunk` is less than a block, consecutive pieces of it.
+
+    A *stored* layout holds each element once. An *operand* layout may also have copies, blocks
+    that overlap (`step` less than `block`), or only as much of the tensor as one trip of a loop needs.
+    """
+
+    shape: Shape
+    block: Shape
+    step: Shape  # from the start of one block to the start of the next
+    chunk: int  # elements in one piece
+    tiles: Ints
+    slots: Ints  # like `tiles`: tells apart the pieces that share a tile
+
+    @staticmethod
+    def of(shape: Shape, block: Shape, tiles: Ints, step: Shape | None = None) -> Layout:
+        """Whole blocks, one to a tile."""
+        return Layout(shape, block, step or block, prod(block), tiles, np.zeros_like(tiles))
+
+    @property
+    def grid(self) -> Shape:
+        return tuple(self.tiles.shape[1:])
+
+    @property
+    def ways(self) -> int:
+        return len(self.tiles)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the ways are pieces of a block, and not copies of it."""
+        return self.chunk < prod(self.block)
+
+    @property
+    def is_stored(self) -> bool:
+        covering = tuple(map(ceil_div, self.shape, self.block))
+        return self.step == self.block and self.grid == covering and (self.is_cut or self.ways == 1)
+
+    @property
+    def geometry(self) -> tuple[Shape, Shape, Shape, int, Shape]:
+        """All but the tiles: what decides the pieces into which a transfer falls."""
+        return self.shape, self.block, self.step, self.chunk, tuple(self.tiles.shape)
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """Equal for layouts that put every element in the same place."""
+        return self.geometry, self.tiles.tobytes(), self.slots.tobytes()
+
+    def cut(self, chunk: int, preference: Ints | None = None) -> Layout:
+        """Hold each block once, in pieces of `chunk` elements on the tiles that had copies of it.
+
+        Where fewer tiles are needed, those with the lowest `preference[tile]` are taken.
+        """
+        chunk = min(chunk, prod(self.block))
+        pieces = ceil_div(prod(self.block), chunk)
+        rank = np.zeros_like(self.tiles) if preference is None else preference[self.tiles]
+        ways = np.sort(np.argsort(rank, axis=0, kind="stable")[:pieces], axis=0)
+        tiles, slots = (np.take_along_axis(array, ways, 0) for array in (self.tiles, self.slots))
+        return replace(self, chunk=chunk, tiles=tiles, slots=slots)
+
+    def collapsed(self, axes: Shape) -> Layout:
+        """The operand layout that gives the same tiles a tensor that is broadcast along `axes`."""
+
+        def squash(sizes: Shape) -> Shape:
+            return tuple(1 if axis in axes else size for axis, size in enumerate(sizes))
+
+        def into_ways(array: Ints) -> Ints:
+            moved = np.moveaxis(array, [axis + 1 for axis in axes], range(len(axes)))
+            return moved.reshape(-1, *squash(self.grid))
+
+        block = squash(self.block)
+        tiles, slots = into_ways(self.tiles), into_ways(self.slots)
+        return Layout(squash(self.shape), block, squash(self.step), prod(block), tiles, slots)
+
+    def trip_shift(self, axis: int) -> Shape:
+        """How far the grid moves for each trip of a loop along `axis`."""
+        return with_item((0,) * len(self.shape), axis, self.grid[axis] * self.step[axis])
+
+    def unrolled(self, axis: int) -> Layout:
+        """The blocks of all trips of a loop along `axis` at once, each trip in a slot of its own."""
+        trip, part = np.divmod(np.arange(ceil_div(self.shape[axis], self.step[axis])), self.grid[axis])
+        tiles = self.tiles.take(part, axis + 1)
+        trip = trip.reshape(with_item((1,) * tiles.ndim, axis + 1, -1))
+        return replace(self, tiles=tiles, slots=np.broadcast_to(trip, tiles.shape).copy())

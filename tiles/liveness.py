@@ -1,0 +1,50 @@
+"""When each buffer of a program holds something that is still needed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .program import Buffer, Program, Repeat, Step, buffers_of
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """Inclusive. Moment 0 is the copy of the inputs; then each step has one, loop or no loop."""
+
+    first: int
+    last: int
+
+
+def lifetimes(program: Program) -> dict[Buffer, Lifetime]:
+    spans: dict[Buffer, Lifetime] = {}
+    loops: list[Lifetime] = []
+    moment = 0
+
+    def use(buffers: Sequence[Buffer]) -> None:
+        for buffer in buffers:
+            spans[buffer] = Lifetime(spans[buffer].first if buffer in spans else moment, moment)
+
+    def visit(steps: Sequence[Step]) -> None:
+        nonlocal moment
+        for step in steps:
+            if isinstance(step, Repeat):
+                first = moment + 1
+                visit(step.body)
+                loops.append(Lifetime(first, moment))
+            else:
+                moment += 1
+                use(buffers_of(step))
+
+    use([copy.region.buffer for copy in (*program.weights, *program.inputs)])
+    for op in program.ops:
+        visit(op.steps)
+    moment += 1
+    use([copy.region.buffer for copy in program.outputs])
+
+    for buffer, span in spans.items():
+        first, last = (0, moment) if buffer.is_resident else (span.first, span.last)
+        for loop in loops:
+            # What enters or leaves a loop must survive all of its trips.
+            if first < loop.first <= last or first <= loop.last < last:
+                first, last = min(first, loop.first), max(last, loop.last)
+        spans[buffer] = Lifetime(first, last)
+    return spans

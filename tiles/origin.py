@@ -1,0 +1,19 @@
+"""Where in the user's model something came from."""
+
+from dataclasses import dataclass
+from itertools import chain
+from typing import TypeAlias
+
+
+@dataclass(frozen=True)
+class Origin:
+    op: str  # as the user called it: "aten::relu"
+    source: str  # "file:line"
+    module: str  # the path from the model's root, which is itself ""
+
+
+Origins: TypeAlias = tuple[Origin, ...]
+
+
+def merge_origins(*groups: Origins) -> Origins:
+    return tuple(dict.fromkeys(chain(*groups)))

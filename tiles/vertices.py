@@ -1,0 +1,159 @@
+"""Vertices: the small kernels that a tile runs on its own memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import inf, prod
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from .numbers import Count, DType, Shape
+from .vector_program import VectorProgram
+
+Combine: TypeAlias = Literal["add", "mul", "max", "min"]
+
+
+def neutral(combine: Combine, dtype: DType) -> float:
+    """The value that leaves a reduction as it is."""
+    if combine in ("add", "mul"):
+        return int(combine == "mul")
+    if dtype.kind == "f":
+        return -inf if combine == "max" else inf
+    if dtype.kind == "b":
+        return combine == "min"
+    return int(np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window that slides along any number of axes. With none, it is a single point."""
+
+    size: Shape = ()
+    stride: Shape = ()
+    dilation: Shape = ()
+
+    @property
+    def taps(self) -> int:
+        return prod(self.size)
+
+    def reach(self, positions: tuple[Count, ...]) -> tuple[Count, ...]:
+        """How much input so many positions of the window cover, along each axis."""
+        axes = zip(positions, self.size, self.stride, self.dilation, strict=True)
+        return tuple((n - 1) * stride + (size - 1) * dilation + 1 for n, size, stride, dilation in axes)
+
+    def along(self, axes: Shape) -> Window:
+        size, stride, dilation = (
+            tuple(values[axis] for axis in axes) for values in (self.size, self.stride, self.dilation)
+        )
+        return Window(size, stride, dilation)
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to multiply and accumulate, and how many groups and channels it takes at once."""
+
+    name: Literal["amp", "slic", "vmac", "hmac", "outer"]
+    groups: int
+    inputs: int
+    outputs: int
+
+
+@dataclass(frozen=True)
+class Contract:
+    """A grouped convolution. Without a window it is a batch of matrix products.
+
+    `[batch, *reach, groups, inputs]` and `[*window, groups, inputs, outputs]`
+    give `[batch, *positions, groups, outputs]`.
+    """
+
+    method: Method
+    batch: Count
+    positions: tuple[Count, ...]
+    groups: Count
+    inputs: Count
+    outputs: Count
+    window: Window
+    dtype: DType
+    partials: DType
+    accumulates: bool = False  # adds to its output on every trip of a loop but the first
+
+    @property
+    def blocks(self) -> tuple[tuple[Count, ...], ...]:
+        """The shapes of the activations, the weights and the partial sums."""
+        return (
+            (self.batch, *self.window.reach(self.positions), self.groups, self.inputs),
+            (*self.window.size, self.groups, self.inputs, self.outputs),
+            (self.batch, *self.positions, self.groups, self.outputs),
+        )
+
+    @property
+    def operand_bytes(self) -> tuple[Count, ...]:
+        return _bytes(self.blocks, (self.dtype, self.dtype, self.partials))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """`[batch, *reach, channels]` gives `[batch, *positions, channels]`."""
+
+    combine: Combine
+    batch: Count
+    positions: tuple[Count, ...]
+    channels: Count
+    window: Window
+    dtype: DType
+    result: DType
+
+    @property
+    def blocks(self) -> tuple[tuple[Count, ...], ...]:
+        return (
+            (self.batch, *self.window.reach(self.positions), self.channels),
+            (self.batch, *self.positions, self.channels),
+        )
+
+    @property
+    def operand_bytes(self) -> tuple[Count, ...]:
+        return _bytes(self.blocks, (self.dtype, self.result))
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """`[outer, depth, inner]` gives `[outer, inner]`."""
+
+    combine: Combine
+    outer: Count
+    depth: Count
+    inner: Count
+    dtype: DType
+    result: DType
+
+    @property
+    def operand_bytes(self) -> tuple[Count, ...]:
+        blocks = ((self.outer, self.depth, self.inner), (self.outer, self.inner))
+        return _bytes(blocks, (self.dtype, self.result))
+
+
+@dataclass(frozen=True)
+class Map:
+    """A vector program, run on the tile's piece of a block: `chunk` consecutive elements.
+
+    An input is either the same piece of its own block, or a whole, smaller block that is
+    broadcast: `broadcasts` has None for the first kind and that block's shape for the second.
+    """
+
+    program: VectorProgram
+    block: Shape
+    chunk: Count
+    broadcasts: tuple[Shape | None, ...]
+
+    @property
+    def operand_bytes(self) -> tuple[Count, ...]:
+        blocks = tuple((self.chunk,) if block is None else block for block in (*self.broadcasts, None))
+        return _bytes(blocks, (*self.program.inputs, self.program.result))
+
+
+Vertex: TypeAlias = Contract | Pool | Reduce | Map
+
+
+def _bytes(blocks: tuple[tuple[Count, ...], ...], dtypes: tuple[DType, ...]) -> tuple[Count, ...]:
+    return tuple(prod(block) * dtype.itemsize for block, dtype in zip(blocks, dtypes, strict=True))
