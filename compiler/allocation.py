@@ -40,4 +40,4 @@ def _lowest_gap(starts: Ints, sizes: Ints, floor: Ints, needed: int) -> Ints:
     starts = np.take_along_axis(starts, order, 0)
     free_from = np.maximum.accumulate(np.vstack([floor, starts + sizes[order]]), axis=0)
     has_room = np.vstack([starts - free_from[:-1] >= needed, np.ones_like(floor, bool)])
-    return np.take_along_axis(free_from, has_room.argmax(axis=0)[None], 0)[0]
+    return np.take_along_axis(free_from, has_room.argmax(axis=0)[None], 0).ravel()

@@ -5,11 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ..tiles.index_map import IndexMap
 from ..tiles.numbers import DType, Shape
 from ..tiles.vector_program import Instruction, VectorProgram
 from ..tiles.vertices import Combine, Window
 from .recipe import Recipe
+
+# Stands for any type that the tiles lack, such as complex numbers, until translation refuses it.
+FOREIGN: DType = np.dtype("object")
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]  # before and after each axis; negative crops
 

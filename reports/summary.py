@@ -14,7 +14,8 @@ _LINE_WIDTH = 100
 def summary(data: dict[str, Any]) -> str:
     target, cycles, fullest = data["target"], data["cycles"], data["memory"]["fullest_tile"]
     peaks = data["memory"]["peak_by_tile"]
-    chip = f"{target['name']} ({target['tiles']} tiles of {_size(target['tile_bytes'])}, {target['clock_mhz']:g} MHz)"
+    tiles = f"{target['tiles']} tiles of {_size(target['tile_bytes'])}"
+    chip = f"{target['name']} ({tiles}, {target['clock_mhz']:g} MHz)"
     phases = [
         f"{phase} {_share(count, cycles['total'])}" for phase, count in cycles.items() if phase != "total"
     ]

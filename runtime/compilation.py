@@ -10,6 +10,7 @@ import torch
 
 from ..compiler.frontend.capture import Captured, capture
 from ..compiler.frontend.frames import callers_stack_level
+from ..compiler.frontend.stored import as_module
 from ..compiler.graph import Graph
 from ..compiler.lowering.driver import Build
 from ..compiler.pipeline import Progress, build, optimise
@@ -46,7 +47,7 @@ def checked_model(model: Any) -> Callable[..., Any]:
     if isinstance(model, type):
         raise TypeError(f"{model.__name__} is a class. Pass an instance of it, as in {model.__name__}().")
     if isinstance(model, torch.export.ExportedProgram):
-        return model.module()
+        return as_module(model)
     if not callable(model):
         raise TypeError(f"Expected a torch.nn.Module or a function as the model, not {type(model).__name__}.")
     return model  # type: ignore[no-any-return]

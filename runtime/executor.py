@@ -99,9 +99,9 @@ class Executor:
     def _compilation_for(self, arguments: Arguments) -> Compilation:
         modules = self._model.modules() if isinstance(self._model, torch.nn.Module) else ()
         signature = (arguments.signature, [module.training for module in modules])
-        for known, compilation in reversed(self._compilations):
+        for known, compiled in reversed(self._compilations):
             if known == signature:
-                return compilation
+                return compiled
         compilation = compile_call(self._model, arguments, self._settings, self._progress)
         self._compilations = [*self._compilations, (signature, compilation)][-_KEPT_PROGRAMS:]
         return compilation

@@ -33,7 +33,7 @@ class Options:
         example = 'as in setAvailableMemoryProportion({"IPU0": 0.3})'
         if not isinstance(available_memory_proportion, Mapping):
             raise Error(f"Give a memory proportion for each chip, {example}.")
-        proportions = {}
+        proportions: dict[int, float] = {}
         for key, share in available_memory_proportion.items():
             if not (chip := re.fullmatch(r"IPU(\d+)", str(key))):
                 raise Error(f"Invalid key {key!r}: name a chip, {example}.")

@@ -49,9 +49,7 @@ class Chip:
         region = copy.region
         array = np.ascontiguousarray(array)
         if array.size != prod(copy.shape) or array.dtype != region.dtype:
-            raise Error(
-                f"{region.buffer.name} holds {region.dtype}{list(copy.shape)}, not {array.dtype}{list(array.shape)}."
-            )
+            raise Error(f"{region.buffer.name} needs {region.dtype}{list(copy.shape)}, not {array.shape}.")
         route = self._routes.between(host_layout((array.size,)), region.layout, copy.index)
         ends = np.array([array.ctypes.data], np.int64), self._pieces(region)
         _engine.run(

@@ -99,7 +99,7 @@ def _plan(source: Layout, destination: Layout, index: IndexMap, shift: Shape | N
 
     # Follow one step along each axis of the destination down through the views.
     moves = [with_item((0,) * len(block), axis, int(size > 1)) for axis, size in enumerate(block)]
-    stages, steps = [], list[int]()
+    stages, steps = list[StagePlan](), list[int]()
     for view in views:
         if stages:
             moves = [digits(flat, view.shape) for flat in steps]

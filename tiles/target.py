@@ -122,7 +122,7 @@ class Target:
         except Error as error:
             raise Error(f"{source}: {error}") from None
 
-    def replace(self, **changes: Any) -> Target:
+    def replace(self, /, **changes: Any) -> Target:
         """A copy with some parameters changed. `element_cycles` may name just a few rates."""
         kinds = {field.name: field.type for field in dataclasses.fields(self)}
         checked: dict[str, Any] = {}

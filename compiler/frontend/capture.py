@@ -2,23 +2,26 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import torch
 from torch import fx
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
-from ...tiles.errors import Error, UnsupportedOpError
+from ...tiles.errors import Error
 from ...tiles.origin import Origin
 from ..graph import Graph, Node
-from ..ops import Aten, Constant, Input, Operand, Operation, State
+from ..ops import FOREIGN, Aten, Constant, Input, Operand, Operation, State
 from ..recipe import ModelTensor
 from .dtypes import APPROXIMATED, TILE_TYPES
-from .export import MODEL_PREFIX, OP_KEY, SOURCE_KEY, Exported, data_dependence_error, export
+from .export import MODEL_PREFIX, OP_KEY, ORIGIN_KEY, SOURCE_KEY, Exported, data_dependence_error, export
 from .frames import current_line
 from .structure import Skeleton
+
+_MODEL_TENSORS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
 @dataclass(frozen=True)
@@ -87,39 +90,32 @@ class _Importer:
         )
 
     def _placeholder(self, node: fx.Node, spec: InputSpec) -> None:
-        op: Operation
-        name = _own_name(spec.target or "")
         if spec.kind == InputKind.USER_INPUT:
             index = self._signature.user_inputs.index(node.name)
-            op = Input(index, self._input_names[index])
-        elif spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
-            if not node.users and name not in self._changed_names:
-                return
-            self._model_tensors[name] = partial(reduce, getattr, name.split("."), self._model)
-            op = (
-                State(name)
-                if name in self._changed_names
-                else Constant(ModelTensor(name), tuple(node.meta["val"].shape))
-            )
-        elif spec.kind == InputKind.CONSTANT_TENSOR:
-            self._model_tensors[name] = self._held_tensor(
-                name, self._exported.program.constants[spec.target or ""], node
-            )
-            op = Constant(ModelTensor(name), tuple(node.meta["val"].shape))
-        else:
+            self._add(node, Input(index, self._input_names[index]), (), ())
             return
+        name = _own_name(spec.target or "")
+        if spec.kind not in _MODEL_TENSORS or not (node.users or name in self._changed_names):
+            return
+        fetch: Callable[[], torch.Tensor] = partial(operator.attrgetter(name), self._model)
+        if spec.kind == InputKind.CONSTANT_TENSOR:
+            fetch = self._held_tensor(name, self._exported.program.constants[spec.target or ""])
+        shape = tuple(node.meta["val"].shape)
+        self._model_tensors[name] = partial(_unchanged_in_shape, name, fetch, shape)
+        op = State(name) if name in self._changed_names else Constant(ModelTensor(name), shape)
         self._by_name[name] = self._add(node, op, (), ())
 
-    def _held_tensor(self, name: str, tensor: Any, node: fx.Node) -> Callable[[], torch.Tensor]:
+    def _held_tensor(self, name: str, tensor: Any) -> Callable[[], torch.Tensor]:
         for attribute, old in self._exported.rebound_attributes.items():
-            if old is tensor and node.users:
+            if old is tensor:
                 raise Error(
-                    f"forward reads and then replaces the tensor attribute {attribute}, whose new value would be "
-                    "lost between calls. Make it a buffer with register_buffer."
+                    f"forward reads and then replaces the tensor attribute {attribute}, whose new value "
+                    "would be lost between calls. Make it a buffer with register_buffer."
                 )
-        path = name.split(".")
-        if reduce(lambda owner, part: getattr(owner, part, None), path, self._model) is tensor:
-            return partial(reduce, getattr, path, self._model)
+        fetch = partial(operator.attrgetter(name), self._model)
+        with suppress(AttributeError):
+            if fetch() is tensor:
+                return fetch
         return lambda: tensor
 
     def _call(self, node: fx.Node) -> None:
@@ -154,20 +150,21 @@ class _Importer:
         self, node: fx.Node, op: Operation, inputs: tuple[Node, ...], origins: tuple[Origin, ...]
     ) -> Node:
         value = node.meta["val"]
-        if value.dtype not in TILE_TYPES or value.layout != torch.strided:
-            what = (
-                f"{origins[0].op} at {origins[0].source} gives"
-                if origins
-                else f"{getattr(op, 'name', node.name)} is"
-            )
-            kind = value.dtype if value.layout == torch.strided else value.layout
-            raise UnsupportedOpError(
-                f"{what} a {kind} tensor. The tiles hold dense floats, integers and bools."
-            )
+        dtype = TILE_TYPES.get(value.dtype, FOREIGN) if value.layout == torch.strided else FOREIGN
         if value.dtype in APPROXIMATED:
             self._approximated[value.dtype] = None
-        self._nodes[node] = Node(op, inputs, tuple(value.shape), TILE_TYPES[value.dtype], origins, node.name)
+        self._nodes[node] = Node(op, inputs, tuple(value.shape), dtype, origins, node.name)
         return self._nodes[node]
+
+
+def _unchanged_in_shape(name: str, fetch: Callable[[], torch.Tensor], shape: tuple[int, ...]) -> torch.Tensor:
+    tensor = fetch()
+    if tensor.shape != shape:
+        raise Error(
+            f"{name} has changed its shape from {list(shape)} to {list(tensor.shape)} since the model was "
+            "compiled. Wrap the model in a new executor."
+        )
+    return tensor
 
 
 def _own_name(name: str) -> str:
@@ -188,6 +185,8 @@ def _origin(node: fx.Node) -> Origin:
     noted = node
     while SOURCE_KEY not in noted.meta.get("custom", {}) and noted.all_input_nodes:
         noted = noted.all_input_nodes[0]
+    if stored := noted.meta.get("custom", {}).get(ORIGIN_KEY):
+        return Origin(*stored)
     paths = [path for path, _ in noted.meta.get("nn_module_stack", {}).values()]
     own_paths = [path for path in paths if path.partition(".")[0] == MODEL_PREFIX]
     return Origin(

@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +23,8 @@ from ..translate import TRANSLATIONS
 from .frames import current_line, failing_line
 from .structure import Skeleton, flatten
 
-SOURCE_KEY, OP_KEY = "tilesim_source", "tilesim_op"
+# What we note on a node: the user's line, the op called there, or the origin in a stored program.
+SOURCE_KEY, OP_KEY, ORIGIN_KEY = "tilesim_source", "tilesim_op", "tilesim_origin"
 MODEL_PREFIX = "model"
 
 _READS_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__)
@@ -34,9 +36,9 @@ _one_at_a_time = threading.RLock()
 
 def data_dependence_error(line: str) -> Error:
     return Error(
-        f"{line} needs a tensor's values in Python (an `if`, `.item()`, `int()`, or a shape that depends on data), "
-        "but values are not known while compiling. Keep the computation in tensors, for example with "
-        "torch.where, or pass the value as a plain Python argument."
+        f"{line} needs a tensor's values in Python (an `if`, `.item()`, `int()`, or a shape that depends "
+        "on data), but values are not known while compiling. Keep the computation in tensors, for example "
+        "with torch.where, or pass the value as a plain Python argument."
     )
 
 
@@ -106,13 +108,14 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
                 node.meta["custom"] = {**node.meta.get("custom", {}), OP_KEY: node.target._schema.name}
         if module is not program.graph_module:
             # Only an interpreted autocast region passes its annotations on.
-            module.forward = torch.fx.Interpreter(module).run  # type: ignore[method-assign]
+            module.forward = torch.fx.Interpreter(module).run
     table = torch.export.default_decompositions()
     for name in TRANSLATIONS:
         packet, overload = name.split(".")
         if (op := getattr(getattr(torch.ops.aten, packet), overload)) in table:
             table.pop(op)
-    return program.run_decompositions(table)
+    decomposed: ExportedProgram = program.run_decompositions(table)
+    return decomposed
 
 
 @contextlib.contextmanager
@@ -139,12 +142,13 @@ def _rebindings(modules: dict[str, torch.nn.Module]) -> Iterator[tuple[dict[str,
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """Torch warns of its own deprecations, and prints whole graphs before errors that we reword."""
+    """Torch warns of its own deprecations, and logs whole graphs before errors that we reword."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()) as printed:
+            warnings.filterwarnings("ignore", module=r"torch\b|copyreg|contextlib")
             yield
+        sys.stderr.write(printed.getvalue())
     finally:
         logging.disable(level)

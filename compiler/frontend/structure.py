@@ -60,8 +60,8 @@ def flatten(value: Any, name: str) -> tuple[Skeleton, dict[str, torch.Tensor]]:
             return Skeleton(kind, tuple(fields), visit_all(list(fields), list(fields.values())), template)
         if _holds_data(value, _SEARCH_DEPTH):
             raise Error(
-                f"{path or 'A value'} is a {kind.__name__}, whose data tilesim cannot reach. Use torch tensors, "
-                "alone or in tuples, lists, dicts or dataclasses."
+                f"{path or 'A value'} is a {kind.__name__}, whose data tilesim cannot reach. "
+                "Use torch tensors, alone or in tuples, lists, dicts or dataclasses."
             )
         return Skeleton(kind, value)
 

@@ -86,7 +86,7 @@ def _as_phases(node: Node, op: Conv) -> Node:
 
 
 def _phase_kernel(index: IndexMap, op: Conv) -> tuple[IndexMap, tuple[int, ...]]:
-    """`[groups * inputs, outputs, *size]` as `[groups * phases * outputs, inputs, *taps]`, and its dilation."""
+    """The weights as `[groups * phases * outputs, inputs, *taps]`, and their dilation."""
     inputs, outputs = index.shape[0] // op.groups, index.shape[1]
     rank, dilations = len(op.window.size), []
     index = index.reshape((op.groups, inputs, outputs, *op.window.size))

@@ -1,7 +1,7 @@
 """Sums, extremes, moments and softmax."""
 
 from functools import partial
-from math import prod
+from math import isinf, prod
 from typing import Any, TypeAlias
 
 from ...tiles.numbers import BOOL, FLOAT, INT, Shape
@@ -55,7 +55,21 @@ translates("var.correction var_mean.correction")(partial(_moment, False))
 translates("std.correction std_mean.correction")(partial(_moment, True))
 
 
-def first_extreme(combine: Combine, b: Builder, x: Node, axes: Shape) -> Node:
+@translates("linalg_vector_norm")
+def _norm(b: Builder, x: Node, order: float, dims: Dims, *_: Any) -> Node:
+    axes, size = axes_of(x, dims), call("abs", x)
+    if isinf(order):
+        return b.reshape(b.reduce("max" if order > 0 else "min", b.compute(size), axes))
+    cheap = {0.0: call("ne", x, 0), 1.0: size, 2.0: call("mul", x, x)}
+    terms = cheap.get(order, call("pow", size, order))
+    total = b.reduce("add", b.compute(terms, FLOAT), axes)
+    root = (
+        call("sqrt", total, dtype=FLOAT) if order == 2 else call("pow", total, 1 / (order or 1), dtype=FLOAT)
+    )
+    return b.reshape(b.compute(total if order in (0, 1) else root))
+
+
+def _first_extreme(combine: Combine, b: Builder, x: Node, axes: Shape) -> Node:
     """The lowest position that holds the extreme, or a NaN."""
     shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
     count = prod(shape)
@@ -67,7 +81,7 @@ def first_extreme(combine: Combine, b: Builder, x: Node, axes: Shape) -> Node:
 
 
 def _position(combine: Combine, b: Builder, x: Node, dim: Dims, *_: Any) -> Node:
-    return b.reshape(first_extreme(combine, b, x, axes_of(x, dim)))
+    return b.reshape(_first_extreme(combine, b, x, axes_of(x, dim)))
 
 
 def _value_or_position(combine: Combine, b: Builder, *args: Any) -> Node:

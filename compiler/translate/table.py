@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 from ...tiles.errors import UnsupportedOpError
 from ...tiles.origin import Origin
 from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import Aten
+from ..ops import FOREIGN, Aten
 from .builder import Builder, UnsupportedError
 
 # Takes a builder and the op's arguments in schema order, and gives the node that stands for it.
@@ -17,6 +17,7 @@ TRANSLATIONS: dict[str, Translation] = {}
 FREE_OPS: set[str] = set()  # views and fills: folding them into a constant would only cost memory
 
 _PLACES_SHOWN = 3
+_FOREIGN = "the tiles hold only dense floats, signed integers, uint8 and bools"
 
 
 def translates(names: str, free: bool = False) -> Callable[[_Function], _Function]:
@@ -48,11 +49,15 @@ def translate(graph: Graph) -> Graph:
     translated = rewrite(graph, rule)
     if needed := {node: refused[node] for node in translated.nodes if node in refused}:
         raise UnsupportedOpError(_refusal(needed))
+    if any(node.dtype == FOREIGN for node in translated.nodes):
+        raise UnsupportedOpError(f"The model returns a tensor of another type, but {_FOREIGN}.")
     return translated
 
 
 def _translated(node: Node, op: Aten) -> Node:
     builder = Builder(node.shape, node.dtype, node.origins, op.result or 0)
+    if any(x.dtype == FOREIGN for x in (node, *node.inputs)):
+        raise UnsupportedError(_FOREIGN)
     if node.size == 0:
         return builder.full(0)
     if op.is_random:

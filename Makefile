@@ -1,0 +1,46 @@
+# Every target builds what it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+LAYERS := tiles compiler simulator reports runtime
+ENGINE := simulator/_engine.pyx $(wildcard simulator/engine/*)
+
+.PHONY: demo test lint format test-long fuzz benchmark clean
+
+demo: .venv/built
+	$(BIN)/tilesim run resnet50
+
+test: lint
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4
+
+# mypy needs the installed shape, so the folders are linked into one package.
+lint: .venv/built
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed && cp -R api/* build/typed
+	for layer in $(LAYERS); do ln -s $(CURDIR)/$$layer build/typed/tilesim/$$layer; done
+	MYPYPATH=build/typed $(BIN)/mypy $(addprefix -p ,$(notdir $(wildcard api/*)))
+
+format: .venv/built
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+test-long: .venv/built
+	$(BIN)/pytest -q -m long
+
+fuzz: .venv/built
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 -m hypothesis --hypothesis-profile fuzz
+
+benchmark: .venv/built
+	$(BIN)/python benchmarks/speed.py
+
+clean:
+	rm -rf .venv build dist *.egg-info simulator/_engine.c simulator/_engine.*.so
+
+.venv/installed: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements-dev.txt
+	touch $@
+
+.venv/built: .venv/installed setup.py pyproject.toml $(ENGINE)
+	$(BIN)/pip install -q --no-build-isolation --no-deps -e .
+	touch $@

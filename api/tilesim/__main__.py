@@ -1,0 +1,3 @@
+from tilesim.runtime.cli import main
+
+main()

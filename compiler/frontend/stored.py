@@ -1,0 +1,41 @@
+"""Replays a program that torch exported earlier, so that its ops keep their first origins."""
+
+import re
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.fx._pytree import tree_flatten_spec
+from torch.utils._pytree import tree_unflatten
+
+from .export import ORIGIN_KEY
+from .frames import current_line
+
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_INSIDE_TORCH = re.compile(r"[/\\]torch[/\\]")  # it may have been exported on another machine
+
+
+def _origin(node: fx.Node) -> tuple[str, str, str]:
+    assert isinstance(node.target, torch._ops.OpOverload)
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    lines = [f"{file}:{line}" for file, line in frames if not _INSIDE_TORCH.search(file)]
+    paths = ["", *(path for path, _ in node.meta.get("nn_module_stack", {}).values())]
+    return node.target._schema.name, lines[-1] if lines else current_line(), paths[-1]
+
+
+def as_module(program: ExportedProgram) -> torch.nn.Module:
+    module: Any = program.module()
+    for node in module.graph.nodes:
+        if isinstance(node.target, torch._ops.OpOverload):
+            node.meta["custom"] = {**node.meta.get("custom", {}), ORIGIN_KEY: _origin(node)}
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        # Only an interpreter passes a node's annotations on to the next export.
+        replay = fx.Interpreter(module)
+        replay.extra_traceback = False
+        inputs = tree_flatten_spec((args, kwargs), program.call_spec.in_spec)
+        return tree_unflatten(replay.run(*inputs, enable_io_processing=False), program.call_spec.out_spec)
+
+    module.forward = forward
+    return module  # type: ignore[no-any-return]

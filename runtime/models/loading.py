@@ -1,0 +1,132 @@
+"""Finds the model that a command line names, and inputs for it."""
+
+import importlib.machinery
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ...tiles.errors import Error
+from ..compilation import checked_model
+from .builtin import BUILT_IN
+from .inputs import parse_input, placeholder, realised
+
+# A model, with positional and keyword inputs.
+Call: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+
+_DEFAULT_IMAGE_SIZE = 224
+
+
+def load_model(name: str, inputs: Sequence[str], batch: int | None, with_values: bool = True) -> Call:
+    given = [parse_input(text) for text in inputs]
+    torch.manual_seed(0)
+    model, args, kwargs = _find(name, batch)
+    if given:
+        args = tuple(tensor for keyword, tensor in given if keyword is None)
+        kwargs = {keyword: tensor for keyword, tensor in given if keyword is not None}
+    elif not args and not kwargs:
+        raise Error(f"Say what {name} takes, as in --input 1x3x224x224. Repeat it for several inputs.")
+    args, kwargs = tree_map_only(torch.Tensor, lambda x: realised(x, batch, with_values), (args, kwargs))
+    return model, args, kwargs
+
+
+def _find(name: str, batch: int | None) -> Call:
+    path, _, attribute = name.rpartition(":")
+    if name.lower() in BUILT_IN:
+        make, shape = BUILT_IN[name.lower()]
+        return make().eval(), (placeholder(shape),), {}
+    if name.lower().startswith("hf:"):
+        return _from_hub(name[len("hf:") :])
+    if name.lower().endswith(".pt2"):
+        return _from_export(_existing(name), batch)
+    if path.lower().endswith(".py"):
+        return _from_source(_existing(path), attribute)
+    hint = f"Name the model in it, as in {name}:MyModel." if name.lower().endswith(".py") else ""
+    raise Error(
+        f"Unknown model '{name}'. "
+        + (hint or f"Give one of {', '.join(BUILT_IN)}, FILE.py:NAME, FILE.pt2 or hf:NAME.")
+    )
+
+
+def _existing(path: str) -> Path:
+    if not Path(path).is_file():
+        raise Error(f"There is no file {path}.")
+    return Path(path)
+
+
+def _from_source(path: Path, attribute: str) -> Call:
+    """A module, or something that makes one (with its inputs, if it likes), or a function of tensors."""
+    name = path.stem if path.stem not in sys.modules else f"_tilesim_{path.stem}"
+    loader = importlib.machinery.SourceFileLoader(name, str(path.resolve()))
+    spec = importlib.util.spec_from_loader(name, loader)
+    assert spec is not None
+    sys.path.insert(0, str(path.resolve().parent))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    if not hasattr(module, attribute):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
+        own += [key for key, value in vars(module).items() if isinstance(value, torch.nn.Module)]
+        raise Error(
+            f"{path} has no '{attribute}'. It defines: {', '.join(dict.fromkeys(own)) or 'no model'}."
+        )
+
+    found, examples = getattr(module, attribute), ()
+    if not isinstance(found, torch.nn.Module) and callable(found) and not _needs_arguments(found):
+        found = found()
+    if isinstance(found, type):
+        raise Error(f"{attribute} needs arguments. Add a function to {path} that builds it, and name that.")
+    if isinstance(found, tuple) and len(found) == 2:
+        found, examples = found
+    if not callable(found):
+        raise Error(f"{path}:{attribute} gives a {type(found).__name__}, not a model.")
+    model = found.eval() if isinstance(found, torch.nn.Module) else found
+    if isinstance(examples, dict):
+        return model, (), examples
+    return model, tuple(examples) if isinstance(examples, tuple | list) else (examples,), {}
+
+
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def _from_export(path: Path, batch: int | None) -> Call:
+    try:
+        with path.open("rb") as file:
+            program = torch.export.load(file)
+    except Exception as error:
+        raise Error(f"Cannot read {path} as a file from torch.export.save: {error}") from None
+    args, kwargs = program.example_inputs or ((), {})
+    sizes = {len(x) for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.dim()}
+    if batch is not None and sizes - {batch} and not program.range_constraints:
+        raise Error(
+            f"{path} was exported for fixed shapes. Export it at batch {batch}, or with dynamic_shapes."
+        )
+    return checked_model(program), args, kwargs
+
+
+def _from_hub(name: str) -> Call:
+    try:
+        import transformers
+    except ImportError:
+        raise Error('hf: models need transformers. Install the extra: pip install ".[hf]"') from None
+    transformers.logging.disable_progress_bar()
+    try:
+        config = transformers.AutoConfig.from_pretrained(name)
+        kind = getattr(transformers, (config.architectures or [""])[0], None) or transformers.AutoModel
+        model = kind.from_pretrained(name, dtype=torch.float32).eval()
+    except (OSError, ValueError, ImportError) as error:
+        raise Error(f"Cannot load hf:{name}: {error}") from None
+    if model.main_input_name != "pixel_values":
+        return model, (), {}
+    size = getattr(config, "image_size", _DEFAULT_IMAGE_SIZE)
+    field = (size, size) if isinstance(size, int) else tuple(size)
+    return model, (placeholder((1, getattr(config, "num_channels", 3), *field)),), {}

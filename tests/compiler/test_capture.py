@@ -1,0 +1,180 @@
+"""Arguments, results and state as people write them, and the errors for what cannot be compiled."""
+
+import re
+from collections import namedtuple
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import tilesim
+from support import check, chip, figures, line_of
+
+Pair = namedtuple("Pair", "left right")
+
+
+@dataclass(frozen=True)
+class Box:
+    value: torch.Tensor
+    label: str
+
+
+def test_nested_arguments_and_results():
+    def model(pair, box, *rest, scale=2, dtype=torch.float, **named):
+        total = (pair.left - pair.right + box.value + rest[0][1] * named["extra"]["x"]) * scale
+        return {"box": Box(total.to(dtype), box.label), "pair": Pair(None, [total[0], 7])}
+
+    a, b = torch.randn(2, 5)
+    executor = tilesim.inferenceModel(model, chip())
+    for settings in ({}, {"scale": 3}, {"dtype": torch.half}):
+        args, kwargs = (Pair(a, b), Box(a, "tag"), [None, b]), {"extra": {"x": a}, **settings}
+        actual, expected = executor(*args, **kwargs), model(*args, **kwargs)
+        torch.testing.assert_close(actual["box"].value, expected["box"].value)
+        assert (actual["box"].label, actual["pair"].left, actual["pair"].right[1]) == ("tag", None, 7)
+
+
+def test_inputs_of_any_strides_and_with_gradients():
+    x = torch.randn(6, 8, requires_grad=True)
+    executor = tilesim.inferenceModel(torch.relu, chip())
+    with torch.enable_grad():
+        for view in (x.T, x[::2, 1:], x[:1].expand(4, 8)):
+            assert torch.equal(executor(view), view.relu())
+            assert not executor(view).requires_grad
+    with torch.inference_mode():
+        assert torch.equal(executor(torch.ones(3)), torch.ones(3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_other_float_types_are_computed_in_float32_with_one_warning(dtype):
+    with pytest.warns(UserWarning, match="compute it in float32") as caught:
+        check(nn.Linear(4, 3).to(dtype), torch.randn(2, 4, dtype=dtype), tolerance=2e-2)
+    assert len(caught) == 1
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.tensor(1))
+        self.register_buffer("older", torch.zeros(2, 3), persistent=False)
+        self.register_buffer("newer", torch.arange(6.0).view(2, 3))
+
+    def forward(self, x):
+        self.count += 1
+        oldest = self.older
+        self.older, self.newer = self.newer, self.newer.flip(1) + x.sum()
+        return oldest, self.count * x
+
+
+def test_buffers_persist_on_the_tiles_also_across_shapes():
+    model, twin = Stateful(), Stateful()
+    executor = tilesim.inferenceModel(model, chip())
+    for size in (2, 2, 5, 2):
+        x = torch.randn(size)
+        torch.testing.assert_close(executor(x), twin(x))
+    assert model.count == 1
+    executor.copyWeightsToHost()
+    torch.testing.assert_close(dict(model.named_buffers()), dict(twin.named_buffers()))
+
+
+def test_batch_norm_follows_the_mode():
+    model, twin, x = nn.BatchNorm2d(3), nn.BatchNorm2d(3), torch.randn(4, 3, 5, 5) + 2
+    executor = tilesim.inferenceModel(model, chip())
+    for training in (True, True, False):
+        model.train(training)
+        torch.testing.assert_close(executor(x), twin.train(training)(x))
+
+
+def test_a_changed_input_may_not_share_memory_with_another():
+    executor, x = tilesim.inferenceModel(lambda a, b: a.add_(1) + b, chip()), torch.zeros(2, 3)
+    with pytest.raises(tilesim.Error, match="changes a in place, and b shares"):
+        executor(x[0], x[0])
+    executor(x[0], x[1])
+    assert x.tolist() == [[1, 1, 1], [0, 0, 0]]
+
+
+def test_state_that_is_not_a_buffer_is_refused():
+    class Running(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = torch.zeros(3)
+
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    model = Running()
+    with pytest.raises(tilesim.Error, match=r"attribute total.*register_buffer"):
+        figures(model, torch.ones(3))
+    assert model(torch.ones(3)).tolist() == [1, 1, 1]
+
+
+NEEDS_VALUES = [
+    lambda x: x if x.sum() > 0 else -x,
+    lambda x: x * x.max().item(),
+    lambda x: x[: int(x[0])],
+    lambda x: x * float(x[0]),
+    lambda x: x[x > 0],
+    lambda x: x.nonzero(),
+    lambda x: x * x.tolist()[0],
+    lambda x: torch.from_numpy(x.numpy() + 1),
+    lambda x: x * np.asarray(x)[0],
+    lambda x: x if torch.equal(x, x + 1) else -x,
+    lambda x: x if torch.allclose(x, x + 1) else -x,
+]
+
+
+@pytest.mark.parametrize("function", NEEDS_VALUES)
+def test_values_in_python_are_never_frozen(function, capfd):
+    with pytest.raises(tilesim.Error, match=re.escape(line_of(function, "lambda")) + r"\b"):
+        tilesim.inferenceModel(function, chip())(torch.ones(3))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_unsupported_ops_come_in_one_error_with_their_lines():
+    def model(x):
+        y = torch.linalg.inv(x)
+        y = torch.fft.fft(y).real
+        y = torch.nn.functional.dropout(y)
+        return torch.linalg.inv(y).long() @ x.long()
+
+    with pytest.raises(tilesim.UnsupportedOpError) as caught:
+        figures(model, torch.ones(3, 3))
+    message = str(caught.value)
+    assert "[aten::dropout, aten::fft_fft, aten::linalg_inv, aten::matmul, aten::real]" in message
+    assert f"(needs aten::linalg_inv_ex) at {line_of(model, 'inv(x)')}, {line_of(model, 'inv(y)')}" in message
+    assert "model.eval()" in message
+
+
+def test_after_an_error_the_model_and_the_executor_still_work():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Dropout())
+    executor, x = tilesim.inferenceModel(model, chip()), torch.randn(2, 4)
+    with pytest.raises(tilesim.UnsupportedOpError):
+        executor(x)
+    model.eval()
+    with pytest.raises(RuntimeError, match="must have same reduction dim"):
+        executor(torch.randn(2, 5))
+    with pytest.raises(tilesim.Error, match="input is a ndarray"):
+        executor(x.numpy())
+    with pytest.raises(tilesim.OutOfMemoryError):
+        executor(torch.zeros(1_000_000, 4))
+    torch.testing.assert_close(executor(x), model(x))
+
+
+def test_lines_survive_lambdas_and_no_grad_blocks():
+    def model(x):
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return x.softmax(0)
+
+    origins = [origin for op in figures(model, torch.ones(9))["ops"] for origin in op["origins"]]
+    assert {(origin["op"], origin["source"]) for origin in origins} == {
+        ("aten::softmax", line_of(model, "softmax"))
+    }
+
+
+def test_a_module_name_that_torch_cannot_export():
+    model = nn.Sequential()
+    model.add_module('a"b', nn.ReLU())
+    with pytest.raises(tilesim.Error, match="Rename it"):
+        figures(model, torch.ones(1))

@@ -1,0 +1,28 @@
+"""Each way of installing gives a package that works away from the checkout."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.long
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, cwd):
+    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.mark.parametrize("route", ["folder", "wheel", "git"])
+def test_install(route, tmp_path):
+    run("git", "clone", "-q", ROOT, "clone", cwd=tmp_path)
+    source = {"folder": tmp_path / "clone", "git": f"git+file://{tmp_path}/clone"}.get(route)
+    if route == "wheel":
+        run(sys.executable, "-m", "build", "clone", cwd=tmp_path)  # by way of the sdist
+        (source,) = (tmp_path / "clone" / "dist").glob("*.whl")
+    run(sys.executable, "-m", "venv", "fresh", cwd=tmp_path)
+    run("fresh/bin/pip", "install", "-q", "-c", ROOT / "requirements-dev.txt", source, cwd=tmp_path)
+    run("rm", "-rf", "clone", cwd=tmp_path)
+    assert "Outputs match" in run("fresh/bin/tilesim", "run", "cnn", cwd=tmp_path)

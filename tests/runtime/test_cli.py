@@ -1,0 +1,159 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from support import line_of
+from tilesim.runtime.cli import main
+
+SOURCE = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.drop = nn.Linear(6, 3), nn.Dropout()
+
+    def forward(self, x, gain=None):
+        print("chatter")
+        return self.drop(self.fc(x)) * (1 if gain is None else gain)
+
+class TwoFaced(nn.Module):
+    def forward(self, x):
+        return x + torch.compiler.is_exporting()
+
+def with_example():
+    return Net(), torch.randn(4, 6)
+
+net = Net()
+"""
+
+
+@pytest.fixture
+def tilesim(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "nets.py").write_text(SOURCE)
+    (tmp_path / "tiny.toml").write_text("tiles = 2\ntile_bytes = 16384")
+    np.save(tmp_path / "x.npy", np.ones((2, 6), np.float32))
+    np.save(tmp_path / "pickled.npy", np.array([{}]))
+    (tmp_path / "cut.pt2").write_bytes(b"PK\x03\x04")
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["tilesim", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_help_and_targets_start_without_torch():
+    for args in (["--help"], ["run", "--help"], ["targets"]):
+        result = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "tilesim", *args],
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        assert "tilesim" in result.stdout or "c600" in result.stdout
+        assert " torch\n" not in result.stderr
+
+
+def test_run_prints_a_summary_and_the_verdict(tilesim):
+    code, out, _ = tilesim("run cnn --batch 3 --target MK1")
+    assert code == 0
+    assert out.startswith("Fits on mk1 (1216 tiles")
+    assert all(
+        text in out for text in ("at batch 3", "features.stage2.0.conv", "builtin.py:", "Outputs match")
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "samples"),
+    [
+        ("nets.py:Net --input 5x6", 5),
+        ("nets.py:net --input 5,6 --input gain=5x1:int32 --batch 2", 2),
+        ("nets.py:with_example", 4),
+        ("nets.py:Net --input x.npy --batch 3", 3),
+    ],
+)
+def test_models_from_a_file(tilesim, line, samples):
+    code, out, _ = tilesim(f"run {line} --json")
+    profile = json.loads(out)
+    assert (code, profile["samples"], profile["verification"]["ok"]) == (0, samples, True)
+
+
+class Exportable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4))
+
+    def forward(self, x, *, gain):
+        return {"y": self.inner(x) * gain}
+
+
+def test_an_exported_program_keeps_its_lines(tilesim):
+    program = torch.export.export(
+        Exportable().eval(), (torch.randn(2, 3, 8, 8),), {"gain": torch.tensor(2.0)}
+    )
+    torch.export.save(program, "model.pt2")
+    code, out, _ = tilesim("run model.pt2 --json")
+    origin = json.loads(out)["ops"][0]["origins"][0]
+    assert code == 0
+    assert origin == {
+        "op": "aten::conv2d",
+        "source": line_of(Exportable.forward, "inner"),
+        "module": "inner.0",
+    }
+    assert "fixed shapes" in tilesim("run model.pt2 --batch 5")[2]
+
+
+def test_a_mismatch_exits_with_one(tilesim):
+    code, out, _ = tilesim("run nets.py:TwoFaced --input 3")
+    assert code == 1
+    assert "Outputs differ" in out
+
+
+def test_a_model_that_does_not_fit_is_estimated_but_not_run(tilesim):
+    code, out, _ = tilesim("estimate cnn --target tiny.toml")
+    assert code == 0
+    assert out.startswith("Does not fit on tiny")
+    code, _, err = tilesim("run cnn --target tiny.toml")
+    assert code == 2
+    assert "Out of memory on tile" in err
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("run resnet51", "Give one of cnn, resnet18, resnet50"),
+        ("run nets.py", "nets.py:MyModel"),
+        ("run absent.py:Net", "no file absent.py"),
+        ("run nets.py:Nut", "It defines: Net, TwoFaced, with_example, net"),
+        ("run nets.py:Net", "--input"),
+        ("run nets.py:Net --input 2x7", "nets.py:12: RuntimeError"),
+        ("run nets.py:Net --input 1 --input 1 --input 1", "too many positional"),
+        ("run cnn --input 3by4", "Cannot read --input 3by4"),
+        ("run cnn --input 3x4:float7", "Unknown type 'float7'"),
+        ("run cnn --input pickled.npy", "Cannot read pickled.npy"),
+        ("run cnn --batch 1000000000", "too large"),
+        ("run cut.pt2", "Cannot read cut.pt2"),
+        ("estimate cnn --target mk9", "Unknown target 'mk9'"),
+    ],
+)
+def test_mistakes_get_a_message_and_no_traceback(tilesim, line, complaint):
+    code, out, err = tilesim(line)
+    assert (code, out) == (2, "")
+    assert complaint in err
+    assert "Traceback" not in err
+
+
+def test_a_printed_preset_is_a_valid_target_file(tilesim, tmp_path):
+    (tmp_path / "copy.toml").write_text(tilesim("targets mk2")[1].replace("1472", "100"))
+    assert tilesim("targets copy.toml")[1].split()[-7:-4] == ["mk2", "100", "624"]

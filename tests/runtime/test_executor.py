@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import tilesim
+from support import check, chip, figures, small_cnn
+
+
+@pytest.mark.parametrize("tiles", [1, 5, 1472])
+def test_an_estimate_is_the_profile_of_a_run(tiles):
+    model, x = small_cnn()
+    assert check(model, x, options=chip(tiles)).profile().to_dict() == figures(model, x, options=chip(tiles))
+
+
+def outcome():
+    torch.manual_seed(0)
+    model, x = small_cnn()
+    executor = tilesim.inferenceModel(model, chip(37))
+    return executor(x).tolist(), executor.profile().to_dict()
+
+
+def test_another_process_gets_the_same_figures_and_bits():
+    code = "import json, runtime.test_executor as tests; print(json.dumps(tests.outcome()))"
+    tests = Path(__file__).parents[1]
+    printed = subprocess.run([sys.executable, "-c", code], cwd=tests, capture_output=True, check=True)
+    assert tuple(json.loads(printed.stdout)) == outcome()
+
+
+def test_values_come_from_the_tiles():
+    model, x = small_cnn()
+    executor = check(model, x)
+    expected = executor(x)
+    assert len(executor.sram(6)) == 624 * 1024
+    executor.sram(3)[:] = 0
+    assert not torch.allclose(executor(x), expected)
+    executor.copyWeightsToDevice()
+    assert torch.equal(executor(x), expected)
+
+
+def test_changes_to_weights_wait_for_the_copy():
+    model, x = small_cnn()
+    executor = check(model, x)
+    before = executor(x)
+    model[1].running_mean.add_(1)
+    model[4].weight = nn.Parameter(torch.randn(12, 8, 3, 3))
+    assert torch.equal(executor(x), before)
+    executor.copyWeightsToDevice()
+    torch.testing.assert_close(executor(x), model(x), rtol=1e-4, atol=1e-4)
+
+
+def test_a_weight_of_another_shape_is_refused():
+    model = nn.Linear(4, 6)
+    executor = check(model, torch.randn(4))
+    model.weight = nn.Parameter(torch.randn(4, 6))
+    with pytest.raises(tilesim.Error, match=r"weight has changed its shape from \[6, 4\] to \[4, 6\]"):
+        executor.copyWeightsToDevice()
+
+
+def test_each_shape_is_compiled_once():
+    traces = []
+
+    def model(x, shift=1):
+        traces.append(len(x))
+        return x + shift
+
+    executor = tilesim.inferenceModel(model, chip())
+    for size in (2, 3, 2, 3):
+        assert torch.equal(executor(torch.ones(size)), executor(x=torch.ones(size)))
+        assert executor.profile().to_dict()["samples"] == size
+    assert traces == [2, 3]
+
+
+def test_meta_models_can_be_estimated_but_not_run():
+    with torch.device("meta"):
+        model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)).eval(), torch.empty(1, 3, 8, 8)
+    assert tilesim.estimate(model, x).fits
+    with pytest.raises(tilesim.Error, match="meta device"):
+        tilesim.inferenceModel(model)(x)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "complaint"),
+    [
+        (lambda: tilesim.inferenceModel(nn.ReLU()).profile(), "has not been compiled"),
+        (lambda: tilesim.inferenceModel(nn.ReLU()).sram(1472), "tiles 0 to 1471"),
+        (lambda: tilesim.inferenceModel(nn.ReLU(), {"tiles": 4}), "Expected tilesim.Options"),
+        (lambda: tilesim.Options().setTarget(4), "A target is"),
+        (lambda: tilesim.Options().setAvailableMemoryProportion(0.3), "for each chip"),
+        (lambda: tilesim.Options().setAvailableMemoryProportion({"0": 0.3}), "name a chip"),
+        (lambda: tilesim.Options().setAvailableMemoryProportion({"IPU0": 30}), "from 0 to 1"),
+    ],
+)
+def test_misuse(misuse, complaint):
+    with pytest.raises(tilesim.Error, match=complaint):
+        misuse()
+
+
+def test_what_is_not_a_model():
+    with pytest.raises(TypeError, match="Pass an instance"):
+        tilesim.inferenceModel(nn.ReLU)
+    with pytest.raises(TypeError, match="not str"):
+        tilesim.inferenceModel("resnet50")

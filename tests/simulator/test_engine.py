@@ -1,0 +1,105 @@
+import multiprocessing
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import tilesim
+from support import check, chip, figures, small_cnn
+from tilesim.simulator import _engine
+from tilesim.simulator.system import time_call
+from tilesim.tiles.costs.vector import RATE_OF
+from tilesim.tiles.numbers import FLOAT, LONG
+from tilesim.tiles.vector_program import Instruction, VectorProgram
+from tilesim.tiles.vertices import Map
+
+
+@pytest.fixture(params=[False, True], ids=["simd", "portable"])
+def _kernels(request):
+    _engine.use_portable_kernels(request.param)
+    yield
+    _engine.use_portable_kernels(False)
+
+
+@pytest.mark.usefixtures("_kernels")
+def test_both_sets_of_kernels_equal_torch():
+    model = nn.Sequential(nn.Conv2d(5, 27, 3), nn.Conv2d(27, 27, 3, groups=27), nn.Conv2d(27, 9, 1, groups=3))
+    check(model, torch.randn(2, 5, 11, 9), options=chip(2))
+
+
+@pytest.mark.usefixtures("_kernels")
+def test_every_half_converts_exactly_and_ties_round_to_even():
+    halves = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.half)
+    ordered = halves[halves.isfinite()].float().sort().values
+    ties = (ordered[1:] + ordered[:-1]) / 2
+    floats = torch.cat(
+        [ties, ties.nextafter(ordered[1:]), torch.tensor([65519.9, 65520, 1e9, 1e-9, torch.nan])]
+    )
+    check(lambda h, f: (h.float(), f.half()), halves, floats, tolerance=0)
+
+
+@pytest.mark.parametrize("op", RATE_OF)
+def test_every_priced_instruction_has_a_kernel(op):
+    dtype = LONG if op in ("and", "or", "xor") else FLOAT
+    vertex = Map(VectorProgram((dtype,), (Instruction(op, dtype, (0, 0, 0)),)), (1,), 1, (None,))
+    task = _engine.MapVertices(vertex, np.zeros((1, 2), np.int64), np.zeros(2, np.int64), 1)
+    assert isinstance(task, _engine.Task)
+
+
+def test_any_number_of_threads_gives_the_same_bits():
+    model, x = small_cnn()
+    executor, before, results = tilesim.inferenceModel(model, chip(61)), torch.get_num_threads(), []
+    try:
+        for threads in (1, 2, 5):
+            torch.set_num_threads(threads)
+            results.append(executor(x))
+    finally:
+        torch.set_num_threads(before)
+    assert all(torch.equal(result, results[0]) for result in results)
+
+
+def test_a_forked_process_runs_on_its_own_copy_of_the_tiles():
+    model, x = small_cnn()
+    executor = check(model, x)
+    expected = executor(x)
+
+    def in_child():
+        same = torch.equal(executor(x), expected)
+        executor.sram(0)[:] = 0xFF
+        os._exit(0 if same else 1)
+
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert torch.equal(executor(x), expected)
+
+
+def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
+    model, x = nn.Linear(512, 512), torch.randn(512, 512)
+    executor = check(model, x, options=chip(64))
+    device = executor._device
+    hours_of_work = device.compilation.build.program.ops * 200_000
+    tasks = [task for op in hours_of_work for task in device.chip._tasks[op]]
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        _engine.run(tasks, 2)
+    torch.testing.assert_close(executor(x), model(x), rtol=1e-4, atol=1e-4)
+
+
+def test_host_streams_overlap_their_latency_and_share_the_wire():
+    target = tilesim.Target.load().replace(
+        clock_mhz=1000, host_latency_microseconds=2, host_gigabytes_per_second=4
+    )
+    times = time_call(target, [4000, 8000], 500, [400])
+    assert (times.inputs_delivered, times.outputs_ready, times.outputs_delivered) == (5000, 5500, 7600)
+    assert times.host_cycles == 7100
+
+
+def test_a_copy_inside_a_tile_needs_no_barrier():
+    cycles = figures(lambda x: torch.cat([x, x]), torch.ones(100), options=chip(1))["cycles"]
+    assert (cycles["sync"], cycles["exchange"], cycles["compute"]) == (0, 0, 288 + 800 // 8)
