@@ -28,7 +28,7 @@ class Executor:
         self._model = unwrapped(model)
         self._settings = settings_of(options)
         self._progress: Progress = no_progress
-        self._compilations: list[tuple[Any, Compilation]] = []  # by signature, the latest last
+        self._compilations: list[tuple[object, Compilation]] = []  # by signature, the latest last
         self._device: Device | None = None
         self._states: dict[str, torch.Tensor] = {}  # as earlier programs left them
         self._lock = threading.RLock()
@@ -99,7 +99,7 @@ class Executor:
     def _compilation_for(self, arguments: Arguments) -> Compilation:
         modules = self._model.modules() if isinstance(self._model, torch.nn.Module) else ()
         signature = (arguments.signature, [module.training for module in modules])
-        for known, compiled in reversed(self._compilations):
+        for known, compiled in self._compilations:
             if known == signature:
                 return compiled
         compilation = compile_call(self._model, arguments, self._settings, self._progress)

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tiles.costs.exchange import Traffic, exchange_code_bytes, exchange_cycles, local_copy_cycles
+from ..tiles.costs.exchange import Traffic, exchange_code_bytes, exchange_cycles, local_copy_cycles, multicast
 from ..tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
 from ..tiles.layout import Layout
 from ..tiles.numbers import Ints
@@ -113,7 +113,8 @@ class _Counter:
                 self._shares_bus(destination),
                 self._target.tiles,
             )
-            self._traffic[key] = Traffic(*counts)
+            held = np.bincount(source.tiles.ravel(), minlength=self._target.tiles) * source.chunk
+            self._traffic[key] = multicast(Traffic(*counts), held * dtype.itemsize)
         return self._traffic[key]
 
     def _shares_bus(self, layout: Layout) -> NDArray[np.uint8]:

@@ -97,11 +97,19 @@ class IndexMap:
 
     def repeating_axes(self) -> Shape:
         """The axes along which the tensor is a broadcast."""
-        top = self.views[0]
+        top, dense = self.views[0], row_major(self.shape)
+        is_reshape = len(self.views) > 1 and top == View.of(self.shape)
+        # Through a reshape, an axis repeats if it lies wholly inside one that does.
+        spans = self.views[1].repeating_spans() if is_reshape else []
         return tuple(
             axis
             for axis, size in enumerate(top.shape)
-            if size > 1 and top.strides[axis] == 0 and not top.is_masked(axis)
+            if size > 1
+            and not top.is_masked(axis)
+            and (
+                top.strides[axis] == 0
+                or any(dense[axis] % lo == 0 and hi % (dense[axis] * size) == 0 for lo, hi in spans)
+            )
         )
 
     def source_order(self) -> Shape:

@@ -72,6 +72,15 @@ class View:
         shape, strides, valid = zip(*(axes or [(1, 0, (0, 1))]), strict=True)
         return View.of(shape, strides, self.offset, valid, self.fill)
 
+    def repeating_spans(self) -> list[tuple[int, int]]:
+        """For each broadcast axis, how many elements make one step along it, and one round of it."""
+        view = self.coalesced()
+        return [
+            (dense, dense * view.shape[axis])
+            for axis, dense in enumerate(row_major(view.shape))
+            if view.strides[axis] == 0 and not view.is_masked(axis)
+        ]
+
     def inverse(self, size_beneath: int) -> View | None:
         """The view that undoes this one, if it shows each element beneath exactly once."""
         if self.has_fill or self.offset or prod(self.shape) != size_beneath:

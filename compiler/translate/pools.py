@@ -1,6 +1,7 @@
 """Pooling over sliding and adaptive windows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 from typing import Any
@@ -27,13 +28,13 @@ def _window(rank: int, size: list[int], stride: list[int], dilation: Sequence[in
 
 def _pool(b: Builder, combine: Combine, x: Node, window: Window, before: Shape, dtype: DType) -> Node:
     rank = len(window.size)
-    if (
-        prod(b.shape[-rank:]) == 1
-        and window.size == x.shape[-rank:] == window.reach((1,) * rank)
-        and not any(before)
-    ):
+    field = x.shape[-rank:]
+    # In ceil mode a window may be far larger than the image. Taps past its end never count.
+    axes = zip(window.size, field, before, window.dilation, strict=True)
+    window = replace(window, size=tuple(min(size, ceil_div(n + lead, gap)) for size, n, lead, gap in axes))
+    if prod(b.shape[-rank:]) == 1 and window.size == field and not any(before):
         return b.reduce(combine, x, tuple(range(len(x.shape) - rank, len(x.shape))), dtype)
-    padding = sliding_padding(x.shape[-rank:], b.shape[-rank:], window, before)
+    padding = sliding_padding(field, b.shape[-rank:], window, before)
     return b.node(Pool(combine, window, padding), [x], dtype=dtype)
 
 

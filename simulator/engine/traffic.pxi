@@ -2,7 +2,9 @@
 
 cdef enum:
     # The rows of the result, in the order of the fields of `Traffic`.
-    SENT_BYTES, SENT_RUNS, RECEIVED_BYTES, RECEIVED_RUNS, SHARED_BYTES, COPIED_BYTES, COPIED_RUNS, MESSAGES, COUNTERS
+    SENT_BYTES, SENT_RUNS, RECEIVED_BYTES, RECEIVED_RUNS, SHARED_BYTES, COPIED_BYTES, COPIED_RUNS
+    RECEIVED_MESSAGES, SENT_MESSAGES
+    COUNTERS
 
 
 def count_traffic(
@@ -51,10 +53,10 @@ def count_traffic(
                     is_new, last_heard_by[sender] = last_heard_by[sender] != piece, piece
                     heard[RECEIVED_BYTES] += size
                     heard[RECEIVED_RUNS] += runs.total
-                    heard[MESSAGES] += is_new
+                    heard[RECEIVED_MESSAGES] += is_new
                     counts[SENT_BYTES, sender] += size
                     counts[SENT_RUNS, sender] += runs.total
-                    counts[MESSAGES, sender] += is_new
+                    counts[SENT_MESSAGES, sender] += is_new
                     if listens_to[sender] == block:
                         # The sender is among the listeners, and copies its own part instead.
                         counts[RECEIVED_BYTES, sender] -= size

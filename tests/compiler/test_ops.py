@@ -117,6 +117,10 @@ OPS = {
     "same_padding": (lambda x, w: F.conv2d(x, w, padding="same"), IMAGE, (3, 6, 2, 4)),
     "unbatched": (lambda x, w: F.avg_pool2d(F.max_pool2d(F.conv2d(x[0], w), 2, 1), 2), IMAGE, (3, 6, 2, 4)),
     "dilated_pool": (lambda x: F.max_pool2d(x - 9, 2, 1, 1, (2, 3)), IMAGE),
+    "oversized_pool": (
+        lambda x: [pool(x, 1280, ceil_mode=True) for pool in (F.avg_pool2d, F.max_pool2d)],
+        IMAGE,
+    ),
     "pool_divisor": (lambda x: (F.avg_pool2d(x, 3, divisor_override=2), F.avg_pool2d(x, (7, 9))), IMAGE),
     "adaptive_up": (lambda x: (F.adaptive_avg_pool2d(x, (10, 1)), F.adaptive_avg_pool2d(x, (7, 9))), IMAGE),
     "response_norm": (lambda x: (F.local_response_norm(x, 3), F.lp_pool2d(x, 2, 2)), IMAGE),

@@ -103,3 +103,10 @@ def test_host_streams_overlap_their_latency_and_share_the_wire():
 def test_a_copy_inside_a_tile_needs_no_barrier():
     cycles = figures(lambda x: torch.cat([x, x]), torch.ones(100), options=chip(1))["cycles"]
     assert (cycles["sync"], cycles["exchange"], cycles["compute"]) == (0, 0, 288 + 800 // 8)
+
+
+def test_a_broadcast_does_not_wait_for_its_few_senders():
+    conv, scales = nn.Conv2d(64, 64, 1), torch.ones(8, 64, 1, 1)
+    profile = figures(lambda x, s: conv(x) * s, torch.ones(8, 64, 56, 56), scales, options=chip(1472))
+    scaling = profile["ops"][1]
+    assert scaling["cycles_by_phase"]["exchange"] < 1.5 * (8 * 64 * 56 * 56 / 1472) + 157

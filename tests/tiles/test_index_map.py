@@ -31,6 +31,19 @@ def test_reshapes_and_permutations_can_be_undone(data, shape):
     np.testing.assert_array_equal(twin.ravel()[evaluate(index.inverse(shape))].ravel(), np.arange(twin.size))
 
 
+@many
+@given(shapes.flatmap(view_chains))
+def test_axes_said_to_repeat_do(chain):
+    index, twin = chain
+    for axis in index.repeating_axes():
+        assert (twin == twin.take([0], axis)).all()
+
+
+def test_a_broadcast_is_seen_through_a_reshape():
+    per_group = IndexMap.identity((1, 1, 4, 1)).broadcast((5, 6, 4, 3))
+    assert per_group.reshape((30, 12)).repeating_axes() == (0,)
+
+
 def test_maps_that_lose_or_repeat_elements_have_no_inverse():
     index = IndexMap.identity((4, 6))
     for lossy in (index.slice(0, 0, 3), index.broadcast((2, 4, 6)), index.pad(1, 1, -1)):

@@ -1,7 +1,7 @@
 """What moving bytes costs: between tiles, inside one, and to or from the host."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,10 +11,7 @@ from ..target import Target
 
 @dataclass(frozen=True)
 class Traffic:
-    """What one transfer asks of each tile. A run is contiguous at both of its ends.
-
-    Data for several tiles is sent once, as any number of them may listen.
-    """
+    """What one transfer asks of each tile. A run is contiguous at both of its ends."""
 
     sent_bytes: Count = 0
     sent_runs: Count = 0
@@ -23,7 +20,16 @@ class Traffic:
     shared_bytes: Count = 0  # those of the received bytes that all tiles of the bus want
     copied_bytes: Count = 0  # already on the tile, or filled with a constant
     copied_runs: Count = 0
-    messages: Count = 0  # the tiles that it hears from, and the blocks that it sends to
+    received_messages: Count = 0  # the tiles that it hears from
+    sent_messages: Count = 0  # the blocks that it sends to
+
+
+def multicast(traffic: Traffic, held_bytes: Count) -> Traffic:
+    """Any number of tiles may listen to one send, so no tile sends more than it holds."""
+    sent = np.minimum(traffic.sent_bytes, held_bytes)
+    share = sent / np.maximum(traffic.sent_bytes, 1)
+    runs, messages = (np.ceil(n * share).astype(np.int64) for n in (traffic.sent_runs, traffic.sent_messages))
+    return replace(traffic, sent_bytes=sent, sent_runs=runs, sent_messages=messages)
 
 
 def send_cycles(target: Target, traffic: Traffic) -> Count:
@@ -59,7 +65,7 @@ def local_copy_cycles(target: Target, transfers: list[Traffic]) -> Count:
 
 
 def exchange_code_bytes(target: Target, transfers: list[Traffic]) -> Count:
-    messages = sum(traffic.messages for traffic in transfers)
+    messages = sum(traffic.received_messages + traffic.sent_messages for traffic in transfers)
     return (messages > 0) * target.exchange_step_code_bytes + messages * target.exchange_message_code_bytes
 
 
