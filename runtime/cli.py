@@ -1,11 +1,12 @@
 """The command line. It imports torch only once there is a model to compile."""
 
+import io
 import json
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -155,33 +156,27 @@ def _working() -> Iterator["Progress"]:
     # The summary repeats our own warnings as notes.
     with bar, redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
         task = bar.add_task("Loading the model", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
+        try:
+            yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
+        except Error:
+            raise
+        except Exception as error:
+            from ..compiler.frontend.frames import failing_line
+
+            # A fault in the user's model gets its line. One of ours keeps its traceback.
+            if line := failing_line(error):
+                raise Error(f"{line}: {type(error).__name__}: {error}") from None
+            raise
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may have letters that the terminal lacks
     try:
         app(prog_name="tilesim")
     except Error as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(FAILED)
-    except Exception as error:
-        _report_failure(error)
+    except Exception:
+        traceback.print_exc()
         sys.exit(FAILED)
-
-
-def _report_failure(error: Exception) -> None:
-    """A fault in the user's model gets its line. One of ours, or of unknown cause, gets a traceback."""
-    import traceback
-
-    from ..compiler.frontend.frames import is_users
-
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = [n for n, frame in enumerate(frames) if Path(frame.filename).name in ("export.py", "loading.py")]
-    theirs = [frame for frame in frames[ours[0] :] if is_users(frame.filename)] if ours else []
-    if theirs:
-        print(
-            f"Error: {theirs[-1].filename}:{theirs[-1].lineno}: {type(error).__name__}: {error}",
-            file=sys.stderr,
-        )
-    else:
-        traceback.print_exception(error)

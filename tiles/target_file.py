@@ -28,6 +28,8 @@ def read_settings(source: str | os.PathLike[str]) -> tuple[str | None, dict[str,
         raise Error(f"Unknown target '{source}': it is neither a preset ({', '.join(PRESETS)}) nor a file.")
     try:
         settings = _lower_case_keys(tomllib.loads(_read_text(path)))
+        if not settings:
+            raise Error("the file sets nothing. Start it with a line such as tiles = 64.")
         version, base = settings.pop("format", FORMAT), settings.pop("base", _ROOT_PRESET)
         if version != FORMAT:
             raise Error(f"'format' is {version!r}, but this version of tilesim reads format {FORMAT}.")
@@ -49,7 +51,7 @@ def _read_text(path: Path) -> str:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _lower_case_keys(table: dict[str, Any]) -> dict[str, Any]:

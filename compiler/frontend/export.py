@@ -94,7 +94,7 @@ def export(model: Callable[..., Any], arguments: Skeleton, tensors: Sequence[tor
         try:
             program = _decomposed(torch.export.export(_Wrapper(model, run), examples, strict=False))
         except _DATA_ERRORS as error:
-            raise data_dependence_error(failing_line(error)) from None
+            raise data_dependence_error(failing_line(error) or current_line()) from None
     return Exported(program, **seen)
 
 

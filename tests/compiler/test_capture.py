@@ -178,3 +178,10 @@ def test_a_module_name_that_torch_cannot_export():
     model.add_module('a"b', nn.ReLU())
     with pytest.raises(tilesim.Error, match="Rename it"):
         figures(model, torch.ones(1))
+
+
+def test_a_model_of_torchs_own_layers_has_the_line_of_the_call():
+    (op,) = tilesim.estimate(nn.Sequential(nn.ReLU()), torch.ones(3), options=chip()).to_dict()["ops"]
+    assert op["origins"][0]["source"] == line_of(
+        test_a_model_of_torchs_own_layers_has_the_line_of_the_call, "estimate"
+    )

@@ -57,6 +57,7 @@ def test_replace_gives_a_new_hashable_target():
         CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
+        CLEAN.replace(" = ", "\u00a0= ").encode(),
         CLEAN.upper().encode(),
         CLEAN.replace("64", "64.0").encode(),
     ],
@@ -72,6 +73,7 @@ def test_a_file_starts_from_a_preset_however_it_was_saved(tmp_path, content):
     [
         ("tile = 4", "'tile' is not a parameter.*Did you mean 'tiles'"),
         ("self = 4", "'self' is not a parameter"),
+        ("", "sets nothing"),
         ("tiles = 0", "'tiles' must be between 1 and 65,536"),
         ("tiles = 1e12", "'tiles' must be between"),
         ("tiles = 2.5", "'tiles' must be a whole number"),
