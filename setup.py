@@ -35,7 +35,7 @@ setup(
     packages=sorted({*IMPORT_NAMES, *folders, *subpackages}),
     package_dir=folders,
     package_data={
-        "tilesim": ["py.typed"],
+        "": ["py.typed"],
         "tilesim.tiles": ["presets/*.toml"],
         "tilesim.simulator": ["*.pyi"],
     },

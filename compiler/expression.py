@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
-from ..tiles.numbers import BOOL, DType, Shape
+from ..tiles.numbers import BOOL, FLOAT, HALF, DType, Shape
 from ..tiles.origin import Origins
 from ..tiles.vector_program import Instruction, VectorProgram
 from .graph import Node
@@ -62,7 +62,27 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
     if not instructions:
         return inputs[0].view(inputs[0].index.broadcast(shape), origins)
     program = VectorProgram(tuple(dtypes[: len(inputs)]), tuple(instructions))
+    program = _at_half_rates(program) if dtype == HALF else program
     return Node(Elementwise(program), tuple(inputs), shape, dtype, origins)
+
+
+def _at_half_rates(program: VectorProgram) -> VectorProgram:
+    """Steps that torch takes in float on the way to a half are half instructions that do not round."""
+    registers, instructions = list(range(len(program.inputs))), list[Instruction]()
+    for instruction in program.instructions:
+        args = tuple(registers[arg] for arg in instruction.args)
+        if instruction.op == "cast" and program.dtypes[instruction.args[0]].kind == "f":
+            if instruction.dtype == FLOAT:
+                registers.append(args[0])
+                continue
+            if instruction is program.instructions[-1] and instructions:
+                instructions[-1] = replace(instructions[-1], rounds=True)
+                continue
+        if instruction.dtype == FLOAT:
+            instruction = replace(instruction, dtype=HALF, rounds=False)
+        registers.append(len(program.inputs) + len(instructions))
+        instructions.append(replace(instruction, args=args))
+    return VectorProgram(program.inputs, tuple(instructions))
 
 
 def _nodes(term: Term) -> list[Node]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from ..tiles.index_map import IndexMap
 from ..tiles.numbers import DType, Shape
 from ..tiles.vector_program import Instruction, VectorProgram
 from ..tiles.vertices import Combine, Window
+from .hints import NO_HINTS, Group, Hints
 from .recipe import Recipe
+
+if TYPE_CHECKING:
+    from .graph import Node
 
 # Stands for any type that the tiles lack, such as complex numbers, until translation refuses it.
 FOREIGN: DType = np.dtype("object")
@@ -56,6 +61,7 @@ class Aten:
     args: tuple[Any, ...]
     result: int | None  # which, if the op has several
     is_random: bool
+    hints: Hints = NO_HINTS
 
     def bind(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         def bound(arg: Any) -> Any:
@@ -90,6 +96,7 @@ class Contraction:
 
     epilogue: VectorProgram
     packed: bool = False  # whether the weights are in the tiles' order, or still in torch's
+    hints: Hints = NO_HINTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +113,28 @@ class Conv(Contraction):
 @dataclass(frozen=True, kw_only=True)
 class Matmul(Contraction):
     """Packed weights are `[..., inputs, outputs]`. Those of a linear layer arrive transposed."""
+
+
+@dataclass(frozen=True)
+class MultiConv:
+    """Independent convolutions as one op. Its inputs are theirs in turn, and `Member` nodes give the results."""
+
+    group: Group
+    members: tuple[Node, ...]  # without their inputs
+
+    def bound(self, inputs: tuple[Node, ...]) -> list[tuple[Node, Conv]]:
+        """The members with their inputs."""
+        rest, members = iter(inputs), []
+        for member in self.members:
+            assert isinstance(member.op, Conv)
+            own = tuple(islice(rest, 1 + len(member.op.epilogue.inputs)))
+            members.append((replace(member, inputs=own), member.op))
+        return members
+
+
+@dataclass(frozen=True)
+class Member:
+    index: int
 
 
 @dataclass(frozen=True)
@@ -134,7 +163,20 @@ class Concat:
 
 
 Operation: TypeAlias = (
-    Input | Constant | State | Aten | View | Elementwise | Conv | Matmul | BatchNorm | Reduce | Pool | Concat
+    Input
+    | Constant
+    | State
+    | Aten
+    | View
+    | Elementwise
+    | Conv
+    | Matmul
+    | MultiConv
+    | Member
+    | BatchNorm
+    | Reduce
+    | Pool
+    | Concat
 )
 
 

@@ -8,17 +8,17 @@ from ..tiles.check import check_program
 from .allocation import allocate
 from .graph import Graph
 from .lowering.driver import Build, lower
-from .passes import PASSES
+from .passes import passes
 from .settings import Settings
 
 # Told the stage, and how much of it is done out of how much.
 Progress: TypeAlias = Callable[[str, int, int], None]
 
 
-def optimise(captured: Graph) -> dict[str, Graph]:
+def optimise(captured: Graph, settings: Settings) -> dict[str, Graph]:
     """The graph as captured and after each pass. The last is the one to build."""
     graphs, graph = {"capture": captured}, captured
-    for name, run_pass in PASSES.items():
+    for name, run_pass in passes(settings).items():
         graphs[name] = graph = run_pass(graph)
     return graphs
 

@@ -19,7 +19,8 @@ def graph_text(graph: Graph) -> str:
     lines = []
     for node in graph.nodes:
         call = _describe(node, tuple(names[operand] for operand in node.inputs))
-        lines.append(f"{names[node]}: {node.dtype}{list(node.shape)} = {call}{_comment(node)}")
+        kind = "" if isinstance(node.op, ops.MultiConv) else f": {node.dtype}{list(node.shape)}"
+        lines.append(f"{names[node]}{kind} = {call}{_comment(node)}")
     lines += [f"update {names[state]} = {names[value]}" for state, value in graph.updates]
     lines.append("return " + ", ".join(names[node] for node in graph.outputs))
     return "\n".join(lines)
@@ -52,9 +53,19 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             in_place = "" if op.overwrites is None else f" in place of {names[op.overwrites]}"
             return op.program.describe(names) + in_place
         case ops.Conv():
-            kind = f"conv{'_transpose' if op.transposed else ''}{len(op.window.size)}d"
-            call = _call(kind, names[:2], **_sliding(op.window, op.padding), groups=op.groups)
-            return op.epilogue.describe([call, *names[2:]])
+            return _convolution(op, names)
+        case ops.MultiConv():
+            name_of = dict(zip(node.inputs, names, strict=True))
+            members = op.bound(node.inputs)
+            return _call(
+                "multiconv",
+                tuple(
+                    _convolution(conv, tuple(map(name_of.__getitem__, member.inputs)))
+                    for member, conv in members
+                ),
+            )
+        case ops.Member():
+            return f"{names[0]}[{op.index}]"
         case ops.Matmul():
             return op.epilogue.describe([_call("matmul" if op.packed else "linear", names[:2]), *names[2:]])
         case ops.Pool():
@@ -65,6 +76,12 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call("concat", names, axis=op.axis)
         case ops.BatchNorm():
             return _call("batch_norm", names)
+
+
+def _convolution(op: ops.Conv, names: tuple[str, ...]) -> str:
+    kind = f"conv{'_transpose' if op.transposed else ''}{len(op.window.size)}d"
+    call = _call(kind, names[:2], **_sliding(op.window, op.padding), groups=op.groups)
+    return op.epilogue.describe([call, *names[2:]])
 
 
 def _call(kind: str, names: tuple[str, ...], **settings: Any) -> str:

@@ -1,6 +1,7 @@
 """Gathers a trace's figures into the plain data of a profile. `docs/figures.md` defines each."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,21 @@ from .profile import SCHEMA, Profile
 _PHASES = ("compute", "exchange", "sync")
 
 
-def collect(trace: Trace, samples: int, notes: Sequence[str]) -> Profile:
+def collect(trace: Trace, samples: int, notes: Sequence[str], ignored_options: Sequence[str]) -> Profile:
     program, target = trace.program, trace.program.target
     spans = lifetimes(program)
-    ops, moment = [], 1
-    for op in program.ops:
-        ops.append(_op_entry(target, op, trace.steps[op], temp_bytes(op, moment, spans, target.tiles)))
-        moment += len(trace.steps[op])
 
-    cycles = {phase: sum(op["cycles_by_phase"][phase] for op in ops) for phase in _PHASES}
-    cycles = {"total": trace.times.outputs_delivered, **cycles, "host": trace.times.host_cycles}
+    def entry(op: Op, timeline: dict[int, Compute | Exchange]) -> dict[str, Any]:
+        own = _op_entry(target, op, trace.steps[op], temp_bytes(op, timeline, spans, target.tiles))
+        return {**own, "members": [entry(member, timeline) for member in op.members]} if op.members else own
+
+    moments = count(1)
+    ops = [entry(op, {next(moments): step for step, _ in leaves(op.steps)}) for op in program.ops]
+    on_chip = {
+        phase: program.iterations * sum(op["cycles_by_phase"][phase] for op in ops) for phase in _PHASES
+    }
+    total = trace.times.total_cycles
+    cycles = {"total": total, **on_chip, "host": total - sum(on_chip.values())}
     seconds = cycles["total"] / (target.clock_mhz * 1e6)
     memory = memory_section(trace, spans)
     return Profile(
@@ -36,11 +42,13 @@ def collect(trace: Trace, samples: int, notes: Sequence[str]) -> Profile:
             "fits": max(memory["peak_by_tile"]) <= target.tile_bytes,
             "cycles": cycles,
             "seconds": seconds,
+            "iterations": program.iterations,
             "samples": samples,
             "samples_per_second": samples / seconds if seconds else 0.0,
             "memory": memory,
             "ops": ops,
             "notes": list(notes),
+            "ignored_options": list(ignored_options),
         }
     )
 

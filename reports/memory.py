@@ -1,6 +1,7 @@
 """Where the bytes of each tile go."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..tiles.check import data_bytes_by_tile
 from ..tiles.liveness import Lifetime
 from ..tiles.numbers import round_up
 from ..tiles.origin import Origins
-from ..tiles.program import ALIGNMENT_BYTES, Buffer, Compute, Op, buffers_of, leaves
+from ..tiles.program import ALIGNMENT_BYTES, Buffer, Compute, Exchange, Op, buffers_of, leaves
 from ..tiles.vertices import Contract
 
 
@@ -64,21 +65,27 @@ def _live_at_peak(buffers: list[Buffer], spans: dict[Buffer, Lifetime]) -> list[
     return [buffer for buffer in buffers if spans[buffer].first <= moment <= spans[buffer].last]
 
 
-def temp_bytes(op: Op, first_moment: int, spans: dict[Buffer, Lifetime], tiles: int) -> int:
+def temp_bytes(
+    op: Op, timeline: Mapping[int, Compute | Exchange], spans: dict[Buffer, Lifetime], tiles: int
+) -> int:
     """An op's working memory on its fullest tile, which is what the memory proportion limits.
 
     A contraction's block of activations and its partial sums count even where they need no copy.
+    `timeline` has the op's steps by moment, or those of the group that it is a member of.
     """
     steps = [step for step, _ in leaves(op.steps)]
     temporaries = {b for step in steps for b in buffers_of(step) if b.category == "temporary"}
+    contractions = {
+        v for step in steps if isinstance(step, Compute) for v in step.sets if isinstance(v.vertex, Contract)
+    }
     peak = 0
-    for moment, step in enumerate(steps, first_moment):
+    for moment, step in timeline.items():
         held = np.zeros(tiles, np.int64)
         for buffer in temporaries:
             held[buffer.tiles] += buffer.tile_bytes * (spans[buffer].first <= moment <= spans[buffer].last)
         for vertices in step.sets if isinstance(step, Compute) else ():
             for port in (vertices.inputs[0], vertices.output):
-                if isinstance(vertices.vertex, Contract) and port.buffer not in temporaries:
+                if vertices in contractions and port.buffer not in temporaries:
                     held[vertices.layout.tiles] += round_up(port.buffer.piece_bytes, ALIGNMENT_BYTES)
         peak = max(peak, int(held.max()))
     return peak

@@ -13,7 +13,7 @@ _LINE_WIDTH = 100
 
 def summary(data: dict[str, Any]) -> str:
     target, cycles, fullest = data["target"], data["cycles"], data["memory"]["fullest_tile"]
-    peaks = data["memory"]["peak_by_tile"]
+    peaks, iterations = data["memory"]["peak_by_tile"], data["iterations"]
     tiles = f"{target['tiles']} tiles of {_size(target['tile_bytes'])}"
     chip = f"{target['name']} ({tiles}, {target['clock_mhz']:g} MHz)"
     phases = [
@@ -22,9 +22,11 @@ def summary(data: dict[str, Any]) -> str:
     parts = sorted(fullest["by_category"].items(), key=lambda item: -item[1])
     rows = {
         "Time": f"{_duration(data['seconds'])} per call, {data['samples_per_second']:,.0f} samples/s "
-        f"at batch {data['samples']}",
+        f"at batch {data['samples'] // iterations}"
+        + (f", {iterations} iterations" if iterations > 1 else ""),
         "Cycles": f"{cycles['total']:,} ({', '.join(phases)})",
-        "Work": f"{sum(op['macs'] for op in data['ops']):,} multiply-accumulates in {len(data['ops'])} ops",
+        "Work": f"{sum(op['macs'] for op in data['ops']):,} multiply-accumulates in {len(data['ops'])} ops"
+        + (", per iteration" if iterations > 1 else ""),
         "Memory": f"{_size(sum(peaks))} of {_size(len(peaks) * target['tile_bytes'])} over all tiles",
         "Fullest": f"tile {fullest['tile']} with {_size(fullest['bytes'])} "
         f"({_share(fullest['bytes'], target['tile_bytes'])}): "
@@ -36,8 +38,11 @@ def summary(data: dict[str, Any]) -> str:
         lines += ["", *_dearest_layers(data)]
     if not data["fits"]:
         lines += ["", out_of_memory_text(data)]
-    if data["notes"]:
-        lines += ["", *(_hanging("Note", note) for note in data["notes"])]
+    notes = list(data["notes"])
+    if data["ignored_options"]:
+        notes.append(f"These settings have no effect here: {', '.join(data['ignored_options'])}.")
+    if notes:
+        lines += ["", *(_hanging("Note", note) for note in notes)]
     return "\n".join(lines)
 
 
@@ -82,21 +87,25 @@ def _remedies(memory: dict[str, Any]) -> list[str]:
 
 
 def _dearest_layers(data: dict[str, Any]) -> list[str]:
-    on_chip = data["cycles"]["total"] - data["cycles"]["host"]
-    rows = [
-        (
-            op["name"] if len(op["name"]) <= _NAME_WIDTH else "..." + op["name"][3 - _NAME_WIDTH :],
+    on_chip = sum(op["cycles"] for op in data["ops"])
+
+    def row(op: dict[str, Any], indent: str = "") -> tuple[str, ...]:
+        name = op["name"] if len(op["name"]) <= _NAME_WIDTH else "..." + op["name"][3 - _NAME_WIDTH :]
+        return (
+            indent + name + (f" ({op['plan']['type']})" if "members" in op else ""),
             f"{op['cycles']:,}",
-            _share(op["cycles"], on_chip),
+            "" if indent else _share(op["cycles"], on_chip),
             str(sum(last - first + 1 for first, last in op["tiles"])),
-            f"{op['utilisation']:.0%}" if op["macs"] else "-",
+            f"{op['utilisation']:.0%}" if op["macs"] and not indent else "-",
+            _size(op["temp_bytes"]),
             _line(op),
         )
-        for op in sorted(data["ops"], key=lambda op: -op["cycles"])[:_DEAREST_LAYERS]
-    ]
-    return _table(
-        ("Dearest layers", "Cycles", "Share", "Tiles", "Of peak", "Line"), rows, numeric=(1, 2, 3, 4)
-    )
+
+    rows = []
+    for op in sorted(data["ops"], key=lambda op: -op["cycles"])[:_DEAREST_LAYERS]:
+        rows += [row(op), *(row(member, "  ") for member in op.get("members", ()))]
+    header = ("Dearest layers", "Cycles", "Share", "Tiles", "Of peak", "Temporary", "Line")
+    return _table(header, rows, numeric=(1, 2, 3, 4, 5))
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> list[str]:

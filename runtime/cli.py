@@ -2,12 +2,14 @@
 
 import io
 import json
+import math
 import sys
 import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Annotated, Any
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich import progress as bars
@@ -20,8 +22,8 @@ from ..tiles.target_file import PRESETS, preset_path
 
 if TYPE_CHECKING:
     from ..compiler.pipeline import Progress
-    from .arguments import Arguments
-    from .options import Options
+    from ..reports.profile import Profile
+    from .verification import Verification
 
 MISMATCH, FAILED = 1, 2
 
@@ -52,49 +54,79 @@ Proportion = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole profile as JSON.")]
 
 
-@app.command()
-def run(
-    model: Model,
-    inputs: Inputs = None,
-    batch: Batch = None,
-    target: TargetName = "mk2",
-    memory_proportion: Proportion = 0.6,
-    as_json: AsJson = False,
-) -> None:
-    """Simulate a call and check it against CPU torch. Exits with 1 on a mismatch."""
-    with _working() as progress:
-        options = _options(target, memory_proportion)
-        from .verification import verify_call
-
-        result = verify_call(*_load(model, inputs, batch, with_values=True), options, progress)
-    if as_json:
-        error = result.max_abs_error if result.max_abs_error < float("inf") else None
-        verdict = {"ok": result.ok, "max_abs_error": error, "first_mismatch": result.first_mismatch}
-        print(json.dumps({**result.profile.to_dict(), "verification": verdict}))
-    else:
-        print(result.profile, result, sep="\n\n")
-    raise typer.Exit(0 if result.ok else MISMATCH)
+class FloatType(StrEnum):
+    float32 = "float32"
+    float16 = "float16"
 
 
-@app.command()
-def estimate(
-    model: Model,
-    inputs: Inputs = None,
-    batch: Batch = None,
-    target: TargetName = "mk2",
-    memory_proportion: Proportion = 0.6,
-    as_json: AsJson = False,
-) -> None:
-    """Count cycles and memory without computing values, also for a model that does not fit."""
-    with _working() as progress:
-        options = _options(target, memory_proportion)
-        from .compilation import compile_call
-        from .options import settings_of
+Precision = Annotated[
+    FloatType | None, typer.Option(case_sensitive=False, help="Convert the model and its float inputs.")
+]
+Partials = Annotated[
+    FloatType,
+    typer.Option(case_sensitive=False, help="The type in which float16 convolutions and matmuls accumulate."),
+]
+Grouping = Annotated[
+    bool,
+    typer.Option("--auto-multiconv", help="Run independent convolutions side by side where that is faster."),
+]
 
-        profile = compile_call(
-            *_load(model, inputs, batch, with_values=False), settings_of(options), progress
-        ).profile
-    print(json.dumps(profile.to_dict()) if as_json else profile)
+
+def _simulation(name: str, summary: str, computes_values: bool) -> None:
+    """`run` and `estimate` take the same options."""
+
+    @app.command(name, help=summary)
+    def command(
+        model: Model,
+        inputs: Inputs = None,
+        batch: Batch = None,
+        target: TargetName = "mk2",
+        dtype: Precision = None,
+        partials: Partials = FloatType.float32,
+        memory_proportion: Proportion = 0.6,
+        auto_multiconv: Grouping = False,
+        as_json: AsJson = False,
+    ) -> None:
+        with _working() as progress:
+            chip = Target.load(target)
+            import torch
+
+            from .compilation import compile_call
+            from .models.loading import load_call
+            from .options.config import config_of
+            from .options.options import Options
+            from .verification import verify_call
+
+            options = Options().setTarget(chip).setAvailableMemoryProportion({"IPU0": memory_proportion})
+            options.enableAutoMultiConv(auto_multiconv).Precision.setPartialsType(getattr(torch, partials))
+            call = load_call(model, inputs or [], batch, dtype and getattr(torch, dtype), computes_values)
+            result = verify_call(*call, options, progress) if computes_values else None
+            profile = (
+                compile_call(*call, config_of(options), progress) if result is None else result
+            ).profile
+        _show(profile, result, as_json)
+        raise typer.Exit(0 if result is None or result.ok else MISMATCH)
+
+
+_simulation("run", "Simulate a call and check it against CPU torch. Exits with 1 on a mismatch.", True)
+_simulation(
+    "estimate", "Count cycles and memory without computing values, also for a model that does not fit.", False
+)
+
+
+def _show(profile: "Profile", result: "Verification | None", as_json: bool) -> None:
+    if not as_json:
+        print(profile if result is None else f"{profile}\n\n{result}")
+        return
+    data = profile.to_dict()
+    if result is not None:
+        error = result.max_abs_error if math.isfinite(result.max_abs_error) else None
+        data["verification"] = {
+            "ok": result.ok,
+            "max_abs_error": error,
+            "first_mismatch": result.first_mismatch,
+        }
+    print(json.dumps(data))
 
 
 @app.command()
@@ -120,26 +152,6 @@ def targets(
             chip.name, str(chip.tiles), *sizes, f"{chip.clock_mhz:g}", *(f"{rate:.1f}" for rate in rates)
         )
     Console(markup=False, emoji=False).print(table)
-
-
-def _options(target: str, memory_proportion: float) -> "Options":
-    from .options import Options
-
-    return Options().setTarget(target).setAvailableMemoryProportion({"IPU0": memory_proportion})
-
-
-def _load(
-    name: str, inputs: list[str] | None, batch: int | None, with_values: bool
-) -> tuple[Any, "Arguments"]:
-    from .arguments import bind
-    from .compilation import checked_model
-    from .models.loading import load_model
-
-    model, args, kwargs = load_model(name, inputs or [], batch, with_values)
-    try:
-        return checked_model(model), bind(model, args, kwargs)
-    except TypeError as error:
-        raise Error(f"The inputs do not suit {name}: {error}. Give one --input for each.") from None
 
 
 @contextmanager

@@ -1,35 +1,42 @@
 """Compiles a model for one call's arguments, and prices the result."""
 
+import json
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
 from ..compiler.frontend.frames import callers_stack_level
 from ..compiler.frontend.stored import as_module
 from ..compiler.graph import Graph
 from ..compiler.lowering.driver import Build
 from ..compiler.pipeline import Progress, build, optimise
-from ..compiler.settings import Settings
 from ..reports.collect import collect
 from ..reports.profile import Profile
 from ..reports.summary import out_of_memory_text
 from ..simulator.audit import audit
+from ..simulator.system import CallTimes
 from ..simulator.trace import trace
 from ..tiles.errors import Error, OutOfMemoryError
 from ..tiles.program import Program
-from .arguments import Arguments
+from ..tiles.text_files import write_text
+from .options.config import Config
+from .outputs import Returned, returned
 
 
 @dataclass(frozen=True, eq=False)
 class Compilation:
+    config: Config
     captured: Captured
+    returned: Returned
     graphs: dict[str, Graph]  # after each pass
     build: Build
+    times: CallTimes
     profile: Profile
 
     def require_fit(self) -> None:
@@ -54,20 +61,35 @@ def checked_model(model: Any) -> Callable[..., Any]:
 
 
 def compile_call(
-    model: Callable[..., Any], arguments: Arguments, settings: Settings, progress: Progress
+    model: Callable[..., Any], arguments: Arguments, config: Config, progress: Progress = no_progress
 ) -> Compilation:
+    buffers = dict(model.named_buffers(remove_duplicate=False)) if isinstance(model, torch.nn.Module) else {}
+    if unknown := [name for name in config.updatable_buffers if name not in buffers]:
+        raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
     progress("Capturing", 0, 1)
-    captured = capture(model, arguments.skeleton, arguments.tensors)
-    graphs = optimise(captured.graph)
-    built = build([*graphs.values()][-1], settings, progress)
+    captured = capture(model, arguments.micro_batch(0, config.iterations))
+    outputs = returned(captured, config)
+    graphs = optimise(outputs.graph, config.settings)
+    built = build([*graphs.values()][-1], config.settings, progress)
+    program = replace(
+        built.program,
+        outputs=tuple(replace(copy, period=outputs.periods[copy.key]) for copy in built.program.outputs),
+        iterations=config.iterations,
+        times_host_copies=not config.is_synthetic,
+    )
+
     progress("Counting", 0, 1)
-    notes = [*_type_notes(captured), *_memory_notes(built.program)]
-    profile = collect(trace(built.program), arguments.samples, notes)
+    notes, traced = [*_type_notes(captured), *_plan_notes(program)], trace(program)
+    profile = collect(traced, max(arguments.samples, config.iterations), notes, config.ignored)
     if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
-        audit(built.program)
+        audit(program)
+    if config.report_folder:
+        write_text(config.report_folder / "profile.json", json.dumps(profile.to_dict()))
     for note in notes:
         warnings.warn(note, stacklevel=callers_stack_level())
-    return Compilation(captured, graphs, built, profile)
+    return Compilation(
+        config, captured, outputs, graphs, replace(built, program=program), traced.times, profile
+    )
 
 
 def _type_notes(captured: Captured) -> list[str]:
@@ -75,15 +97,12 @@ def _type_notes(captured: Captured) -> list[str]:
     return [f"The tiles have no {names} arithmetic, and compute it in float32."] if names else []
 
 
-def _memory_notes(program: Program) -> list[str]:
-    over = [
-        op
-        for op in program.ops
-        if "predicted" in op.plan and op.plan["predicted"]["temp_bytes"] > op.plan["temp_limit_bytes"]
+def _plan_notes(program: Program) -> list[str]:
+    notes = [
+        f"{op.name} runs serially: {op.plan['fallback']}." for op in program.ops if "fallback" in op.plan
     ]
-    if not over:
-        return []
-    others = f" and {len(over) - 1} more ops" if len(over) > 1 else ""
-    return [
-        f"No plan for {over[0].name}{others} meets the memory proportion. The plan with least memory is used."
-    ]
+    limited = [op for whole in program.ops for op in (whole, *whole.members) if "temp_limit_bytes" in op.plan]
+    if over := [op for op in limited if op.plan["predicted"]["temp_bytes"] > op.plan["temp_limit_bytes"]]:
+        names = over[0].name + (f" and {len(over) - 1} more ops" if len(over) > 1 else "")
+        notes.append(f"No plan for {names} meets the memory proportion. The plan with least memory is used.")
+    return notes

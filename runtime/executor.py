@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..compiler.pipeline import Progress
+from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.printing import graph_text
 from ..reports.profile import Profile
-from ..tiles.errors import Error
-from .arguments import Arguments, bind
-from .compilation import Compilation, checked_model, compile_call, no_progress
-from .device import Device
-from .options import Options, settings_of
+from ..tiles.errors import Error, SettingError
+from .compilation import Compilation, checked_model, compile_call
+from .device import Device, Noise
+from .enums import ConnectionType
+from .names import tensor_names
+from .options.config import checked_options, config_of
+from .options.options import Options
 
 _KEPT_PROGRAMS = 16
 
@@ -26,44 +28,55 @@ class Executor:
 
     def __init__(self, model: Callable[..., Any], options: Options | None = None) -> None:
         self._model = unwrapped(model)
-        self._settings = settings_of(options)
-        self._progress: Progress = no_progress
-        self._compilations: list[tuple[object, Compilation]] = []  # by signature, the latest last
+        self._options = checked_options(options)
+        self._lock = threading.RLock()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._compilations: list[tuple[object, Compilation]] = []  # by signature
+        self._current: Compilation | None = None
         self._device: Device | None = None
         self._states: dict[str, torch.Tensor] = {}  # as earlier programs left them
-        self._lock = threading.RLock()
+        self._anchors: dict[str, torch.Tensor] = {}
+        self._noise = Noise(self._options.random_seed or 0)
 
     @property
     def model(self) -> Callable[..., Any]:
         return self._model
 
+    @property
+    def options(self) -> Options:
+        """A frozen copy of the options that it was made with."""
+        return self._options
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = bind(self._model, args, kwargs)
         with self._lock:
-            return self._device_for(arguments).call(arguments)
+            tensors = self._run(bind(self._model, args, kwargs))
+            return self._compiled().captured.result.fill(iter(tensors))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for these arguments and load the weights, without running."""
         with self._lock:
-            self._device_for(bind(self._model, args, kwargs))
+            self._prepare(bind(self._model, args, kwargs))
 
     def profile(self) -> Profile:
         """Where the cycles and the bytes of the last call went."""
-        return self._loaded().compilation.profile
+        return self._compiled().profile
 
     def graph(self, after: str | None = None) -> str:
         """The last call's graph as text: the final one, or that after the named pass."""
-        graphs = self._loaded().compilation.graphs
+        graphs = self._compiled().graphs
         if after is not None and after not in graphs:
             raise Error(f"There is no pass {after!r}. They are, in order: {', '.join(graphs)}.")
         return graph_text(graphs[after or [*graphs][-1]])
 
     def sram(self, tile: int) -> NDArray[np.uint8]:
         """A writable view of one tile's memory, until a call needs another program."""
-        tiles = self._settings.target.tiles
+        tiles = self._compiled().build.program.target.tiles
         if not 0 <= operator.index(tile) < tiles:
             raise Error(f"There is no tile {tile}. This target has tiles 0 to {tiles - 1}.")
-        return self._loaded().chip.sram(tile)
+        with self._lock:
+            return self._loaded().chip.sram(tile)
 
     def copyWeightsToDevice(self) -> None:
         """Load the model's parameters and buffers again. Until then, changes to them have no effect."""
@@ -71,30 +84,67 @@ class Executor:
             self._loaded().load_weights({})
             self._states = {}
 
+    def copyNamedBuffersToDevice(self) -> None:
+        """Load just the buffers that the options list as `updatableNamedBuffers`."""
+        with self._lock:
+            device, names = self._loaded(), self._options.updatable_named_buffers
+            if not names:
+                raise Error(
+                    "No buffers are updatable. Name them with Options().updatableNamedBuffers([...])."
+                )
+            device.load_weights({}, only=names)
+
     def copyWeightsToHost(self) -> None:
         """Copy the buffers that calls have changed on the tiles back into the model."""
         with self._lock:
-            device = self._loaded()
-            for name, value in (self._states | device.read_states()).items():
+            for name, value in (self._states | self._loaded().read_states()).items():
                 operator.attrgetter(name)(self._model).detach().copy_(value)
 
-    def _loaded(self) -> Device:
-        if self._device is None:
+    def getTensorNames(self) -> list[str]:
+        """The names that `Options.anchorTensor` takes."""
+        return list(tensor_names(self._compiled().captured.graph))
+
+    def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
+        if short_name not in self._anchors:
+            raise Error(
+                f"No tensor is anchored as {short_name!r}. Use Options().anchorTensor, and run the model."
+            )
+        return self._anchors[short_name]
+
+    def _compiled(self) -> Compilation:
+        if self._current is None:
             raise Error(
                 "Model has not been compiled or has been destroyed. Call it, or its compile(), first."
             )
-        return self._device
+        return self._current
 
-    def _device_for(self, arguments: Arguments) -> Device:
+    def _loaded(self, compilation: Compilation | None = None) -> Device:
         """The chip holds one program. Another one takes over its states, and the model's weights."""
-        compilation = self._compilation_for(arguments)
+        compilation = compilation or self._compiled()
+        if self._options.connection_type == ConnectionType.Never:
+            raise SettingError(
+                "Trying to run a model on an offline device. Its options allow only compiling."
+            )
         if self._device is None or self._device.compilation is not compilation:
             device = Device(compilation)
-            self._progress("Loading weights", 0, 1)
             self._states |= self._device.read_states() if self._device else {}
             device.load_weights(self._states)
             self._device = device
+        self._current = compilation
         return self._device
+
+    def _prepare(self, arguments: Arguments) -> None:
+        compilation = self._compilation_for(arguments)
+        if not compilation.config.allows_overflow:
+            compilation.require_fit()
+        if compilation.profile.fits and self._options.connection_type == ConnectionType.Always:
+            self._loaded(compilation)
+        self._current = compilation
+
+    def _run(self, arguments: Arguments) -> list[torch.Tensor]:
+        outcome = self._loaded(self._compilation_for(arguments)).call(arguments, self._noise)
+        self._anchors = outcome.anchors
+        return outcome.tensors
 
     def _compilation_for(self, arguments: Arguments) -> Compilation:
         modules = self._model.modules() if isinstance(self._model, torch.nn.Module) else ()
@@ -102,7 +152,7 @@ class Executor:
         for known, compiled in self._compilations:
             if known == signature:
                 return compiled
-        compilation = compile_call(self._model, arguments, self._settings, self._progress)
+        compilation = compile_call(self._model, arguments, config_of(self._options))
         self._compilations = [*self._compilations, (signature, compilation)][-_KEPT_PROGRAMS:]
         return compilation
 
@@ -121,4 +171,4 @@ def estimate(
 ) -> Profile:
     """The profile that a call would have, without computing its values, and also if it does not fit."""
     model = unwrapped(model)
-    return compile_call(model, bind(model, args, kwargs), settings_of(options), no_progress).profile
+    return compile_call(model, bind(model, args, kwargs), config_of(checked_options(options))).profile

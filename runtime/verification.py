@@ -11,17 +11,19 @@ import torch
 from torch.export.graph_signature import InputKind
 from torch.utils._pytree import tree_leaves
 
+from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.frontend.capture import Captured
 from ..compiler.frontend.structure import flatten
 from ..compiler.lowering.driver import Probe
 from ..compiler.pipeline import Progress
 from ..reports.profile import Profile
 from ..tiles.program import Op
-from .arguments import Arguments, bind
 from .compilation import compile_call, no_progress
-from .device import Device
+from .device import Device, Noise, concatenated
+from .enums import OutputMode
 from .executor import unwrapped
-from .options import Options, settings_of
+from .options.config import checked_options, config_of
+from .options.options import Options, OutputRule
 
 # The error allowed, as a share of a tensor's largest value, by the coarsest float type in the model.
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -56,33 +58,39 @@ def verify(
 def verify_call(
     model: Callable[..., Any], arguments: Arguments, options: Options | None, progress: Progress
 ) -> Verification:
-    compilation = compile_call(model, arguments, settings_of(options), progress)
+    options = checked_options(options)
+    config = replace(config_of(options), outputs=OutputRule(OutputMode.All, 1))
+    compilation = compile_call(model, arguments, config, progress)
     progress("Running", 0, 1)
     device = Device(compilation)
     device.load_weights({})
     ours = _cloned(arguments)
-    actual = [*flatten(device.call(ours), "output")[1].values(), *ours.tensors.values()]
-    expected = _on_cpu(model, arguments)
+    actual = [*device.call(ours, Noise(options.random_seed or 0)).tensors, *ours.tensors.values()]
+    expected = _on_cpu(model, arguments, config.iterations)
 
     tolerance = _tolerance(compilation.captured)
     errors = [_error(*pair) for pair in zip(actual, expected, strict=False)]
     ok = len(actual) == len(expected) and all(
         _is_close(*pair, tolerance) for pair in zip(actual, expected, strict=True)
     )
-    layer = None if ok else _first_mismatch(model, device, arguments, tolerance)
+    layer = (
+        None if ok else _first_mismatch(model, device, arguments.micro_batch(0, config.iterations), tolerance)
+    )
     return Verification(ok, max(errors, default=0.0), layer, compilation.profile)
 
 
 def _cloned(arguments: Arguments) -> Arguments:
-    return replace(arguments, tensors={name: x.detach().clone() for name, x in arguments.tensors.items()})
+    return arguments.map(lambda x: x.detach().clone())
 
 
-def _on_cpu(model: Callable[..., Any], arguments: Arguments) -> list[torch.Tensor]:
+def _on_cpu(model: Callable[..., Any], arguments: Arguments, iterations: int = 1) -> list[torch.Tensor]:
     """The outputs, and then the inputs as the call leaves them."""
-    tensors = list(_cloned(arguments).tensors.values())
-    args, kwargs = arguments.skeleton.fill(iter(tensors))
+    arguments, results = _cloned(arguments), []
     with torch.no_grad(), _tensors_restored(model):
-        return [*(x.clone() for x in flatten(model(*args, **kwargs), "output")[1].values()), *tensors]
+        for iteration in range(iterations):
+            args, kwargs = arguments.fill(arguments.micro_batch(iteration, iterations).tensors.values())
+            results.append([x.clone() for x in flatten(model(*args, **kwargs), "output")[1].values()])
+    return [*map(concatenated, zip(*results, strict=True)), *arguments.tensors.values()]
 
 
 @contextlib.contextmanager
@@ -156,11 +164,10 @@ def _first_wrong_op(
     device.load_weights({})
     device.send_inputs(arguments)
     for op in build.program.ops:
-        device.run([op])
-        if not all(
-            _is_close(device.read(probe.copy), values[probe.label], tolerance) for probe in probes[op]
-        ):
-            return op.origins[0].module
+        device.run([op], seed=0)
+        for probe in probes[op]:
+            if not _is_close(device.read(probe.copy), values[probe.label], tolerance):
+                return probe.module
     return None
 
 

@@ -36,14 +36,17 @@ class Chip:
         self._memory = _map_lazily(target.tiles * self._tile_stride)
         self._routes = Routes()
         self._tasks = {op: self._tasks_of(op) for op in program.ops}
+        for serial, (task, _) in enumerate(entry for op in program.ops for entry in self._tasks[op]):
+            task.serial = serial
 
     def sram(self, tile: int) -> NDArray[np.uint8]:
         start = tile * self._tile_stride
         return self._memory[start : start + self._program.target.tile_bytes]
 
-    def run(self, ops: Sequence[Op], threads: int) -> None:
+    def run(self, ops: Sequence[Op], threads: int, seed: int) -> None:
         """Run some of the program's ops. A later call may go on from where this one ends."""
-        _engine.run([task for op in ops for task in self._tasks[op]], threads)
+        tasks = [task for op in ops for task in self._tasks[op]]
+        _engine.run(tasks, threads, seed if self._program.rounds_stochastically else None)
 
     def write(self, copy: HostCopy, array: NDArray[Any], threads: int) -> None:
         region = copy.region

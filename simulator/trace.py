@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from ..tiles.costs.exchange import Traffic, exchange_code_bytes, exchange_cycles
 from ..tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
 from ..tiles.layout import Layout
 from ..tiles.numbers import Ints
-from ..tiles.program import Compute, Exchange, HostCopy, Op, Program, Transfer, leaves
+from ..tiles.program import Compute, Exchange, Op, Program, Transfer, leaves
 from . import _engine
 from .routes import Routes, fills
 from .system import CallTimes, time_call
@@ -34,7 +33,7 @@ class StepTrace:
 @dataclass(frozen=True)
 class Trace:
     program: Program
-    steps: dict[Op, list[StepTrace]]
+    steps: dict[Op, list[StepTrace]]  # of one iteration
     overhead_bytes: dict[str, Ints]  # what each tile holds besides buffers, by kind
     times: CallTimes
 
@@ -43,12 +42,11 @@ def trace(program: Program) -> Trace:
     counter = _Counter(program)
     steps = {op: [counter.count(*leaf) for leaf in leaves(op.steps)] for op in program.ops}
     chip_cycles = sum(step.cycles for traced in steps.values() for step in traced)
-    times = time_call(program.target, _sizes(program.inputs), chip_cycles, _sizes(program.outputs))
-    return Trace(program, steps, counter.overhead_bytes(), times)
-
-
-def _sizes(copies: tuple[HostCopy, ...]) -> list[int]:
-    return [prod(copy.shape) * copy.region.dtype.itemsize for copy in copies]
+    overhead_bytes = counter.overhead_bytes()
+    # A group's code is counted by now. Its members are counted again, each as if the others were idle.
+    for member in (member for op in program.ops for member in op.members):
+        steps[member] = [counter.count(*leaf) for leaf in leaves(member.steps)]
+    return Trace(program, steps, overhead_bytes, time_call(program, chip_cycles))
 
 
 class _Counter:
@@ -72,7 +70,7 @@ class _Counter:
             "stack": np.full(target.tiles, target.stack_bytes),
             "code": sum(self._kernels.values(), np.full(target.tiles, control)),
             "exchange_code": self._exchange_code + target.host_exchange_code_bytes,
-            "vertex_state": self._vertex_state,
+            "vertex_state": self._vertex_state.copy(),
         }
 
     def _compute(self, step: Compute, trips: int) -> StepTrace:

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 import tilesim
-from tilesim.runtime.arguments import bind
-from tilesim.runtime.compilation import compile_call, no_progress
-from tilesim.runtime.options import settings_of
+from tilesim.compiler.frontend.arguments import bind
+from tilesim.runtime.compilation import compile_call
+from tilesim.runtime.options.config import config_of
 
 tile_counts = st.one_of(st.integers(1, 12), st.integers(1, 1472))
 
@@ -35,8 +35,7 @@ def figures(model, *inputs, options=None):
 
 
 def program_of(model, *inputs, options=None):
-    settings = settings_of(options or chip())
-    return compile_call(model, bind(model, inputs, {}), settings, no_progress).build.program
+    return compile_call(model, bind(model, inputs, {}), config_of(options or chip())).build.program
 
 
 def kinds(executor):

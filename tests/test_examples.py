@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import tilesim
-from tilesim.compiler.passes import PASSES
+from tilesim.compiler.passes import passes
+from tilesim.compiler.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 
@@ -26,5 +27,7 @@ def test_the_python_in_the_readme_runs(capsys):
 def test_the_docs_name_every_public_name_and_pass():
     docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert [
-        name for name in (*tilesim.__all__, *PASSES) if not re.search(rf"`(tilesim\.)?{name}\b", docs)
+        name
+        for name in (*tilesim.__all__, *passes(Settings(tilesim.Target.load())))
+        if not re.search(rf"`(tilesim\.)?{name}\b", docs)
     ] == []

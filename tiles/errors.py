@@ -6,6 +6,16 @@ from typing import Any
 class Error(Exception):
     """The base of every error that tilesim raises about a model, a setting or a file."""
 
+    type = ""  # PopTorch's name for the kind of error, on those that pass through its executor
+    location = ""
+
+    @property
+    def message(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return f"'{self.type}': {self.message}" if self.type else self.message
+
 
 class UnsupportedOpError(Error):
     """The model uses operations that the tiles cannot run."""
@@ -21,3 +31,11 @@ class OutOfMemoryError(Error):
 
 class InvalidProgramError(Error):
     """A checker found a fault in a program: a bug in tilesim, never in the user's model."""
+
+
+class SettingError(Error, AssertionError):
+    """A wrong setting, of a kind for which PopTorch raises AssertionError."""
+
+
+class SettingValueError(Error, ValueError):
+    """A wrong setting, of a kind for which PopTorch raises ValueError."""

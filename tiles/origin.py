@@ -10,6 +10,11 @@ class Origin:
     op: str  # as the user called it: "aten::relu"
     source: str  # "file:line"
     module: str  # the path from the model's root, which is itself ""
+    scoped: str | None = None  # that path with the name scopes around the op, if there are any
+
+    @property
+    def path(self) -> str:
+        return self.scoped or self.module
 
 
 Origins: TypeAlias = tuple[Origin, ...]

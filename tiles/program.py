@@ -122,6 +122,7 @@ class HostCopy:
     shape: Shape
     region: Region
     index: IndexMap
+    period: int = 1  # an output is copied after every so many iterations
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,11 +135,12 @@ class Op:
     steps: tuple[Step, ...]
     macs: int = 0
     plan: Mapping[str, Any] = field(default_factory=dict)
+    members: tuple[Op, ...] = ()  # the parts of a group, each with its own share of the steps
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A call copies `inputs` to the tiles, runs `ops` in order, and copies `outputs` back."""
+    """Each iteration of a call copies `inputs` to the tiles, runs `ops` in order, and copies `outputs` back."""
 
     target: Target
     weights: tuple[HostCopy, ...]  # copied when the program is loaded
@@ -146,6 +148,9 @@ class Program:
     ops: tuple[Op, ...]
     outputs: tuple[HostCopy, ...]
     addresses: Mapping[Buffer, Ints]  # for each of the buffer's tiles
+    rounds_stochastically: bool = False  # to float16
+    iterations: int = 1
+    times_host_copies: bool = True  # False leaves them out, to benchmark the chip alone
 
     def address_by_tile(self, buffer: Buffer) -> Ints:
         """A buffer's address on every tile, or -1 where it has none."""

@@ -1,17 +1,16 @@
 """Reads the TOML files that describe chips."""
 
-import codecs
 import os
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from .errors import Error
+from .text_files import read_text
 
 PRESETS = ("mk1", "mk2", "bow", "c600")
 FORMAT = 1
 _ROOT_PRESET = "mk2"
-_LARGEST_FILE_BYTES = 1_000_000
 
 
 def preset_path(name: str) -> Path:
@@ -27,7 +26,7 @@ def read_settings(source: str | os.PathLike[str]) -> tuple[str | None, dict[str,
     if not os.path.isfile(path):
         raise Error(f"Unknown target '{source}': it is neither a preset ({', '.join(PRESETS)}) nor a file.")
     try:
-        settings = _lower_case_keys(tomllib.loads(_read_text(path)))
+        settings = _lower_case_keys(tomllib.loads(read_text(path)))
         if not settings:
             raise Error("the file sets nothing. Start it with a line such as tiles = 64.")
         version, base = settings.pop("format", FORMAT), settings.pop("base", _ROOT_PRESET)
@@ -40,18 +39,6 @@ def read_settings(source: str | os.PathLike[str]) -> tuple[str | None, dict[str,
     except (Error, OSError, ValueError, RecursionError) as error:
         raise Error(f"{source}: {error}") from None
     return None if preset == _ROOT_PRESET else base, {"name": path.stem, **settings}
-
-
-def _read_text(path: Path) -> str:
-    if path.stat().st_size > _LARGEST_FILE_BYTES:
-        raise Error(f"a target file has at most {_LARGEST_FILE_BYTES:,} bytes.")
-    data = path.read_bytes()
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _lower_case_keys(table: dict[str, Any]) -> dict[str, Any]:

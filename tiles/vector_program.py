@@ -16,6 +16,7 @@ class Instruction:
     dtype: DType
     args: tuple[int, ...] = ()
     value: float = 0
+    rounds: bool = True  # False between the steps of one torch op on halves, which rounds only once
 
 
 @dataclass(frozen=True)

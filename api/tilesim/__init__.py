@@ -10,16 +10,24 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 # Names load on first use, so that the command line starts without torch.
 _HOMES = {
+    "ConnectionType": "runtime.enums",
     "Error": "tiles.errors",
     "Executor": "runtime.executor",
-    "Options": "runtime.options",
+    "MatMulSerializationMode": "runtime.enums",
+    "MultiConv": "runtime.scopes",
+    "MultiConvPlanType": "runtime.enums",
+    "NameScope": "runtime.scopes",
+    "Options": "runtime.options.options",
     "OutOfMemoryError": "tiles.errors",
+    "OutputMode": "runtime.enums",
     "Profile": "reports.profile",
     "Target": "tiles.target",
     "UnsupportedOpError": "tiles.errors",
     "Verification": "runtime.verification",
     "estimate": "runtime.executor",
     "inferenceModel": "runtime.executor",
+    "serializedMatMul": "runtime.markers",
+    "set_available_memory": "runtime.markers",
     "verify": "runtime.verification",
 }
 __all__ = list(_HOMES)
@@ -27,10 +35,18 @@ __version__ = "0.1.0"
 
 if _TYPE_CHECKING:
     from tilesim.reports.profile import Profile as Profile
+    from tilesim.runtime.enums import ConnectionType as ConnectionType
+    from tilesim.runtime.enums import MatMulSerializationMode as MatMulSerializationMode
+    from tilesim.runtime.enums import MultiConvPlanType as MultiConvPlanType
+    from tilesim.runtime.enums import OutputMode as OutputMode
     from tilesim.runtime.executor import Executor as Executor
     from tilesim.runtime.executor import estimate as estimate
     from tilesim.runtime.executor import inferenceModel as inferenceModel
-    from tilesim.runtime.options import Options as Options
+    from tilesim.runtime.markers import serializedMatMul as serializedMatMul
+    from tilesim.runtime.markers import set_available_memory as set_available_memory
+    from tilesim.runtime.options.options import Options as Options
+    from tilesim.runtime.scopes import MultiConv as MultiConv
+    from tilesim.runtime.scopes import NameScope as NameScope
     from tilesim.runtime.verification import Verification as Verification
     from tilesim.runtime.verification import verify as verify
     from tilesim.tiles.errors import Error as Error

@@ -16,9 +16,11 @@ from ...tiles.origin import Origin
 from ..graph import Graph, Node
 from ..ops import FOREIGN, Aten, Constant, Input, Operand, Operation, State
 from ..recipe import ModelTensor
+from .arguments import Arguments
 from .dtypes import APPROXIMATED, TILE_TYPES
-from .export import MODEL_PREFIX, OP_KEY, ORIGIN_KEY, SOURCE_KEY, Exported, data_dependence_error, export
-from .frames import current_line
+from .export import Exported, export
+from .origins import Notes, op_name, own_name
+from .recording import data_dependence_error
 from .structure import Skeleton
 
 _MODEL_TENSORS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -32,25 +34,27 @@ class Captured:
     result: Skeleton
     result_types: tuple[torch.dtype, ...]
     changed_inputs: tuple[int, ...]
+    rebound_buffers: tuple[str, ...]  # those changed by assignment, and not in place
     model_tensors: Mapping[str, Callable[[], torch.Tensor]]  # fetches each one's present value
     approximated: tuple[torch.dtype, ...]  # the types in it that the tiles compute as float32
     exported: torch.export.ExportedProgram
 
 
-def capture(model: Callable[..., Any], arguments: Skeleton, tensors: Mapping[str, torch.Tensor]) -> Captured:
-    return _Importer(model, export(model, arguments, list(tensors.values())), list(tensors)).captured()
+def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
+    return _Importer(model, export(model, arguments), list(arguments.tensors)).captured()
 
 
 class _Importer:
     def __init__(self, model: Callable[..., Any], exported: Exported, input_names: list[str]) -> None:
         self._model, self._exported, self._input_names = model, exported, input_names
         self._signature = exported.program.graph_signature
+        self._notes = Notes(exported.calls)
         self._nodes: dict[fx.Node, Node] = {}
         self._by_name: dict[str, Node] = {}
         self._model_tensors: dict[str, Callable[[], torch.Tensor]] = {}
         self._approximated: dict[torch.dtype, None] = {}
         self._changed_names = {
-            _own_name(spec.target or "")
+            own_name(spec.target or "")
             for spec in self._signature.output_specs
             if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
         } | set(exported.rebound_buffers)
@@ -72,7 +76,7 @@ class _Importer:
             elif spec.kind == OutputKind.USER_INPUT_MUTATION:
                 changed_inputs[self._signature.user_inputs.index(spec.target)] = self._nodes[node]
             elif spec.kind != OutputKind.TOKEN:
-                updates[self._by_name[_own_name(spec.target or "")]] = self._nodes[node]
+                updates[self._by_name[own_name(spec.target or "")]] = self._nodes[node]
         for name in reversed(self._exported.rebound_buffers):
             updates[self._by_name[name]] = self._nodes[returned.pop()]
 
@@ -84,6 +88,7 @@ class _Importer:
             self._exported.result,
             tuple(node.meta["val"].dtype for node in returned),
             tuple(changed_inputs),
+            tuple(self._exported.rebound_buffers),
             self._model_tensors,
             tuple(self._approximated),
             self._exported.program,
@@ -94,7 +99,7 @@ class _Importer:
             index = self._signature.user_inputs.index(node.name)
             self._add(node, Input(index, self._input_names[index]), (), ())
             return
-        name = _own_name(spec.target or "")
+        name = own_name(spec.target or "")
         if spec.kind not in _MODEL_TENSORS or not (node.users or name in self._changed_names):
             return
         fetch: Callable[[], torch.Tensor] = partial(operator.attrgetter(name), self._model)
@@ -123,7 +128,7 @@ class _Importer:
         values = value if isinstance(value, list | tuple) else [value]
         sizes = [size for item in values if isinstance(item, torch.Tensor) for size in item.shape]
         if any(isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool) for item in (*values, *sizes)):
-            raise data_dependence_error(_origin(node).source)
+            raise data_dependence_error(self._notes.origin(node).source)
         if not isinstance(value, torch.Tensor):
             return
         call, result = (node.args[0], node.args[1]) if node.target is operator.getitem else (node, None)
@@ -141,10 +146,11 @@ class _Importer:
             name = target.__name__ if target.namespace == "aten" else f"{target.namespace}::{target.__name__}"
             rest = target._schema.arguments[len(call.args) :]
             args = (*call.args, *(call.kwargs.get(arg.name, arg.default_value) for arg in rest))
-            op = Aten(name, tuple(map(plain, args)), result, torch.Tag.nondeterministic_seeded in target.tags)
+            is_random = torch.Tag.nondeterministic_seeded in target.tags
+            op = Aten(name, tuple(map(plain, args)), result, is_random, self._notes.hints(call))
         else:
-            op = Aten(_op_name(call), tuple(map(plain, inputs)), result, False)
-        self._add(node, op, tuple(self._nodes[operand] for operand in inputs), (_origin(call),))
+            op = Aten(op_name(call), tuple(map(plain, inputs)), result, False)
+        self._add(node, op, tuple(self._nodes[operand] for operand in inputs), (self._notes.origin(call),))
 
     def _add(
         self, node: fx.Node, op: Operation, inputs: tuple[Node, ...], origins: tuple[Origin, ...]
@@ -165,32 +171,3 @@ def _unchanged_in_shape(name: str, fetch: Callable[[], torch.Tensor], shape: tup
             "compiled. Wrap the model in a new executor."
         )
     return tensor
-
-
-def _own_name(name: str) -> str:
-    """A name as the user's model has it, without our wrapper."""
-    return (
-        name.removeprefix(MODEL_PREFIX).removeprefix(".") if name.partition(".")[0] == MODEL_PREFIX else name
-    )
-
-
-def _op_name(node: fx.Node) -> str:
-    if isinstance(node.target, torch._ops.OpOverload):
-        return str(node.target._schema.name)
-    return f"{getattr(node.target, 'namespace', 'python')}::{getattr(node.target, '__name__', node.target)}"
-
-
-def _origin(node: fx.Node) -> Origin:
-    """Views that export makes anew after an in-place op have no line, and take that of their input."""
-    noted = node
-    while SOURCE_KEY not in noted.meta.get("custom", {}) and noted.all_input_nodes:
-        noted = noted.all_input_nodes[0]
-    if stored := noted.meta.get("custom", {}).get(ORIGIN_KEY):
-        return Origin(*stored)
-    paths = [path for path, _ in noted.meta.get("nn_module_stack", {}).values()]
-    own_paths = [path for path in paths if path.partition(".")[0] == MODEL_PREFIX]
-    return Origin(
-        node.meta.get("custom", {}).get(OP_KEY) or _op_name(node),
-        noted.meta.get("custom", {}).get(SOURCE_KEY) or current_line(),
-        _own_name(own_paths[-1]) if own_paths else "",
-    )

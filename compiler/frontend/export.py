@@ -15,31 +15,20 @@ import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.fx.traceback import annotate, preserve_node_meta
-from torch.overrides import TorchFunctionMode
+from torch.fx.traceback import preserve_node_meta
 
 from ...tiles.errors import Error
 from ..translate import TRANSLATIONS
+from .arguments import Arguments
 from .frames import current_line, failing_line
+from .origins import OP_KEY
+from .recording import Call, Recording, data_dependence_error
 from .structure import Skeleton, flatten
 
-# What we note on a node: the user's line, the op called there, or the origin in a stored program.
-SOURCE_KEY, OP_KEY, ORIGIN_KEY = "tilesim_source", "tilesim_op", "tilesim_origin"
-MODEL_PREFIX = "model"
-
-_READS_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__)
 _DATA_ERRORS = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
 
 # Export swaps a model's tensors and torch's global modes while it runs.
 _one_at_a_time = threading.RLock()
-
-
-def data_dependence_error(line: str) -> Error:
-    return Error(
-        f"{line} needs a tensor's values in Python (an `if`, `.item()`, `int()`, or a shape that depends "
-        "on data), but values are not known while compiling. Keep the computation in tensors, for example "
-        "with torch.where, or pass the value as a plain Python argument."
-    )
 
 
 @dataclass(frozen=True)
@@ -47,19 +36,10 @@ class Exported:
     """The program returns the result's tensors, and then the new value of each rebound buffer."""
 
     program: ExportedProgram
+    calls: list[Call]
     result: Skeleton
     rebound_buffers: list[str]
     rebound_attributes: dict[str, torch.Tensor]  # with the tensor that each held before
-
-
-class _NoteLines(TorchFunctionMode):
-    """Export keeps only frames named `forward`, so lambdas and helpers would lose their lines."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _READS_VALUES and type(args[0]) is not torch.Tensor:
-            raise data_dependence_error(current_line())
-        with annotate({SOURCE_KEY: current_line()}):
-            return func(*args, **(kwargs or {}))
 
 
 class _Wrapper(torch.nn.Module):
@@ -73,29 +53,29 @@ class _Wrapper(torch.nn.Module):
         return self.run(tensors)
 
 
-def export(model: Callable[..., Any], arguments: Skeleton, tensors: Sequence[torch.Tensor]) -> Exported:
+def export(model: Callable[..., Any], arguments: Arguments) -> Exported:
     modules = dict(model.named_modules()) if isinstance(model, torch.nn.Module) else {}
     for name in modules:
         if re.search(r'["\\\n]', name):
             raise Error(f"torch cannot export the module {name!r}. Rename it without quotes or backslashes.")
-    seen: dict[str, Any] = {}
+    recording, seen = Recording(modules), dict[str, Any]()
 
     def run(inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        args, kwargs = arguments.fill(iter(inputs))
-        with _rebindings(modules) as (buffers, attributes), _NoteLines():
+        args, kwargs = arguments.fill(inputs)
+        with _rebindings(modules) as (buffers, attributes), recording.running():
             result = model(*args, **kwargs)
         skeleton, outputs = flatten(result, "output")
         seen.update(result=skeleton, rebound_buffers=list(buffers), rebound_attributes=attributes)
         return (*outputs.values(), *buffers.values())
 
     # Fresh tensors, as export would silently merge two arguments that are the same one.
-    examples = tuple(torch.empty(x.shape, dtype=x.dtype, device=x.device) for x in tensors)
+    examples = tuple(torch.empty(x.shape, dtype=x.dtype, device=x.device) for x in arguments.tensors.values())
     with _one_at_a_time, _quietly(), torch.inference_mode(False), torch.no_grad(), preserve_node_meta():
         try:
             program = _decomposed(torch.export.export(_Wrapper(model, run), examples, strict=False))
         except _DATA_ERRORS as error:
             raise data_dependence_error(failing_line(error) or current_line()) from None
-    return Exported(program, **seen)
+    return Exported(program, recording.calls, **seen)
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
@@ -121,23 +101,43 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
 @contextlib.contextmanager
 def _rebindings(modules: dict[str, torch.nn.Module]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Export drops some assignments to a module's tensors without a word, so we note them ourselves."""
-    before = [(f"{name}." if name else "", m, dict(m._buffers), dict(vars(m))) for name, m in modules.items()]
+    before = {name: (dict(m._buffers), dict(m._parameters), dict(vars(m))) for name, m in modules.items()}
     buffers: dict[str, Any] = {}
     attributes: dict[str, Any] = {}
-    yield buffers, attributes
-    for prefix, module, old_buffers, old_attributes in before:
-        for name, old in old_buffers.items():
-            new = module._buffers.get(name)
-            if old is not None and new is not old:
-                if new is None or (new.shape, new.dtype) != (old.shape, old.dtype):
-                    raise Error(
-                        f"forward changes the shape or type of the buffer {prefix}{name}. Keep both fixed."
-                    )
-                buffers[prefix + name] = new
-            module._buffers[name] = old
-        for name, old in old_attributes.items():
-            if isinstance(old, torch.Tensor) and vars(module).get(name) is not old:
-                attributes[prefix + name] = old
+    try:
+        yield buffers, attributes
+        for path, module in modules.items():
+            (old_buffers, old_parameters, old_attributes), prefix = before[path], f"{path}." if path else ""
+            _rebound("Parameter", prefix, old_parameters, module._parameters)
+            buffers |= _rebound("Buffer", prefix, old_buffers, module._buffers)
+            for name, old in old_attributes.items():
+                if isinstance(old, torch.Tensor) and vars(module).get(name) is not old:
+                    attributes[prefix + name] = old
+    finally:
+        for path, module in modules.items():
+            module._buffers.update(before[path][0])
+            module._parameters.update(before[path][1])
+
+
+def _rebound(kind: str, prefix: str, before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    changed = {
+        name: after.get(name)
+        for name, old in before.items()
+        if old is not None and after.get(name) is not old
+    }
+    for name, new in changed.items():
+        if new is None:
+            raise Error(f"{kind} {prefix}{name} is removed from the model by forward. Keep it in place.")
+        if kind == "Parameter" or (new.shape, new.dtype) != (before[name].shape, before[name].dtype):
+            raise reassigned_error(kind, prefix + name)
+    return {prefix + name: new for name, new in changed.items()}
+
+
+def reassigned_error(kind: str, name: str) -> Error:
+    return Error(
+        f"{kind} {name} is reassigned within the model. Keep its shape and type, and change it in place, "
+        "as with copy_()."
+    )
 
 
 @contextlib.contextmanager

@@ -9,8 +9,8 @@ from torch.export import ExportedProgram
 from torch.fx._pytree import tree_flatten_spec
 from torch.utils._pytree import tree_unflatten
 
-from .export import ORIGIN_KEY
 from .frames import current_line
+from .origins import ORIGIN_KEY
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _INSIDE_TORCH = re.compile(r"[/\\]torch[/\\]")  # it may have been exported on another machine

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import abc
 import copy
 import dataclasses
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +19,27 @@ from ...tiles.errors import Error
 _SEARCH_DEPTH = 4  # how far to look for tensors inside an object that we cannot take apart
 
 
+class ICustomArgParser(abc.ABC):
+    """Takes apart, and puts together again, a container of tensors of the user's own."""
+
+    @abc.abstractmethod
+    def yieldTensors(self, struct: Any) -> Iterable[torch.Tensor]:
+        """Its tensors, always in the same order."""
+
+    @abc.abstractmethod
+    def reconstruct(self, original_structure: Any, tensor_iterator: Iterator[torch.Tensor]) -> Any:
+        """A new container like the original, with the next tensors of the iterator."""
+
+
+_parsers: dict[type, ICustomArgParser] = {}
+
+
+def registerCustomArgParser(arg_data_type: type, arg_parser: ICustomArgParser) -> None:
+    if not isinstance(arg_parser, ICustomArgParser):
+        raise Error(f"The parser of {arg_data_type.__name__} must inherit from ICustomArgParser.")
+    _parsers[arg_data_type] = arg_parser
+
+
 @dataclass(frozen=True)
 class Skeleton:
     """A nested value without its tensors. Two are equal if one program serves both."""
@@ -26,11 +48,14 @@ class Skeleton:
     context: Any = None  # a plain value itself, or what rebuilds a container from its children
     children: tuple[Skeleton, ...] | None = None
     template: Any = field(default=None, compare=False)  # an object to copy and fill in
+    keys: tuple[Any, ...] = field(default=(), compare=False)  # of the children
 
     def fill(self, tensors: Iterator[Any]) -> Any:
         if self.children is None:
             return next(tensors) if self.kind is torch.Tensor else self.context
         values = [child.fill(tensors) for child in self.children]
+        if isinstance(self.context, ICustomArgParser):
+            return self.context.reconstruct(self.template, iter(values))
         if self.template is None:
             return _pytree.SUPPORTED_NODES[self.kind].unflatten_fn(values, copy.copy(self.context))
         return _with_fields(self.template, self.context, values)
@@ -41,23 +66,28 @@ def flatten(value: Any, name: str) -> tuple[Skeleton, dict[str, torch.Tensor]]:
     tensors: dict[str, torch.Tensor] = {}
 
     def visit(value: Any, path: str) -> Skeleton:
-        def visit_all(keys: Sequence[Any], values: Sequence[Any]) -> tuple[Skeleton, ...]:
-            paths = (f"{path}.{key}" if isinstance(key, str) else f"{path}[{key}]" for key in keys)
-            return tuple(visit(item, at.lstrip(".")) for item, at in zip(values, paths, strict=True))
+        def container(context: Any, children: Mapping[Any, Any], template: Any = None) -> Skeleton:
+            paths = (child_path(path, key) for key in children)
+            return Skeleton(
+                kind, context, tuple(map(visit, children.values(), paths)), template, tuple(children)
+            )
 
         if isinstance(value, torch.Tensor):
             tensors[path if path not in tensors else f"{path}#{len(tensors)}"] = value
             return Skeleton(torch.Tensor)
         kind = _pytree._get_node_type(value)
+        if type(value) in _parsers:
+            return container(
+                _parsers[type(value)], dict(enumerate(_parsers[type(value)].yieldTensors(value))), value
+            )
         if kind in _pytree.SUPPORTED_NODES:
             values, context = _pytree.SUPPORTED_NODES[kind].flatten_fn(value)
-            keys = (
-                list(value) if isinstance(value, dict) and len(value) == len(values) else range(len(values))
+            has_keys = isinstance(value, dict) and len(value) == len(values)
+            return container(
+                context, dict(zip(value, values, strict=True) if has_keys else enumerate(values))
             )
-            return Skeleton(kind, context, visit_all(keys, values))
         if (fields := _fields(value)) is not None:
-            template = _with_fields(value, tuple(fields), [None] * len(fields))
-            return Skeleton(kind, tuple(fields), visit_all(list(fields), list(fields.values())), template)
+            return container(tuple(fields), fields, _with_fields(value, tuple(fields), [None] * len(fields)))
         if _holds_data(value, _SEARCH_DEPTH):
             raise Error(
                 f"{path or 'A value'} is a {kind.__name__}, whose data tilesim cannot reach. "
@@ -66,6 +96,10 @@ def flatten(value: Any, name: str) -> tuple[Skeleton, dict[str, torch.Tensor]]:
         return Skeleton(kind, value)
 
     return visit(value, name), tensors
+
+
+def child_path(path: str, key: Any) -> str:
+    return f"{path}.{key}".removeprefix(".") if isinstance(key, str) else f"{path}[{key}]"
 
 
 def _fields(value: Any) -> dict[Any, Any] | None:

@@ -4,9 +4,9 @@ from ...tiles.index_map import IndexMap
 from ...tiles.numbers import inverse_order
 from ..graph import Node
 from ..ops import Concat
+from ..value import Value
 from .steps import Lowered, exchange
-from .storage import Site, Storage
-from .value import Home, Value
+from .storage import Home, Site, Storage
 
 
 def lower_concat(storage: Storage, site: Site, node: Node, op: Concat) -> Lowered:

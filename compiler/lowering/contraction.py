@@ -4,23 +4,25 @@ Each tile receives a block of activations and one of weights, and multiplies the
 channels are split, the tiles that hold partial sums of one block then exchange and add them.
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...tiles.index_map import IndexMap
 from ...tiles.layout import Layout
 from ...tiles.numbers import Ints
-from ...tiles.program import Exchange, Port, Region, Repeat, Step, Transfer
+from ...tiles.program import Compute, Exchange, Port, Region, Repeat, Step, Transfer
 from ...tiles.vertices import Map, Reduce
+from ..planning.operands import Operands
 from ..planning.problem import GROUPS, INPUTS, OUTPUTS, Plan
 from .elementwise import fetch_broadcast
-from .operands import Operands
-from .steps import Lowered, compute, exchange
-from .storage import Fetched, Site, Storage
-from .value import Home
+from .steps import compute, exchange
+from .storage import Home, Loop, Site, Storage
+
+Slots: TypeAlias = tuple[Exchange | Compute | None, ...]
 
 # Where an axis that is split serially lies in the activations, the weights and the sums.
 _LOOP_AXES: dict[int | None, tuple[int | None, ...]] = {
@@ -40,12 +42,23 @@ class _Layouts:
     sums: Layout
 
 
-def lower_contraction(storage: Storage, site: Site, operands: Operands, plan: Plan, tiles: Ints) -> Lowered:
+@dataclass(frozen=True)
+class Phases:
+    """The same slots for every contraction, so that several can share their steps. A slot may be empty."""
+
+    before: Slots
+    each_trip: Slots
+    after: Slots
+
+
+def lower_contraction(
+    storage: Storage, site: Site, operands: Operands, plan: Plan, tiles: Ints
+) -> tuple[Phases, Home]:
     operands, problem = operands.unrolled(plan.unrolled_axes), plan.problem
     layouts = _layouts(operands, plan, tiles)
     shapes = (operands.activations.shape, operands.weights.shape, operands.sums)
     x_loop, w_loop, sum_loop = (
-        None if axis is None else axis % len(shape)
+        None if axis is None else Loop(axis % len(shape), plan.trips)
         for axis, shape in zip(_LOOP_AXES[plan.serial_axis], shapes, strict=True)
     )
 
@@ -58,26 +71,50 @@ def lower_contraction(storage: Storage, site: Site, operands: Operands, plan: Pl
         for vector in operands.vectors
     ]
 
-    stored = layouts.sums if sum_loop is None else layouts.sums.unrolled(sum_loop)
-    result = storage.region(site, "activation", stored, problem.dtype)
-    output = sums = Port(result.buffer, follows_loop=sum_loop is not None)
+    stored = layouts.sums.unrolled(sum_loop.axis) if sum_loop else layouts.sums
+    result = storage.region(
+        site, "activation", stored, problem.dtype, min_slots=plan.trips if sum_loop else 1
+    )
+    output = sums = Port(result.buffer, follows_loop=bool(sum_loop))
     if problem.partials != problem.dtype:
         sums = Port(storage.region(site, "temporary", layouts.sums, problem.partials, "sums").buffer)
 
-    partials, finish = sums, list[Step]()
+    partials, gather, add, epilogue = sums, None, None, None
     if layouts.partials.ways > 1:
         region = storage.region(site, "temporary", layouts.partials, problem.partials, "partials")
-        partials, finish = Port(region.buffer), _add_partials(storage, site, region, layouts.sums, sums)
-    if problem.finish.instructions:
-        epilogue = Map(problem.finish, stored.block, stored.chunk, (None, *(block for _, block in vectors)))
-        finish.append(
-            compute(epilogue, layouts.sums, [sums, *(vector.port for vector, _ in vectors)], output)
+        partials, (gather, add) = (
+            Port(region.buffer),
+            _add_partials(storage, site, region, layouts.sums, sums),
         )
+    if problem.finish.instructions:
+        finish = Map(problem.finish, stored.block, stored.chunk, (None, *(block for _, block in vectors)))
+        epilogue = compute(finish, layouts.sums, [sums, *(vector.port for vector, _ in vectors)], output)
 
     vertex = problem.vertex(plan.method, plan.block, accumulates=plan.serial_axis == INPUTS)
     multiply = compute(vertex, layouts.partials, [x.port, w.port], partials)
-    steps = _schedule(plan, [x, w, *(vector for vector, _ in vectors)], multiply, finish)
-    return Lowered(steps, Home(result, operands.result), plan=describe(plan))
+    transfers = [t for operand in (x, w, *(vector for vector, _ in vectors)) for t in operand.transfers]
+    once, moving = (
+        Exchange(tuple(t for t in transfers if bool(t.shift) == moves)) for moves in (False, True)
+    )
+    ending, nothing = (gather, add, epilogue), (None, None, None)
+    inside, after = (nothing, ending) if plan.serial_axis == INPUTS else (ending, nothing)
+    return Phases((once,), (moving, multiply, *inside), after), Home(result, operands.result)
+
+
+def side_by_side(members: Sequence[Phases], trips: int) -> list[Step]:
+    """The steps of contractions on different tiles: one barrier, and one compute step, serves them all."""
+    body = _merged([member.each_trip for member in members])
+    loop = [Repeat(trips, tuple(body))] if trips > 1 else body
+    return [*_merged([m.before for m in members]), *loop, *_merged([m.after for m in members])]
+
+
+def _merged(members: Sequence[Slots]) -> list[Step]:
+    steps: list[Step] = []
+    for slot in zip(*members, strict=True):
+        steps += exchange(t for step in slot if isinstance(step, Exchange) for t in step.transfers)
+        if sets := tuple(vertices for step in slot if isinstance(step, Compute) for vertices in step.sets):
+            steps.append(Compute(sets))
+    return steps
 
 
 def _layouts(operands: Operands, plan: Plan, tiles: Ints) -> _Layouts:
@@ -100,7 +137,9 @@ def _layouts(operands: Operands, plan: Plan, tiles: Ints) -> _Layouts:
     )
 
 
-def _add_partials(storage: Storage, site: Site, partials: Region, sums: Layout, output: Port) -> list[Step]:
+def _add_partials(
+    storage: Storage, site: Site, partials: Region, sums: Layout, output: Port
+) -> tuple[Exchange, Compute]:
     """Each tile that holds a piece of the sums gathers that piece of every partial block."""
     depth, blocks, size = partials.layout.ways, prod(sums.grid), prod(sums.block)
     shape = (depth, blocks, size)
@@ -109,21 +148,10 @@ def _add_partials(storage: Storage, site: Site, partials: Region, sums: Layout, 
     gathered = storage.region(site, "temporary", columns, partials.dtype, "gathered")
     transfer = Transfer(Region(partials.buffer, flat, partials.dtype), gathered, IndexMap.identity(shape))
     adder = Reduce("add", 1, depth, sums.chunk, partials.dtype, partials.dtype)
-    return [Exchange((transfer,)), compute(adder, sums, [Port(gathered.buffer)], output)]
+    return Exchange((transfer,)), compute(adder, sums, [Port(gathered.buffer)], output)
 
 
-def _schedule(plan: Plan, operands: list[Fetched], multiply: Step, finish: list[Step]) -> list[Step]:
-    transfers = [transfer for operand in operands for transfer in operand.transfers]
-    once = exchange(transfer for transfer in transfers if transfer.shift is None)
-    if plan.serial_axis is None:
-        return [*once, multiply, *finish]
-    trip = [*exchange(transfer for transfer in transfers if transfer.shift is not None), multiply]
-    if plan.serial_axis == INPUTS:
-        return [*once, Repeat(plan.trips, tuple(trip)), *finish]
-    return [*once, Repeat(plan.trips, (*trip, *finish))]
-
-
-def describe(plan: Plan) -> dict[str, Any]:
+def describe(plan: Plan, limit: int) -> dict[str, Any]:
     """A plan as reports show it."""
 
     def by_axis(sizes: tuple[int, ...]) -> dict[str, Any]:
@@ -145,4 +173,5 @@ def describe(plan: Plan) -> dict[str, Any]:
         "block": by_axis(plan.block),
         "serial": {"axis": loop_axes[plan.serial_axis], "trips": plan.trips},
         "predicted": {**asdict(plan.cost), "cycles": plan.cost.cycles},
+        "temp_limit_bytes": limit,
     }

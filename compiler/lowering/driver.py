@@ -2,24 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ...tiles.numbers import FLOAT
 from ...tiles.origin import Origins, merge_origins
 from ...tiles.program import HostCopy, Op, Program
 from .. import ops
 from ..graph import Graph, Node
-from ..planning.contraction import plan_contraction
 from ..recipe import Recipe
 from ..settings import Settings
+from ..value import Value
 from .concat import lower_concat
-from .contraction import lower_contraction
 from .elementwise import lower_elementwise
-from .operands import operands_of
+from .groups import lower_alone, lower_group
 from .reduction import lower_pool, lower_reduce
 from .steps import Lowered, exchange
-from .storage import Site, Storage
-from .value import Value
+from .storage import Home, Site, Storage
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,7 @@ class Probe:
     """Reads one of the captured values from the tiles, right after the op that makes it."""
 
     label: str
+    module: str
     op: Op
     copy: HostCopy
 
@@ -57,20 +55,31 @@ class _Lowering:
         self._storage = Storage(settings.target)
         self._ops: list[Op] = []
         self._makers: dict[Node, Op] = {}
+        self._member_homes: dict[Node, list[Home]] = {}
         self._names: Counter[str] = Counter()
 
     def add(self, node: Node) -> None:
-        kind = type(node.op).__name__.lower()
-        site = self._site(kind, merge_origins(node.origins, *map(_view_origins, node.inputs)))
-        lowered = self._lower(site, node)
-        self._storage.homes[node] = lowered.home
-        self._makers[node] = Op(
-            site.name, kind, site.origins, tuple(lowered.steps), lowered.macs, lowered.plan
-        )
-        self._ops.append(self._makers[node])
+        if isinstance(node.op, ops.Member):
+            self._storage.homes[node] = self._member_homes[node.inputs[0]][node.op.index]
+            self._makers[node] = self._makers[node.inputs[0]]
+            return
+        site = self._site_of(node)
+        if isinstance(node.op, ops.MultiConv):
+            members = [(self._site_of(member), member, conv) for member, conv in node.op.bound(node.inputs)]
+            op, self._member_homes[node] = lower_group(
+                self._storage, self._settings, site, node.op.group, members
+            )
+        else:
+            lowered = self._lower(site, node)
+            op, self._storage.homes[node] = lowered.as_op(site, _kind(node)), lowered.home
+        self._makers[node] = op
+        self._ops.append(op)
+
+    def _site_of(self, node: Node) -> Site:
+        return self._site(_kind(node), merge_origins(node.origins, *map(_view_origins, node.inputs)))
 
     def _site(self, kind: str, origins: Origins) -> Site:
-        name = f"{origins[0].module}/{kind}".lstrip("/") if origins else kind
+        name = f"{origins[0].path}/{kind}".lstrip("/") if origins else kind
         self._names[name] += 1
         return Site(name if self._names[name] == 1 else f"{name}#{self._names[name]}", origins)
 
@@ -78,7 +87,7 @@ class _Lowering:
         storage, op = self._storage, node.op
         match op:
             case ops.Conv() | ops.Matmul():
-                return self._contraction(site, node, op)
+                return lower_alone(storage, self._settings, site, node, op)
             case ops.Elementwise():
                 return lower_elementwise(storage, site, node, op)
             case ops.Reduce():
@@ -88,16 +97,6 @@ class _Lowering:
             case ops.Concat():
                 return lower_concat(storage, site, node, op)
         raise AssertionError(f"the passes left a {type(op).__name__}")
-
-    def _contraction(self, site: Site, node: Node, op: ops.Conv | ops.Matmul) -> Lowered:
-        target, storage = self._settings.target, self._storage
-        operands = operands_of(node, op)
-        problem = operands.problem(storage, op, FLOAT)
-        limit = int(self._settings.memory_proportion * target.tile_bytes)
-        plan = plan_contraction(target, problem, len(storage.tiles), limit)
-        lowered = lower_contraction(storage, site, operands, plan, storage.tiles)
-        macs = (op.useful_macs if isinstance(op, ops.Conv) else None) or problem.macs
-        return replace(lowered, macs=macs, plan={**lowered.plan, "temp_limit_bytes": limit})
 
     def finish(self, graph: Graph) -> Build:
         storage = self._storage
@@ -110,12 +109,18 @@ class _Lowering:
             if isinstance(state.op, ops.State)
         }
         probes = tuple(
-            Probe(node.label, self._makers[root], self._read(0, node))
+            Probe(
+                node.label,
+                root.origins[0].module if root.origins else "",
+                self._makers[root],
+                self._read(0, node),
+            )
             for node in graph.nodes
             if node.label and (root := node.through_views()[0]) in self._makers
         )
+        copies = tuple(storage.weights), tuple(storage.inputs)
         program = Program(
-            storage.target, tuple(storage.weights), tuple(storage.inputs), tuple(self._ops), reads, {}
+            storage.target, *copies, tuple(self._ops), reads, {}, self._settings.rounds_stochastically
         )
         return Build(program, tuple(storage.recipes), states, probes)
 
@@ -147,6 +152,10 @@ class _Lowering:
         value = Value.of(node)
         self._storage.spread(Site("output", node.origins), value)
         return HostCopy(key, node.shape, self._storage.homes[value.root].region, self._storage.in_home(value))
+
+
+def _kind(node: Node) -> str:
+    return type(node.op).__name__.lower()
 
 
 def _view_origins(node: Node) -> Origins:

@@ -9,9 +9,9 @@ from ...tiles.program import Port, Region
 from ...tiles.vertices import Map
 from ..graph import Node
 from ..ops import Elementwise
+from ..value import Value
 from .steps import Lowered, compute, exchange
-from .storage import Fetched, Site, Storage
-from .value import Home, Value
+from .storage import Fetched, Home, Loop, Site, Storage
 
 _SMALL_BLOCK = 1024  # elements; a broadcast this small is sent whole, however little of it a tile needs
 
@@ -40,18 +40,18 @@ def lower_elementwise(storage: Storage, site: Site, node: Node, op: Elementwise)
 
 
 def fetch_broadcast(
-    storage: Storage, site: Site, role: str, value: Value, layout: Layout, loop_axis: int | None = None
+    storage: Storage, site: Site, role: str, value: Value, layout: Layout, loop: Loop | None = None
 ) -> tuple[Fetched, Shape | None]:
     """An input of a `Map` vertex, and its block if the vertex is to broadcast that."""
     axes = value.index.repeating_axes()
     compact = layout.collapsed(axes)
     if not axes or prod(compact.block) > max(layout.chunk, _SMALL_BLOCK):
-        return storage.fetch(site, role, value, layout, loop_axis), None
+        return storage.fetch(site, role, value, layout, loop), None
     index = value.index
     for axis in axes:
         index = index.slice(axis, 0, 1)
-    loop_axis = None if loop_axis in axes else loop_axis
-    return storage.fetch(site, role, value.viewed(index), compact, loop_axis), compact.block
+    loop = None if loop and loop.axis in axes else loop
+    return storage.fetch(site, role, value.viewed(index), compact, loop), compact.block
 
 
 def _choose_layout(storage: Storage, node: Node, values: list[Value]) -> tuple[Layout, IndexMap, IndexMap]:

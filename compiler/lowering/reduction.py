@@ -11,9 +11,9 @@ from ...tiles.program import Port, Step
 from ..graph import Node
 from ..ops import Pool, Reduce
 from ..planning.reduction import plan_pool, plan_reduce
+from ..value import Value
 from .steps import Lowered, compute, exchange, tile_grid
-from .storage import Site, Storage
-from .value import Home, Value
+from .storage import Home, Site, Storage
 
 
 def lower_pool(storage: Storage, site: Site, node: Node, op: Pool) -> Lowered:

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...tiles.layout import Layout
 from ...tiles.numbers import Ints, Shape
-from ...tiles.program import Compute, Exchange, Port, Step, Transfer, VertexSet
+from ...tiles.program import Compute, Exchange, Op, Port, Step, Transfer, VertexSet
 from ...tiles.vertices import Vertex
-from .value import Home
+from .storage import Home, Site
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,9 @@ class Lowered:
     home: Home  # of the result
     macs: int = 0
     plan: dict[str, Any] = field(default_factory=dict)
+
+    def as_op(self, site: Site, kind: str) -> Op:
+        return Op(site.name, kind, site.origins, tuple(self.steps), self.macs, self.plan)
 
 
 def exchange(transfers: Iterable[Transfer]) -> list[Step]:

@@ -14,7 +14,7 @@ from ...tiles.target import Target
 from ..graph import Node
 from ..ops import Constant, Input, State
 from ..recipe import ModelTensor, Recipe, main_tensor
-from .value import Home, Value
+from ..value import Value
 
 _SHORTEST_PIECE_BYTES = 128  # spreading a tensor thinner costs more in messages than it saves
 _PIECE_GRAIN_BYTES = 32
@@ -26,6 +26,22 @@ class Site:
 
     name: str
     origins: Origins
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a node's elements rest, and the node as a map of that region."""
+
+    region: Region
+    index: IndexMap
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Moves an operand's grid along one axis. Trips past the tensor's end see padding."""
+
+    axis: int
+    trips: int
 
 
 @dataclass(frozen=True)
@@ -49,10 +65,15 @@ class Storage:
     def tiles(self) -> Ints:
         return np.arange(self.target.tiles)
 
-    def region(self, site: Site, category: Category, layout: Layout, dtype: DType, role: str = "") -> Region:
+    def region(
+        self, site: Site, category: Category, layout: Layout, dtype: DType, role: str = "", min_slots: int = 1
+    ) -> Region:
         """A new buffer that holds `layout`."""
         tiles = np.flatnonzero(np.bincount(layout.tiles.ravel()))
-        name, slots = f"{site.name}:{role}" if role else site.name, int(layout.slots.max()) + 1
+        name, slots = (
+            f"{site.name}:{role}" if role else site.name,
+            max(min_slots, int(layout.slots.max()) + 1),
+        )
         buffer = Buffer(name, category, tiles, dtype.itemsize, layout.chunk, slots, site.origins)
         return Region(buffer, layout, dtype)
 
@@ -78,26 +99,24 @@ class Storage:
             value = value if self.can_suit(value) else Value.of(value.root)
             self._settle(site, value, self.even_layout(value.shape, value.dtype))
 
-    def suit(self, site: Site, value: Value, layout: Layout, loop_axis: int | None = None) -> None:
+    def suit(self, site: Site, value: Value, layout: Layout, loop: Loop | None = None) -> None:
         """If a value has no home, give it one among the tiles that want it, where that is possible."""
         if layout.step == layout.block and self.can_suit(value):
             layout = layout if layout.is_cut else self._held_once(layout, value.dtype)
-            self._settle(site, value, layout if loop_axis is None else layout.unrolled(loop_axis))
+            self._settle(site, value, layout.unrolled(loop.axis) if loop else layout)
 
-    def fetch(
-        self, site: Site, role: str, value: Value, layout: Layout, loop_axis: int | None = None
-    ) -> Fetched:
-        """A value in an operand layout, which moves along `loop_axis` with each trip of a loop."""
-        self.suit(site, value, layout, loop_axis)
+    def fetch(self, site: Site, role: str, value: Value, layout: Layout, loop: Loop | None = None) -> Fetched:
+        """A value in an operand layout."""
+        self.suit(site, value, layout, loop)
         self.spread(site, value)
         source, index = self.homes[value.root].region, self.in_home(value)
-        whole = layout if loop_axis is None else layout.unrolled(loop_axis)
-        # A last trip that has fewer blocks than tiles needs zeros on the others.
-        fills_trips = loop_axis is None or whole.grid[loop_axis] % layout.grid[loop_axis] == 0
+        whole = layout.unrolled(loop.axis) if loop else layout
+        # A trip that has fewer blocks than tiles needs zeros on the others.
+        fills_trips = not loop or whole.grid[loop.axis] == loop.trips * layout.grid[loop.axis]
         if index.is_identity and fills_trips and source.layout.key == whole.key:
-            return Fetched(Port(source.buffer, follows_loop=loop_axis is not None), ())
+            return Fetched(Port(source.buffer, follows_loop=bool(loop)), ())
         destination = self.region(site, "temporary", layout, value.dtype, role)
-        shift = None if loop_axis is None else layout.trip_shift(loop_axis)
+        shift = layout.trip_shift(loop.axis) if loop else None
         return Fetched(Port(destination.buffer), (Transfer(source, destination, index, shift),))
 
     def transfer(self, site: Site, value: Value, destination: Region, pads: bool = True) -> Transfer:

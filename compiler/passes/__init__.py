@@ -1,25 +1,31 @@
 """The graph passes, in the order in which they run."""
 
 from collections.abc import Callable
+from functools import partial
 
 from ..graph import Graph
+from ..settings import Settings
 from ..translate import translate
 from .batch_norm import fold_batch_norm
 from .constants import fold_constants
 from .convolutions import conv1d_as_conv2d, transposed_as_conv
 from .fusion import fuse_bias_and_clamp, fuse_elementwise
+from .grouping import group_convolutions
 from .in_place import update_in_place
 from .packing import pack_weights
 
-PASSES: dict[str, Callable[[Graph], Graph]] = {
-    "dead_code": Graph.pruned,
-    "fold_constants": fold_constants,
-    "translate": translate,
-    "fold_batch_norm": fold_batch_norm,
-    "fuse_bias_and_clamp": fuse_bias_and_clamp,
-    "conv1d_as_conv2d": conv1d_as_conv2d,
-    "transposed_as_conv": transposed_as_conv,
-    "pack_weights": pack_weights,
-    "fuse_elementwise": fuse_elementwise,
-    "update_in_place": update_in_place,
-}
+
+def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
+    return {
+        "dead_code": Graph.pruned,
+        "fold_constants": fold_constants,
+        "translate": translate,
+        "fold_batch_norm": fold_batch_norm,
+        "fuse_bias_and_clamp": fuse_bias_and_clamp,
+        "conv1d_as_conv2d": conv1d_as_conv2d,
+        "transposed_as_conv": transposed_as_conv,
+        "pack_weights": pack_weights,
+        "group_convolutions": partial(group_convolutions, settings=settings),
+        "fuse_elementwise": fuse_elementwise,
+        "update_in_place": update_in_place,
+    }

@@ -14,14 +14,18 @@ from .splits import phase_cycles, receipt
 
 
 def price(
-    target: Target, problem: Problem, method: Method, parts: Ints, block: Ints, serial_axis: int | None
+    target: Target,
+    problem: Problem,
+    method: Method,
+    parts: Ints,
+    block: Ints,
+    serial_axis: int | None,
+    trips: Count,
 ) -> Cost:
     """`parts` and `block` are `[axis, candidate]`."""
-    trips: Count = 1
     fills_trips: Count = True
     if serial_axis is not None:
-        blocks = ceil_div(problem.sizes[serial_axis], block[serial_axis])
-        trips, fills_trips = ceil_div(blocks, parts[serial_axis]), blocks % parts[serial_axis] == 0
+        fills_trips = ceil_div(problem.sizes[serial_axis], block[serial_axis]) == parts[serial_axis] * trips
     activations_move, weights_move = serial_axis != OUTPUTS, serial_axis != 0
     sum_trips = 1 if serial_axis == INPUTS else trips
 

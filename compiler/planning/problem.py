@@ -80,8 +80,12 @@ class Cost:
     temp_bytes: Count
 
     @property
+    def phases(self) -> tuple[Count, ...]:
+        return self.exchange_cycles, self.compute_cycles, self.reduce_cycles, self.epilogue_cycles
+
+    @property
     def cycles(self) -> Count:
-        return self.exchange_cycles + self.compute_cycles + self.reduce_cycles + self.epilogue_cycles
+        return sum(self.phases)
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from ...tiles.numbers import Count, Ints, ceil_div, round_up
 from ...tiles.target import Target
 
 
-def block_choices(sizes: Sequence[int], grains: Sequence[int], tiles: int, filler: int) -> Ints:
+def block_choices(sizes: Sequence[int], grains: Sequence[int], tiles: int, filler: int | None) -> Ints:
     """Block sizes as `[axis, choice]`, each a multiple of its axis's grain.
 
     More parts along the `filler` axis never make a tile's share dearer, so that axis is
-    either left whole or takes all of the tiles that the others leave.
+    either left whole or takes all of the tiles that the others leave. Without a filler, the choices
+    include those that leave tiles for other work.
     """
     parts, used = np.ones((len(sizes), 1), np.int64), np.ones(1, np.int64)
     for axis, (size, grain) in enumerate(zip(sizes, grains, strict=True)):
@@ -26,9 +27,9 @@ def block_choices(sizes: Sequence[int], grains: Sequence[int], tiles: int, fille
             np.arange(parts.shape[1]) - (affordable.cumsum() - affordable).repeat(affordable)
         ]
         used = used.repeat(affordable) * parts[axis]
-    filled = parts.copy()
-    filled[filler] = tiles // used
-    if sizes[filler] > grains[filler]:
+    if filler is not None and sizes[filler] > grains[filler]:
+        filled = parts.copy()
+        filled[filler] = tiles // used
         parts = np.concatenate([parts, filled[:, filled[filler] > 1]], axis=1)
     blocks: Ints = round_up(ceil_div(np.array(sizes)[:, None], parts), np.array(grains)[:, None])
     return blocks

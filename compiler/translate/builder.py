@@ -10,6 +10,7 @@ from ...tiles.origin import Origins
 from ...tiles.vertices import Combine
 from ..expression import Term, call, elementwise
 from ..graph import Node
+from ..hints import Hints
 from ..ops import Concat, Constant, Operation, Reduce
 from ..recipe import Recipe, filled
 
@@ -26,6 +27,7 @@ class Builder:
     dtype: DType
     origins: Origins
     result: int  # which of the op's results is wanted
+    hints: Hints
 
     def node(
         self, op: Operation, inputs: Sequence[Node], shape: Shape | None = None, dtype: DType | None = None

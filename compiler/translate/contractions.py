@@ -27,6 +27,7 @@ def _convolution(
         padding=sliding_padding(field, positions, window, per_axis(padding, rank)),
         groups=groups,
         transposed=transposed,
+        hints=b.hints,
     )
     return b.node(op, [b.compute(operand) for operand in (x, weights, bias) if operand is not None])
 
@@ -36,10 +37,11 @@ def _linear(b: Builder, x: Node, weights: Node, bias: Node | None) -> Node:
     require_float(b.dtype)
     if len(weights.shape) == 1:
         product = _matmul(b, x, weights)
-    elif bias is not None and bias.shape == b.shape[-1:]:
-        return b.node(Matmul(epilogue=bias_epilogue(b.dtype, True)), [x, weights, b.compute(bias)])
     else:
-        product = b.node(Matmul(epilogue=bias_epilogue(b.dtype, False)), [x, weights])
+        vectors = [bias] if bias is not None and bias.shape == b.shape[-1:] else []
+        op = Matmul(epilogue=bias_epilogue(b.dtype, bool(vectors)), hints=b.hints)
+        product = b.node(op, [b.compute(operand) for operand in (x, weights, *vectors)])
+        bias = None if vectors else bias
     return product if bias is None else b.compute(call("add", product, bias))
 
 
@@ -51,7 +53,7 @@ def _matmul(b: Builder, x: Node, weights: Node) -> Node:
         weights, shape = b.reshape(weights, (weights.size, 1)), (*shape, 1)
     if len(x.shape) == 1:
         x, shape = b.reshape(x, (1, x.size)), (*shape[:-1], 1, shape[-1])
-    op = Matmul(epilogue=bias_epilogue(b.dtype, False), packed=True)
+    op = Matmul(epilogue=bias_epilogue(b.dtype, False), packed=True, hints=b.hints)
     return b.reshape(b.node(op, [b.compute(x), b.compute(weights)], shape))
 
 

@@ -5,13 +5,19 @@ from typing import Any
 from ...tiles.numbers import row_major, with_item
 from ..expression import elementwise
 from ..graph import Node
+from ..ops import Concat
 from .builder import Builder, UnsupportedError, axes_of
 from .table import translates
 
 
-@translates("view _unsafe_view squeeze.dim squeeze.dims unsqueeze alias clone detach", free=True)
+@translates("view _unsafe_view squeeze.dim squeeze.dims unsqueeze alias detach", free=True)
 def _reshape(b: Builder, x: Node, *_: Any) -> Node:
     return b.reshape(x)
+
+
+@translates("clone", free=True)
+def _clone(b: Builder, x: Node, *_: Any) -> Node:
+    return b.reshape(b.node(Concat(0), [b.reshape(x, [x.size])], (x.size,))) if b.hints.is_kept else x
 
 
 @translates("permute", free=True)

@@ -55,7 +55,7 @@ def translate(graph: Graph) -> Graph:
 
 
 def _translated(node: Node, op: Aten) -> Node:
-    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0)
+    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints)
     if any(x.dtype == FOREIGN for x in (node, *node.inputs)):
         raise UnsupportedError(_FOREIGN)
     if node.size == 0:

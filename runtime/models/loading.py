@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ...compiler.frontend.arguments import Arguments, bind
 from ...tiles.errors import Error
 from ..compilation import checked_model
 from .builtin import BUILT_IN
@@ -20,6 +21,20 @@ from .inputs import parse_input, placeholder, realised
 Call: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 _DEFAULT_IMAGE_SIZE = 224
+
+
+def load_call(
+    name: str, inputs: Sequence[str], batch: int | None, dtype: torch.dtype | None, with_values: bool
+) -> tuple[Callable[..., Any], Arguments]:
+    model, args, kwargs = load_model(name, inputs, batch, with_values)
+    try:
+        arguments = bind(model, args, kwargs)
+    except TypeError as error:
+        raise Error(f"The inputs do not suit {name}: {error}. Give one --input for each.") from None
+    if dtype is None:
+        return checked_model(model), arguments
+    model = model.to(dtype) if isinstance(model, torch.nn.Module) else model
+    return checked_model(model), arguments.map(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
 
 def load_model(name: str, inputs: Sequence[str], batch: int | None, with_values: bool = True) -> Call:

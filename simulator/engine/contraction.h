@@ -6,6 +6,7 @@ typedef struct {
     const int64_t *starts; /* of each position's window in the activations */
     const int64_t *taps;   /* of each tap, from there */
     int64_t positions, tap_count, groups, inputs, outputs;
+    int64_t depth; /* how many of the inputs to take */
 } Contraction;
 
 typedef float Vector __attribute__((vector_size(32), aligned(4)));
@@ -25,7 +26,7 @@ enum { LANES = 8, MAX_ROWS = 6, MAX_VECTORS = 2 };
         for (int64_t tap = 0; tap < c->tap_count; tap++) { \
             const float *weights = w + tap * inputs * y_row, *from[MAX_ROWS]; \
             for (int r = 0; r < rows; r++) from[r] = x + starts[r] + c->taps[tap]; \
-            for (int64_t i = 0; i < inputs; i++, weights += outputs) \
+            for (int64_t i = 0; i < c->depth; i++, weights += outputs) \
                 for (int r = 0; r < rows; r++) \
                     for (int v = 0; v < vectors; v++) \
                         sums[r][v] += from[r][i] * *(const Sum *)(weights + v * width); \

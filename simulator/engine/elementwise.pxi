@@ -5,6 +5,7 @@ cdef struct Register:
     const char *constant  # a scalar, in every lane
     LaneOp op
     int args[3]
+    bint rounds
     int rank  # of a broadcast input, and else 0
     i64 sizes[MAX_RANK]
     i64 strides[MAX_RANK]
@@ -88,6 +89,7 @@ cdef class MapVertices(Vertices):
                 register.constant = <const char *><size_t>lanes.ctypes.data
             else:
                 register.op = lane_op(lane_op_name(instruction, dtypes))
+                register.rounds = instruction.rounds and register.form.store != NULL and index < self.count - 1
                 padded = (*instruction.args, instruction.args[0], instruction.args[0])
                 register.args[0], register.args[1], register.args[2] = padded[:3]
 
@@ -121,10 +123,10 @@ cdef class MapVertices(Vertices):
                 else:
                     register.op(lanes, values[register.args[0]], values[register.args[1]], values[register.args[2]], n)
                     values[index] = lanes
-                    if register.form.store != NULL and index < self.count - 1:
+                    if register.rounds:
                         # Round as a store would, so that fusing ops changes no result.
-                        put_lanes(&register.form, narrow, lanes, n)
+                        put_lanes(&register.form, narrow, lanes, n, scratch)
                         as_lanes(&register.form, narrow, lanes, n)
-            put_lanes(&register.form, output + first * register.form.itemsize, values[self.count - 1], n)
+            put_lanes(&register.form, output + first * register.form.itemsize, values[self.count - 1], n, scratch)
             first += n
         return True

@@ -53,7 +53,7 @@ cdef class ReduceVertices(Combining):
                     rows -= half
                     upper = total + rows * n * self.source.lane_size
                     self.combine(total, total, upper, upper, half * n)
-                put_lanes(&self.result, output + (outer * self.inner + first) * self.result.itemsize, total, n)
+                put_lanes(&self.result, output + (outer * self.inner + first) * self.result.itemsize, total, n, scratch)
                 first += n
         return True
 
@@ -81,6 +81,6 @@ cdef class PoolVertices(Combining):
                 for tap in range(self.taps.shape[0]):
                     offset = self.starts[position] + self.taps[tap] + first
                     self.take(total, source + offset * self.source.itemsize, n, tap == 0)
-                put_lanes(&self.result, output + (position * self.channels + first) * self.result.itemsize, total, n)
+                put_lanes(&self.result, output + (position * self.channels + first) * self.result.itemsize, total, n, scratch)
                 first += n
         return True

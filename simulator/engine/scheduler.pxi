@@ -6,6 +6,9 @@ cdef extern from "engine/threads.h" nogil:
     double seconds_now()
     int sched_yield()
 
+cdef extern from "engine/half.h" nogil:
+    uint64_t next_noise(uint64_t *state)
+
 cdef enum:
     CLAIMS_PER_TASK = 64  # few enough to be cheap, enough to even out the threads
 
@@ -32,6 +35,8 @@ cdef struct Scratch:
     Growing boxes
     Growing pending
     Growing registers
+    bint is_noisy  # whether halves round stochastically
+    uint64_t noise
 
 
 cdef void release(Scratch *scratch) noexcept nogil:
@@ -44,10 +49,16 @@ cdef class Task:
     """Units of work that write to different places, so that any thread may take any of them."""
 
     cdef i64 units
+    cdef public i64 serial  # tells its random numbers from those of other tasks
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         """False if the host ran out of memory."""
         return True
+
+
+cdef inline uint64_t mixed(uint64_t state, i64 value) noexcept nogil:
+    state = next_noise(&state) ^ <uint64_t>value
+    return next_noise(&state)
 
 
 cdef struct Entry:
@@ -63,8 +74,11 @@ cdef class _Run:
     cdef i64 count
     cdef i64 stopped
     cdef i64 starved
+    cdef bint is_noisy
+    cdef uint64_t seed
 
-    def __cinit__(self, list tasks):
+    def __cinit__(self, list tasks, seed):
+        self.is_noisy, self.seed = seed is not None, seed or 0
         self.count = len(tasks)
         self.entries = <Entry *>calloc(self.count + 1, sizeof(Entry))
         if self.entries == NULL:
@@ -81,6 +95,7 @@ cdef class _Run:
         cdef i64 index
         cdef double next_watch = seconds_now() + SIGNAL_SECONDS
         memset(&scratch, 0, sizeof(scratch))
+        scratch.is_noisy = self.is_noisy
         try:
             with nogil:
                 for index in range(self.count):
@@ -103,6 +118,9 @@ cdef class _Run:
             first = atomic_add(&entry.claimed, batch)
             last = max(first, min(first + batch, units))
             for unit in range(first, last):
+                if self.is_noisy:
+                    # Each unit has its own sequence, so the thread that takes it makes no difference.
+                    scratch.noise = mixed(mixed(mixed(self.seed, (<Task>entry.task).serial), entry.trip), unit)
                 if not (<Task>entry.task).perform(unit, entry.trip, scratch):
                     atomic_add(&self.starved, 1)
                     atomic_add(&self.stopped, 1)
@@ -110,9 +128,12 @@ cdef class _Run:
         return 0
 
 
-def run(list tasks, int threads):
-    """Perform `(task, trip)` pairs in order. Ctrl-C stops it between units of work."""
-    cdef _Run job = _Run(tasks)
+def run(list tasks, int threads, seed=None):
+    """Perform `(task, trip)` pairs in order. Ctrl-C stops it between units of work.
+
+    With a seed, halves round stochastically.
+    """
+    cdef _Run job = _Run(tasks, seed)
     helpers = []
     try:
         for _ in range(threads - 1):

@@ -11,6 +11,7 @@ cdef extern from "engine/lanes.h" nogil:
     int cpu_has_avx2()
     void widen_halves(float *to, const uint16_t *source, i64 n)
     void narrow_to_halves(uint16_t *to, const float *source, i64 n)
+    void narrow_stochastically(uint16_t *to, const float *source, i64 n, uint64_t *state)
 
 cdef enum:
     REGISTER_BYTES = STRIP * 8
@@ -43,11 +44,13 @@ cdef struct Format:
     LaneOp store
     i64 itemsize
     i64 lane_size
+    bint is_half
 
 
 cdef Format format_of(dtype) except *:
     cdef Format result
     result.itemsize, result.lane_size = dtype.itemsize, 4 if dtype.kind == "f" else 8
+    result.is_half = dtype.name == "float16"
     result.load = result.store = NULL
     if result.itemsize != result.lane_size:
         result.load, result.store = lane_op(f"load_{dtype.name}"), lane_op(f"store_{dtype.name}")
@@ -61,8 +64,17 @@ cdef inline const char *as_lanes(Format *form, const char *memory, char *registe
     return register
 
 
-cdef inline void put_lanes(Format *form, char *memory, const char *lanes, i64 n) noexcept nogil:
-    if form.store != NULL:
+cdef inline void round_to_halves(uint16_t *to, const float *source, i64 n, Scratch *scratch) noexcept nogil:
+    if scratch.is_noisy:
+        narrow_stochastically(to, source, n, &scratch.noise)
+    else:
+        narrow_to_halves(to, source, n)
+
+
+cdef inline void put_lanes(Format *form, char *memory, const char *lanes, i64 n, Scratch *scratch) noexcept nogil:
+    if form.is_half:
+        round_to_halves(<uint16_t *>memory, <const float *>lanes, n, scratch)
+    elif form.store != NULL:
         form.store(memory, lanes, lanes, lanes, n)
     elif memory != lanes:
         memcpy(memory, lanes, n * form.itemsize)

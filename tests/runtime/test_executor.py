@@ -87,8 +87,8 @@ def test_meta_models_can_be_estimated_but_not_run():
     ("misuse", "complaint"),
     [
         (lambda: tilesim.inferenceModel(nn.ReLU()).profile(), "has not been compiled"),
-        (lambda: tilesim.inferenceModel(nn.ReLU()).sram(1472), "tiles 0 to 1471"),
-        (lambda: tilesim.inferenceModel(nn.ReLU(), {"tiles": 4}), "Expected tilesim.Options"),
+        (lambda: check(nn.ReLU(), torch.ones(1)).sram(7), "tiles 0 to 6"),
+        (lambda: tilesim.inferenceModel(nn.ReLU(), {"tiles": 4}), "Expected .*tilesim.Options"),
         (lambda: tilesim.Options().setTarget(4), "A target is"),
         (lambda: tilesim.Options().setAvailableMemoryProportion(0.3), "for each chip"),
         (lambda: tilesim.Options().setAvailableMemoryProportion({"0": 0.3}), "name a chip"),

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import tilesim
-from support import check, chip, figures, small_cnn
+from support import check, chip, figures, program_of, small_cnn
 from tilesim.simulator import _engine
 from tilesim.simulator.system import time_call
 from tilesim.tiles.costs.vector import RATE_OF
@@ -92,12 +92,11 @@ def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
 
 
 def test_host_streams_overlap_their_latency_and_share_the_wire():
-    target = tilesim.Target.load().replace(
-        clock_mhz=1000, host_latency_microseconds=2, host_gigabytes_per_second=4
-    )
-    times = time_call(target, [4000, 8000], 500, [400])
-    assert (times.inputs_delivered, times.outputs_ready, times.outputs_delivered) == (5000, 5500, 7600)
-    assert times.host_cycles == 7100
+    options = chip(clock_mhz=1000, host_latency_microseconds=2, host_gigabytes_per_second=4)
+    program = program_of(lambda x, y: x[:100] + y[:100], torch.ones(1000), torch.ones(2000), options=options)
+    times = time_call(program, chip_cycles=500)
+    assert (times.inputs, times.outputs) == ([[(0, 3000)], [(0, 5000)]], [[(5500, 7600)]])
+    assert times.total_cycles == 7600
 
 
 def test_a_copy_inside_a_tile_needs_no_barrier():

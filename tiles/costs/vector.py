@@ -56,6 +56,7 @@ def _instruction_cycles(target: Target, program: VectorProgram, instruction: Ins
     if instruction.op == "cast":
         floats = [side for side in (dtype, instruction.dtype) if side.kind == "f"]
         return element_cycles(target, "cast" if len(floats) == 2 else "integer_cast", (*floats, dtype)[0])
+    dtype = instruction.dtype if instruction.dtype.kind == "f" else dtype
     computed = [program.instructions[i] for a in instruction.args if (i := a - len(program.inputs)) >= 0]
     rate = RATE_OF[instruction.op]
     if rate == "arithmetic" and any(arg.op == "scalar" for arg in computed):

@@ -5,18 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ...tiles.index_map import IndexMap
-from ...tiles.numbers import DType, Shape
-from ...tiles.program import Region
-from ..graph import Node
-
-
-@dataclass(frozen=True)
-class Home:
-    """Where a node's elements rest, and the node as a map of that region."""
-
-    region: Region
-    index: IndexMap
+from ..tiles.index_map import IndexMap
+from ..tiles.numbers import DType, Shape
+from .graph import Node
 
 
 @dataclass(frozen=True)

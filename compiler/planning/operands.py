@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
+import numpy as np
+
 from ...tiles.index_map import IndexMap
-from ...tiles.numbers import DType, Shape, inverse_order
+from ...tiles.numbers import Shape, inverse_order
 from ...tiles.vertices import Window
 from ..graph import Node
 from ..ops import Conv, Matmul
-from ..planning.problem import Problem
-from .storage import Storage
-from .value import Value
+from ..settings import Settings
+from ..value import Value
+from .problem import Problem
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,20 @@ class Operands:
     sums: Shape
     result: IndexMap  # the node as a map of the sums
 
-    def problem(self, storage: Storage, op: Conv | Matmul, partials: DType) -> Problem:
+    def problem(self, op: Conv | Matmul, settings: Settings, can_place: Callable[[Value], bool]) -> Problem:
+        """`can_place` says whether an operand has no home yet, and can be put where it is wanted."""
+        dtype = self.weights.dtype
         *field, groups, outputs = self.sums
         inputs = self.weights.shape[-2]
         return Problem(
             sizes=(*field, groups, inputs, outputs),
             window=self.window,
-            dtype=self.weights.dtype,
-            partials=partials,
+            dtype=dtype,
+            partials=np.promote_types(dtype, op.hints.partials or settings.partials),
             epilogue=op.epilogue,
             adjacent_inputs=inputs,
-            places_activations=storage.can_suit(self.activations) and set(self.window.stride) <= {1},
-            places_weights=storage.can_suit(self.weights) and self.weights.root is not self.activations.root,
+            places_activations=can_place(self.activations) and set(self.window.stride) <= {1},
+            places_weights=can_place(self.weights) and self.weights.root is not self.activations.root,
         )
 
     def unrolled(self, axes: Shape) -> Operands:

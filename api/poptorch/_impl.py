@@ -1,0 +1,5 @@
+"""Private in PopTorch, but real code imports it."""
+
+from tilesim.runtime.compat.functions import rewrapModelIfNecessary, unwrapModelIfNecessary
+
+__all__ = ["rewrapModelIfNecessary", "unwrapModelIfNecessary"]

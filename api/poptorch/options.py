@@ -1,0 +1,7 @@
+"""PopTorch's options."""
+
+from tilesim.runtime.compat.environment import Options
+from tilesim.runtime.options.file import ConfigFileError
+from tilesim.runtime.options.subgroups import PipelinedExecution, ShardedExecution, TensorLocationSettings
+
+__all__ = ["ConfigFileError", "Options", "PipelinedExecution", "ShardedExecution", "TensorLocationSettings"]

@@ -1,0 +1,88 @@
+"""Binds a call's arguments, and says which calls one program serves."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from inspect import Parameter
+from typing import Any
+
+import torch
+
+from ...tiles.errors import Error, SettingError
+from .structure import Skeleton, flatten
+
+_ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """By parameter, so that position, keyword and default make the same call."""
+
+    skeleton: Skeleton  # of a dict from each parameter's name to its value
+    tensors: dict[str, torch.Tensor]
+    parameters: inspect.Signature
+    positional: int  # how many were passed by position
+    keywords: tuple[str, ...]
+
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        return self.skeleton, [(x.shape, x.dtype) for x in self.tensors.values()]
+
+    @property
+    def samples(self) -> int:
+        """The first axis of the first tensor is taken for the batch."""
+        return next((x.shape[0] for x in self.tensors.values() if x.dim()), 1)
+
+    def fill(self, tensors: Iterable[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call with other tensors, in the form that the user gave it, which hooks and decorators see."""
+        values, args, kwargs = self.skeleton.fill(iter(tensors)), list[Any](), dict[str, Any]()
+        for name, parameter in self.parameters.parameters.items():
+            if parameter.kind == Parameter.VAR_POSITIONAL:
+                args += values[name]
+            elif parameter.kind == Parameter.VAR_KEYWORD:
+                kwargs |= values[name]
+            elif parameter.kind in _POSITIONAL and len(args) < self.positional:
+                args.append(values[name])
+            elif name in self.keywords:
+                kwargs[name] = values[name]
+        return tuple(args), kwargs
+
+    def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Arguments:
+        return replace(self, tensors={name: change(x) for name, x in self.tensors.items()})
+
+    def micro_batch(self, index: int, count: int) -> Arguments:
+        """Views of one of `count` equal, consecutive parts of every tensor."""
+        if count == 1:
+            return self
+        for name, x in self.tensors.items():
+            if not x.dim() or len(x) % count:
+                raise SettingError(
+                    f"Invalid batch dimension: {name} has the shape {list(x.shape)}, but {count} device "
+                    f"iterations need a first axis that is a multiple of {count}."
+                )
+        return self.map(lambda x: x.detach().narrow(0, len(x) // count * index, len(x) // count))
+
+
+def bind(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    """Raises TypeError, as the call itself would, if the arguments do not suit the parameters."""
+    try:
+        parameters = inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model)
+    except (TypeError, ValueError):  # torch's built-in functions have none
+        parameters = _ANY_CALL
+    bound = parameters.bind(*args, **kwargs)
+    given, keywords = set(bound.arguments), list(kwargs)
+    bound.apply_defaults()
+    for name in [name for name in bound.arguments if name not in given]:
+        try:
+            keywords += [name] if flatten(bound.arguments[name], name)[1] else []
+        except Error:  # a default that we cannot take apart is left to the model
+            del bound.arguments[name]
+
+    skeleton, tensors = flatten(dict(bound.arguments), "")
+    for name, tensor in tensors.items():
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+            raise Error(f"{name} is a sparse, nested or quantized tensor. Pass a dense one.")
+    return Arguments(skeleton, tensors, parameters, len(args), tuple(keywords))

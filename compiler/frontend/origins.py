@@ -1,0 +1,66 @@
+"""Works out the origin and the hints of each node of an exported program."""
+
+import torch
+from torch import fx
+
+from ...tiles.origin import Origin
+from ..hints import NO_HINTS, Hints
+from .frames import current_line
+from .recording import CALL_KEY, Call
+
+# On a node: the op that the user called, and the origin that it had in a stored program.
+OP_KEY, ORIGIN_KEY = "tilesim_op", "tilesim_origin"
+
+_MODEL_PREFIX = "model"
+
+
+def own_name(name: str) -> str:
+    """A name as the user's model has it, without our wrapper."""
+    first, _, rest = name.partition(".")
+    return rest if first == _MODEL_PREFIX else name
+
+
+def op_name(node: fx.Node) -> str:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return str(node.target._schema.name)
+    return f"{getattr(node.target, 'namespace', 'python')}::{getattr(node.target, '__name__', node.target)}"
+
+
+class Notes:
+    """The nodes that one op of the user's was decomposed into share one Origin object."""
+
+    def __init__(self, calls: list[Call]) -> None:
+        self._calls = calls
+        self._origins: dict[tuple[int | None, Origin], Origin] = {}
+
+    def hints(self, node: fx.Node) -> Hints:
+        number = node.meta.get("custom", {}).get(CALL_KEY)
+        return NO_HINTS if number is None else self._calls[number].hints
+
+    def origin(self, node: fx.Node) -> Origin:
+        # Views that export makes anew after an in-place op have no notes, and take those of their input.
+        noted = node
+        while not {CALL_KEY, ORIGIN_KEY} & set(noted.meta.get("custom", {})) and noted.all_input_nodes:
+            noted = noted.all_input_nodes[0]
+        custom = noted.meta.get("custom", {})
+        if ORIGIN_KEY in custom:
+            origin = Origin(*custom[ORIGIN_KEY])
+        else:
+            call = self._calls[custom[CALL_KEY]] if CALL_KEY in custom else Call(current_line(), ())
+            paths = [path for path, _ in noted.meta.get("nn_module_stack", {}).values()]
+            module = next((own_name(path) for path in reversed(paths) if own_name(path) != path), "")
+            op = node.meta.get("custom", {}).get(OP_KEY) or op_name(node)
+            origin = Origin(
+                "poptorch::nop" if call.hints.is_kept else op, call.source, module, _scoped(module, call)
+            )
+        return self._origins.setdefault((custom.get(CALL_KEY), origin), origin)
+
+
+def _scoped(module: str, call: Call) -> str | None:
+    """Each name scope goes after the module that opened it."""
+    parts, done = [], ""
+    for opener, name in call.name_scopes:
+        if opener.startswith(done) and f"{module}.".startswith(f"{opener}."):
+            parts, done = [*parts, opener.removeprefix(done).lstrip(".")], opener
+        parts.append(name)
+    return "/".join(filter(None, [*parts, module.removeprefix(done).lstrip(".")])) if parts else None

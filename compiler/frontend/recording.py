@@ -1,0 +1,123 @@
+"""Notes, while a model is captured, what torch does not: lines, open scopes and hints."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.fx.traceback import annotate
+from torch.overrides import TorchFunctionMode
+
+from ...tiles.errors import Error
+from ..hints import NO_HINTS, Hints
+from .frames import current_line
+
+CALL_KEY = "tilesim_call"  # on a node: which of the recording's calls made it
+
+_READS_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__)
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
+_TRANSPOSED_ARGUMENT = 6
+
+_current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+def current_recording() -> Recording | None:
+    """None unless a model's forward is being captured."""
+    return _current.get()
+
+
+def data_dependence_error(line: str) -> Error:
+    return Error(
+        f"{line} needs a tensor's values in Python (an `if`, `.item()`, `int()`, or a shape that depends "
+        "on data), but values are not known while compiling. Keep the computation in tensors, for example "
+        "with torch.where, or pass the value as a plain Python argument."
+    )
+
+
+@dataclass
+class Call:
+    """One call of a torch function by the model."""
+
+    source: str
+    name_scopes: tuple[tuple[str, str], ...]  # each with the module that opened it
+    hints: Hints = NO_HINTS
+
+
+class Recording(TorchFunctionMode):
+    """Export keeps only frames named `forward`, so lambdas and helpers would lose their lines without it."""
+
+    def __init__(self, modules: Mapping[str, torch.nn.Module]) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self.convolutions: list[Call] | None = None  # in the open MultiConv scope, if there is one
+        self._paths = {id(module): path for path, module in modules.items()}
+        self._name_scopes: list[tuple[str, str]] = []
+        self._makers: dict[int, tuple[torch.Tensor, Call]] = {}
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            with self:
+                yield
+        finally:
+            _current.reset(token)
+            self._makers.clear()
+
+    def hint(self, tensor: torch.Tensor, **changes: Any) -> None:
+        """Change the hints of the call that last gave `tensor`."""
+        if id(tensor) in self._makers:
+            call = self._makers[id(tensor)][1]
+            call.hints = replace(call.hints, **changes)
+
+    def push_name_scope(self, name: str) -> None:
+        owners = (id(frame.f_locals.get("self")) for frame, _ in traceback.walk_stack(sys._getframe()))
+        self._name_scopes.append((next((self._paths[o] for o in owners if o in self._paths), ""), name))
+
+    def pop_name_scope(self) -> None:
+        if not self._name_scopes:
+            raise Error(f"{current_line()} closes a name scope, but none is open.")
+        self._name_scopes.pop()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _READS_VALUES and type(args[0]) is not torch.Tensor:
+            raise data_dependence_error(current_line())
+        # Code for the real chip may name it as a device.
+        args = tuple(map(_on_host, args)) if func is torch.Tensor.to else args
+        kwargs = {key: _on_host(value) if key == "device" else value for key, value in (kwargs or {}).items()}
+        call = Call(current_line(), tuple(self._name_scopes))
+        self.calls.append(call)
+        with annotate({CALL_KEY: len(self.calls) - 1}):
+            result = func(*args, **kwargs)
+        if self.convolutions is not None and _is_plain_convolution(func, args, kwargs):
+            self.convolutions.append(call)
+        # A call that merely hands its argument back, as `contiguous` may, has made nothing.
+        if isinstance(result, torch.Tensor) and (
+            id(result) not in self._makers or _is_in_place(func, kwargs)
+        ):
+            self._makers[id(result)] = result, call
+        return result
+
+
+def _name(func: Callable[..., Any]) -> str:
+    return getattr(func, "__name__", "").partition(".")[0]
+
+
+def _is_in_place(func: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
+    return _name(func).endswith("_") or bool(kwargs.get("inplace"))
+
+
+def _is_plain_convolution(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if _name(func) == "convolution":
+        return not (args[_TRANSPOSED_ARGUMENT] if len(args) > _TRANSPOSED_ARGUMENT else kwargs["transposed"])
+    return _name(func) in _CONVOLUTIONS
+
+
+def _on_host(value: Any) -> Any:
+    return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("ipu") else value

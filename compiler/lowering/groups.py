@@ -1,0 +1,102 @@
+"""Plans and builds contractions: alone on the chip, or in a group that shares it."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...tiles.numbers import Ints, Shape, ceil_div
+from ...tiles.program import Op, Step
+from ...tiles.target import Target
+from ..graph import Node
+from ..hints import Group
+from ..ops import Conv, Matmul
+from ..planning.contraction import plan_contraction, plan_serialized
+from ..planning.group import group_requests, plan_group
+from ..planning.operands import operands_of
+from ..planning.problem import INPUTS, OUTPUTS, Problem
+from ..settings import Settings
+from .contraction import describe, lower_contraction, side_by_side
+from .steps import Lowered
+from .storage import Home, Site, Storage
+
+_SERIAL_AXES = {"rows": 0, "depth": INPUTS, "columns": OUTPUTS}
+
+_Members: TypeAlias = Sequence[tuple[Site, Node, Conv]]
+
+
+def lower_alone(storage: Storage, settings: Settings, site: Site, node: Node, op: Conv | Matmul) -> Lowered:
+    target, limit = settings.target, settings.temp_limit(op.hints)
+    operands = operands_of(node, op)
+    problem = operands.problem(op, settings, storage.can_suit)
+    if op.hints.serial:
+        axis, trips = op.hints.serial
+        plan = plan_serialized(target, problem, target.tiles, limit, _SERIAL_AXES[axis], trips)
+    else:
+        plan = plan_contraction(target, problem, target.tiles, limit)
+    tiles = _dithered(target, problem.sizes) if op.hints.dithers else storage.tiles
+    phases, home = lower_contraction(storage, site, operands, plan, tiles)
+    return Lowered(side_by_side([phases], plan.trips), home, _macs(op, problem), describe(plan, limit))
+
+
+def lower_group(
+    storage: Storage, settings: Settings, site: Site, group: Group, members: _Members
+) -> tuple[Op, list[Home]]:
+    plan: dict[str, Any] = {"type": "serial"}
+    if group.is_parallel and len(members) > settings.target.tiles:
+        plan["fallback"] = f"its {len(members)} convolutions need a tile each"
+    if group.is_parallel and "fallback" not in plan:
+        lowered, steps, plan = _in_parallel(storage, settings, group, members)
+    else:
+        lowered = [lower_alone(storage, settings, *member) for member in members]
+        steps = [step for member in lowered for step in member.steps]
+    ops = tuple(
+        member.as_op(own_site, "conv") for member, (own_site, *_) in zip(lowered, members, strict=True)
+    )
+    op = Op(site.name, "multiconv", site.origins, tuple(steps), sum(op.macs for op in ops), plan, ops)
+    return op, [member.home for member in lowered]
+
+
+def _in_parallel(
+    storage: Storage, settings: Settings, group: Group, members: _Members
+) -> tuple[list[Lowered], list[Step], dict[str, Any]]:
+    """Each member with its own part of the steps, the shared steps, and the plan for reports."""
+    target = settings.target
+    given = [(operands_of(node, op), op) for _, node, op in members]
+    requests = group_requests(given, settings, storage.can_suit)
+    shared = plan_group(target, requests, group.reserved_tiles, (group.back_off,))
+    is_dithered = any(op.hints.dithers for _, op in given)
+    largest = max((request.problem for request in requests), key=lambda problem: problem.macs)
+    tiles = _dithered(target, largest.sizes) if is_dithered else storage.tiles
+
+    all_phases, lowered = [], []
+    for (site, *_), (operands, op), request, plan, first in zip(
+        members, given, requests, shared.plans, shared.first_tiles, strict=True
+    ):
+        storage.spread(site, operands.image)
+        phases, home = lower_contraction(storage, site, operands, plan, tiles[first:])
+        all_phases.append(phases)
+        steps = side_by_side([phases], plan.trips)
+        lowered.append(Lowered(steps, home, _macs(op, request.problem), describe(plan, request.limit)))
+    summary = {
+        "type": "parallel",
+        "reserved_tiles": group.reserved_tiles,
+        "cycle_back_off": group.back_off,
+        "dithered": is_dithered,
+        "predicted": {"cycles": shared.cycles},
+    }
+    return lowered, side_by_side(all_phases, shared.plans[0].trips), summary
+
+
+def _dithered(target: Target, sizes: Shape) -> Ints:
+    """The tiles from a start, and in a direction, that a shape's hash picks. Bus neighbours stay together."""
+    choice, is_descending = divmod(zlib.crc32(repr(sizes).encode()), 2)
+    buses = ceil_div(target.tiles, target.tiles_per_bus)
+    start = (1 + choice % max(1, buses - 1)) * target.tiles_per_bus
+    tiles = (np.arange(target.tiles) + start) % target.tiles
+    return target.tiles - 1 - tiles if is_descending else tiles
+
+
+def _macs(op: Conv | Matmul, problem: Problem) -> int:
+    return (op.useful_macs if isinstance(op, Conv) else None) or problem.macs

@@ -1,0 +1,127 @@
+"""Makes one op of the convolutions in each MultiConv scope, and of others where that would pay."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ...tiles.errors import Error
+from ...tiles.origin import merge_origins
+from ..graph import Graph, Node
+from ..hints import Group
+from ..ops import Conv, Member, MultiConv
+from ..planning.contraction import plan_contraction
+from ..planning.group import group_requests, plan_group
+from ..planning.operands import operands_of
+from ..settings import Settings
+from ..value import Value
+
+_BACK_OFFS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
+_MOST_MEMBERS = 16
+# The planner does not see that later ops find a member's result on fewer tiles.
+_WORTHWHILE_SHARE = 0.95
+
+
+def group_convolutions(graph: Graph, settings: Settings) -> Graph:
+    scopes: dict[Group, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if isinstance(node.op, Conv) and node.op.hints.group:
+            scopes[node.op.hints.group].append(node)
+    for members in scopes.values():
+        members.sort(key=lambda member: _conv(member).hints.position)
+        _require_independent(graph, members)
+    graph = _joined(graph, scopes)
+    if settings.groups_convolutions:
+        graph = _joined(graph, dict(filter(None, (_worthwhile(level, settings) for level in _levels(graph)))))
+    return graph
+
+
+def _conv(node: Node) -> Conv:
+    assert isinstance(node.op, Conv)
+    return node.op
+
+
+def _require_independent(graph: Graph, members: list[Node]) -> None:
+    def name(conv: Node) -> str:
+        return f"{conv.origins[0].module or conv.origins[0].op} ({conv.origins[0].source})"
+
+    upstream: dict[Node, Node] = {}
+    for node in graph.nodes:
+        first = next((upstream[operand] for operand in node.inputs if operand in upstream), None)
+        if first and node in members:
+            raise Error(
+                f"The convolutions in a MultiConv must not depend on each other, but {name(node)} needs the "
+                f"result of {name(first)}. Move one of them out of the scope."
+            )
+        if source := (node if node in members else first):
+            upstream[node] = source
+
+
+def _levels(graph: Graph) -> list[list[Node]]:
+    """Convolutions with equally many others on their longest path from the inputs are independent."""
+    depths: dict[Node, int] = {}
+    levels: dict[int, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        depths[node] = max((depths[operand] for operand in node.inputs), default=0)
+        depths[node] += isinstance(node.op, Conv | MultiConv)
+        if isinstance(node.op, Conv):
+            levels[depths[node]].append(node)
+    return [
+        level[n : n + _MOST_MEMBERS] for level in levels.values() for n in range(0, len(level), _MOST_MEMBERS)
+    ]
+
+
+def _worthwhile(convs: list[Node], settings: Settings) -> tuple[Group, list[Node]] | None:
+    """Leave out the largest, which gain least, until the rest are faster together than in turn."""
+
+    def is_unplaced(value: Value) -> bool:
+        return not value.root.inputs and value.index.inverse(value.root.shape) is not None
+
+    target, group = settings.target, Group()
+    while 1 < len(convs) <= target.tiles:
+        requests = group_requests(
+            [(operands_of(c, _conv(c)), _conv(c)) for c in convs], settings, is_unplaced
+        )
+        in_turn = [plan_contraction(target, r.problem, target.tiles, r.limit).cost for r in requests]
+        shared = plan_group(target, requests, group.reserved_tiles, _BACK_OFFS)
+        pairs = zip(shared.plans, requests, strict=True)
+        is_faster = shared.cycles < _WORTHWHILE_SHARE * sum(cost.cycles for cost in in_turn)
+        if is_faster and all(plan.cost.temp_bytes <= request.limit for plan, request in pairs):
+            return replace(group, back_off=shared.back_off), convs
+        dearest = max(range(len(convs)), key=lambda index: in_turn[index].cycles)
+        convs = convs[:dearest] + convs[dearest + 1 :]
+    return None
+
+
+def _joined(graph: Graph, groups: dict[Group, list[Node]]) -> Graph:
+    """Each group runs where its first member did. What its members need is brought forward."""
+    group_of = {member: group for group, members in groups.items() for member in members}
+    new: dict[Node, Node] = {}
+    order: list[Node] = []
+
+    def inputs_of(node: Node) -> tuple[Node, ...]:
+        return (
+            tuple(x for member in groups[group_of[node]] for x in member.inputs)
+            if node in group_of
+            else node.inputs
+        )
+
+    stack = list(reversed(graph.nodes))
+    while stack:
+        node = stack.pop()
+        if node in new:
+            continue
+        if missing := [operand for operand in inputs_of(node) if operand not in new]:
+            stack += [node, *reversed(missing)]
+            continue
+        inputs = tuple(new[operand] for operand in inputs_of(node))
+        if node not in group_of:
+            new[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
+            order.append(new[node])
+            continue
+        members = groups[group_of[node]]
+        op = MultiConv(group_of[node], tuple(replace(member, inputs=()) for member in members))
+        joined = Node(op, inputs, (), node.dtype, merge_origins(*(member.origins for member in members)))
+        new |= {m: replace(m, op=Member(index), inputs=(joined,)) for index, m in enumerate(members)}
+        order += [joined, *(new[member] for member in members)]
+
+    updates = tuple((new[state], new[value]) for state, value in graph.updates)
+    return Graph(tuple(order), tuple(new[node] for node in graph.outputs), updates)

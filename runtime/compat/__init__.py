@@ -1,0 +1,1 @@
+"""PopTorch's ways, as a thin layer over the executor."""

@@ -1,0 +1,240 @@
+"""PopTorch's executor: ours with one fixed signature, narrowed results, and a device's life cycle."""
+
+import contextlib
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
+from types import SimpleNamespace
+from typing import Any
+
+from torch.utils.hooks import RemovableHandle
+
+from ...compiler.frontend.arguments import Arguments
+from ...compiler.frontend.export import reassigned_error
+from ...compiler.frontend.frames import current_line
+from ...tiles.errors import Error, OutOfMemoryError, SettingError
+from ..compilation import Compilation, compile_call
+from ..device import Noise
+from ..executor import Executor
+from ..options import options as base
+from ..options.config import config_of
+from . import latency
+from .environment import Options, emulated_target, logger
+from .missing import SAVING, missing
+from .popart_ir import popart_ir
+from .signature import bind_as_poptorch, conformed
+from .tensors import as_output, narrowed_inputs
+
+_before_compiling: OrderedDict[int, Callable[[], Any]] = OrderedDict()
+_after_compiling: OrderedDict[int, Callable[[], Any]] = OrderedDict()
+
+
+def _registered(hooks: OrderedDict[int, Callable[[], Any]], hook: Callable[[], Any]) -> RemovableHandle:
+    if not callable(hook):
+        raise SettingError(f"A compile hook must be callable, not {type(hook).__name__}.")
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    return handle
+
+
+def registerPreCompileHook(hook: Callable[[], Any]) -> RemovableHandle:
+    return _registered(_before_compiling, hook)
+
+
+def registerPostCompileHook(hook: Callable[[], Any]) -> RemovableHandle:
+    return _registered(_after_compiling, hook)
+
+
+@contextlib.contextmanager
+def _typed_errors() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        is_memory = isinstance(error, OutOfMemoryError)
+        error.type = "graph_memory_allocation_error" if is_memory else "poptorch_py_error"
+        error.location = current_line()
+        raise
+
+
+class PoplarExecutor(Executor):
+    """Attributes that it lacks are the model's."""
+
+    def __init__(self, model: Callable[..., Any], options: base.Options | None = None) -> None:
+        super().__init__(model, Options() if options is None else options)
+        if options is not None:
+            options._freeze()
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._first_call: Arguments | None = None
+        self._compile_seconds = 0.0
+        self._has_run = False
+        self._warned: set[str] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        if "_model" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self._model, name)
+
+    def __repr__(self) -> str:
+        return repr(self._model)
+
+    @property
+    def _user_model(self) -> Callable[..., Any]:
+        return self._model
+
+    @property
+    def _executable_inputs(self) -> SimpleNamespace | None:
+        if self._first_call is None:
+            return None
+        args, kwargs = self._first_call.fill(self._first_call.tensors.values())
+        return SimpleNamespace(args=args, kwargs=kwargs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with self._lock, _typed_errors():
+            given = self._bound(args, kwargs)
+            if self._first_call is None:
+                self._compile_once(given)
+            fed = narrowed_inputs(given, self._model)
+            tensors, captured = self._run(fed), self._compiled().captured
+            for index in captured.changed_inputs:
+                [*given.tensors.values()][index].detach().copy_([*fed.tensors.values()][index])
+            self._has_run = True
+            return captured.result.fill(map(as_output, tensors))
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> None:
+        with self._lock, _typed_errors():
+            if self._first_call is None:
+                self._compile_once(self._bound(args, kwargs))
+            else:
+                logger.warning("compile() does nothing: the model is already compiled.")
+
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        given = bind_as_poptorch(self._model, args, kwargs)
+        for name, x in given.tensors.items():
+            if not x.numel():
+                raise Error(f"Zero-sized tensors are unsupported (Got shape {list(x.shape)}) for {name}.")
+            if not x.is_contiguous():
+                self._warn_once(
+                    "At least one input tensor is not contiguous, and will be copied on each call."
+                )
+            if x.requires_grad:
+                self._warn_once("An input tensor has requires_grad=True set. It will be detached.")
+        return conformed(given, self._first_call) if self._first_call else given
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            logger.warning(message)
+
+    def _compile_once(self, given: Arguments) -> None:
+        for hook in list(_before_compiling.values()):
+            hook()
+        start = time.perf_counter()
+        self._prepare(narrowed_inputs(given, self._model))
+        self._first_call, self._compile_seconds = given, time.perf_counter() - start
+        for hook in list(_after_compiling.values()):
+            hook()
+
+    def _compilation_for(self, arguments: Arguments) -> Compilation:
+        if self._current is not None:
+            return self._current
+        compilation = compile_call(
+            self._model, arguments, config_of(self._options, emulated_target(self._options))
+        )
+        if rebound := compilation.captured.rebound_buffers:
+            raise reassigned_error("Buffer", rebound[0])
+        return compilation
+
+    def isCompiled(self) -> bool:
+        return self._current is not None
+
+    def isAttachedToDevice(self) -> bool:
+        return self._device is not None
+
+    def attachToDevice(self) -> None:
+        """Loads the model's weights again."""
+        with self._lock:
+            self._compiled()
+            if self._device is not None:
+                raise Error("Device is already attached.")
+            self._loaded()
+
+    def detachFromDevice(self) -> None:
+        """Frees the tiles' memory. The next call attaches again."""
+        with self._lock:
+            self._compiled()
+            if self._device is None:
+                raise Error("Device is not attached.")
+            self._device = None
+
+    def destroy(self) -> None:
+        """Drop the program, so that the next call compiles again."""
+        with self._lock:
+            self._forget()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
+        """Into the model, and from there to the device."""
+        with self._lock:
+            result = self.__getattr__("load_state_dict")(state_dict, strict)
+            if self._device is not None:
+                self.copyWeightsToDevice()
+            return result
+
+    @property
+    def rng_state(self) -> list[int]:
+        self._compiled()
+        return [self._noise.seed, self._noise.iterations]
+
+    @rng_state.setter
+    def rng_state(self, state: list[int]) -> None:
+        self._compiled()
+        if len(state) != 2 or not all(isinstance(number, int) for number in state):
+            raise SettingError("rng_state takes a list that was read from rng_state.")
+        self._noise = Noise(*state)
+
+    def compilationTime(self) -> timedelta:
+        if self._current is None:
+            raise Error("Please compile the model before obtaining compilation time.")
+        return timedelta(seconds=self._compile_seconds)
+
+    def cycleCount(self) -> int:
+        """The simulated cycles of the last call, its waits for the host included."""
+        if not self._options.log_cycle_count:
+            raise Error("Cycle count logging is disabled. Please set option logCycleCount to True to enable.")
+        if not self._has_run:
+            raise Error("Please run the model at least once before obtaining cycle count.")
+        return self._compiled().times.total_cycles
+
+    def getPerfCounters(self) -> dict[str, list[list[float]]]:
+        """In simulated seconds from the start of the last call."""
+        if not self._has_run:
+            return latency.counters(None, 1)
+        return latency.counters(self._compiled().times, self._compiled().build.program.target.clock_mhz)
+
+    def getHostIpuLatency(self) -> tuple[float, float, float]:
+        return latency.latency(self.getPerfCounters(), "input", "input_complete")
+
+    def getComputeLatency(self) -> tuple[float, float, float]:
+        return latency.latency(self.getPerfCounters(), "input_complete", "output")
+
+    def getIpuHostLatency(self) -> tuple[float, float, float]:
+        return latency.latency(self.getPerfCounters(), "output", "output_complete")
+
+    def getLatency(self) -> tuple[float, float, float]:
+        return latency.latency(self.getPerfCounters(), "input", "output_complete")
+
+    def _debugGetPopartIR(self) -> str:
+        return popart_ir([*self._compiled().graphs.values()][-1])
+
+    def save(self, filename: str, export_model: bool = True, save_rng_state: bool = True) -> None:
+        self._compiled()
+        missing("save", SAVING)()
+
+    compileAndExport = missing("compileAndExport", SAVING)
+    loadExecutable = missing("loadExecutable", SAVING)
+
+
+def inferenceModel(model: Callable[..., Any], options: base.Options | None = None) -> PoplarExecutor:
+    return PoplarExecutor(model, options)

@@ -1,0 +1,84 @@
+"""PopTorch's small functions for `forward`. Most only mark tensors for training or for several chips."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from ...compiler.frontend.frames import current_line
+from ...compiler.frontend.recording import current_recording
+from ...compiler.frontend.structure import ICustomArgParser as ICustomArgParser
+from ...compiler.frontend.structure import registerCustomArgParser as registerCustomArgParser
+from ...tiles.errors import Error, SettingError
+from ..enums import OverlapMode
+from ..scopes import pop_name_scope, push_name_scope
+
+_library = torch.library.Library("poptorch", "FRAGMENT")
+_library.define("push_name_scope(str name) -> ()")
+_library.define("pop_name_scope() -> ()")
+_library.impl("push_name_scope", push_name_scope, "CompositeImplicitAutograd")
+_library.impl("pop_name_scope", pop_name_scope, "CompositeImplicitAutograd")
+
+
+def nop(tensor: torch.Tensor) -> torch.Tensor:
+    """An identity that no pass removes or fuses across. It costs a copy."""
+    if not (recording := current_recording()):
+        return tensor
+    copied = tensor.clone()
+    recording.hint(copied, is_kept=True)
+    return copied
+
+
+def identity_loss(x: torch.Tensor, reduction: str) -> torch.Tensor:
+    if reduction not in ("sum", "mean", "none"):
+        raise SettingError(
+            f"{current_line()}: the reduction must be 'sum', 'mean' or 'none', not {reduction!r}."
+        )
+    return x.sum() if reduction == "sum" else x.mean() if reduction == "mean" else x
+
+
+def recomputationCheckpoint(*tensors: Any) -> Any:
+    return tensors[0] if len(tensors) == 1 else tensors
+
+
+def set_overlap_for_input(input_tensors: Any, mode: OverlapMode) -> Any:
+    return _marked(input_tensors, mode)
+
+
+def set_overlap_for_output(output_tensors: Any, mode: OverlapMode) -> Any:
+    return _marked(output_tensors, mode)
+
+
+def _marked(tensors: Any, mode: OverlapMode) -> Any:
+    if not isinstance(mode, OverlapMode):
+        raise SettingError(f"{current_line()}: the mode must be an OverlapMode, not {mode!r}.")
+    return tensors
+
+
+class Attribute(nullcontext[None]):
+    """Attributes for the ops of PopTorch's back end, which is not ours."""
+
+    def __init__(self, **attributes: Any) -> None:
+        super().__init__()
+
+
+class RecoverableError(Error):
+    """For `except` clauses. A simulated chip has no faults to recover from."""
+
+    recovery_action = ""
+
+
+class UnrecoverableError(Error):
+    """For `except` clauses."""
+
+
+def unwrapModelIfNecessary(model: Any) -> None:
+    """PopTorch changes the class of a model that it trains. Wrapping here changes nothing to undo."""
+
+
+def rewrapModelIfNecessary(model: Any) -> None:
+    """See `unwrapModelIfNecessary`."""
+
+
+def removeBlocks(module: torch.nn.Module) -> None:
+    """No module can be in a block, so there are none to remove."""

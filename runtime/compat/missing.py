@@ -1,0 +1,62 @@
+"""The parts of PopTorch that tilesim lacks. They can be imported, and say so when they are used."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ...compiler.frontend.frames import current_line
+from ...tiles.errors import Error
+
+TRAINING = "tilesim simulates inference only. Train on the CPU or a GPU, and use poptorch.inferenceModel here"
+SAVING = "tilesim cannot save or load executables. Save the model's state_dict, and compile it again"
+CHIPS = "tilesim simulates one chip. Remove the blocks and stages, or use a larger target"
+CONTROL_FLOW = "tilesim has no control flow or run-time slices on the device. Unroll it in Python"
+HOST = "tilesim does not call the host in mid-graph. Return the tensor, and work on it outside the model"
+CUSTOM_OPS = "tilesim cannot run compiled C++ operators. Write the op with torch functions"
+
+
+def missing(name: str, reason: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise Error(f"{current_line()} uses poptorch's {name}, but {reason}.")
+
+    return refuse
+
+
+class _Refusing(type):
+    _reason: str
+
+    def __getattr__(cls, name: str) -> Callable[..., NoReturn]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return missing(f"{cls.__name__}.{name}", cls._reason)
+
+
+def missing_class(name: str, reason: str) -> type:
+    """Can be named in annotations and subclassed, so that only code that makes one fails."""
+    return _Refusing(name, (), {"__init__": missing(name, reason), "_reason": reason})
+
+
+trainingModel = missing("trainingModel", TRAINING)
+Optimizer = missing_class("optim.Optimizer", TRAINING)
+SGD = missing_class("optim.SGD", TRAINING)
+Adam = missing_class("optim.Adam", TRAINING)
+AdamW = missing_class("optim.AdamW", TRAINING)
+RMSprop = missing_class("optim.RMSprop", TRAINING)
+LAMB = missing_class("optim.LAMB", TRAINING)
+
+load = missing("load", SAVING)
+
+BeginBlock = missing_class("BeginBlock", CHIPS)
+Block = missing_class("Block", CHIPS)
+BlockFunction = missing("BlockFunction", CHIPS)
+Stage = missing_class("Stage", CHIPS)
+Phase = missing_class("Phase", CHIPS)
+SerialPhasedExecution = missing_class("SerialPhasedExecution", CHIPS)
+ParallelPhasedExecution = missing_class("ParallelPhasedExecution", CHIPS)
+
+for_loop = missing("for_loop", CONTROL_FLOW)
+cond = missing("cond", CONTROL_FLOW)
+dynamic_slice = missing("dynamic_slice", CONTROL_FLOW)
+dynamic_update = missing("dynamic_update", CONTROL_FLOW)
+ipu_print_tensor = missing("ipu_print_tensor", HOST)
+CPU = missing_class("CPU", HOST)
+custom_op = missing("custom_op", CUSTOM_OPS)

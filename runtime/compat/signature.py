@@ -1,0 +1,85 @@
+"""PopTorch compiles once, and every later call must look like the first."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from inspect import Parameter
+from typing import Any, NoReturn
+
+import torch
+
+from ...compiler.frontend.arguments import Arguments, bind
+from ...compiler.frontend.structure import Skeleton, child_path
+from ...tiles.errors import Error, SettingError
+
+# Python's complaints about a call, as PopTorch words them.
+_COMPLAINTS: dict[str, tuple[type[Error], str]] = {
+    r"missing a required.*: '(\w+)'": (Error, "Mandatory parameter {} missing"),
+    r"too many positional": (SettingError, "Too many arguments provided"),
+    r"unexpected keyword argument '(.+)'": (SettingError, "{} is not a valid parameter"),
+    r"multiple values for argument '(\w+)'": (SettingError, "Parameter {} was passed more than once"),
+}
+
+
+def bind_as_poptorch(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    try:
+        return bind(model, args, kwargs)
+    except TypeError as error:
+        for pattern, (kind, text) in _COMPLAINTS.items():
+            if found := re.search(pattern, str(error)):
+                raise kind(text.format(*found.groups()) + " in the call of the model's forward.") from None
+        raise
+
+
+def conformed(given: Arguments, compiled: Arguments) -> Arguments:
+    """The given tensors in the order of the compiling call, or an error that names the first difference."""
+
+    def compare(expected: Skeleton, actual: Skeleton, path: str) -> None:
+        if expected.kind is not actual.kind:
+            _mismatch("Type", path, expected.kind, actual.kind)
+        if expected.kind is torch.Tensor:
+            first, now = compiled.tensors[path], given.tensors[path]
+            if first.dtype != now.dtype:
+                _mismatch("Data type", path, first.dtype, now.dtype)
+            if first.shape != now.shape:
+                _mismatch("Shape", path, first.shape, now.shape)
+        elif expected.children is None or actual.children is None:
+            if expected != actual:
+                _mismatch("Value", path, expected.context, actual.context)
+        else:
+            _compare_keys(expected, actual, path, given, compiled)
+            children = dict(zip(actual.keys, actual.children, strict=True))
+            for key, child in zip(expected.keys, expected.children, strict=True):
+                compare(child, children[key], child_path(path, key))
+
+    compare(compiled.skeleton, given.skeleton, "")
+    return replace(compiled, tensors={name: given.tensors[name] for name in compiled.tensors})
+
+
+def _compare_keys(
+    expected: Skeleton, actual: Skeleton, path: str, given: Arguments, compiled: Arguments
+) -> None:
+    missing = [str(key) for key in expected.keys if key not in actual.keys]
+    unexpected = [str(key) for key in actual.keys if key not in expected.keys]
+    if not missing and not unexpected:
+        return
+    if isinstance(expected.kind, type) and issubclass(expected.kind, Mapping):
+        lists = [("Missing", missing), ("Unexpected", unexpected)]
+        details = " ".join(f"{label} arguments: {', '.join(keys)}." for label, keys in lists if keys)
+        _refuse(f"Keys mismatch for {path or 'the arguments'}: {details}")
+    parameter = given.parameters.parameters.get(path)
+    if parameter and parameter.kind == Parameter.VAR_POSITIONAL:
+        counts = f"expected {compiled.positional} arguments but got {given.positional}"
+        _refuse(f"Number of positional arguments mismatch: {counts}.")
+    _mismatch("Length", path, len(expected.keys), len(actual.keys))
+
+
+def _mismatch(what: str, path: str, expected: object, actual: object) -> NoReturn:
+    _refuse(f"{what} mismatch for {path}: expected {expected} but got {actual}.")
+
+
+def _refuse(difference: str) -> NoReturn:
+    raise Error(
+        f"{difference} The model was compiled for its first call. Call destroy() to compile it again, or use "
+        "tilesim.inferenceModel, which does so by itself."
+    )

@@ -1,0 +1,50 @@
+"""PopTorch's types: 64-bit ones are narrowed, and results refuse `backward`."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, NoReturn
+
+import torch
+
+from ...compiler.frontend.arguments import Arguments
+from ...compiler.frontend.dtypes import APPROXIMATED
+from ...tiles.errors import Error
+
+_NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32, torch.bfloat16: torch.float32}
+
+
+class _BackwardError(Error, AssertionError):
+    pass
+
+
+class Output(torch.Tensor):
+    """Whatever is made from it, a copy or a pickle too, is a plain tensor."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def backward(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _BackwardError("backward() cannot be called explicitly on outputs of a PopTorch model.")
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return repr(self.as_subclass(torch.Tensor))
+
+    def __format__(self, specification: str) -> str:
+        return format(self.as_subclass(torch.Tensor), specification)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.clone()
+
+
+def as_output(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(_NARROWED.get(tensor.dtype, tensor.dtype)).as_subclass(Output)
+
+
+def narrowed_inputs(arguments: Arguments, model: Callable[..., Any]) -> Arguments:
+    """float64 and bfloat16 are fed as float32, unless the model's own tensors have that type."""
+    foreign = {x.dtype for x in arguments.tensors.values()} & set(APPROXIMATED)
+    if foreign and isinstance(model, torch.nn.Module):
+        foreign -= {x.dtype for x in chain(model.parameters(), model.buffers())}
+    return arguments.map(lambda x: x.detach().float() if x.dtype in foreign else x)

@@ -1,0 +1,161 @@
+"""Options itself."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import torch
+
+from ...tiles.errors import SettingError
+from ...tiles.target import Target
+from ..enums import ConnectionType, OutputMode, SyncPattern
+from . import subgroups
+from .file import apply_file
+from .group import OptionGroup, Setting, at_least_one, require_type
+
+PRESET_OF_VERSION = {1: "mk1", 2: "mk2", 21: "c600"}
+
+_NONE = type(None)
+
+
+class OutputRule(NamedTuple):
+    mode: OutputMode
+    period: int  # for EveryN
+
+
+class Options(OptionGroup):
+    """Setters return the object that they belong to, so calls chain. Values are readable in snake case."""
+
+    enableAutoMultiConv = Setting("auto_multi_conv", bool, False, has_effect=True, omitted=(True,))
+    deviceIterations = Setting("device_iterations", int, 1, has_effect=True, check=at_least_one)
+    replicationFactor = Setting("replication_factor", int, 1, has_effect=True, check=at_least_one)
+    enableSyntheticData = Setting("synthetic_data", bool, False, has_effect=True)
+    connectionType = Setting("connection_type", ConnectionType, ConnectionType.Always, has_effect=True)
+    updatableNamedBuffers = Setting("updatable_named_buffers", (list, tuple), (), has_effect=True)
+    modelName = Setting("model_name", str, "inference", has_effect=True)
+    logCycleCount = Setting("log_cycle_count", bool, False, has_effect=True)
+    useIpuModel = Setting("use_model", bool, None, has_effect=True)
+
+    # Accepted for PopTorch's sake. A profile lists those that were set.
+    appendToLocationExcludes = Setting("location_excludes", object)
+    autoRoundNumIPUs = Setting("auto_round_num_ipus", bool, False, omitted=(True,))
+    broadcastBuffers = Setting("broadcast_buffers", bool, True, omitted=(True,))
+    disableModuleNamescope = Setting("module_namescope_disabled", bool, False, omitted=(True,))
+    enableExecutableCaching = Setting("executable_cache", (str, os.PathLike, _NONE))
+    enableStableNorm = Setting("stable_norm", bool, False)
+    logDir = Setting("log_dir", (str, os.PathLike), ".")
+    maxRepeatLogs = Setting("max_repeat_logs", (int, _NONE))
+    setExecutionStrategy = Setting(
+        "execution_strategy", subgroups.PipelinedExecution, subgroups.PipelinedExecution()
+    )
+    showCompilationProgressBar = Setting("show_compilation_progress_bar", bool, False, omitted=(True,))
+    syncPattern = Setting("sync_pattern", SyncPattern, SyncPattern.Full)
+    useIpuId = Setting("ipu_id", int)
+
+    def __init__(self) -> None:
+        super().__init__(
+            chosen_target=None,
+            available_memory_proportion={},
+            output_mode=OutputMode.Default,
+            output_return_period=1,
+            random_seed=None,
+            anchored_tensors={},
+            profile_dir=None,
+            input_replica_grouping=None,
+        )
+        self.Precision = subgroups.PrecisionOptions()
+        self.Training = subgroups.TrainingOptions()
+        self.Distributed = subgroups.DistributedOptions()
+        self.TensorLocations = subgroups.TensorLocationOptions()
+        self.Jit = subgroups.JitOptions()
+        self._Popart = subgroups.PopartOptions()
+
+    @property
+    def _popart(self) -> subgroups.PopartOptions:
+        return self._Popart
+
+    @property
+    def target(self) -> Target:
+        return self.chosen_target or Target.load()
+
+    def setTarget(self, target: Target | str | os.PathLike[str]) -> Self:
+        """A `Target`, a preset's name (mk1, mk2, bow, c600), or the path of a TOML file."""
+        return self._set("chosen_target", target if isinstance(target, Target) else Target.load(target))
+
+    def useOfflineIpuTarget(self, ipu_version: int = 2) -> Self:
+        """Compile for that generation of chip, and refuse to run."""
+        if ipu_version not in PRESET_OF_VERSION:
+            raise SettingError(f"The IPU version must be 1, 2 or 21, not {ipu_version!r}.")
+        return self.setTarget(PRESET_OF_VERSION[ipu_version]).connectionType(ConnectionType.Never)
+
+    def setAvailableMemoryProportion(self, available_memory_proportion: Mapping[str, float]) -> Self:
+        """The share of a tile that one convolution or matmul may use for temporaries, as `{"IPU0": 0.6}`."""
+        example = 'as in setAvailableMemoryProportion({"IPU0": 0.3})'
+        if not isinstance(available_memory_proportion, Mapping):
+            raise SettingError(f"Give a memory proportion for each chip, {example}.")
+        proportions: dict[int, float] = {}
+        for key, share in available_memory_proportion.items():
+            if not (chip := re.fullmatch(r"IPU(\d+)", str(key))):
+                raise SettingError(f"Invalid key {key!r}: name a chip, {example}.")
+            if not isinstance(share, numbers.Real) or not 0 <= float(share) <= 1:
+                raise SettingError(
+                    f"The memory proportion of {key} must be a number from 0 to 1, not {share!r}."
+                )
+            proportions[int(chip[1])] = float(share)
+        return self._set("available_memory_proportion", proportions)
+
+    def outputMode(self, output_mode: OutputMode, output_return_period: int | None = None) -> Self:
+        """Which iterations' results a call returns: All, the Final one, their Sum, or EveryN."""
+        mode, period = _output_rule(output_mode, output_return_period)
+        return self._set("output_mode", mode)._set("output_return_period", period)
+
+    def anchorTensor(
+        self,
+        short_name: str,
+        long_name: str,
+        output_mode: OutputMode | None = None,
+        output_return_period: int = 1,
+    ) -> Self:
+        """Also return the tensor `long_name`, through the executor's `getAnchoredTensor(short_name)`."""
+        rule = None if output_mode is None else _output_rule(output_mode, output_return_period)
+        return self._set("anchored_tensors", {**self.anchored_tensors, short_name: (long_name, rule)})
+
+    def randomSeed(self, random_seed: int) -> Self:
+        """Seeds stochastic rounding, and also torch's own generator."""
+        require_type("randomSeed", random_seed, int)
+        self._set("random_seed", random_seed)
+        torch.manual_seed(random_seed)
+        return self
+
+    def enableProfiling(self, profile_dir: str | os.PathLike[str] | None = None) -> Self:
+        """Each compile writes `<profile_dir>/<model name>/profile.json`, also if the model does not fit."""
+        require_type("enableProfiling", profile_dir, str, os.PathLike, _NONE)
+        return self._set("profile_dir", os.fspath(profile_dir or "."))
+
+    def inputReplicaGrouping(self, input_group_size: int, input_group_type: Any) -> Self:
+        return self._set(
+            "input_replica_grouping", (input_group_size, input_group_type), "inputReplicaGrouping"
+        )
+
+    def loadFromFile(self, filepath: str | os.PathLike[str]) -> Self:
+        """Apply a file with one setter call on each line. It is parsed, and never executed."""
+        apply_file(self, filepath)
+        return self
+
+    def clone(self) -> Self:
+        """A copy that can be changed, also if these options are frozen."""
+        return copy.deepcopy(self)
+
+
+def _output_rule(mode: OutputMode, period: int | None) -> OutputRule:
+    require_type("outputMode", mode, OutputMode)
+    if mode != OutputMode.EveryN:
+        return OutputRule(mode, 1)
+    if not isinstance(period, int) or period < 1:
+        raise SettingError(f"OutputMode.EveryN needs a positive output_return_period, not {period!r}.")
+    return OutputRule(mode, period)

@@ -1,0 +1,136 @@
+"""The groups inside Options, and the small objects that their setters take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+
+from ...tiles.errors import SettingError, SettingValueError
+from ..enums import AutoStage, MeanReductionStrategy, ReductionType
+from .group import OptionGroup, Setting, at_least_one, require_type
+
+
+def _check_partials(dtype: Any) -> None:
+    if dtype is not torch.float and dtype is not torch.half:
+        raise SettingValueError(f"The partials type must be torch.float or torch.half, not {dtype!r}.")
+
+
+def _check_reduction(kind: Any) -> None:
+    if kind is not ReductionType.Mean and kind is not ReductionType.Sum:
+        raise SettingValueError(
+            f"The reduction must be ReductionType.Mean or ReductionType.Sum, not {kind!r}."
+        )
+
+
+def _check_no_tracing(traces: bool) -> None:
+    if traces:
+        raise SettingValueError(
+            "Jit.traceModel(True) is not supported: models are always captured by export."
+        )
+
+
+def _check_io_tiles(count: int) -> None:
+    if count % 2 or not 32 <= count <= 192:
+        raise SettingError("numIOTiles must be an even number between 32 and 192.")
+
+
+class PrecisionOptions(OptionGroup):
+    setPartialsType = Setting("partials_type", object, torch.float, has_effect=True, check=_check_partials)
+    enableStochasticRounding = Setting("stochastic_rounding", bool, False, has_effect=True)
+    enableFloatingPointExceptions = Setting("floating_point_exceptions", bool, False)
+    halfFloatCasting = Setting("half_float_casting", object)
+    runningStatisticsAlwaysFloat = Setting("running_statistics_always_float", bool, True)
+
+
+class TrainingOptions(OptionGroup):
+    gradientAccumulation = Setting("gradient_accumulation", int, 1, has_effect=True, check=at_least_one)
+    accumulationAndReplicationReductionType = Setting(
+        "accumulation_and_replication_reduction_type", object, ReductionType.Mean, check=_check_reduction
+    )
+    setAutomaticLossScaling = Setting("automatic_loss_scaling", bool, False)
+    setConvolutionDithering = Setting("convolution_dithering", bool, False)
+    setMeanAccumulationAndReplicationReductionStrategy = Setting(
+        "mean_accumulation_and_replication_reduction_strategy",
+        MeanReductionStrategy,
+        MeanReductionStrategy.Post,
+    )
+
+
+class JitOptions(OptionGroup):
+    traceModel = Setting("trace_model", bool, False, check=_check_no_tracing)
+
+
+class DistributedOptions(OptionGroup):
+    """Only the DataLoader looks at these, to take its share of a data set."""
+
+    def __init__(self) -> None:
+        super().__init__(processId=0, numProcesses=1)
+
+    def configureProcessId(self, process_id: int, num_processes: int) -> Self:
+        for value in (process_id, num_processes):
+            require_type("configureProcessId", value, int)
+        if not 0 <= process_id < num_processes:
+            raise SettingError(f"There is no process {process_id} among {num_processes}.")
+        return self._set("processId", process_id)._set("numProcesses", num_processes)
+
+    def disable(self) -> Self:
+        return self.configureProcessId(0, 1)
+
+
+class TensorLocationSettings(OptionGroup):
+    useOnChipStorage = Setting("on_chip", bool, True, omitted=(True,))
+    useReplicatedTensorSharding = Setting("replicated_tensor_sharding", bool, False, omitted=(True,))
+    useIOTilesToLoad = Setting("io_tiles_to_load", bool, False, omitted=(True,))
+    useIOTilesToStore = Setting("io_tiles_to_store", bool, False, omitted=(True,))
+    minElementsForOffChip = Setting("min_elements_for_off_chip", int)
+    minElementsForReplicatedTensorSharding = Setting("min_elements_for_replicated_tensor_sharding", int)
+
+
+class TensorLocationOptions(OptionGroup):
+    setWeightLocation = Setting("weight_location", TensorLocationSettings)
+    setActivationLocation = Setting("activation_location", TensorLocationSettings)
+    setOptimizerLocation = Setting("optimizer_location", TensorLocationSettings)
+    setAccumulatorLocation = Setting("accumulator_location", TensorLocationSettings)
+    numIOTiles = Setting("io_tiles", int, 0, check=_check_io_tiles)
+
+
+class PopartOptions(OptionGroup):
+    """Tuning for PopTorch's back end, which is not ours."""
+
+    def __init__(self) -> None:
+        super().__init__(options={}, patterns={})
+
+    def set(self, key: str, value: Any) -> Self:
+        require_type("set", key, str)
+        return self._set("options", {**self.options, key: value})
+
+    def setEngineOptions(self, engine_options: Mapping[str, Any]) -> Self:
+        require_type("setEngineOptions", engine_options, Mapping)
+        return self.set("engineOptions", dict(engine_options))
+
+    def setPatterns(self, patterns: Mapping[str, bool], level: int = 2) -> Self:
+        require_type("setPatterns", patterns, Mapping)
+        return self._set("patterns", dict(patterns), ignored_as="setPatterns")
+
+    def _ignored_settings(self) -> list[str]:
+        # Engine options are read together with those of the environment, which win.
+        return [*super()._ignored_settings(), *(key for key in self.options if key != "engineOptions")]
+
+
+class PipelinedExecution:
+    """With one chip there is one stage, so the strategy changes nothing."""
+
+    def __init__(self, *stages: Any) -> None:
+        if len(stages) > 1 or not all(isinstance(stage, AutoStage) for stage in stages):
+            raise SettingError(
+                "Stages need several chips, which tilesim does not simulate. Give at most an AutoStage."
+            )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class ShardedExecution(PipelinedExecution):
+    pass

@@ -1,0 +1,36 @@
+"""Reads text files as people really save them, and writes them whole or not at all."""
+
+import codecs
+import os
+import uuid
+from pathlib import Path
+
+from .errors import Error
+
+_LARGEST_FILE_BYTES = 1_000_000
+
+
+def read_text(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(_LARGEST_FILE_BYTES + 1)
+    if len(data) > _LARGEST_FILE_BYTES:
+        raise Error(f"such a file has at most {_LARGEST_FILE_BYTES:,} bytes.")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+
+
+def write_text(path: Path, text: str) -> None:
+    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            unfinished.write_text(text, encoding="utf-8")
+            os.replace(unfinished, path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}.") from None
