@@ -44,7 +44,7 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
 
     def register(term: Term, wanted: DType) -> int:
         if not isinstance(term, Call | Node):
-            return add(Instruction("scalar", wanted, value=bool(term) if wanted == BOOL else term))
+            return add(Instruction("scalar", wanted, value=_scalar(term, wanted)))
         if (term, wanted) not in registers:
             own = inputs.index(term) if isinstance(term, Node) else evaluate(term, term.dtype or wanted)
             registers[term, wanted] = (
@@ -54,6 +54,11 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
 
     def evaluate(term: Call, computes_in: DType) -> int:
         types = [BOOL if term.op == "where" and n == 0 else computes_in for n in range(len(term.args))]
+        if computes_in == HALF and term.op not in COMPARISONS:
+            # Torch reads a float without axes as it does a Python number: unrounded.
+            types = [
+                FLOAT if _is_float_scalar(arg) else own for arg, own in zip(term.args, types, strict=True)
+            ]
         args = tuple(map(register, term.args, types))
         return add(Instruction(term.op, BOOL if term.op in COMPARISONS else computes_in, args))
 
@@ -64,6 +69,15 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
     program = VectorProgram(tuple(dtypes[: len(inputs)]), tuple(instructions))
     program = _at_half_rates(program) if dtype == HALF else program
     return Node(Elementwise(program), tuple(inputs), shape, dtype, origins)
+
+
+def _scalar(value: float, dtype: DType) -> float:
+    """An integer wraps to a narrow type, as in torch. A float stays as it is."""
+    return value if dtype.kind == "f" else np.array(value).astype(dtype).item()  # type: ignore[no-any-return]
+
+
+def _is_float_scalar(term: Term) -> bool:
+    return isinstance(term, Node) and term.dtype == FLOAT and not term.shape
 
 
 def _at_half_rates(program: VectorProgram) -> VectorProgram:

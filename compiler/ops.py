@@ -117,7 +117,7 @@ class Matmul(Contraction):
 
 @dataclass(frozen=True)
 class MultiConv:
-    """Independent convolutions as one op. Its inputs are theirs in turn, and `Member` nodes give the results."""
+    """Independent convolutions as one op. Its inputs are theirs in turn. `Member` nodes give the results."""
 
     group: Group
     members: tuple[Node, ...]  # without their inputs

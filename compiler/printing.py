@@ -1,6 +1,7 @@
 """Graphs as text: a line for each node, with the lines of the model that it came from."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from ..tiles.vertices import Window
@@ -27,11 +28,7 @@ def graph_text(graph: Graph) -> str:
 
 
 def _comment(node: Node) -> str:
-    places = [
-        f"{origin.op} at {os.path.basename(origin.source)}"
-        + (f" in {origin.module}" if origin.module else "")
-        for origin in node.origins
-    ]
+    places = [str(replace(origin, source=os.path.basename(origin.source))) for origin in node.origins]
     return "  # " + "; ".join(places) if places else ""
 
 

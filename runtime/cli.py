@@ -173,11 +173,16 @@ def _working() -> Iterator["Progress"]:
         except Error:
             raise
         except Exception as error:
+            from ..compiler.frontend.export import IN_FORWARD
             from ..compiler.frontend.frames import failing_line
 
             # A fault in the user's model gets its line. One of ours keeps its traceback.
-            if line := failing_line(error):
-                raise Error(f"{line}: {type(error).__name__}: {error}") from None
+            place = (
+                f"{error.filename}:{error.lineno}" if isinstance(error, SyntaxError) else failing_line(error)
+            )
+            if place or IN_FORWARD in getattr(error, "__notes__", ()):
+                where = place or "The model fails on these inputs"
+                raise Error(f"{where}: {type(error).__name__}: {error}") from None
             raise
 
 

@@ -11,7 +11,8 @@ import torch
 
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
-from ..compiler.frontend.frames import callers_stack_level
+from ..compiler.frontend.frames import NO_LINE, callers_stack_level, current_line
+from ..compiler.frontend.module_state import owner_of
 from ..compiler.frontend.stored import as_module
 from ..compiler.graph import Graph
 from ..compiler.lowering.driver import Build
@@ -22,7 +23,7 @@ from ..reports.summary import out_of_memory_text
 from ..simulator.audit import audit
 from ..simulator.system import CallTimes
 from ..simulator.trace import trace
-from ..tiles.errors import Error, OutOfMemoryError
+from ..tiles.errors import Error, OutOfMemoryError, UnsupportedOpError
 from ..tiles.program import Program
 from ..tiles.text_files import write_text
 from .options.config import Config
@@ -63,13 +64,17 @@ def checked_model(model: Any) -> Callable[..., Any]:
 def compile_call(
     model: Callable[..., Any], arguments: Arguments, config: Config, progress: Progress = no_progress
 ) -> Compilation:
-    buffers = dict(model.named_buffers(remove_duplicate=False)) if isinstance(model, torch.nn.Module) else {}
+    buffers = dict(owner_of(model).named_buffers(remove_duplicate=False))
     if unknown := [name for name in config.updatable_buffers if name not in buffers]:
         raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
     progress("Capturing", 0, 1)
     captured = capture(model, arguments.micro_batch(0, config.iterations))
     outputs = returned(captured, config)
-    graphs = optimise(outputs.graph, config.settings)
+    try:
+        graphs = optimise(outputs.graph, config.settings)
+    except UnsupportedOpError as error:
+        called = "" if current_line() == NO_LINE else f" The model was called at {current_line()}."
+        raise UnsupportedOpError(error.message + called) from None
     built = build([*graphs.values()][-1], config.settings, progress)
     program = replace(
         built.program,

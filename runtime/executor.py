@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..compiler.frontend.arguments import Arguments, bind
+from ..compiler.frontend.module_state import owner_of
 from ..compiler.printing import graph_text
 from ..reports.profile import Profile
 from ..tiles.errors import Error, SettingError
@@ -98,7 +99,7 @@ class Executor:
         """Copy the buffers that calls have changed on the tiles back into the model."""
         with self._lock:
             for name, value in (self._states | self._loaded().read_states()).items():
-                operator.attrgetter(name)(self._model).detach().copy_(value)
+                operator.attrgetter(name)(owner_of(self._model)).detach().copy_(value)
 
     def getTensorNames(self) -> list[str]:
         """The names that `Options.anchorTensor` takes."""
@@ -147,8 +148,7 @@ class Executor:
         return outcome.tensors
 
     def _compilation_for(self, arguments: Arguments) -> Compilation:
-        modules = self._model.modules() if isinstance(self._model, torch.nn.Module) else ()
-        signature = (arguments.signature, [module.training for module in modules])
+        signature = (arguments.signature, [module.training for module in owner_of(self._model).modules()])
         for known, compiled in self._compilations:
             if known == signature:
                 return compiled

@@ -72,7 +72,7 @@ class MultiConv:
         """The share by which the largest convolution may slow down to free tiles, for each other one."""
         if not isinstance(value, float) or not 0 <= value < float("inf"):
             raise SettingError(f"cycleBackOff takes a float of 0.0 or more, not {value!r}.")
-        self._group = replace(self._group, back_off=value)
+        self._group = replace(self._group, back_offs=(value,))
         return self
 
     def __enter__(self) -> None:
@@ -98,7 +98,8 @@ class MultiConv:
             if len(values) not in (1, len(calls)):
                 raise Error(
                     f"The number of {setter} ({len(values)}) does not match the number of input sets: the "
-                    f"MultiConv at {current_line()} holds {len(calls)} convolutions. Give one value, or one each."
+                    f"MultiConv at {current_line()} holds {len(calls)} convolutions. "
+                    "Give one value, or one for each."
                 )
         group = replace(self._group)  # each entry of the scope is a group of its own
         for position, call in enumerate(calls):

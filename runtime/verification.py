@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.frontend.capture import Captured
+from ..compiler.frontend.module_state import owner_of
 from ..compiler.frontend.structure import flatten
 from ..compiler.lowering.driver import Probe
 from ..compiler.pipeline import Progress
@@ -58,7 +59,7 @@ def verify(
 def verify_call(
     model: Callable[..., Any], arguments: Arguments, options: Options | None, progress: Progress
 ) -> Verification:
-    options = checked_options(options)
+    options, arguments = checked_options(options), _cloned(arguments)
     config = replace(config_of(options), outputs=OutputRule(OutputMode.All, 1))
     compilation = compile_call(model, arguments, config, progress)
     progress("Running", 0, 1)
@@ -95,7 +96,7 @@ def _on_cpu(model: Callable[..., Any], arguments: Arguments, iterations: int = 1
 
 @contextlib.contextmanager
 def _tensors_restored(model: Callable[..., Any]) -> Iterator[None]:
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    modules = owner_of(model).modules()
     tables: list[Any] = [table for module in modules for table in (module._buffers, module._parameters)]
     saved = [(table, name, x, x.clone()) for table in tables for name, x in table.items() if x is not None]
     try:
@@ -197,7 +198,7 @@ def _first_miscaptured_module(
         return hook
 
     with contextlib.ExitStack() as hooks:
-        for path, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
+        for path, module in owner_of(model).named_modules():
             hooks.enter_context(module.register_forward_hook(watch(path)))
         _on_cpu(model, arguments)
     return strays[0] if strays else ""

@@ -16,6 +16,14 @@ class Origin:
     def path(self) -> str:
         return self.scoped or self.module
 
+    @property
+    def place(self) -> str:
+        """For messages."""
+        return self.source + (f" in {self.module}" if self.module else "")
+
+    def __str__(self) -> str:
+        return f"{self.op} at {self.place}"
+
 
 Origins: TypeAlias = tuple[Origin, ...]
 

@@ -140,7 +140,7 @@ class Op:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Each iteration of a call copies `inputs` to the tiles, runs `ops` in order, and copies `outputs` back."""
+    """Each iteration of a call copies `inputs` to the tiles, runs `ops`, and copies `outputs` back."""
 
     target: Target
     weights: tuple[HostCopy, ...]  # copied when the program is loaded

@@ -29,7 +29,10 @@ class Arguments:
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        return self.skeleton, [(x.shape, x.dtype) for x in self.tensors.values()]
+        """Strides decide whether a reshape is a view, and so what an in-place op changes."""
+        return self.skeleton, [
+            (x.shape, x.dtype, x.is_contiguous() or x.stride()) for x in self.tensors.values()
+        ]
 
     @property
     def samples(self) -> int:

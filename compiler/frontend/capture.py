@@ -19,6 +19,7 @@ from ..recipe import ModelTensor
 from .arguments import Arguments
 from .dtypes import APPROXIMATED, TILE_TYPES
 from .export import Exported, export
+from .module_state import owner_of
 from .origins import Notes, op_name, own_name
 from .recording import data_dependence_error
 from .structure import Skeleton
@@ -41,11 +42,12 @@ class Captured:
 
 
 def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
-    return _Importer(model, export(model, arguments), list(arguments.tensors)).captured()
+    owner = owner_of(model)
+    return _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()
 
 
 class _Importer:
-    def __init__(self, model: Callable[..., Any], exported: Exported, input_names: list[str]) -> None:
+    def __init__(self, model: torch.nn.Module, exported: Exported, input_names: list[str]) -> None:
         self._model, self._exported, self._input_names = model, exported, input_names
         self._signature = exported.program.graph_signature
         self._notes = Notes(exported.calls)
@@ -111,12 +113,6 @@ class _Importer:
         self._by_name[name] = self._add(node, op, (), ())
 
     def _held_tensor(self, name: str, tensor: Any) -> Callable[[], torch.Tensor]:
-        for attribute, old in self._exported.rebound_attributes.items():
-            if old is tensor:
-                raise Error(
-                    f"forward reads and then replaces the tensor attribute {attribute}, whose new value "
-                    "would be lost between calls. Make it a buffer with register_buffer."
-                )
         fetch = partial(operator.attrgetter(name), self._model)
         with suppress(AttributeError):
             if fetch() is tensor:

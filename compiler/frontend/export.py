@@ -21,9 +21,12 @@ from ...tiles.errors import Error
 from ..translate import TRANSLATIONS
 from .arguments import Arguments
 from .frames import current_line, failing_line
+from .module_state import Snapshot
 from .origins import OP_KEY
 from .recording import Call, Recording, data_dependence_error
 from .structure import Skeleton, flatten
+
+IN_FORWARD = "Raised by the model while tilesim captured it."
 
 _DATA_ERRORS = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
 
@@ -39,43 +42,115 @@ class Exported:
     calls: list[Call]
     result: Skeleton
     rebound_buffers: list[str]
-    rebound_attributes: dict[str, torch.Tensor]  # with the tensor that each held before
 
 
 class _Wrapper(torch.nn.Module):
     """Gives export what it handles well: plain tensors in, and plain tensors out."""
 
-    def __init__(self, model: Callable[..., Any], run: Callable[[Sequence[torch.Tensor]], Any]) -> None:
+    def __init__(self, owner: torch.nn.Module, run: Callable[[Sequence[torch.Tensor]], Any]) -> None:
         super().__init__()
-        self.model, self.run = model, run
+        self.model, self.run = owner, run
 
     def forward(self, *tensors: torch.Tensor) -> Any:
         return self.run(tensors)
 
 
-def export(model: Callable[..., Any], arguments: Arguments) -> Exported:
-    modules = dict(model.named_modules()) if isinstance(model, torch.nn.Module) else {}
-    for name in modules:
-        if re.search(r'["\\\n]', name):
-            raise Error(f"torch cannot export the module {name!r}. Rename it without quotes or backslashes.")
-    recording, seen = Recording(modules), dict[str, Any]()
+class _StartAgainError(Exception):
+    """The trace holds a second call of the model, which served only as a test."""
 
-    def run(inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        args, kwargs = arguments.fill(inputs)
-        with _rebindings(modules) as (buffers, attributes), recording.running():
-            result = model(*args, **kwargs)
-        skeleton, outputs = flatten(result, "output")
-        seen.update(result=skeleton, rebound_buffers=list(buffers), rebound_attributes=attributes)
+
+class _Tracer:
+    def __init__(self, model: Callable[..., Any], owner: torch.nn.Module, arguments: Arguments) -> None:
+        self._model, self._owner, self._arguments = model, owner, arguments
+        self._modules = dict(owner.named_modules())
+        self._is_free_of_hidden_state = False
+
+    def export(self, examples: tuple[torch.Tensor, ...]) -> Exported:
+        try:
+            program = torch.export.export(_Wrapper(self._owner, self._run), examples, strict=False)
+        except _StartAgainError:
+            return self.export(examples)
+        return Exported(_decomposed(program), *self._seen)
+
+    def _call(self, inputs: Sequence[torch.Tensor], recording: Recording) -> Any:
+        args, kwargs = self._arguments.fill(inputs)
+        try:
+            with recording.running():
+                return self._model(*args, **kwargs)
+        except Exception as error:
+            error.add_note(IN_FORWARD)
+            raise
+
+    def _run(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        snapshot, recording = Snapshot(self._owner), Recording(self._modules, inputs)
+        try:
+            skeleton, outputs = flatten(self._call(inputs, recording), "output")
+            buffers = snapshot.rebound_buffers()
+            if not self._is_free_of_hidden_state and snapshot.stored_tensors():
+                self._refuse_hidden_state(inputs, snapshot, recording)
+                raise _StartAgainError
+        finally:
+            snapshot.restore()
+        self._seen = recording.calls, skeleton, list(buffers)
         return (*outputs.values(), *buffers.values())
 
-    # Fresh tensors, as export would silently merge two arguments that are the same one.
-    examples = tuple(torch.empty(x.shape, dtype=x.dtype, device=x.device) for x in arguments.tensors.values())
-    with _one_at_a_time, _quietly(), torch.inference_mode(False), torch.no_grad(), preserve_node_meta():
+    def _refuse_hidden_state(
+        self, inputs: Sequence[torch.Tensor], snapshot: Snapshot, first: Recording
+    ) -> None:
+        """A stored tensor is harmless if the next call ignores it, or if it is a cache that never changes."""
+        stored, second = snapshot.stored_tensors(), Recording(self._modules, inputs)
+        versions = {name: x._version for name, x in stored.items()}
+        self._call(inputs, second)
+        after = snapshot.stored_tensors()
+        for name, x in stored.items():
+            changes = after.get(name) is not x or x._version != versions[name] or first.depends_on_inputs(x)
+            if changes and second.has_read(x):
+                raise Error(
+                    f"forward keeps a tensor in the attribute {name} and reads it in the next call, but it "
+                    "would be lost between calls. Make it a buffer with a fixed shape, with register_buffer."
+                )
+        self._is_free_of_hidden_state = True
+
+
+def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Arguments) -> Exported:
+    for name, _ in owner.named_modules():
+        if re.search(r'["\\\n]', name):
+            raise Error(f"torch cannot export the module {name!r}. Rename it without quotes or backslashes.")
+    held = [*owner.parameters(), *owner.buffers()]
+    is_meta = any(x.is_meta for x in held)
+    with (
+        _one_at_a_time,
+        quietly(),
+        torch.inference_mode(any(x.is_inference() for x in held)),
+        torch.no_grad(),
+        preserve_node_meta(),
+    ):
+        # Fresh tensors, as export would silently merge two arguments that are the same one.
+        examples = tuple(
+            torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta" if is_meta else x.device)
+            for x in arguments.tensors.values()
+        )
         try:
-            program = _decomposed(torch.export.export(_Wrapper(model, run), examples, strict=False))
-        except _DATA_ERRORS as error:
-            raise data_dependence_error(failing_line(error) or current_line()) from None
-    return Exported(program, recording.calls, **seen)
+            return _Tracer(model, owner, arguments).export(examples)
+        except Error:
+            raise
+        except Exception as error:
+            raise _reworded(error) from None
+
+
+def _reworded(error: Exception) -> Exception:
+    """The model's own faults pass unchanged. Those that come only from capturing it become ours."""
+    line, reason = failing_line(error) or current_line(), str(error).strip().partition("\n")[0]
+    if isinstance(error, _DATA_ERRORS):
+        return data_dependence_error(line)
+    if IN_FORWARD in getattr(error, "__notes__", ()) and not re.search(
+        "Fake ?Tensor|not allocated", str(error)
+    ):
+        return error
+    return Error(
+        f"torch.export cannot capture the model at {line}: {reason or type(error).__name__}\n"
+        "Keep values in tensors, change only registered buffers, and leave the shapes of inputs as they are."
+    )
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
@@ -99,49 +174,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
 
 
 @contextlib.contextmanager
-def _rebindings(modules: dict[str, torch.nn.Module]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """Export drops some assignments to a module's tensors without a word, so we note them ourselves."""
-    before = {name: (dict(m._buffers), dict(m._parameters), dict(vars(m))) for name, m in modules.items()}
-    buffers: dict[str, Any] = {}
-    attributes: dict[str, Any] = {}
-    try:
-        yield buffers, attributes
-        for path, module in modules.items():
-            (old_buffers, old_parameters, old_attributes), prefix = before[path], f"{path}." if path else ""
-            _rebound("Parameter", prefix, old_parameters, module._parameters)
-            buffers |= _rebound("Buffer", prefix, old_buffers, module._buffers)
-            for name, old in old_attributes.items():
-                if isinstance(old, torch.Tensor) and vars(module).get(name) is not old:
-                    attributes[prefix + name] = old
-    finally:
-        for path, module in modules.items():
-            module._buffers.update(before[path][0])
-            module._parameters.update(before[path][1])
-
-
-def _rebound(kind: str, prefix: str, before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    changed = {
-        name: after.get(name)
-        for name, old in before.items()
-        if old is not None and after.get(name) is not old
-    }
-    for name, new in changed.items():
-        if new is None:
-            raise Error(f"{kind} {prefix}{name} is removed from the model by forward. Keep it in place.")
-        if kind == "Parameter" or (new.shape, new.dtype) != (before[name].shape, before[name].dtype):
-            raise reassigned_error(kind, prefix + name)
-    return {prefix + name: new for name, new in changed.items()}
-
-
-def reassigned_error(kind: str, name: str) -> Error:
-    return Error(
-        f"{kind} {name} is reassigned within the model. Keep its shape and type, and change it in place, "
-        "as with copy_()."
-    )
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Torch warns of its own deprecations, and logs whole graphs before errors that we reword."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)

@@ -5,7 +5,7 @@ from torch import fx
 
 from ...tiles.origin import Origin
 from ..hints import NO_HINTS, Hints
-from .frames import current_line
+from .frames import NO_LINE
 from .recording import CALL_KEY, Call
 
 # On a node: the op that the user called, and the origin that it had in a stored program.
@@ -46,7 +46,7 @@ class Notes:
         if ORIGIN_KEY in custom:
             origin = Origin(*custom[ORIGIN_KEY])
         else:
-            call = self._calls[custom[CALL_KEY]] if CALL_KEY in custom else Call(current_line(), ())
+            call = self._calls[custom[CALL_KEY]] if CALL_KEY in custom else Call(NO_LINE, ())
             paths = [path for path, _ in noted.meta.get("nn_module_stack", {}).values()]
             module = next((own_name(path) for path in reversed(paths) if own_name(path) != path), "")
             op = node.meta.get("custom", {}).get(OP_KEY) or op_name(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,14 +13,16 @@ from typing import Any
 import torch
 from torch.fx.traceback import annotate
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from ...tiles.errors import Error
 from ..hints import NO_HINTS, Hints
-from .frames import current_line
+from .frames import current_line, model_line
 
 CALL_KEY = "tilesim_call"  # on a node: which of the recording's calls made it
 
 _READS_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__)
+_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
 _TRANSPOSED_ARGUMENT = 6
 
@@ -52,13 +54,16 @@ class Call:
 class Recording(TorchFunctionMode):
     """Export keeps only frames named `forward`, so lambdas and helpers would lose their lines without it."""
 
-    def __init__(self, modules: Mapping[str, torch.nn.Module]) -> None:
+    def __init__(self, modules: Mapping[str, torch.nn.Module], inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.calls: list[Call] = []
         self.convolutions: list[Call] | None = None  # in the open MultiConv scope, if there is one
         self._paths = {id(module): path for path, module in modules.items()}
         self._name_scopes: list[tuple[str, str]] = []
         self._makers: dict[int, tuple[torch.Tensor, Call]] = {}
+        # By identity. Holding the tensors keeps their ids from being reused.
+        self._read: dict[int, torch.Tensor] = {}
+        self._from_inputs = {id(x): x for x in inputs}
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -68,7 +73,12 @@ class Recording(TorchFunctionMode):
                 yield
         finally:
             _current.reset(token)
-            self._makers.clear()
+
+    def has_read(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._read
+
+    def depends_on_inputs(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._from_inputs
 
     def hint(self, tensor: torch.Tensor, **changes: Any) -> None:
         """Change the hints of the call that last gave `tensor`."""
@@ -88,13 +98,20 @@ class Recording(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _READS_VALUES and type(args[0]) is not torch.Tensor:
             raise data_dependence_error(current_line())
+        func = _without_data_attribute(func, args)
         # Code for the real chip may name it as a device.
         args = tuple(map(_on_host, args)) if func is torch.Tensor.to else args
         kwargs = {key: _on_host(value) if key == "device" else value for key, value in (kwargs or {}).items()}
-        call = Call(current_line(), tuple(self._name_scopes))
+        call = Call(model_line(), tuple(self._name_scopes))
         self.calls.append(call)
         with annotate({CALL_KEY: len(self.calls) - 1}):
             result = func(*args, **kwargs)
+        if any(isinstance(item, _SYMBOLS) for item in tree_leaves(result)):
+            raise data_dependence_error(current_line())
+        operands = _by_identity((args, kwargs))
+        self._read |= operands
+        if not operands.keys().isdisjoint(self._from_inputs):
+            self._from_inputs |= _by_identity(result)
         if self.convolutions is not None and _is_plain_convolution(func, args, kwargs):
             self.convolutions.append(call)
         # A call that merely hands its argument back, as `contiguous` may, has made nothing.
@@ -103,6 +120,21 @@ class Recording(TorchFunctionMode):
         ):
             self._makers[id(result)] = result, call
         return result
+
+
+def _by_identity(values: Any) -> dict[int, torch.Tensor]:
+    return {id(x): x for x in tree_leaves(values) if isinstance(x, torch.Tensor)}
+
+
+def _without_data_attribute(func: Any, args: tuple[Any, ...]) -> Any:
+    """Export loses track of a tensor behind `.data`."""
+    if getattr(func, "__self__", None) is not torch._C.TensorBase.data:
+        return func
+    if len(args) == 1:
+        return torch.Tensor.detach
+    if (args[0].shape, args[0].dtype) != (args[1].shape, args[1].dtype):
+        raise Error(f"{current_line()} changes a tensor's shape or type through .data. Make a new tensor.")
+    return torch.Tensor.copy_
 
 
 def _name(func: Callable[..., Any]) -> str:

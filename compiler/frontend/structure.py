@@ -7,7 +7,8 @@ import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from types import SimpleNamespace
+from enum import Enum
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -45,14 +46,14 @@ class Skeleton:
     """A nested value without its tensors. Two are equal if one program serves both."""
 
     kind: type
-    context: Any = None  # a plain value itself, or what rebuilds a container from its children
+    context: Any = None  # a plain value's fingerprint, or what rebuilds a container from its children
     children: tuple[Skeleton, ...] | None = None
-    template: Any = field(default=None, compare=False)  # an object to copy and fill in
+    template: Any = field(default=None, compare=False)  # a plain value, or an object to copy and fill in
     keys: tuple[Any, ...] = field(default=(), compare=False)  # of the children
 
     def fill(self, tensors: Iterator[Any]) -> Any:
         if self.children is None:
-            return next(tensors) if self.kind is torch.Tensor else self.context
+            return next(tensors) if self.kind is torch.Tensor else self.template
         values = [child.fill(tensors) for child in self.children]
         if isinstance(self.context, ICustomArgParser):
             return self.context.reconstruct(self.template, iter(values))
@@ -93,7 +94,7 @@ def flatten(value: Any, name: str) -> tuple[Skeleton, dict[str, torch.Tensor]]:
                 f"{path or 'A value'} is a {kind.__name__}, whose data tilesim cannot reach. "
                 "Use torch tensors, alone or in tuples, lists, dicts or dataclasses."
             )
-        return Skeleton(kind, value)
+        return Skeleton(kind, _fingerprint(value, _SEARCH_DEPTH), template=value)
 
     return visit(value, name), tensors
 
@@ -120,6 +121,26 @@ def _with_fields(template: Any, keys: Sequence[Any], values: Sequence[Any]) -> A
         else:
             object.__setattr__(made, key, value)
     return made
+
+
+def _fingerprint(value: Any, depth: int) -> Any:
+    """Equal for equal settings, and proof against later changes to the object."""
+    if isinstance(value, float):
+        return repr(value)  # tells -0.0 from 0.0, and NaN equals itself
+    if isinstance(value, set | bytearray):
+        return copy.copy(value)
+    if depth and isinstance(value, list | tuple):
+        return [_fingerprint(item, depth - 1) for item in value]
+    if depth and isinstance(value, dict):
+        return {key: _fingerprint(item, depth - 1) for key, item in value.items()}
+    if (
+        depth
+        and getattr(value, "__dict__", None)
+        and not callable(value)
+        and not isinstance(value, Enum | ModuleType)
+    ):
+        return _fingerprint(vars(value), depth)
+    return value
 
 
 def _holds_data(value: Any, depth: int) -> bool:

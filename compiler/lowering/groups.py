@@ -65,7 +65,7 @@ def _in_parallel(
     target = settings.target
     given = [(operands_of(node, op), op) for _, node, op in members]
     requests = group_requests(given, settings, storage.can_suit)
-    shared = plan_group(target, requests, group.reserved_tiles, (group.back_off,))
+    shared = plan_group(target, requests, group.reserved_tiles, group.back_offs)
     is_dithered = any(op.hints.dithers for _, op in given)
     largest = max((request.problem for request in requests), key=lambda problem: problem.macs)
     tiles = _dithered(target, largest.sizes) if is_dithered else storage.tiles
@@ -82,7 +82,7 @@ def _in_parallel(
     summary = {
         "type": "parallel",
         "reserved_tiles": group.reserved_tiles,
-        "cycle_back_off": group.back_off,
+        "cycle_back_off": shared.back_off,
         "dithered": is_dithered,
         "predicted": {"cycles": shared.cycles},
     }

@@ -14,7 +14,6 @@ from ..planning.operands import operands_of
 from ..settings import Settings
 from ..value import Value
 
-_BACK_OFFS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 _MOST_MEMBERS = 16
 # The planner does not see that later ops find a member's result on fewer tiles.
 _WORTHWHILE_SHARE = 0.95
@@ -40,16 +39,13 @@ def _conv(node: Node) -> Conv:
 
 
 def _require_independent(graph: Graph, members: list[Node]) -> None:
-    def name(conv: Node) -> str:
-        return f"{conv.origins[0].module or conv.origins[0].op} ({conv.origins[0].source})"
-
     upstream: dict[Node, Node] = {}
     for node in graph.nodes:
         first = next((upstream[operand] for operand in node.inputs if operand in upstream), None)
         if first and node in members:
             raise Error(
-                f"The convolutions in a MultiConv must not depend on each other, but {name(node)} needs the "
-                f"result of {name(first)}. Move one of them out of the scope."
+                f"The convolutions in a MultiConv must not depend on each other, but {node.origins[0]} needs "
+                f"the result of {first.origins[0]}. Move one of them out of the scope."
             )
         if source := (node if node in members else first):
             upstream[node] = source
@@ -81,11 +77,11 @@ def _worthwhile(convs: list[Node], settings: Settings) -> tuple[Group, list[Node
             [(operands_of(c, _conv(c)), _conv(c)) for c in convs], settings, is_unplaced
         )
         in_turn = [plan_contraction(target, r.problem, target.tiles, r.limit).cost for r in requests]
-        shared = plan_group(target, requests, group.reserved_tiles, _BACK_OFFS)
+        shared = plan_group(target, requests, group.reserved_tiles, group.back_offs)
         pairs = zip(shared.plans, requests, strict=True)
         is_faster = shared.cycles < _WORTHWHILE_SHARE * sum(cost.cycles for cost in in_turn)
         if is_faster and all(plan.cost.temp_bytes <= request.limit for plan, request in pairs):
-            return replace(group, back_off=shared.back_off), convs
+            return group, convs
         dearest = max(range(len(convs)), key=lambda index: in_turn[index].cycles)
         convs = convs[:dearest] + convs[dearest + 1 :]
     return None

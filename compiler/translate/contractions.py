@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...tiles.errors import Error
 from ...tiles.vertices import Window
 from ..expression import Term, call
 from ..graph import Node
@@ -11,12 +12,24 @@ from .pools import sliding_padding
 from .table import translates
 
 
+def _of_one_type(b: Builder, *operands: Node | None) -> list[Node]:
+    """Torch checks this only when it has values."""
+    given = [operand for operand in operands if operand is not None]
+    if len(dtypes := dict.fromkeys(operand.dtype.name for operand in given)) > 1:
+        raise Error(
+            f"{b.origins[0]} mixes {' and '.join(dtypes)}. Give the model and its inputs the same type, "
+            "as with model.half() and x.half()."
+        )
+    require_float(b.dtype)
+    return given
+
+
 @translates("convolution")
 def _convolution(
     b: Builder, x: Node, weights: Node, bias: Node | None, stride: list[int], padding: list[int],
     dilation: list[int], transposed: bool, _output_padding: list[int], groups: int,
 ) -> Node:  # fmt: skip
-    require_float(b.dtype)
+    operands = _of_one_type(b, x, weights, bias)
     rank = len(weights.shape) - 2
     window = Window(weights.shape[2:], per_axis(stride, rank), per_axis(dilation, rank))
     # A transposed convolution slides over its output, and its padding crops that.
@@ -29,32 +42,32 @@ def _convolution(
         transposed=transposed,
         hints=b.hints,
     )
-    return b.node(op, [b.compute(operand) for operand in (x, weights, bias) if operand is not None])
+    return b.node(op, operands)
 
 
 @translates("linear")
 def _linear(b: Builder, x: Node, weights: Node, bias: Node | None) -> Node:
-    require_float(b.dtype)
+    _of_one_type(b, x, weights, bias)
     if len(weights.shape) == 1:
         product = _matmul(b, x, weights)
     else:
         vectors = [bias] if bias is not None and bias.shape == b.shape[-1:] else []
         op = Matmul(epilogue=bias_epilogue(b.dtype, bool(vectors)), hints=b.hints)
-        product = b.node(op, [b.compute(operand) for operand in (x, weights, *vectors)])
+        product = b.node(op, [x, weights, *vectors])
         bias = None if vectors else bias
     return product if bias is None else b.compute(call("add", product, bias))
 
 
 @translates("matmul mm bmm mv dot")
 def _matmul(b: Builder, x: Node, weights: Node) -> Node:
-    require_float(b.dtype)
+    _of_one_type(b, x, weights)
     shape = b.shape
     if len(weights.shape) == 1:
         weights, shape = b.reshape(weights, (weights.size, 1)), (*shape, 1)
     if len(x.shape) == 1:
         x, shape = b.reshape(x, (1, x.size)), (*shape[:-1], 1, shape[-1])
     op = Matmul(epilogue=bias_epilogue(b.dtype, False), packed=True, hints=b.hints)
-    return b.reshape(b.node(op, [b.compute(x), b.compute(weights)], shape))
+    return b.reshape(b.node(op, [x, weights], shape))
 
 
 @translates("addmm baddbmm")

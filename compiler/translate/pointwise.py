@@ -129,14 +129,15 @@ def _compare(op: str, b: Builder, x: Node, y: Node | float) -> Node:
 
 
 def _common_type(x: Node, y: Node | float) -> DType:
-    """Torch's promotion, as far as it decides a comparison. All integers compare as int64."""
+    """Torch's promotion: floats beat integers, and within a kind a tensor with axes beats a scalar."""
     sides = [side for side in (x, y) if isinstance(side, Node)]
-    floats = [side for side in sides if side.dtype.kind == "f"]
-    if floats:
-        return max(floats, key=lambda side: (bool(side.shape), side.dtype.itemsize)).dtype
-    if isinstance(y, float):
+    best = [side for side in sides if side.dtype.kind == "f"] or [
+        side for side in sides if side.dtype != BOOL
+    ]
+    if isinstance(y, float) and x.dtype.kind != "f":
         return FLOAT
-    return x.dtype if x.dtype != BOOL and all(side.dtype == x.dtype for side in sides) else LONG
+    best = [side for side in best if side.shape] or best
+    return np.result_type(*(side.dtype for side in best)) if best else LONG
 
 
 for _name in COMPARISONS:

@@ -61,7 +61,7 @@ def _translated(node: Node, op: Aten) -> Node:
     if node.size == 0:
         return builder.full(0)
     if op.is_random:
-        raise UnsupportedError("random; if this is dropout, call model.eval() first")
+        raise UnsupportedError("a random op; dropout needs model.eval()")
     if op.name not in TRANSLATIONS:
         raise UnsupportedError("")
     if op.name not in FREE_OPS and op.name != "cat.default" and any(x.size == 0 for x in node.inputs):
@@ -80,7 +80,7 @@ def _refusal(refused: dict[Node, str]) -> str:
         places.setdefault((origin.op, reason), {})[origin] = None
     lines = [f"Unsupported ops found in compiled model: [{', '.join(sorted({op for op, _ in places}))}]"]
     for (op, reason), origins in sorted(places.items(), key=lambda item: item[0]):
-        shown = [origin.source + (f" in {origin.module}" if origin.module else "") for origin in origins]
+        shown = [origin.place for origin in origins]
         more = f", and {len(shown) - _PLACES_SHOWN} more" if len(shown) > _PLACES_SHOWN else ""
         lines.append(f"  {op}{f' ({reason})' if reason else ''} at {', '.join(shown[:_PLACES_SHOWN])}{more}")
     lines.append("Rewrite these lines with other ops, or run that part of the model outside tilesim.")

@@ -77,8 +77,8 @@ class DataLoader(data.DataLoader[Any]):
             and not (isinstance(dataset, Sized) and len(dataset) % self._combined_size == 0)
         ):
             logger.warning(
-                "The number of elements in the dataset is not known to be divisible by the combined batch size "
-                f"({self._combined_size}) and drop_last=False. A short last batch will not suit the compiled model."
+                f"With drop_last=False, the last batch may have fewer than {self._combined_size} samples, "
+                "and would then not suit the compiled model."
             )
         options._freeze()
         self._options = options

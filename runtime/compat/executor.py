@@ -11,8 +11,8 @@ from typing import Any
 from torch.utils.hooks import RemovableHandle
 
 from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.export import reassigned_error
 from ...compiler.frontend.frames import current_line
+from ...compiler.frontend.module_state import reassigned_error
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
 from ..compilation import Compilation, compile_call
 from ..device import Noise

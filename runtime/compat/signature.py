@@ -45,7 +45,7 @@ def conformed(given: Arguments, compiled: Arguments) -> Arguments:
                 _mismatch("Shape", path, first.shape, now.shape)
         elif expected.children is None or actual.children is None:
             if expected != actual:
-                _mismatch("Value", path, expected.context, actual.context)
+                _mismatch("Value", path, expected.template, actual.template)
         else:
             _compare_keys(expected, actual, path, given, compiled)
             children = dict(zip(actual.keys, actual.children, strict=True))

@@ -8,6 +8,7 @@ import torch
 
 from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.dtypes import APPROXIMATED
+from ...compiler.frontend.module_state import owner_of
 from ...tiles.errors import Error
 
 _NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32, torch.bfloat16: torch.float32}
@@ -43,8 +44,8 @@ def as_output(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def narrowed_inputs(arguments: Arguments, model: Callable[..., Any]) -> Arguments:
-    """float64 and bfloat16 are fed as float32, unless the model's own tensors have that type."""
+    """Contiguous, with float64 and bfloat16 as float32 unless the model's own tensors have that type."""
     foreign = {x.dtype for x in arguments.tensors.values()} & set(APPROXIMATED)
-    if foreign and isinstance(model, torch.nn.Module):
-        foreign -= {x.dtype for x in chain(model.parameters(), model.buffers())}
-    return arguments.map(lambda x: x.detach().float() if x.dtype in foreign else x)
+    if foreign:
+        foreign -= {x.dtype for x in chain(owner_of(model).parameters(), owner_of(model).buffers())}
+    return arguments.map(lambda x: (x.detach().float() if x.dtype in foreign else x).contiguous())

@@ -48,7 +48,7 @@ def realised(tensor: torch.Tensor, batch: int | None, with_values: bool) -> torc
     if not tensor.is_meta:
         return tensor
     if not with_values:
-        return torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)
+        return torch.empty(tensor.shape, dtype=tensor.dtype)  # never touched, so it takes no memory
     if tensor.is_floating_point():
         return torch.randn(tensor.shape).to(tensor.dtype)
     return torch.randint(2 if tensor.dtype == torch.bool else 100, tensor.shape, dtype=tensor.dtype)

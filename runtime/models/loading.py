@@ -12,6 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...compiler.frontend.arguments import Arguments, bind
+from ...compiler.frontend.export import quietly
 from ...tiles.errors import Error
 from ..compilation import checked_model
 from .builtin import BUILT_IN
@@ -115,7 +116,7 @@ def _needs_arguments(function: Callable[..., Any]) -> bool:
 
 def _from_export(path: Path, batch: int | None) -> Call:
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, quietly():
             program = torch.export.load(file)
     except Exception as error:
         raise Error(f"Cannot read {path} as a file from torch.export.save: {error}") from None

@@ -1,6 +1,7 @@
 """Arguments, results and state as people write them, and the errors for what cannot be compiled."""
 
 import re
+from argparse import Namespace
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -94,20 +95,107 @@ def test_a_changed_input_may_not_share_memory_with_another():
     assert x.tolist() == [[1, 1, 1], [0, 0, 0]]
 
 
-def test_state_that_is_not_a_buffer_is_refused():
-    class Running(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.total = torch.zeros(3)
+class Keeper(nn.Module):
+    def __init__(self, step, kept):
+        super().__init__()
+        self.step, self.kept = step, kept
+        self.weight = nn.Parameter(torch.ones(3))
+        self.register_buffer("total", torch.zeros(3))
+        self.register_buffer("late", None)
 
-        def forward(self, x):
-            self.total = self.total + x
-            return self.total
+    def forward(self, x):
+        return self.step(self, x)
 
-    model = Running()
-    with pytest.raises(tilesim.Error, match=r"attribute total.*register_buffer"):
+    def put(self, name, value):
+        setattr(self, name, value)
+        return value
+
+
+def _through_a_list(m, x):
+    m.kept[0] = m.kept[0] + x
+    return m.kept[0]
+
+
+@pytest.mark.parametrize(
+    ("step", "kept"),
+    [
+        (lambda m, x: m.put("kept", m.kept + x), torch.zeros(3)),
+        (lambda m, x: m.put("kept", x * 1 if m.kept is None else m.kept + x), None),
+        (lambda m, x: m.put("late", x * 1 if m.late is None else m.late + x), None),
+        (lambda m, x: x - (m.put("kept", x.mean()) if m.kept is None else m.kept), None),
+        (lambda m, x: x * m.put("weight", nn.Parameter(m.weight * 2)), None),
+        (lambda m, x: m.kept.add_(x), torch.zeros(3)),
+        (_through_a_list, [torch.zeros(3)]),
+    ],
+)
+def test_state_that_would_be_lost_is_refused(step, kept):
+    model = Keeper(step, kept)
+    with pytest.raises(tilesim.Error, match=r"buffer|in place"):
         figures(model, torch.ones(3))
-    assert model(torch.ones(3)).tolist() == [1, 1, 1]
+    assert type(model(torch.ones(3))) is torch.Tensor
+
+
+def _through_data(m, x):
+    m.total.data = m.total + x.data * m.weight.data
+    m.weight.data.mul_(2)
+    return m.total * 1
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda m, x: x * (m.cache if hasattr(m, "cache") else m.put("cache", torch.arange(3.0))),
+        lambda m, x: m.put("features", x * 2) + 1,
+        _through_data,
+    ],
+)
+def test_caches_and_the_data_attribute_work_and_leave_the_model_clean(step):
+    model, twin = Keeper(step, None), Keeper(step, None)
+    executor = tilesim.inferenceModel(model, chip())
+    for x in torch.randn(3, 3):
+        torch.testing.assert_close(executor(x), twin(x))
+    assert vars(model).keys() == vars(Keeper(step, None)).keys()
+
+
+def test_modules_that_a_function_names_are_the_models_own():
+    layers, x = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)), torch.randn(5, 3)
+    executor = check(lambda x: layers(x).relu(), x)
+    assert executor.profile().to_dict()["ops"][0]["module"] == "layers.0"
+    layers[0].load_state_dict(nn.Linear(3, 3).state_dict(), assign=True)
+    executor.copyWeightsToDevice()
+    torch.testing.assert_close(executor(x), layers(x).relu(), rtol=1e-4, atol=1e-4)
+
+
+def test_strides_decide_what_is_a_view():
+    executor = tilesim.inferenceModel(lambda x: x.contiguous().mul_(2) + x, chip())
+    assert executor(torch.ones(3, 3)).unique().tolist() == [4]
+    assert executor(torch.ones(3, 3).T).unique().tolist() == [3]
+    check(lambda x: x.T.view(-1) * 2, torch.randn(3, 4).T)
+
+
+def test_an_object_among_the_arguments_is_compared_by_its_contents():
+    executor, settings = tilesim.inferenceModel(lambda x, s: x * s.gain, chip()), Namespace(gain=2)
+    assert executor(torch.ones(1), settings) == 2
+    settings.gain = 3
+    assert executor(torch.ones(1), settings) == 3
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.int32])
+@pytest.mark.parametrize("layer", [nn.Linear(6, 3), nn.Conv1d(2, 2, 1, bias=False)])
+def test_a_layer_refuses_an_input_of_another_type(layer, dtype):
+    with pytest.raises(tilesim.Error, match=r"\.py:\d+ mixes \w+ and float32"):
+        figures(layer, torch.ones(1, 2, 6, dtype=dtype))
+
+
+def test_what_export_cannot_capture_is_our_error():
+    with pytest.raises(tilesim.Error, match="cannot capture"):
+        figures(lambda x: x.unsqueeze_(0), torch.ones(3))
+
+
+def test_a_model_built_in_inference_mode():
+    with torch.inference_mode():
+        model = nn.Sequential(nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2)).eval()
+    check(model, torch.randn(1, 2, 5))
 
 
 NEEDS_VALUES = [
@@ -117,6 +205,9 @@ NEEDS_VALUES = [
     lambda x: x * float(x[0]),
     lambda x: x[x > 0],
     lambda x: x.nonzero(),
+    lambda x: x.argmax().item(),
+    lambda x: x.tolist(),
+    lambda x: torch.tensor([x.sum(), x.mean()]),
     lambda x: x * x.tolist()[0],
     lambda x: torch.from_numpy(x.numpy() + 1),
     lambda x: x * np.asarray(x)[0],
@@ -180,8 +271,10 @@ def test_a_module_name_that_torch_cannot_export():
         figures(model, torch.ones(1))
 
 
-def test_a_model_of_torchs_own_layers_has_the_line_of_the_call():
-    (op,) = tilesim.estimate(nn.Sequential(nn.ReLU()), torch.ones(3), options=chip()).to_dict()["ops"]
-    assert op["origins"][0]["source"] == line_of(
-        test_a_model_of_torchs_own_layers_has_the_line_of_the_call, "estimate"
-    )
+def test_a_model_of_torchs_own_layers_has_their_lines():
+    (op,) = figures(nn.Sequential(nn.ReLU()), torch.ones(3))["ops"]
+    assert op["origins"][0]["source"] == line_of(nn.ReLU.forward, "F.relu")
+    with pytest.raises(
+        tilesim.UnsupportedOpError, match=r"(?s)dropout\.py:\d+ in 0.*called at .*support\.py:\d+"
+    ):
+        figures(nn.Sequential(nn.Dropout()), torch.ones(3))

@@ -62,6 +62,14 @@ OPS = {
         lambda x: (x.to(torch.uint8) * 100 + 7, x.int() - 1, (x.to(torch.int8) * 50).float()),
         WHOLE,
     ),
+    "narrow_scalars": (
+        lambda x: (x > 300, x > torch.tensor(300), x.clamp(-5, 252)),
+        torch.arange(256).byte(),
+    ),
+    "half_by_scalar": (
+        lambda x: (x * 2**-10 * torch.tensor(2.0**20), x / (x.float().sum() * 1024)),
+        torch.arange(64).half(),
+    ),
     "bools": (
         lambda x: (~x, x & x[0], x ^ x[1], x + x, x.sum(), x.any(1), x.all(), x.float().mean(), x * 2),
         FLAGS,

@@ -31,6 +31,7 @@ def with_example():
     return Net(), torch.randn(4, 6)
 
 net = Net()
+plain = nn.Sequential(nn.Linear(6, 3), nn.Unfold(1))
 """
 
 
@@ -40,6 +41,7 @@ def tilesim(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "nets.py").write_text(SOURCE)
     (tmp_path / "tiny.toml").write_text("tiles = 2\ntile_bytes = 16384")
+    (tmp_path / "broken.py").write_text("import torch\nnet = = 1")
     np.save(tmp_path / "x.npy", np.ones((2, 6), np.float32))
     np.save(tmp_path / "pickled.npy", np.array([{}]))
     (tmp_path / "cut.pt2").write_bytes(b"PK\x03\x04")
@@ -114,6 +116,11 @@ def test_an_exported_program_keeps_its_lines(tilesim):
     assert "fixed shapes" in tilesim("run model.pt2 --batch 5")[2]
 
 
+def test_half_precision(tilesim):
+    code, out, _ = tilesim("run cnn --dtype float16 --partials FLOAT16 --auto-multiconv --json")
+    assert (code, json.loads(out)["ops"][0]["plan"]["partials"]) == (0, "float16")
+
+
 def test_a_mismatch_exits_with_one(tilesim):
     code, out, _ = tilesim("run nets.py:TwoFaced --input 3")
     assert code == 1
@@ -143,6 +150,9 @@ def test_a_model_that_does_not_fit_is_estimated_but_not_run(tilesim):
         ("run cnn --input 3x4:float7", "Unknown type 'float7'"),
         ("run cnn --input pickled.npy", "Cannot read pickled.npy"),
         ("run cnn --batch 1000000000", "too large"),
+        ("run nets.py:plain --input 2x7", "The model fails on these inputs: RuntimeError"),
+        ("run broken.py:net", "broken.py:2: SyntaxError"),
+        ("run cnn --input 1x3x8x8:float16", "mixes float16 and float32"),
         ("run cut.pt2", "Cannot read cut.pt2"),
         ("estimate cnn --target mk9", "Unknown target 'mk9'"),
     ],

@@ -79,6 +79,7 @@ def test_meta_models_can_be_estimated_but_not_run():
     with torch.device("meta"):
         model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)).eval(), torch.empty(1, 3, 8, 8)
     assert tilesim.estimate(model, x).fits
+    assert tilesim.estimate(model, torch.ones(1, 3, 8, 8)).fits
     with pytest.raises(tilesim.Error, match="meta device"):
         tilesim.inferenceModel(model)(x)
 

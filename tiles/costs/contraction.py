@@ -138,7 +138,8 @@ def _vmac(target: Target, vertex: Contract) -> Count:
 
 def _hmac(target: Target, vertex: Contract) -> Count:
     dot = ceil_div(vertex.inputs, lanes(target, vertex.dtype)) + target.hmac_dot_cycles
-    outputs = _positions(target, vertex) * vertex.groups * vertex.outputs
+    # Workers share out the output channels as readily as the positions: the operands can swap roles.
+    outputs = round_up(prod(vertex.blocks[-1]), target.workers)
     each = vertex.window.taps * dot + target.hmac_output_cycles
     return target.vector_setup_cycles + _clear_cycles(target, vertex) + outputs * each
 
