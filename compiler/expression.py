@@ -73,7 +73,7 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
 
 def _scalar(value: float, dtype: DType) -> float:
     """An integer wraps to a narrow type, as in torch. A float stays as it is."""
-    return value if dtype.kind == "f" else np.array(value).astype(dtype).item()  # type: ignore[no-any-return]
+    return value if dtype.kind == "f" else np.array(value).astype(dtype).item()
 
 
 def _is_float_scalar(term: Term) -> bool:

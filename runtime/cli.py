@@ -99,7 +99,9 @@ def _simulation(name: str, summary: str, computes_values: bool) -> None:
 
             options = Options().setTarget(chip).setAvailableMemoryProportion({"IPU0": memory_proportion})
             options.enableAutoMultiConv(auto_multiconv).Precision.setPartialsType(getattr(torch, partials))
-            call = load_call(model, inputs or [], batch, dtype and getattr(torch, dtype), computes_values)
+            call = load_call(
+                model, inputs or [], batch, getattr(torch, dtype) if dtype else None, computes_values
+            )
             result = verify_call(*call, options, progress) if computes_values else None
             profile = (
                 compile_call(*call, config_of(options), progress) if result is None else result

@@ -58,7 +58,7 @@ class Notes:
 
 def _scoped(module: str, call: Call) -> str | None:
     """Each name scope goes after the module that opened it."""
-    parts, done = [], ""
+    parts, done = list[str](), ""
     for opener, name in call.name_scopes:
         if opener.startswith(done) and f"{module}.".startswith(f"{opener}."):
             parts, done = [*parts, opener.removeprefix(done).lstrip(".")], opener

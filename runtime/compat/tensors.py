@@ -26,7 +26,7 @@ class Output(torch.Tensor):
     def backward(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _BackwardError("backward() cannot be called explicitly on outputs of a PopTorch model.")
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.as_subclass(torch.Tensor))
 
     def __format__(self, specification: str) -> str:
