@@ -14,6 +14,7 @@ class Settings:
     partials: DType = FLOAT
     rounds_stochastically: bool = False
     groups_convolutions: bool = False  # also outside MultiConv scopes
+    disallowed_ops: frozenset[str] = frozenset()
 
     def temp_limit(self, hints: Hints) -> int:
         proportion = self.memory_proportion if hints.memory_proportion is None else hints.memory_proportion

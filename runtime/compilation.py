@@ -50,8 +50,6 @@ def no_progress(stage: str, done: int, total: int) -> None:
 
 
 def checked_model(model: Any) -> Callable[..., Any]:
-    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        raise Error("TorchScript is not supported. Pass the eager module that it was made from.")
     if isinstance(model, type):
         raise TypeError(f"{model.__name__} is a class. Pass an instance of it, as in {model.__name__}().")
     if isinstance(model, torch.export.ExportedProgram):
@@ -107,6 +105,11 @@ def _plan_notes(program: Program) -> list[str]:
         f"{op.name} runs serially: {op.plan['fallback']}." for op in program.ops if "fallback" in op.plan
     ]
     limited = [op for whole in program.ops for op in (whole, *whole.members) if "temp_limit_bytes" in op.plan]
+    if any(op.plan["partials"] == "int32" for op in limited):
+        notes.append(
+            "Real IPUs have no integer matrix unit. These cycles assume one with "
+            f"{program.target.amp_units_int8} units (the target's amp_units_int8)."
+        )
     if over := [op for op in limited if op.plan["predicted"]["temp_bytes"] > op.plan["temp_limit_bytes"]]:
         names = over[0].name + (f" and {len(over) - 1} more ops" if len(over) > 1 else "")
         notes.append(f"No plan for {names} meets the memory proportion. The plan with least memory is used.")

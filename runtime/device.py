@@ -65,7 +65,7 @@ class Device:
             self.compilation.captured,
             self._program.iterations,
         )
-        _require_separate(arguments, captured.changed_inputs)
+        require_separate(arguments, captured.changed_inputs)
         if compilation.returned.totals:
             self.load_weights({}, only=compilation.returned.totals)
         written_back = dict(enumerate(captured.changed_inputs, len(captured.result_types)))
@@ -112,7 +112,7 @@ def concatenated(results: Sequence[torch.Tensor]) -> torch.Tensor:
     return results[0] if len(results) == 1 else torch.cat(torch.atleast_1d(list(results)))
 
 
-def _require_separate(arguments: Arguments, changed: Sequence[int]) -> None:
+def require_separate(arguments: Arguments, changed: Sequence[int]) -> None:
     """On the CPU, a change to one argument would show through another that shares its memory."""
     spans = [(name, *_byte_span(tensor)) for name, tensor in arguments.tensors.items()] if changed else []
     for name, start, end in (spans[index] for index in changed):

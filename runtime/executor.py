@@ -82,6 +82,8 @@ class Executor:
     def copyWeightsToDevice(self) -> None:
         """Load the model's parameters and buffers again. Until then, changes to them have no effect."""
         with self._lock:
+            if self._compiled().captured.is_quantized:
+                raise Error("A quantized model's weights and scales are part of its program. Wrap it again.")
             self._loaded().load_weights({})
             self._states = {}
 

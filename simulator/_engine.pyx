@@ -9,7 +9,7 @@ import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t as i64, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t as i64, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memcpy, memset
 

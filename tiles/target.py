@@ -62,6 +62,7 @@ class Target:
     amp_units_half: int
     amp_units_mixed: int
     amp_units_float: int
+    amp_units_int8: int
     amp_min_units: int
     amp_panel_bytes: int
     amp_load_bytes_per_cycle: float

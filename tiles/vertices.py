@@ -65,6 +65,7 @@ class Contract:
 
     `[batch, *reach, groups, inputs]` and `[*window, groups, inputs, outputs]`
     give `[batch, *positions, groups, outputs]`.
+    With 8-bit activations the weights are int8, and the sums int32.
     """
 
     method: Method

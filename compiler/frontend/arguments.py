@@ -86,6 +86,6 @@ def bind(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
 
     skeleton, tensors = flatten(dict(bound.arguments), "")
     for name, tensor in tensors.items():
-        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-            raise Error(f"{name} is a sparse, nested or quantized tensor. Pass a dense one.")
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise Error(f"{name} is a sparse or nested tensor. Pass a dense one.")
     return Arguments(skeleton, tensors, parameters, len(args), tuple(keywords))

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,8 @@ from .export import Exported, export
 from .module_state import owner_of
 from .origins import Notes, op_name, own_name
 from .recording import data_dependence_error
+from .script.replay import Replay
+from .script.tracing import Traced, is_quantized
 from .structure import Skeleton
 
 _MODEL_TENSORS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -39,11 +41,21 @@ class Captured:
     model_tensors: Mapping[str, Callable[[], torch.Tensor]]  # fetches each one's present value
     approximated: tuple[torch.dtype, ...]  # the types in it that the tiles compute as float32
     exported: torch.export.ExportedProgram
+    is_quantized: bool = False  # if so, the program itself holds weights and scales
 
 
 def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
     owner = owner_of(model)
-    return _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()
+    if isinstance(model, Replay):
+        replay = model
+    elif isinstance(model, torch.jit.ScriptModule | torch.ScriptFunction):
+        replay = Replay(model)
+    elif is_quantized(model, arguments):
+        replay = Traced(model, arguments)
+    else:
+        return _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()
+    captured = _Importer(owner, export(replay, replay.owner, arguments), list(arguments.tensors)).captured()
+    return replace(captured, is_quantized=replay.is_quantized)
 
 
 class _Importer:

@@ -1,4 +1,4 @@
-"""Runs a model once on tensors without values, and records its ATen ops with the user's lines."""
+"""Runs a model on tensors without values, and records its ATen ops with the user's lines."""
 
 import contextlib
 import io
@@ -12,9 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.traceback import preserve_node_meta
 
 from ...tiles.errors import Error
@@ -23,12 +21,10 @@ from .arguments import Arguments
 from .frames import current_line, failing_line
 from .module_state import Snapshot
 from .origins import OP_KEY
-from .recording import Call, Recording, data_dependence_error
+from .recording import DATA_ERRORS, Call, Recording, data_dependence_error
 from .structure import Skeleton, flatten
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
-
-_DATA_ERRORS = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
 
 # Export swaps a model's tensors and torch's global modes while it runs.
 _one_at_a_time = threading.RLock()
@@ -55,21 +51,20 @@ class _Wrapper(torch.nn.Module):
         return self.run(tensors)
 
 
-class _StartAgainError(Exception):
-    """The trace holds a second call of the model, which served only as a test."""
+class _ProbeDoneError(Exception):
+    """Ends a trace that served only as a test."""
 
 
 class _Tracer:
     def __init__(self, model: Callable[..., Any], owner: torch.nn.Module, arguments: Arguments) -> None:
         self._model, self._owner, self._arguments = model, owner, arguments
         self._modules = dict(owner.named_modules())
-        self._is_free_of_hidden_state = False
 
     def export(self, examples: tuple[torch.Tensor, ...]) -> Exported:
-        try:
-            program = torch.export.export(_Wrapper(self._owner, self._run), examples, strict=False)
-        except _StartAgainError:
-            return self.export(examples)
+        program = torch.export.export(_Wrapper(self._owner, self._run), examples, strict=False)
+        if self._stores_anew:
+            with contextlib.suppress(_ProbeDoneError):
+                torch.export.export(_Wrapper(self._owner, self._probe), examples, strict=False)
         return Exported(_decomposed(program), *self._seen)
 
     def _call(self, inputs: Sequence[torch.Tensor], recording: Recording) -> Any:
@@ -82,34 +77,42 @@ class _Tracer:
             raise
 
     def _run(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        snapshot, recording = Snapshot(self._owner), Recording(self._modules, inputs)
+        snapshot, recording = Snapshot(self._model, self._owner), Recording(self._modules, inputs)
         try:
             skeleton, outputs = flatten(self._call(inputs, recording), "output")
-            buffers = snapshot.rebound_buffers()
-            if not self._is_free_of_hidden_state and snapshot.stored_tensors():
-                self._refuse_hidden_state(inputs, snapshot, recording)
-                raise _StartAgainError
+            buffers, stored = snapshot.rebound_buffers(), snapshot.stored_tensors()
         finally:
             snapshot.restore()
+        for name in stored.keys() & snapshot.tensors.keys():
+            if recording.has_read(snapshot.tensors[name]):
+                raise _hidden_state_error(name)
+        self._stores_anew = bool(stored.keys() - snapshot.tensors.keys())
         self._seen = recording.calls, skeleton, list(buffers)
         return (*outputs.values(), *buffers.values())
 
-    def _refuse_hidden_state(
-        self, inputs: Sequence[torch.Tensor], snapshot: Snapshot, first: Recording
-    ) -> None:
+    def _probe(self, inputs: Sequence[torch.Tensor]) -> None:
         """A stored tensor is harmless if the next call ignores it, or if it is a cache that never changes."""
-        stored, second = snapshot.stored_tensors(), Recording(self._modules, inputs)
-        versions = {name: x._version for name, x in stored.items()}
-        self._call(inputs, second)
-        after = snapshot.stored_tensors()
-        for name, x in stored.items():
-            changes = after.get(name) is not x or x._version != versions[name] or first.depends_on_inputs(x)
+        snapshot = Snapshot(self._model, self._owner)
+        first, second = Recording(self._modules, inputs), Recording(self._modules, inputs)
+        try:
+            self._call(inputs, first)
+            stored = {name: (x, x._version) for name, x in snapshot.stored_tensors().items()}
+            self._call(inputs, second)
+            after = snapshot.stored_tensors()
+        finally:
+            snapshot.restore()
+        for name, (x, version) in stored.items():
+            changes = after.get(name) is not x or x._version != version or first.depends_on_inputs(x)
             if changes and second.has_read(x):
-                raise Error(
-                    f"forward keeps a tensor in the attribute {name} and reads it in the next call, but it "
-                    "would be lost between calls. Make it a buffer with a fixed shape, with register_buffer."
-                )
-        self._is_free_of_hidden_state = True
+                raise _hidden_state_error(name)
+        raise _ProbeDoneError
+
+
+def _hidden_state_error(name: str) -> Error:
+    return Error(
+        f"forward keeps a tensor in {name} and reads it in the next call, but it would be lost between "
+        "calls. Make it a buffer that has its final shape from the start, with register_buffer."
+    )
 
 
 def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Arguments) -> Exported:
@@ -117,6 +120,8 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
         if re.search(r'["\\\n]', name):
             raise Error(f"torch cannot export the module {name!r}. Rename it without quotes or backslashes.")
     held = [*owner.parameters(), *owner.buffers()]
+    if any(map(torch.nn.parameter.is_lazy, held)):
+        raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
     is_meta = any(x.is_meta for x in held)
     with (
         _one_at_a_time,
@@ -141,7 +146,7 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
 def _reworded(error: Exception) -> Exception:
     """The model's own faults pass unchanged. Those that come only from capturing it become ours."""
     line, reason = failing_line(error) or current_line(), str(error).strip().partition("\n")[0]
-    if isinstance(error, _DATA_ERRORS):
+    if isinstance(error, DATA_ERRORS):
         return data_dependence_error(line)
     if IN_FORWARD in getattr(error, "__notes__", ()) and not re.search(
         "Fake ?Tensor|not allocated", str(error)
@@ -165,7 +170,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             # Only an interpreted autocast region passes its annotations on.
             module.forward = torch.fx.Interpreter(module).run
     table = torch.export.default_decompositions()
-    for name in TRANSLATIONS:
+    for name in (name for name in TRANSLATIONS if "::" not in name):
         packet, overload = name.split(".")
         if (op := getattr(getattr(torch.ops.aten, packet), overload)) in table:
             table.pop(op)
@@ -176,12 +181,20 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """Torch warns of its own deprecations, and logs whole graphs before errors that we reword."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
+    loggers = [
+        logging.getLogger(name) for name in list(logging.root.manager.loggerDict) if name.startswith("torch.")
+    ]
+    enabled, printed = [logger for logger in loggers if not logger.disabled], io.StringIO()
+    for logger in enabled:
+        logger.disabled = True
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()) as printed:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(printed):
             warnings.filterwarnings("ignore", module=r"torch\b|copyreg|contextlib")
             yield
-        sys.stderr.write(printed.getvalue())
+    except Error:
+        printed.truncate(0)
+        raise
     finally:
-        logging.disable(level)
+        sys.stderr.write(printed.getvalue())
+        for logger in enabled:
+            logger.disabled = False

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterable
@@ -24,6 +25,7 @@ _LIBRARY = (
 _BUILT_IN_MODELS = str(_PACKAGE / "runtime" / "models" / "builtin.py")
 _LAYERS = os.path.dirname(torch.nn.modules.__file__) + os.sep
 _TRACER = str(Path(__file__).with_name("export.py"))
+_NOT_THE_MODEL = re.compile(r"[/\\](torch|compiler[/\\]frontend)[/\\]|^<")
 _COMMAND_LINE = str(_PACKAGE / "runtime" / "cli.py")
 
 
@@ -58,6 +60,13 @@ def model_line() -> str:
         f"{f.f_code.co_filename}:{line}" for f, line in frames if f.f_code.co_filename.startswith(_LAYERS)
     )
     return _first_of_user(frames) or next(layers, NO_LINE)
+
+
+def stored_line(frames: Iterable[tuple[str, str]]) -> str | None:
+    """The first of some files and lines, perhaps from another machine, that is not torch's or our own."""
+    inside = takewhile(lambda frame: not frame[0].endswith("_trace.py"), frames)
+    places = (f"{file}:{line}" for file, line in inside if not _NOT_THE_MODEL.search(file))
+    return next(places, None)
 
 
 def failing_line(error: BaseException) -> str | None:

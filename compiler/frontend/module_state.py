@@ -2,8 +2,11 @@
 
 import functools
 import inspect
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+import logging
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Sequence
+from enum import Enum
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,24 +15,28 @@ from torch._subclasses.fake_tensor import is_fake
 from ...tiles.errors import Error
 
 _CONTAINER_DEPTH = 3
-_MUTABLE = (list, dict, OrderedDict, defaultdict)
+_MUTABLE = (list, dict, OrderedDict, defaultdict, deque)
+
+
+def _named_by(model: Callable[..., Any]) -> dict[str, Any]:
+    """The variables that a function uses, or the attributes of a callable object."""
+    while isinstance(model, functools.partial):
+        model = model.func
+    if not inspect.isfunction(model):
+        return getattr(getattr(model, "__self__", model), "__dict__", {})
+    try:
+        variables = inspect.getclosurevars(model)
+    except ValueError:  # a variable that is not set yet
+        return {}
+    return {**variables.globals, **variables.nonlocals}
 
 
 def owner_of(model: Callable[..., Any]) -> torch.nn.Module:
     """The model if it is a module. For a function, a module that holds the modules which it names."""
-    named: dict[str, Any] = {}
-    while isinstance(model, functools.partial):
-        model = model.func
     if isinstance(owner := getattr(model, "__self__", model), torch.nn.Module):
         return owner
-    if inspect.isfunction(model):
-        try:
-            variables = inspect.getclosurevars(model)
-            named = {**variables.globals, **variables.nonlocals}
-        except ValueError:  # a variable that is not set yet
-            pass
     holder = torch.nn.Module()
-    for name, value in named.items():
+    for name, value in _named_by(model).items():
         if isinstance(value, torch.nn.Module) and not hasattr(holder, name):
             holder.add_module(name, value)
     return holder
@@ -42,30 +49,49 @@ def reassigned_error(kind: str, name: str) -> Error:
     )
 
 
-class Snapshot:
-    """The attributes of a model's modules, and the contents of the lists and dicts among them."""
+def _contents(value: Any) -> Any:
+    """The container that holds a value's parts, if it has any that could be tensors."""
+    if isinstance(value, dict | list | tuple | deque):
+        return value
+    is_plain = not callable(value) and not isinstance(
+        value, torch.Tensor | ModuleType | logging.Logger | Enum
+    )
+    return getattr(value, "__dict__", None) if is_plain else None
 
-    def __init__(self, owner: torch.nn.Module) -> None:
+
+class Snapshot:
+    """The attributes of a model's modules, and what the containers and plain objects among them hold."""
+
+    def __init__(self, model: Callable[..., Any], owner: torch.nn.Module) -> None:
         self._modules = {f"{path}." if path else "": module for path, module in owner.named_modules()}
         self._tensors = {prefix: ({**m._parameters}, {**m._buffers}) for prefix, m in self._modules.items()}
-        self._contents = [(value, value.copy()) for _, value in self._everything() if type(value) in _MUTABLE]
-        self._known = {id(value): value for _, value in self._everything() if isinstance(value, torch.Tensor)}
+        self._roots = [(prefix, vars(module)) for prefix, module in self._modules.items()]
+        self._roots += [] if getattr(model, "__self__", model) is owner else [("", _named_by(model))]
+        self.tensors, containers = self._search()
+        self._saved = [
+            (container, container.copy()) for container in containers if type(container) in _MUTABLE
+        ]
+        self._own = {id(container) for container in self._search(self._roots[: len(self._modules)])[1]}
 
-    def _everything(self) -> Iterator[tuple[str, Any]]:
-        def visit(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-            yield name, value
-            if depth and isinstance(value, dict | list | tuple):
-                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                    if isinstance(item, torch.Tensor | dict | list | tuple):
-                        yield from visit(f"{name}[{key!r}]", item, depth - 1)
+    def _search(
+        self, roots: Sequence[tuple[str, Any]] | None = None
+    ) -> tuple[dict[str, torch.Tensor], list[Any]]:
+        tensors: dict[str, torch.Tensor] = {}
+        containers: list[Any] = []
 
-        for prefix, module in self._modules.items():
-            yield prefix, vars(module)
-            for name, value in vars(module).items():
-                if isinstance(value, torch.Tensor):
-                    yield prefix + name, value
-                elif isinstance(value, dict | list | tuple):
-                    yield from visit(prefix + name, value, _CONTAINER_DEPTH)
+        def visit(prefix: str, container: Any, depth: int) -> None:
+            containers.append(container)
+            for key, item in list(container.items() if isinstance(container, dict) else enumerate(container)):
+                if isinstance(item, torch.Tensor):
+                    tensors[f"{prefix}{key}"] = item
+                elif depth and (inside := _contents(item)) is not None:
+                    visit(
+                        prefix if key in ("_buffers", "_parameters") else f"{prefix}{key}.", inside, depth - 1
+                    )
+
+        for prefix, root in self._roots if roots is None else roots:
+            visit(prefix, root, _CONTAINER_DEPTH)
+        return tensors, containers
 
     def rebound_buffers(self) -> dict[str, torch.Tensor]:
         """The new value of each buffer that was assigned to."""
@@ -86,16 +112,22 @@ class Snapshot:
         return rebound
 
     def stored_tensors(self) -> dict[str, torch.Tensor]:
-        """Traced tensors that were put anywhere else."""
-        accounted = {*self._known, *map(id, self.rebound_buffers().values())}
-        found = ((name, x) for name, x in self._everything() if isinstance(x, torch.Tensor))
-        return {name: x for name, x in found if id(x) not in accounted and is_fake(x)}
+        """The tensors that are new in any other place."""
+        buffers, now = self.rebound_buffers(), self._search()[0]
+        return {name: x for name, x in now.items() if name not in buffers and self.tensors.get(name) is not x}
 
     def restore(self) -> None:
-        for container, contents in self._contents:
-            if isinstance(container, list):
-                container[:] = contents
+        """Put back the modules' own containers, and any other in which a traced tensor was left."""
+        for container, contents in self._saved:
+            items = container.values() if isinstance(container, dict) else container
+            if id(container) not in self._own and not any(
+                isinstance(x, torch.Tensor) and is_fake(x) for x in items
+            ):
                 continue
-            for key in container.keys() - contents.keys():
-                del container[key]
-            container.update(contents)
+            if isinstance(container, dict):
+                for key in container.keys() - contents.keys():
+                    del container[key]
+                container.update(contents)
+            else:
+                container.clear()
+                container.extend(contents)

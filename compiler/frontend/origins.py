@@ -43,10 +43,12 @@ class Notes:
         while not {CALL_KEY, ORIGIN_KEY} & set(noted.meta.get("custom", {})) and noted.all_input_nodes:
             noted = noted.all_input_nodes[0]
         custom = noted.meta.get("custom", {})
+        call: Call = self._calls[custom[CALL_KEY]] if CALL_KEY in custom else Call(NO_LINE, ())
         if ORIGIN_KEY in custom:
             origin = Origin(*custom[ORIGIN_KEY])
+        elif call.replayed:
+            return call.replayed
         else:
-            call = self._calls[custom[CALL_KEY]] if CALL_KEY in custom else Call(NO_LINE, ())
             paths = [path for path, _ in noted.meta.get("nn_module_stack", {}).values()]
             module = next((own_name(path) for path in reversed(paths) if own_name(path) != path), "")
             op = node.meta.get("custom", {}).get(OP_KEY) or op_name(node)

@@ -11,15 +11,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.traceback import annotate
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from ...tiles.errors import Error
+from ...tiles.origin import Origin
 from ..hints import NO_HINTS, Hints
 from .frames import current_line, model_line
 
 CALL_KEY = "tilesim_call"  # on a node: which of the recording's calls made it
+
+DATA_ERRORS = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
 
 _READS_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__)
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -49,6 +54,7 @@ class Call:
     source: str
     name_scopes: tuple[tuple[str, str], ...]  # each with the module that opened it
     hints: Hints = NO_HINTS
+    replayed: Origin | None = None  # the op of a script that the call stands for
 
 
 class Recording(TorchFunctionMode):
@@ -58,6 +64,7 @@ class Recording(TorchFunctionMode):
         super().__init__()
         self.calls: list[Call] = []
         self.convolutions: list[Call] | None = None  # in the open MultiConv scope, if there is one
+        self._replayed: Origin | None = None
         self._paths = {id(module): path for path, module in modules.items()}
         self._name_scopes: list[tuple[str, str]] = []
         self._makers: dict[int, tuple[torch.Tensor, Call]] = {}
@@ -73,6 +80,16 @@ class Recording(TorchFunctionMode):
                 yield
         finally:
             _current.reset(token)
+
+    @contextlib.contextmanager
+    def replaying(self, origin: Origin) -> Iterator[None]:
+        self._replayed = origin
+        try:
+            yield
+        except DATA_ERRORS:
+            raise data_dependence_error(origin.source) from None
+        finally:
+            self._replayed = None
 
     def has_read(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._read
@@ -102,12 +119,12 @@ class Recording(TorchFunctionMode):
         # Code for the real chip may name it as a device.
         args = tuple(map(_on_host, args)) if func is torch.Tensor.to else args
         kwargs = {key: _on_host(value) if key == "device" else value for key, value in (kwargs or {}).items()}
-        call = Call(model_line(), tuple(self._name_scopes))
+        call = Call(model_line(), tuple(self._name_scopes), replayed=self._replayed)
         self.calls.append(call)
         with annotate({CALL_KEY: len(self.calls) - 1}):
             result = func(*args, **kwargs)
         if any(isinstance(item, _SYMBOLS) for item in tree_leaves(result)):
-            raise data_dependence_error(current_line())
+            raise data_dependence_error(self._replayed.source if self._replayed else current_line())
         operands = _by_identity((args, kwargs))
         self._read |= operands
         if not operands.keys().isdisjoint(self._from_inputs):

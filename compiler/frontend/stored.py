@@ -9,19 +9,17 @@ from torch.export import ExportedProgram
 from torch.fx._pytree import tree_flatten_spec
 from torch.utils._pytree import tree_unflatten
 
-from .frames import NO_LINE
+from .frames import NO_LINE, stored_line
 from .origins import ORIGIN_KEY
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_INSIDE_TORCH = re.compile(r"[/\\]torch[/\\]")  # it may have been exported on another machine
 
 
 def _origin(node: fx.Node) -> tuple[str, str, str]:
     assert isinstance(node.target, torch._ops.OpOverload)
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    lines = [f"{file}:{line}" for file, line in frames if not _INSIDE_TORCH.search(file)]
     paths = ["", *(path for path, _ in node.meta.get("nn_module_stack", {}).values())]
-    return node.target._schema.name, lines[-1] if lines else NO_LINE, paths[-1]
+    return node.target._schema.name, stored_line(reversed(frames)) or NO_LINE, paths[-1]
 
 
 def as_module(program: ExportedProgram) -> torch.nn.Module:

@@ -16,6 +16,7 @@ import torch
 from torch.utils import _pytree
 
 from ...tiles.errors import Error
+from .quantized import Codes, as_codes, from_codes
 
 _SEARCH_DEPTH = 4  # how far to look for tensors inside an object that we cannot take apart
 
@@ -51,10 +52,15 @@ class Skeleton:
     template: Any = field(default=None, compare=False)  # a plain value, or an object to copy and fill in
     keys: tuple[Any, ...] = field(default=(), compare=False)  # of the children
 
+    def holds(self, kind: type) -> bool:
+        return self.kind is kind or any(child.holds(kind) for child in self.children or ())
+
     def fill(self, tensors: Iterator[Any]) -> Any:
         if self.children is None:
             return next(tensors) if self.kind is torch.Tensor else self.template
         values = [child.fill(tensors) for child in self.children]
+        if self.kind is Codes:
+            return from_codes(Codes(values[0], *self.context))
         if isinstance(self.context, ICustomArgParser):
             return self.context.reconstruct(self.template, iter(values))
         if self.template is None:
@@ -73,10 +79,14 @@ def flatten(value: Any, name: str) -> tuple[Skeleton, dict[str, torch.Tensor]]:
                 kind, context, tuple(map(visit, children.values(), paths)), template, tuple(children)
             )
 
+        if isinstance(value, torch.Tensor) and value.is_quantized:
+            value = as_codes(value, path)
         if isinstance(value, torch.Tensor):
             tensors[path if path not in tensors else f"{path}#{len(tensors)}"] = value
             return Skeleton(torch.Tensor)
         kind = _pytree._get_node_type(value)
+        if kind is Codes:
+            return container((value.scale, value.zero_point), {"codes": value.values})
         if type(value) in _parsers:
             return container(
                 _parsers[type(value)], dict(enumerate(_parsers[type(value)].yieldTensors(value))), value

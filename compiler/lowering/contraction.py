@@ -73,10 +73,10 @@ def lower_contraction(
 
     stored = layouts.sums.unrolled(sum_loop.axis) if sum_loop else layouts.sums
     result = storage.region(
-        site, "activation", stored, problem.dtype, min_slots=plan.trips if sum_loop else 1
+        site, "activation", stored, problem.epilogue.result, min_slots=plan.trips if sum_loop else 1
     )
     output = sums = Port(result.buffer, follows_loop=bool(sum_loop))
-    if problem.partials != problem.dtype:
+    if problem.partials != result.dtype:
         sums = Port(storage.region(site, "temporary", layouts.sums, problem.partials, "sums").buffer)
 
     partials, gather, add, epilogue = sums, None, None, None

@@ -19,7 +19,7 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
     return {
         "dead_code": Graph.pruned,
         "fold_constants": fold_constants,
-        "translate": translate,
+        "translate": partial(translate, disallowed=settings.disallowed_ops),
         "fold_batch_norm": fold_batch_norm,
         "fuse_bias_and_clamp": fuse_bias_and_clamp,
         "conv1d_as_conv2d": conv1d_as_conv2d,

@@ -23,14 +23,20 @@ def fuse_bias_and_clamp(graph: Graph) -> Graph:
                 continue
             axis = 1 if isinstance(layer.op, Conv) else len(layer.shape) - 1
             vectors = {x: _channel_vector(x, layer, axis) for x in node.inputs if x is not layer}
-            if (layer.shape, layer.dtype) != (node.shape, node.dtype) or None in vectors.values():
+            # Integer sums pass through several types on their way to a code. Others keep theirs.
+            suits_type = node.dtype == layer.dtype or layer.inputs[0].dtype.kind != "f"
+            if layer.shape != node.shape or not suits_type or None in vectors.values():
                 continue
             operands = [vectors.get(x) or layer for x in node.inputs]
-            own = (layer, *layer.inputs[2:])
-            if fused := _fused(layer.op.epilogue, own, layer, node.op.program, operands):
+            sums = replace(layer, dtype=layer.op.epilogue.inputs[0])
+            if fused := _fused(
+                layer.op.epilogue, (sums, *layer.inputs[2:]), layer, node.op.program, operands
+            ):
                 epilogue, inputs = fused
                 op, origins = replace(layer.op, epilogue=epilogue), merge_origins(layer.origins, node.origins)
-                return replace(layer, op=op, inputs=(*layer.inputs[:2], *inputs[1:]), origins=origins)
+                return replace(
+                    layer, op=op, inputs=(*layer.inputs[:2], *inputs[1:]), dtype=node.dtype, origins=origins
+                )
         return None
 
     return rewrite(graph, rule)

@@ -57,18 +57,22 @@ def plan_group(
         pairs = zip(group.plans, requests, strict=True)
         return sum(max(0, plan.cost.temp_bytes - request.limit) for plan, request in pairs)
 
-    # The members share one loop. It is the largest's, unless another needs a longer one to meet its limit.
+    def rank(group: GroupPlan) -> tuple[int, int]:
+        return excess(group), group.cycles
+
+    # The members share one loop. A longer one than the largest needs may let another keep a fast plan.
+    is_tight = any(
+        plan_contraction(target, r.problem, reserved, target.tile_bytes).cost.temp_bytes > r.limit
+        for r in requests
+    )
     found: list[GroupPlan] = []
     for trips in (alone.trips, *(trips for trips in TRIPS if trips > alone.trips)):
         choices = {request: _with_trips(families, trips) for request, families in parallel.items()}
-        shared = (_share_tiles(target, requests, choices, reserved, back_off) for back_off in back_offs)
-        best = min(shared, key=lambda group: (excess(group), group.cycles))
-        if found and excess(best) >= excess(found[-1]):
+        found.append(min((_share_tiles(target, requests, choices, reserved, b) for b in back_offs), key=rank))
+        is_past_best = len(found) > 1 and rank(found[-1]) >= rank(found[-2])
+        if is_past_best or not (is_tight or excess(found[-1])):
             break
-        found.append(best)
-        if not excess(best):
-            break
-    return found[-1]
+    return min(found, key=rank)
 
 
 def group_requests(

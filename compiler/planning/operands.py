@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from ...tiles.index_map import IndexMap
-from ...tiles.numbers import Shape, inverse_order
+from ...tiles.numbers import INT, Shape, inverse_order
 from ...tiles.vertices import Window
 from ..graph import Node
 from ..ops import Conv, Matmul
@@ -32,14 +32,16 @@ class Operands:
 
     def problem(self, op: Conv | Matmul, settings: Settings, can_place: Callable[[Value], bool]) -> Problem:
         """`can_place` says whether an operand has no home yet, and can be put where it is wanted."""
-        dtype = self.weights.dtype
+        dtype = self.activations.dtype
         *field, groups, outputs = self.sums
         inputs = self.weights.shape[-2]
         return Problem(
             sizes=(*field, groups, inputs, outputs),
             window=self.window,
             dtype=dtype,
-            partials=np.promote_types(dtype, op.hints.partials or settings.partials),
+            partials=np.promote_types(dtype, op.hints.partials or settings.partials)
+            if dtype.kind == "f"
+            else INT,
             epilogue=op.epilogue,
             adjacent_inputs=inputs,
             places_activations=can_place(self.activations) and set(self.window.stride) <= {1},

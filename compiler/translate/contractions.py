@@ -77,3 +77,20 @@ def _add_product(b: Builder, addend: Node, x: Node, weights: Node, beta: Any, al
     if beta == 0:
         return b.compute(product)
     return b.compute(call("add", product, addend if beta == 1 else call("mul", addend, beta)))
+
+
+@translates("tilesim::integer_conv")
+def _integer_conv(
+    b: Builder, x: Node, weights: Node, stride: list[int], dilation: list[int], groups: int
+) -> Node:
+    window = Window(weights.shape[2:], tuple(stride), tuple(dilation))
+    padding = sliding_padding(x.shape[2:], b.shape[2:], window, (0,) * len(stride))
+    op = Conv(
+        epilogue=bias_epilogue(b.dtype, False), window=window, padding=padding, groups=groups, hints=b.hints
+    )
+    return b.node(op, [x, weights])
+
+
+@translates("tilesim::integer_linear")
+def _integer_linear(b: Builder, x: Node, weights: Node) -> Node:
+    return b.node(Matmul(epilogue=bias_epilogue(b.dtype, False), hints=b.hints), [x, weights])

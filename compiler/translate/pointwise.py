@@ -68,6 +68,7 @@ _pointwise("add.Tensor add.Scalar", lambda x, y, alpha: call("add", x, _scaled(y
 _pointwise("sub.Tensor sub.Scalar", lambda x, y, alpha: call("sub", x, _scaled(y, alpha)))
 _pointwise("mul.Tensor mul.Scalar", partial(call, "mul"))
 _pointwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", _divide)
+_pointwise("tilesim::fma", partial(call, "fma"))
 _pointwise("maximum", partial(call, "max"))
 _pointwise("minimum", partial(call, "min"))
 _pointwise("where.self", partial(call, "where"))

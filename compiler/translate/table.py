@@ -34,13 +34,15 @@ def translates(names: str, free: bool = False) -> Callable[[_Function], _Functio
     return enter
 
 
-def translate(graph: Graph) -> Graph:
+def translate(graph: Graph, disallowed: frozenset[str]) -> Graph:
     refused: dict[Node, str] = {}
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         if not isinstance(node.op, Aten):
             return None
         try:
+            if disallowed & {node.origins[0].op, node.origins[0].op.rstrip("_"), _packet(node.op)}:
+                raise UnsupportedError("disallowed by the options")
             return _translated(node, node.op)
         except UnsupportedError as error:
             refused[node] = str(error)
@@ -71,12 +73,17 @@ def _translated(node: Node, op: Aten) -> Node:
     return result
 
 
+def _packet(op: Aten) -> str:
+    name = op.name.partition(".")[0]
+    return name if "::" in name else f"aten::{name}"
+
+
 def _refusal(refused: dict[Node, str]) -> str:
     places: dict[tuple[str, str], dict[Origin, None]] = {}
     for node, reason in refused.items():
         assert isinstance(node.op, Aten)
-        origin, needed = node.origins[0], f"aten::{node.op.name.partition('.')[0]}"
-        reason = reason or ("" if needed == origin.op or "::" in node.op.name else f"needs {needed}")
+        origin, needed = node.origins[0], _packet(node.op)
+        reason = reason or ("" if needed == origin.op else f"needs {needed}")
         places.setdefault((origin.op, reason), {})[origin] = None
     lines = [f"Unsupported ops found in compiled model: [{', '.join(sorted({op for op, _ in places}))}]"]
     for (op, reason), origins in sorted(places.items(), key=lambda item: item[0]):

@@ -8,6 +8,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch.utils.hooks import RemovableHandle
 
 from ...compiler.frontend.arguments import Arguments
@@ -15,7 +16,7 @@ from ...compiler.frontend.frames import current_line
 from ...compiler.frontend.module_state import reassigned_error
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
 from ..compilation import Compilation, compile_call
-from ..device import Noise
+from ..device import Noise, require_separate
 from ..executor import Executor
 from ..options import options as base
 from ..options.config import config_of
@@ -60,6 +61,7 @@ def _typed_errors() -> Iterator[None]:
 class PoplarExecutor(Executor):
     """Attributes that it lacks are the model's."""
 
+    @_typed_errors()
     def __init__(self, model: Callable[..., Any], options: base.Options | None = None) -> None:
         super().__init__(model, Options() if options is None else options)
         if options is not None:
@@ -96,6 +98,7 @@ class PoplarExecutor(Executor):
             given = self._bound(args, kwargs)
             if self._first_call is None:
                 self._compile_once(given)
+            require_separate(given, self._compiled().captured.changed_inputs)
             fed = narrowed_inputs(given, self._model)
             tensors, captured = self._run(fed), self._compiled().captured
             for index in captured.changed_inputs:
@@ -133,7 +136,7 @@ class PoplarExecutor(Executor):
             hook()
         start = time.perf_counter()
         self._prepare(narrowed_inputs(given, self._model))
-        self._first_call, self._compile_seconds = given, time.perf_counter() - start
+        self._first_call, self._compile_seconds = given.map(torch.detach), time.perf_counter() - start
         for hook in list(_after_compiling.values()):
             hook()
 
@@ -147,12 +150,36 @@ class PoplarExecutor(Executor):
             raise reassigned_error("Buffer", rebound[0])
         return compilation
 
+    @_typed_errors()
+    def _compiled(self) -> Compilation:
+        return super()._compiled()
+
+    def copyWeightsToDevice(self) -> None:
+        """A detached executor gets them when it attaches."""
+        with self._lock:
+            if self._compiled() and self._device is not None:
+                super().copyWeightsToDevice()
+
+    def copyWeightsToHost(self) -> None:
+        with self._lock:
+            self._require_attached()
+            super().copyWeightsToHost()
+
+    def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
+        return as_output(super().getAnchoredTensor(short_name))
+
+    @_typed_errors()
+    def _require_attached(self) -> None:
+        if self._compiled() and self._device is None:
+            raise Error("Device is not attached.")
+
     def isCompiled(self) -> bool:
         return self._current is not None
 
     def isAttachedToDevice(self) -> bool:
         return self._device is not None
 
+    @_typed_errors()
     def attachToDevice(self) -> None:
         """Loads the model's weights again."""
         with self._lock:
@@ -164,9 +191,7 @@ class PoplarExecutor(Executor):
     def detachFromDevice(self) -> None:
         """Frees the tiles' memory. The next call attaches again."""
         with self._lock:
-            self._compiled()
-            if self._device is None:
-                raise Error("Device is not attached.")
+            self._require_attached()
             self._device = None
 
     def destroy(self) -> None:
@@ -194,11 +219,13 @@ class PoplarExecutor(Executor):
             raise SettingError("rng_state takes a list that was read from rng_state.")
         self._noise = Noise(*state)
 
+    @_typed_errors()
     def compilationTime(self) -> timedelta:
         if self._current is None:
             raise Error("Please compile the model before obtaining compilation time.")
         return timedelta(seconds=self._compile_seconds)
 
+    @_typed_errors()
     def cycleCount(self) -> int:
         """The simulated cycles of the last call, its waits for the host included."""
         if not self._options.log_cycle_count:

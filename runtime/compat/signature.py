@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from ...compiler.frontend.arguments import Arguments, bind
+from ...compiler.frontend.quantized import Codes
 from ...compiler.frontend.structure import Skeleton, child_path
 from ...tiles.errors import Error, SettingError
 
@@ -47,6 +48,8 @@ def conformed(given: Arguments, compiled: Arguments) -> Arguments:
             if expected != actual:
                 _mismatch("Value", path, expected.template, actual.template)
         else:
+            if expected.kind is Codes and expected.context != actual.context:
+                _mismatch("Scale or zero point", path, expected.context, actual.context)
             _compare_keys(expected, actual, path, given, compiled)
             children = dict(zip(actual.keys, actual.children, strict=True))
             for key, child in zip(expected.keys, expected.children, strict=True):

@@ -26,6 +26,10 @@ class Output(torch.Tensor):
     def backward(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _BackwardError("backward() cannot be called explicitly on outputs of a PopTorch model.")
 
+    def detach(self) -> torch.Tensor:
+        """`nn.Parameter` insists on the same class."""
+        return super().detach().as_subclass(Output)
+
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.as_subclass(torch.Tensor))
 

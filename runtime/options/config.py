@@ -54,6 +54,7 @@ def config_of(options: Options, target: Target | None = None) -> Config:
         TILE_TYPES[options.Precision.partials_type],
         options.Precision.stochastic_rounding,
         options.auto_multi_conv,
+        frozenset(options.disallowed_ops),
     )
     engine = _engine_options(options)
     reports = _is_true(engine.get(_REPORT))

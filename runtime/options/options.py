@@ -42,7 +42,6 @@ class Options(OptionGroup):
     useIpuModel = Setting("use_model", bool, None, has_effect=True)
 
     # Accepted for PopTorch's sake. A profile lists those that were set.
-    appendToLocationExcludes = Setting("location_excludes", object)
     autoRoundNumIPUs = Setting("auto_round_num_ipus", bool, False, omitted=(True,))
     broadcastBuffers = Setting("broadcast_buffers", bool, True, omitted=(True,))
     disableModuleNamescope = Setting("module_namescope_disabled", bool, False, omitted=(True,))
@@ -65,6 +64,8 @@ class Options(OptionGroup):
             output_return_period=1,
             random_seed=None,
             anchored_tensors={},
+            disallowed_ops=(),
+            location_excludes=(),
             profile_dir=None,
             input_replica_grouping=None,
         )
@@ -86,6 +87,14 @@ class Options(OptionGroup):
     def setTarget(self, target: Target | str | os.PathLike[str]) -> Self:
         """A `Target`, a preset's name (mk1, mk2, bow, c600), or the path of a TOML file."""
         return self._set("chosen_target", target if isinstance(target, Target) else Target.load(target))
+
+    def disallowOps(self, *ops: str) -> Self:
+        """Model a chip that lacks some ops, named as in "aten::select"."""
+        for op in ops:
+            namespace, _, name = str(op).partition("::")
+            if not (namespace and name and hasattr(getattr(torch.ops, namespace), name)):
+                raise SettingError(f'There is no op {op!r}. Name one as in "aten::select".')
+        return self._set("disallowed_ops", (*self.disallowed_ops, *ops))
 
     def useOfflineIpuTarget(self, ipu_version: int = 2) -> Self:
         """Compile for that generation of chip, and refuse to run."""
@@ -140,6 +149,11 @@ class Options(OptionGroup):
     def inputReplicaGrouping(self, input_group_size: int, input_group_type: Any) -> Self:
         return self._set(
             "input_replica_grouping", (input_group_size, input_group_type), "inputReplicaGrouping"
+        )
+
+    def appendToLocationExcludes(self, *excludes: str) -> Self:
+        return self._set(
+            "location_excludes", (*self.location_excludes, *excludes), "appendToLocationExcludes"
         )
 
     def loadFromFile(self, filepath: str | os.PathLike[str]) -> Self:

@@ -8,15 +8,30 @@ cdef extern from "engine/contraction.h" nogil:
     void contract(const Contraction *c, const float *x, const float *w, float *y, int accumulate)
 
 
+cdef enum:
+    EXACT_DEPTH = 512  # so many products of 8-bit codes add up exactly in a float
+
+
+cdef void widen_codes(float *to, const char *codes, i64 n, bint is_signed) noexcept nogil:
+    cdef i64 index
+    if is_signed:
+        for index in range(n):
+            to[index] = (<const int8_t *>codes)[index]
+    else:
+        for index in range(n):
+            to[index] = (<const uint8_t *>codes)[index]
+
+
 cdef class ContractVertices(Vertices):
     cdef Contraction shape
     cdef const i64[::1] starts
     cdef const i64[::1] taps
     cdef bint accumulates
-    cdef bint is_half
+    cdef bint is_signed
+    cdef i64 itemsize
     cdef i64 activations
     cdef i64 weights
-    cdef i64 half_sums  # how many, if the partial sums are halves
+    cdef i64 narrow_sums  # how many, unless the partial sums are floats
     cdef i64 pass_inputs
 
     def __cinit__(self, vertex, *rest):
@@ -25,10 +40,13 @@ cdef class ContractVertices(Vertices):
         self.shape.taps, self.shape.tap_count = &self.taps[0], len(self.taps)
         self.shape.groups, self.shape.inputs, self.shape.outputs = vertex.groups, vertex.inputs, vertex.outputs
         self.shape.depth = vertex.inputs
-        self.accumulates, self.is_half = vertex.accumulates, vertex.dtype.itemsize == 2
+        self.accumulates, self.itemsize, self.is_signed = vertex.accumulates, vertex.dtype.itemsize, vertex.dtype.kind == "i"
         self.activations, self.weights = [size // vertex.dtype.itemsize for size in vertex.operand_bytes[:2]]
-        self.half_sums = vertex.operand_bytes[2] // 2 if vertex.partials.itemsize == 2 else 0
+        if vertex.partials.name != "float32":
+            self.narrow_sums = vertex.operand_bytes[2] // vertex.partials.itemsize
         self.pass_inputs = vertex.inputs if vertex.method.name == "hmac" else vertex.method.inputs
+        if self.itemsize == 1:
+            self.pass_inputs = EXACT_DEPTH
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         cdef float *x = <float *>self.operand(unit, trip, 0)
@@ -36,32 +54,43 @@ cdef class ContractVertices(Vertices):
         cdef char *y = self.operand(unit, trip, 2)
         cdef bint accumulate = self.accumulates and trip > 0
         cdef float *wide
-        if self.is_half:
-            if not reserve(&scratch.registers, (self.activations + self.weights + self.half_sums) * 4):
+        if self.itemsize < 4:
+            if not reserve(&scratch.registers, (self.activations + self.weights + self.narrow_sums) * 4):
                 return False
             wide = <float *>scratch.registers.data
-            widen_halves(wide, <uint16_t *>x, self.activations)
-            widen_halves(wide + self.activations, <uint16_t *>w, self.weights)
+            if self.itemsize == 2:
+                widen_halves(wide, <uint16_t *>x, self.activations)
+                widen_halves(wide + self.activations, <uint16_t *>w, self.weights)
+            else:
+                widen_codes(wide, <char *>x, self.activations, self.is_signed)
+                widen_codes(wide + self.activations, <char *>w, self.weights, True)
             x, w = wide, wide + self.activations
-        if self.half_sums:
-            self.pass_by_pass(x, w, w + self.weights, <uint16_t *>y, accumulate, scratch)
+        if self.narrow_sums:
+            self.pass_by_pass(x, w, w + self.weights, y, accumulate, scratch)
         else:
             contract(&self.shape, x, w, <float *>y, accumulate)
         return True
 
     cdef void pass_by_pass(
-        self, float *x, float *w, float *sums, uint16_t *y, bint accumulate, Scratch *scratch
+        self, float *x, float *w, float *sums, char *y, bint accumulate, Scratch *scratch
     ) noexcept nogil:
-        """One pass takes one tap and one group of inputs in float, and stores its sums as halves."""
+        """One pass takes one tap and one group of inputs in float, and stores its sums as halves or integers."""
         cdef Contraction one = self.shape
-        cdef i64 tap, first, tap_weights = one.groups * one.inputs * one.outputs
+        cdef i64 tap, first, index, tap_weights = one.groups * one.inputs * one.outputs
+        cdef bint is_half = self.itemsize == 2
         one.tap_count = 1
+        if not accumulate:
+            memset(y, 0, self.narrow_sums * (2 if is_half else 4))
         for tap in range(self.shape.tap_count):
             one.taps, first = self.shape.taps + tap, 0
             while first < one.inputs:
                 one.depth = min(self.pass_inputs, one.inputs - first)
-                if accumulate:
-                    widen_halves(sums, y, self.half_sums)
-                contract(&one, x + first, w + tap * tap_weights + first * one.outputs, sums, accumulate)
-                round_to_halves(y, sums, self.half_sums, scratch)
-                first, accumulate = first + one.depth, True
+                if is_half:
+                    widen_halves(sums, <uint16_t *>y, self.narrow_sums)
+                contract(&one, x + first, w + tap * tap_weights + first * one.outputs, sums, is_half)
+                if is_half:
+                    round_to_halves(<uint16_t *>y, sums, self.narrow_sums, scratch)
+                else:
+                    for index in range(self.narrow_sums):
+                        (<uint32_t *>y)[index] += <uint32_t><int32_t>sums[index]
+                first += one.depth

@@ -16,6 +16,7 @@ typedef struct { const char *name; LaneOp op; } NamedOp;
     X(add_f, float, float, float, a + b) \
     X(sub_f, float, float, float, a - b) \
     X(mul_f, float, float, float, a * b) \
+    X(fma_f, float, float, float, fmaf(a, b, c)) \
     X(div_f, float, float, float, a / b) \
     X(pow_f, float, float, float, powf(a, b)) \
     X(max_f, float, float, float, (a > b) | (a != a) ? a : b) \

@@ -1,8 +1,9 @@
 """Arguments, results and state as people write them, and the errors for what cannot be compiled."""
 
+import logging
 import re
 from argparse import Namespace
-from collections import namedtuple
+from collections import deque, namedtuple
 from dataclasses import dataclass
 
 import numpy as np
@@ -126,6 +127,9 @@ def _through_a_list(m, x):
         (lambda m, x: x * m.put("weight", nn.Parameter(m.weight * 2)), None),
         (lambda m, x: m.kept.add_(x), torch.zeros(3)),
         (_through_a_list, [torch.zeros(3)]),
+        (lambda m, x: setattr(m.kept, "h", m.kept.h + x) or m.kept.h, Namespace(h=torch.ones(3))),
+        (lambda m, x: m.kept.append(x * 1) or sum(m.kept), deque()),
+        (lambda m, x: m.kept.reverse() or x * m.kept[0] + m.kept[1], [torch.ones(3), torch.zeros(3)]),
     ],
 )
 def test_state_that_would_be_lost_is_refused(step, kept):
@@ -155,6 +159,18 @@ def test_caches_and_the_data_attribute_work_and_leave_the_model_clean(step):
     for x in torch.randn(3, 3):
         torch.testing.assert_close(executor(x), twin(x))
     assert vars(model).keys() == vars(Keeper(step, None)).keys()
+
+
+def test_the_first_run_of_forward_is_the_one_compiled_and_its_output_is_shown(caplog):
+    runs, cache = [], {}
+
+    def model(x):
+        runs.append(len(runs) + 1)
+        logging.getLogger("mine").error("captured")
+        return x * runs[-1] + cache.setdefault("grid", torch.arange(2.0))
+
+    assert tilesim.inferenceModel(model, chip())(torch.ones(2)).tolist() == [1, 2]
+    assert (cache, "captured" in caplog.text) == ({}, True)
 
 
 def test_modules_that_a_function_names_are_the_models_own():

@@ -76,6 +76,22 @@ def test_each_member_keeps_to_its_own_proportion(proportions):
     assert len({member["plan"]["serial"]["trips"] for member in members}) == 1
 
 
+def test_a_looser_proportion_does_not_trap_a_member_in_a_slow_plan():
+    convs = nn.ModuleList(
+        nn.Conv2d(64, width, size, padding=size // 2) for width, size in ((128, 3), (64, 3), (32, 1))
+    )
+
+    def cycles(proportion):
+        def model(x):
+            with MultiConv().availableMemoryProportions(proportion):
+                return [conv(x) for conv in convs]
+
+        convs.half()
+        return group(figures(model, torch.zeros(1, 64, 14, 14).half(), options=chip(FULL)))["cycles"]
+
+    assert cycles(0.005) <= 1.05 * cycles(0.004)
+
+
 def test_partials_types_are_per_member():
     members = large(MultiConv().partialsTypes([torch.half, torch.float]), dtype=torch.half)["members"]
     assert [member["plan"]["partials"] for member in members] == ["float16", "float32"]

@@ -32,3 +32,17 @@ def test_families(family):
 def test_resnet50_in_half_precision_fits_at_batch_64():
     model, (x,), _ = load_model("resnet50", [], 64, with_values=False)
     assert tilesim.estimate(model.half(), x.half()).fits
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantized_resnet18():
+    from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+
+    model, (x,), _ = load_model("resnet18", [], None)
+    prepared = quantize_fx.prepare_fx(model, get_default_qconfig_mapping("fbgemm"), (x,))
+    prepared(x)
+    model = quantize_fx.convert_fx(prepared)
+    executor = tilesim.inferenceModel(model)
+    assert torch.equal(executor(x), model(x))
+    buffers = executor.profile().to_dict()["memory"]["buffers"]
+    assert sum(buffer["bytes"] for buffer in buffers if buffer["category"] == "weight") < 1.2 * 11.7e6

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from ..numbers import HALF, Count, DType, ceil_div, round_up
+from ..numbers import FLOAT, HALF, Count, DType, ceil_div, round_up
 from ..target import Target
 from ..vertices import Contract, Method, Window
 from .vector import element_cycles, lanes
@@ -10,6 +10,8 @@ from .vector import element_cycles, lanes
 
 def amp_units(target: Target, dtype: DType, partials: DType) -> int:
     """How many output channels the matrix unit computes at once."""
+    if dtype.kind != "f":
+        return target.amp_units_int8
     if dtype != HALF:
         return target.amp_units_float
     return target.amp_units_half if partials == HALF else target.amp_units_mixed
@@ -33,6 +35,8 @@ def methods(
     found = [Method("amp", 1, i, o) for i in input_grains for o in output_grains]
     if (merged := min(groups, panel // inputs, units // outputs)) > 1:
         found.append(Method("amp", merged, inputs, outputs))  # a block-diagonal panel
+    if dtype.kind != "f":
+        return found
     found.append(Method("hmac", 1, 2 if dtype == HALF else 1, 1))
     if inputs == 1 and not window.size:
         found.append(Method("outer", 1, 1, lanes(target, dtype)))
@@ -53,7 +57,7 @@ def contract_cycles(target: Target, vertex: Contract) -> Count:
 
 
 def _position_cycles(target: Target, dtype: DType) -> int:
-    return max(1, target.amp_position_cycles_half if dtype == HALF else target.amp_position_cycles_float)
+    return max(1, target.amp_position_cycles_float if dtype == FLOAT else target.amp_position_cycles_half)
 
 
 def _channel_groups(vertex: Contract) -> tuple[Count, Count, Count]:
@@ -87,10 +91,10 @@ def _amp_pass(target: Target, vertex: Contract) -> Count:
 
 def _amp_pointwise(target: Target, vertex: Contract) -> Count:
     groups, inputs, outputs = _channel_groups(vertex)
-    is_half = vertex.dtype == HALF
-    overhead = target.amp_pass_cycles_half if is_half else target.amp_pass_cycles_float
+    is_float = vertex.dtype == FLOAT
+    overhead = target.amp_pass_cycles_float if is_float else target.amp_pass_cycles_half
     # In float, clearing the partial sums costs as much as one more group of inputs.
-    passes = (inputs if is_half else inputs + 1) * outputs
+    passes = (inputs + is_float) * outputs
     per_group = passes * (_amp_pass(target, vertex) + overhead) + inputs * target.amp_input_group_cycles
     return target.amp_vertex_cycles + groups * per_group
 

@@ -9,7 +9,7 @@ from ..vertices import Map, Pool, Reduce
 
 # Each of the target's element rates, and the instructions that run at it.
 _INSTRUCTIONS = {
-    "arithmetic": "add sub mul",
+    "arithmetic": "add sub mul fma",
     "scalar": "neg abs floor ceil round trunc",
     "select": "max min clamp where",
     "compare": "eq ne lt le gt ge and or xor",

@@ -24,7 +24,7 @@ def test_position_keyword_default_and_dict_order_make_the_same_call():
     executor, (x, y) = wrap(model), torch.randn(2, 1)
     assert executor(x, named={"x": x, "y": y}) == model(x, named={"x": x, "y": y})
     assert executor(b=y, a=x, gain=2, named={"y": x, "x": y}) == model(x, y, named={"x": y, "y": x})
-    assert executor._executable_inputs.args[0] is x
+    assert executor._executable_inputs.args == (x,)
 
 
 @pytest.mark.parametrize(
@@ -339,3 +339,25 @@ def test_the_package_surface():
     assert not poptorch.ipuHardwareIsAvailable()
     with pytest.raises(ValueError, match="Unknown log level"):
         poptorch.setLogLevel("LOUD")
+
+
+def test_the_first_calls_shapes_are_kept_and_not_its_tensors():
+    executor, x = wrap(torch.relu), torch.ones(2)
+    nn.Parameter(executor(x))
+    with pytest.raises(poptorch.Error, match="Shape mismatch"):
+        executor(x.unsqueeze_(0))
+
+
+def test_aliased_inputs_are_refused_before_they_are_copied():
+    x = torch.zeros(2, 2).T
+    with pytest.raises(poptorch.Error, match="shares its memory"):
+        wrap(lambda a, b: (a.add_(1), b + 0))(x, x)
+
+
+def test_weight_copies_do_not_attach():
+    executor = wrap(Counter())
+    executor()
+    executor.detachFromDevice()
+    executor.copyWeightsToDevice()
+    with pytest.raises(poptorch.Error, match="'poptorch_py_error': Device is not attached"):
+        executor.copyWeightsToHost()

@@ -1,0 +1,62 @@
+"""Quantized tensors as the tiles know them: plain integers, with a scale and a zero point beside them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch._subclasses.fake_tensor import is_fake
+
+from ...tiles.errors import Error
+
+
+@dataclass
+class Codes:
+    """Stands for a quantized tensor while a model is captured, as export has no such tensors."""
+
+    values: torch.Tensor
+    scale: float
+    zero_point: int
+
+    is_quantized = True
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.values.shape
+
+
+def as_codes(tensor: torch.Tensor, name: str) -> Codes:
+    if tensor.qscheme() != torch.per_tensor_affine or tensor.element_size() != 1:
+        raise Error(f"Expect per_tensor quantization scheme, in qint8 or quint8, for {name}.")
+    return Codes(tensor.int_repr(), tensor.q_scale(), tensor.q_zero_point())
+
+
+def from_codes(codes: Codes) -> Any:
+    if is_fake(codes.values):
+        return codes
+    return torch._make_per_tensor_quantized_tensor(codes.values, codes.scale, codes.zero_point)
+
+
+def _own_op(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """For what ATen lacks. The body only gives shapes, and serves `verify`."""
+    op = torch.library.custom_op(f"tilesim::{function.__name__}", function, mutates_args=())
+    op.register_fake(function)
+    return op
+
+
+@_own_op
+def integer_conv(x: torch.Tensor, weights: torch.Tensor, stride: list[int], dilation: list[int], groups: int) -> torch.Tensor:
+    none = [0] * len(stride)
+    sums = torch.convolution(x.double(), weights.double(), None, stride, none, dilation, False, none, groups)
+    return sums.int().contiguous()
+
+
+@_own_op
+def integer_linear(x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    return F.linear(x.double(), weights.double()).int()
+
+
+@_own_op
+def fma(x: torch.Tensor, factor: float, addend: float) -> torch.Tensor:
+    return (x.double() * factor + addend).float()

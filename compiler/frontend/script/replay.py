@@ -1,0 +1,183 @@
+"""A small interpreter of TorchScript. It calls each op with the origin that the script remembers."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from ....tiles.errors import UnsupportedOpError
+from ....tiles.origin import Origin
+from ..frames import NO_LINE, stored_line
+from ..quantized import Codes
+from ..recording import current_recording
+from . import quantized_ops
+from .builtins import BUILTINS, ON_PLAIN_VALUES
+
+_C: Any = torch._C
+
+_SCRIPTED_FRAME = re.compile(r'^  File "(.+)", line (\d+)', re.MULTILINE)
+_SAVED_FRAME = re.compile(r'^Serialized +File "(.+)", line (\d+)', re.MULTILINE)
+_TRACED_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Module:
+    script: Any
+    twin: torch.nn.Module  # an eager module with the same tensors, which export can swap for traced ones
+    path: str
+
+
+def _twin_of(script: Any) -> torch.nn.Module:
+    twin = torch.nn.Module()
+    twin._parameters.update(_C.ParameterDict(script).items())
+    twin._buffers.update(_C.BufferDict(script).items())
+    for name, tensor in twin._parameters.items():
+        twin._parameters[name] = tensor if tensor is None else torch.nn.Parameter(tensor.detach(), False)
+    twin._modules.update((name, _twin_of(child)) for name, child in torch._C.ModuleDict(script).items())
+    return twin
+
+
+@contextlib.contextmanager
+def _untraced() -> Iterator[None]:
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
+
+
+class Replay:
+    """Call it as the scripted module's method, or as the scripted function."""
+
+    def __init__(self, script: Any, method: str = "forward") -> None:
+        is_module = isinstance(script, torch.jit.ScriptModule)
+        self.__self__ = self.owner = _twin_of(script._c) if is_module else torch.nn.Module()
+        self._function = script._c._get_method(method) if is_module else script
+        self._self = [_Module(script._c, self.owner, "")] if is_module else []
+        self.is_quantized = False
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = [*self._self, *args]
+        for parameter in self._function.schema.arguments[len(values) :]:
+            if parameter.name not in kwargs and not parameter.has_default_value():
+                raise TypeError(f"missing a required argument: '{parameter.name}'")
+            values.append(kwargs.pop(parameter.name, parameter.default_value))
+        if kwargs or len(values) > len(self._function.schema.arguments):
+            raise TypeError(f"too many arguments for {self._function.schema}")
+        return self._run(self._function.graph, values, {}, Origin("", NO_LINE, ""))[0]
+
+    def _run(self, block: Any, inputs: Sequence[Any], known: dict[int, Any], caller: Origin) -> list[Any]:
+        known.update(zip((value.unique() for value in block.inputs()), inputs, strict=True))
+        for node in block.nodes():
+            origin = Origin(node.kind(), _source(node, caller.source), caller.module)
+            result = self._node(node, [known[value.unique()] for value in node.inputs()], known, origin)
+            outputs = [value.unique() for value in node.outputs()]
+            gives_several = len(outputs) > 1 or node.kind().endswith(("Unpack", "::If", "::Loop"))
+            known.update(zip(outputs, result if gives_several else [result] * len(outputs), strict=True))
+        return [known[value.unique()] for value in block.outputs()]
+
+    def _node(self, node: Any, args: list[Any], known: dict[int, Any], origin: Origin) -> Any:
+        match node.kind():
+            case "prim::Constant":
+                with _untraced():
+                    return None if node.output().type().kind() == "FunctionType" else node.output().toIValue()
+            case "prim::GetAttr" if _is_quantizer_setting(node):
+                self.is_quantized = True
+                with _untraced():
+                    return args[0].script.getattr(node.s("name")).reshape(())
+            case "prim::GetAttr":
+                return _attribute(args[0], node.s("name"))
+            case "prim::SetAttr" if node.s("name") in getattr(getattr(args[0], "twin", None), "_buffers", ()):
+                return setattr(args[0].twin, node.s("name"), args[1])
+            case "prim::CallMethod" if isinstance(args[0], _Module):
+                graph = args[0].script._get_method(node.s("name")).graph
+                return self._run(graph, args, {}, replace(origin, module=args[0].path))[0]
+            case "prim::CallFunction":
+                return self._run(_inlined(node), args[1:], {}, origin)[0]
+            case "prim::If":
+                return self._run(list(node.blocks())[not args[0]], [], known, origin)
+            case "prim::Loop":
+                trips, goes_on, *carried = args
+                for trip in range(trips):
+                    if not goes_on:
+                        break
+                    goes_on, *carried = self._run(next(node.blocks()), [trip, *carried], known, origin)
+                return carried
+        recording = current_recording()
+        assert recording is not None
+        with recording.replaying(origin):
+            return self._op(node, args, origin)
+
+    def _op(self, node: Any, args: list[Any], origin: Origin) -> Any:
+        kind, leaves = node.kind(), tree_leaves(args)
+        has_codes = any(isinstance(leaf, Codes) for leaf in leaves)
+        is_traced = any(isinstance(leaf, torch.Tensor) and (is_fake(leaf) or leaf.dim()) for leaf in leaves)
+        if kind in quantized_ops.MAKERS or (has_codes and kind not in BUILTINS):
+            self.is_quantized = True
+            return quantized_ops.apply(
+                kind, args, origin, lambda *given: _by_schema(node, given, origin), _untraced
+            )
+        function = BUILTINS.get(kind)
+        if not any(isinstance(arg, torch.Tensor) for arg in args):
+            function = function or ON_PLAIN_VALUES.get(kind)
+        # A trace does its arithmetic on sizes with little tensors, whose values must stay known.
+        is_static = not is_traced and (
+            kind == "prim::NumToTensor" or any(isinstance(x, torch.Tensor) for x in leaves)
+        )
+        with _untraced() if is_static else contextlib.nullcontext():
+            return function(*args) if function else _by_schema(node, args, origin)
+
+
+def _by_schema(node: Any, args: Sequence[Any], origin: Origin) -> Any:
+    if node.schema() == "(no schema)":
+        raise UnsupportedOpError(f"Unsupported ops found in compiled model: [{origin.op}]\n  {origin}")
+    schema = torch._C.parse_schema(node.schema())
+    namespace, name = schema.name.split("::")
+    op = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
+    given = list(zip(schema.arguments, args, strict=True))
+    keywords = {parameter.name: arg for parameter, arg in given if parameter.kwarg_only}
+    return op(*(arg for parameter, arg in given if not parameter.kwarg_only), **keywords)
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if not isinstance(owner, _Module):
+        return getattr(owner, name)
+    if name in owner.twin._modules:
+        return _Module(
+            owner.script.getattr(name), getattr(owner.twin, name), f"{owner.path}.{name}".lstrip(".")
+        )
+    with _untraced():
+        value = owner.script.getattr(name)
+    is_tensor = name in owner.twin._parameters or name in owner.twin._buffers
+    return getattr(owner.twin, name) if is_tensor else value
+
+
+def _is_quantizer_setting(node: Any) -> bool:
+    """A quantizer keeps its scale and zero point in buffers, and reads them as numbers."""
+    users = [use.user.kind() for use in node.output().uses()]
+    is_read = all(re.fullmatch(r"aten::(Float|Int|\w+Implicit|quantize_per_tensor)|quantized::.*", u) for u in users)
+    is_named = re.search(r"(scale|zero_point)(_\d+)?$", node.s("name"))
+    return bool(is_read and is_named and node.output().type().kind() == "TensorType")
+
+
+def _inlined(call: Any) -> Any:
+    """The graph of a called function, which Python can reach only by inlining the call."""
+    graph: Any = torch._C.Graph()
+    function, *operands = call.inputs()
+    callee = graph.insertNode(graph.createClone(function.node(), lambda value: value)).output()
+    inputs = iter([callee, *(graph.addInput().setType(operand.type()) for operand in operands)])
+    graph.registerOutput(graph.insertNode(graph.createClone(call, lambda _: next(inputs))).output())
+    torch._C._jit_pass_inline(graph)
+    return graph
+
+
+def _source(node: Any, caller: str) -> str:
+    """A saved script forgets the lines of some calls, and knows only those in its copy of the code."""
+    text = node.sourceRange()
+    own = stored_line(_SCRIPTED_FRAME.findall(text) or _TRACED_FRAME.findall(text))
+    return own or (stored_line(_SAVED_FRAME.findall(text)) if caller == NO_LINE else None) or caller
