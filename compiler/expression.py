@@ -9,11 +9,9 @@ import numpy as np
 
 from ..tiles.numbers import BOOL, FLOAT, HALF, DType, Shape
 from ..tiles.origin import Origins
-from ..tiles.vector_program import Instruction, VectorProgram
+from ..tiles.vector_program import COMPARISONS, Instruction, VectorProgram
 from .graph import Node
 from .ops import Elementwise
-
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,6 +18,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ..tiles.errors import Error
+from ..tiles.files import write_bytes
 from ..tiles.target import Target
 from ..tiles.target_file import PRESETS, preset_path
 
@@ -37,7 +39,10 @@ app = typer.Typer(
 
 Model = Annotated[
     str,
-    typer.Argument(metavar="MODEL", help="cnn, resnet18, resnet50, `FILE.py:NAME`, `FILE.pt2` or `hf:NAME`."),
+    typer.Argument(
+        metavar="MODEL",
+        help="cnn, resnet18, resnet50, `FILE.py:NAME`, `FILE.pt2`, TorchScript in `FILE.pt`, or `hf:NAME`.",
+    ),
 ]
 Inputs = Annotated[
     list[str] | None,
@@ -72,8 +77,11 @@ Grouping = Annotated[
 ]
 
 
+Destination = Annotated[Path | None, typer.Option("--output", "-o", help="Save the executable to this file.")]
+
+
 def _simulation(name: str, summary: str, computes_values: bool) -> None:
-    """`run` and `estimate` take the same options."""
+    """`run`, `estimate` and `compile` take the same options."""
 
     @app.command(name, help=summary)
     def command(
@@ -86,15 +94,20 @@ def _simulation(name: str, summary: str, computes_values: bool) -> None:
         memory_proportion: Proportion = 0.6,
         auto_multiconv: Grouping = False,
         as_json: AsJson = False,
+        output: Destination = None,
     ) -> None:
+        if (output is None) == (name == "compile"):
+            raise Error("`tilesim compile` needs --output FILE, and the other commands save nothing.")
         with _working() as progress:
             chip = Target.load(target)
             import torch
 
             from .compilation import compile_call
+            from .device import snapshot
             from .models.loading import load_call
             from .options.config import config_of
             from .options.options import Options
+            from .saving.file import to_bytes
             from .verification import verify_call
 
             options = Options().setTarget(chip).setAvailableMemoryProportion({"IPU0": memory_proportion})
@@ -103,10 +116,10 @@ def _simulation(name: str, summary: str, computes_values: bool) -> None:
                 model, inputs or [], batch, getattr(torch, dtype) if dtype else None, computes_values
             )
             result = verify_call(*call, options, progress) if computes_values else None
-            profile = (
-                compile_call(*call, config_of(options), progress) if result is None else result
-            ).profile
-        _show(profile, result, as_json)
+            compilation = None if computes_values else compile_call(*call, config_of(options), progress)
+            if output and compilation:
+                write_bytes(output, to_bytes(snapshot(compilation, {})))
+        _show(next(done.profile for done in (result, compilation) if done is not None), result, as_json)
         raise typer.Exit(0 if result is None or result.ok else MISMATCH)
 
 
@@ -114,6 +127,9 @@ _simulation("run", "Simulate a call and check it against CPU torch. Exits with 1
 _simulation(
     "estimate", "Count cycles and memory without computing values, also for a model that does not fit.", False
 )
+
+
+_simulation("compile", "Save an executable with its weights, for `tilesim.load`.", False)
 
 
 def _show(profile: "Profile", result: "Verification | None", as_json: bool) -> None:

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,34 +16,44 @@ from ..compiler.frontend.frames import NO_LINE, callers_stack_level, current_lin
 from ..compiler.frontend.module_state import owner_of
 from ..compiler.frontend.stored import as_module
 from ..compiler.graph import Graph
-from ..compiler.lowering.driver import Build
+from ..compiler.lowering.driver import Probe
+from ..compiler.ops import Constant, State
 from ..compiler.pipeline import Progress, build, optimise
-from ..reports.collect import collect
-from ..reports.profile import Profile
-from ..reports.summary import out_of_memory_text
-from ..simulator.audit import audit
-from ..simulator.system import CallTimes
-from ..simulator.trace import trace
-from ..tiles.errors import Error, OutOfMemoryError, UnsupportedOpError
+from ..compiler.printing import graph_text
+from ..compiler.recipe import ModelTensor
+from ..tiles.errors import Error, UnsupportedOpError
+from ..tiles.files import write_bytes
 from ..tiles.program import Program
-from ..tiles.text_files import write_text
+from .executable import Executable, Output
 from .options.config import Config
 from .outputs import Returned, returned
+from .runnable import Runnable, priced
+from .saving.codec import Encoder
+from .saving.digest import compiler_digest, digest, graph_digest
+from .saving.file import Saved, from_bytes, reading, to_bytes
+from .weights import evaluate
 
 
-@dataclass(frozen=True, eq=False)
-class Compilation:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Compilation(Runnable):
+    """A runnable that still has its model."""
+
     config: Config
     captured: Captured
-    returned: Returned
     graphs: dict[str, Graph]  # after each pass
-    build: Build
-    times: CallTimes
-    profile: Profile
+    probes: tuple[Probe, ...]  # none, if the program came from a file
 
-    def require_fit(self) -> None:
-        if not self.profile.fits:
-            raise OutOfMemoryError(out_of_memory_text(self.profile.to_dict()), self.profile)
+    def graph_text(self, after: str | None) -> str:
+        if after is not None and after not in self.graphs:
+            raise Error(f"There is no pass {after!r}. They are, in order: {', '.join(self.graphs)}.")
+        return graph_text(self.graphs[after or [*self.graphs][-1]])
+
+    def weight(self, key: int) -> torch.Tensor:
+        op = [*self.graphs.values()][-1].nodes[self.executable.weight_nodes[key]].op
+        assert isinstance(op, Constant | State)
+        return evaluate(
+            op.recipe if isinstance(op, Constant) else ModelTensor(op.name), self.captured.model_tensors
+        )
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -60,39 +71,127 @@ def checked_model(model: Any) -> Callable[..., Any]:
 
 
 def compile_call(
-    model: Callable[..., Any], arguments: Arguments, config: Config, progress: Progress = no_progress
+    model: Callable[..., Any],
+    arguments: Arguments,
+    config: Config,
+    progress: Progress = no_progress,
+    given: Executable | None = None,
 ) -> Compilation:
+    """`given` is a program to use in place of planning one. It must be of this very graph."""
+    progress("Capturing", 0, 1)
+    captured, outputs, graphs = _optimised(model, arguments, config)
+    graph = [*graphs.values()][-1]
+    if given is not None and (given.graph_digest, given.program.iterations) != (
+        graph_digest(graph),
+        config.iterations,
+    ):
+        raise Error(
+            "The executable was compiled from another model, or with other options. Compile it again."
+        )
+
+    entry = _cache_entry(graph, captured, outputs, arguments, config)
+    executable, probes = given or _cached(entry), tuple[Probe, ...]()
+    if executable is None:
+        executable, probes = _built(graph, captured, outputs, arguments, config, progress)
+        if entry:
+            write_bytes(entry, to_bytes(Saved(executable, arguments, captured.result, None, "", None)))
+
+    progress("Counting", 0, 1)
+    times, profile = priced(executable, config.ignored)
+    if config.report_folder:
+        write_bytes(config.report_folder / "profile.json", json.dumps(profile.to_dict()).encode())
+    for note in executable.notes:
+        warnings.warn(note, stacklevel=callers_stack_level())
+    called = arguments.map(lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta"))
+    return Compilation(
+        executable,
+        called,
+        captured.result,
+        times,
+        profile,
+        config=config,
+        captured=captured,
+        graphs=graphs,
+        probes=probes,
+    )
+
+
+def _optimised(
+    model: Callable[..., Any], arguments: Arguments, config: Config
+) -> tuple[Captured, Returned, dict[str, Graph]]:
     buffers = dict(owner_of(model).named_buffers(remove_duplicate=False))
     if unknown := [name for name in config.updatable_buffers if name not in buffers]:
         raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
-    progress("Capturing", 0, 1)
     captured = capture(model, arguments.micro_batch(0, config.iterations))
     outputs = returned(captured, config)
     try:
-        graphs = optimise(outputs.graph, config.settings)
+        return captured, outputs, optimise(outputs.graph, config.settings)
     except UnsupportedOpError as error:
         called = "" if current_line() == NO_LINE else f" The model was called at {current_line()}."
-        raise UnsupportedOpError(error.message + called) from None
-    built = build([*graphs.values()][-1], config.settings, progress)
+        raise UnsupportedOpError(error.message + called, error.ops) from None
+
+
+def _built(
+    graph: Graph,
+    captured: Captured,
+    outputs: Returned,
+    arguments: Arguments,
+    config: Config,
+    progress: Progress,
+) -> tuple[Executable, tuple[Probe, ...]]:
+    built = build(graph, config.settings, progress)
     program = replace(
         built.program,
         outputs=tuple(replace(copy, period=outputs.periods[copy.key]) for copy in built.program.outputs),
         iterations=config.iterations,
         times_host_copies=not config.is_synthetic,
     )
-
-    progress("Counting", 0, 1)
-    notes, traced = [*_type_notes(captured), *_plan_notes(program)], trace(program)
-    profile = collect(traced, max(arguments.samples, config.iterations), notes, config.ignored)
-    if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
-        audit(program)
-    if config.report_folder:
-        write_text(config.report_folder / "profile.json", json.dumps(profile.to_dict()))
-    for note in notes:
-        warnings.warn(note, stacklevel=callers_stack_level())
-    return Compilation(
-        config, captured, outputs, graphs, replace(built, program=program), traced.times, profile
+    numbers = {node: number for number, node in enumerate(graph.nodes)}
+    executable = Executable(
+        program,
+        outputs=tuple(
+            Output(node.shape, period) for node, period in zip(graph.outputs, outputs.periods, strict=True)
+        ),
+        result_types=tuple(str(dtype).removeprefix("torch.") for dtype in captured.result_types),
+        changed_inputs=captured.changed_inputs,
+        anchors=tuple(config.anchors),
+        weight_nodes=tuple(numbers[node] for node in built.weights),
+        state_names=tuple(node.op.name if isinstance(node.op, State) else None for node in built.weights),
+        states=built.states,
+        totals=tuple(outputs.totals),
+        samples=max(arguments.samples, config.iterations),
+        notes=(*_type_notes(captured), *_plan_notes(program)),
+        graph_digest=graph_digest(graph),
     )
+    return executable, built.probes
+
+
+def _cache_entry(
+    graph: Graph, captured: Captured, outputs: Returned, arguments: Arguments, config: Config
+) -> Path | None:
+    if config.cache_folder is None:
+        return None
+    settings, target = config.settings, config.settings.target
+    key = digest(
+        compiler_digest(),
+        graph_digest(graph),
+        [node.origins for node in graph.nodes],
+        {**vars(settings), "disallowed_ops": None, "target": Encoder().encode(target)},
+        (config.iterations, config.is_synthetic, tuple(config.anchors), outputs.periods, arguments.samples),
+        (captured.result_types, captured.changed_inputs, captured.approximated),
+    )
+    return config.cache_folder / f"{key}.tilesim"
+
+
+def _cached(entry: Path | None) -> Executable | None:
+    if entry is None or not os.path.exists(entry):
+        return None
+    try:
+        with reading(entry):
+            return from_bytes(entry.read_bytes()).executable
+    except Error as error:
+        warnings.warn(f"{error} It is compiled again.", stacklevel=callers_stack_level())
+        return None
 
 
 def _type_notes(captured: Captured) -> list[str]:

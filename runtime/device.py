@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import torch
 
 from ..compiler.frontend.arguments import Arguments
-from ..compiler.recipe import ModelTensor
 from ..simulator.chip import Chip
 from ..tiles.errors import Error
 from ..tiles.program import HostCopy, Op
-from .compilation import Compilation
-from .weights import as_array, evaluate
+from .runnable import Runnable
+from .saving.file import Saved
+from .weights import as_array
 
 
 @dataclass
@@ -36,39 +36,31 @@ class Outcome:
 class Device:
     """Uses as many host threads as torch does."""
 
-    def __init__(self, compilation: Compilation) -> None:
-        compilation.require_fit()
-        self.compilation = compilation
-        self._program = compilation.build.program
+    def __init__(self, runnable: Runnable) -> None:
+        runnable.require_fit()
+        self.runnable, self._executable, self._program = (
+            runnable,
+            runnable.executable,
+            runnable.executable.program,
+        )
         self.chip = Chip(self._program)
 
     def load_weights(self, states: Mapping[str, torch.Tensor], only: Collection[str] | None = None) -> None:
-        """From the model as it is now, but for `states`, which take the place of its own."""
-        zeros = {
-            name: torch.zeros(()).expand(node.shape)
-            for name, node in self.compilation.returned.totals.items()
-        }
-        tensors = {**self.compilation.captured.model_tensors}
-        tensors |= {name: value.detach for name, value in {**states, **zeros}.items()}
+        """As they are now, but for `states`, which take the place of the model's own."""
         for copy in self._program.weights:
-            recipe = self.compilation.build.recipes[copy.key]
-            if only is None or (isinstance(recipe, ModelTensor) and recipe.name in only):
-                self._write(copy, evaluate(recipe, tensors))
+            if only is None or self._executable.state_names[copy.key] in only:
+                self._write(copy, _weight(self.runnable, copy, states))
 
     def read_states(self) -> dict[str, torch.Tensor]:
-        states, totals = self.compilation.build.states, self.compilation.returned.totals
+        states, totals = self._executable.states, self._executable.totals
         return {name: self.read(copy) for name, copy in states.items() if name not in totals}
 
     def call(self, arguments: Arguments, noise: Noise) -> Outcome:
-        compilation, captured, iterations = (
-            self.compilation,
-            self.compilation.captured,
-            self._program.iterations,
-        )
-        require_separate(arguments, captured.changed_inputs)
-        if compilation.returned.totals:
-            self.load_weights({}, only=compilation.returned.totals)
-        written_back = dict(enumerate(captured.changed_inputs, len(captured.result_types)))
+        executable, iterations = self._executable, self._program.iterations
+        require_separate(arguments, executable.changed_inputs)
+        if executable.totals:
+            self.load_weights({}, only=executable.totals)
+        written_back = dict(enumerate(executable.changed_inputs, len(executable.result_types)))
         received: dict[int, list[torch.Tensor]] = defaultdict(list)
         for iteration in range(iterations):
             part = arguments.micro_batch(iteration, iterations)
@@ -82,13 +74,11 @@ class Device:
 
         def joined(key: int) -> torch.Tensor:
             # An empty tensor takes no room on the tiles, and has no copy.
-            count = iterations // compilation.returned.periods[key]
-            return concatenated(
-                received[key] or [torch.empty(compilation.returned.graph.outputs[key].shape)] * count
-            )
+            output = executable.outputs[key]
+            return concatenated(received[key] or [torch.empty(output.shape)] * (iterations // output.period))
 
-        anchors = enumerate(compilation.config.anchors, len(captured.graph.outputs))
-        tensors = [joined(key).to(dtype) for key, dtype in enumerate(captured.result_types)]
+        anchors = enumerate(executable.anchors, len(executable.result_types) + len(written_back))
+        tensors = [joined(key).to(getattr(torch, name)) for key, name in enumerate(executable.result_types)]
         return Outcome(tensors, {name: joined(key) for key, name in anchors})
 
     def send_inputs(self, arguments: Arguments) -> None:
@@ -105,6 +95,30 @@ class Device:
     def _write(self, copy: HostCopy, tensor: torch.Tensor) -> None:
         array = as_array(tensor, copy.region.dtype, copy.region.buffer.name)
         self.chip.write(copy, array, torch.get_num_threads())
+
+
+def _weight(runnable: Runnable, copy: HostCopy, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    name = runnable.executable.state_names[copy.key]
+    if name in runnable.executable.totals:
+        return torch.zeros(copy.shape)
+    return states[name] if name and name in states else runnable.weight(copy.key)
+
+
+def snapshot(
+    runnable: Runnable,
+    states: Mapping[str, torch.Tensor],
+    with_weights: bool = True,
+    noise: Noise | None = None,
+) -> Saved:
+    """What a file holds."""
+    runnable.require_fit()
+    copies = runnable.executable.program.weights if with_weights else ()
+    weights = [
+        as_array(_weight(runnable, copy, states), copy.region.dtype, copy.region.buffer.name)
+        for copy in copies
+    ]
+    parts = runnable.executable, runnable.arguments, runnable.result, weights if with_weights else None
+    return Saved(*parts, runnable.graph_text(None), (noise.seed, noise.iterations) if noise else None)
 
 
 def concatenated(results: Sequence[torch.Tensor]) -> torch.Tensor:

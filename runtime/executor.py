@@ -1,6 +1,7 @@
 """Executor: a model that runs on the simulated chip."""
 
 import operator
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -11,15 +12,17 @@ from numpy.typing import NDArray
 
 from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.frontend.module_state import owner_of
-from ..compiler.printing import graph_text
 from ..reports.profile import Profile
 from ..tiles.errors import Error, SettingError
+from ..tiles.files import write_bytes
 from .compilation import Compilation, checked_model, compile_call
-from .device import Device, Noise
+from .device import Device, Noise, snapshot
 from .enums import ConnectionType
 from .names import tensor_names
 from .options.config import checked_options, config_of
 from .options.options import Options
+from .runnable import Runnable
+from .saving.file import file_of, to_bytes
 
 _KEPT_PROGRAMS = 16
 
@@ -35,7 +38,7 @@ class Executor:
 
     def _forget(self) -> None:
         self._compilations: list[tuple[object, Compilation]] = []  # by signature
-        self._current: Compilation | None = None
+        self._current: Runnable | None = None
         self._device: Device | None = None
         self._states: dict[str, torch.Tensor] = {}  # as earlier programs left them
         self._anchors: dict[str, torch.Tensor] = {}
@@ -52,13 +55,13 @@ class Executor:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._lock:
-            tensors = self._run(bind(self._model, args, kwargs))
-            return self._compiled().captured.result.fill(iter(tensors))
+            tensors = self._run(*self._matched(bind(self._model, args, kwargs)))
+            return self._compiled().result.fill(iter(tensors))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for these arguments and load the weights, without running."""
         with self._lock:
-            self._prepare(bind(self._model, args, kwargs))
+            self._prepare(self._matched(bind(self._model, args, kwargs))[0])
 
     def profile(self) -> Profile:
         """Where the cycles and the bytes of the last call went."""
@@ -66,14 +69,11 @@ class Executor:
 
     def graph(self, after: str | None = None) -> str:
         """The last call's graph as text: the final one, or that after the named pass."""
-        graphs = self._compiled().graphs
-        if after is not None and after not in graphs:
-            raise Error(f"There is no pass {after!r}. They are, in order: {', '.join(graphs)}.")
-        return graph_text(graphs[after or [*graphs][-1]])
+        return self._compiled().graph_text(after)
 
     def sram(self, tile: int) -> NDArray[np.uint8]:
         """A writable view of one tile's memory, until a call needs another program."""
-        tiles = self._compiled().build.program.target.tiles
+        tiles = self._compiled().executable.program.target.tiles
         if not 0 <= operator.index(tile) < tiles:
             raise Error(f"There is no tile {tile}. This target has tiles 0 to {tiles - 1}.")
         with self._lock:
@@ -82,7 +82,7 @@ class Executor:
     def copyWeightsToDevice(self) -> None:
         """Load the model's parameters and buffers again. Until then, changes to them have no effect."""
         with self._lock:
-            if self._compiled().captured.is_quantized:
+            if isinstance(current := self._compiled(), Compilation) and current.captured.is_quantized:
                 raise Error("A quantized model's weights and scales are part of its program. Wrap it again.")
             self._loaded().load_weights({})
             self._states = {}
@@ -100,12 +100,22 @@ class Executor:
     def copyWeightsToHost(self) -> None:
         """Copy the buffers that calls have changed on the tiles back into the model."""
         with self._lock:
+            self._with_model()
             for name, value in (self._states | self._loaded().read_states()).items():
                 operator.attrgetter(name)(owner_of(self._model)).detach().copy_(value)
 
+    def save(
+        self, filename: str | os.PathLike[str], export_model: bool = True, save_rng_state: bool = True
+    ) -> None:
+        """Write the last call's program, with the model's weights and the states on the tiles, for `load`."""
+        with self._lock:
+            states = self._states | (self._device.read_states() if self._device else {})
+            saved = snapshot(self._compiled(), states, export_model, self._noise if save_rng_state else None)
+        write_bytes(file_of(filename), to_bytes(saved))
+
     def getTensorNames(self) -> list[str]:
         """The names that `Options.anchorTensor` takes."""
-        return list(tensor_names(self._compiled().captured.graph))
+        return list(tensor_names(self._with_model().captured.graph))
 
     def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
         if short_name not in self._anchors:
@@ -114,40 +124,48 @@ class Executor:
             )
         return self._anchors[short_name]
 
-    def _compiled(self) -> Compilation:
+    def _compiled(self) -> Runnable:
         if self._current is None:
             raise Error(
                 "Model has not been compiled or has been destroyed. Call it, or its compile(), first."
             )
         return self._current
 
-    def _loaded(self, compilation: Compilation | None = None) -> Device:
+    def _with_model(self) -> Compilation:
+        if not isinstance(current := self._compiled(), Compilation):
+            raise Error("This executor comes from a file, and has no Python model.")
+        return current
+
+    def _loaded(self, runnable: Runnable | None = None) -> Device:
         """The chip holds one program. Another one takes over its states, and the model's weights."""
-        compilation = compilation or self._compiled()
+        runnable = runnable or self._compiled()
         if self._options.connection_type == ConnectionType.Never:
             raise SettingError(
                 "Trying to run a model on an offline device. Its options allow only compiling."
             )
-        if self._device is None or self._device.compilation is not compilation:
-            device = Device(compilation)
+        if self._device is None or self._device.runnable is not runnable:
+            device = Device(runnable)
             self._states |= self._device.read_states() if self._device else {}
             device.load_weights(self._states)
             self._device = device
-        self._current = compilation
+        self._current = runnable
         return self._device
 
-    def _prepare(self, arguments: Arguments) -> None:
-        compilation = self._compilation_for(arguments)
-        if not compilation.config.allows_overflow:
-            compilation.require_fit()
-        if compilation.profile.fits and self._options.connection_type == ConnectionType.Always:
-            self._loaded(compilation)
-        self._current = compilation
+    def _prepare(self, runnable: Runnable) -> None:
+        if not (isinstance(runnable, Compilation) and runnable.config.allows_overflow):
+            runnable.require_fit()
+        if runnable.profile.fits and self._options.connection_type == ConnectionType.Always:
+            self._loaded(runnable)
+        self._current = runnable
 
-    def _run(self, arguments: Arguments) -> list[torch.Tensor]:
-        outcome = self._loaded(self._compilation_for(arguments)).call(arguments, self._noise)
+    def _run(self, runnable: Runnable, arguments: Arguments) -> list[torch.Tensor]:
+        outcome = self._loaded(runnable).call(arguments, self._noise)
         self._anchors = outcome.anchors
         return outcome.tensors
+
+    def _matched(self, arguments: Arguments) -> tuple[Runnable, Arguments]:
+        """The program for a call, and the arguments in the order of its inputs."""
+        return self._compilation_for(arguments), arguments
 
     def _compilation_for(self, arguments: Arguments) -> Compilation:
         signature = (arguments.signature, [module.training for module in owner_of(self._model).modules()])

@@ -9,6 +9,7 @@ from ..compiler.graph import Graph, IsExclusive, Node, rewrite
 from ..compiler.ops import Constant, State
 from ..compiler.recipe import ModelTensor
 from ..tiles.errors import Error, SettingError
+from ..tiles.numbers import FLOAT, HALF
 from .enums import OutputMode
 from .names import tensor_names
 from .options.config import Config
@@ -25,7 +26,9 @@ class Returned:
 
 
 def returned(captured: Captured, config: Config) -> Returned:
-    graph = captured.graph
+    graph = (
+        _in_half(captured.graph) if config.computes_in_half and not captured.is_quantized else captured.graph
+    )
     anchors = [_anchor(graph, long_name) for long_name, _ in config.anchors.values()]
     rules = [config.outputs] * len(captured.result_types)
     rules += [OutputRule(OutputMode.All, 1)] * len(captured.changed_inputs)
@@ -42,6 +45,10 @@ def returned(captured: Captured, config: Config) -> Returned:
     nodes = tuple(dict.fromkeys([*graph.nodes, *totals.values(), *outputs]))
     graph = _with_updatable(Graph(nodes, tuple(outputs), tuple(updates)), config.updatable_buffers)
     return Returned(graph, tuple(_period(rule, config.iterations) for rule in rules), totals)
+
+
+def _in_half(graph: Graph) -> Graph:
+    return rewrite(graph, lambda node, _: replace(node, dtype=HALF) if node.dtype == FLOAT else None)
 
 
 def _anchor(graph: Graph, name: str) -> Node:

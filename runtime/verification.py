@@ -19,7 +19,7 @@ from ..compiler.lowering.driver import Probe
 from ..compiler.pipeline import Progress
 from ..reports.profile import Profile
 from ..tiles.program import Op
-from .compilation import compile_call, no_progress
+from .compilation import Compilation, compile_call, no_progress
 from .device import Device, Noise, concatenated
 from .enums import OutputMode
 from .executor import unwrapped
@@ -60,7 +60,7 @@ def verify_call(
     model: Callable[..., Any], arguments: Arguments, options: Options | None, progress: Progress
 ) -> Verification:
     options, arguments = checked_options(options), _cloned(arguments)
-    config = replace(config_of(options), outputs=OutputRule(OutputMode.All, 1))
+    config = replace(config_of(options), outputs=OutputRule(OutputMode.All, 1), cache_folder=None)
     compilation = compile_call(model, arguments, config, progress)
     progress("Running", 0, 1)
     device = Device(compilation)
@@ -75,7 +75,11 @@ def verify_call(
         _is_close(*pair, tolerance) for pair in zip(actual, expected, strict=True)
     )
     layer = (
-        None if ok else _first_mismatch(model, device, arguments.micro_batch(0, config.iterations), tolerance)
+        None
+        if ok
+        else _first_mismatch(
+            model, compilation, device, arguments.micro_batch(0, config.iterations), tolerance
+        )
     )
     return Verification(ok, max(errors, default=0.0), layer, compilation.profile)
 
@@ -129,10 +133,16 @@ def _is_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) ->
     return _error(actual, expected) <= tolerance * scale
 
 
-def _first_mismatch(model: Callable[..., Any], device: Device, arguments: Arguments, tolerance: float) -> str:
-    captured = device.compilation.captured
+def _first_mismatch(
+    model: Callable[..., Any],
+    compilation: Compilation,
+    device: Device,
+    arguments: Arguments,
+    tolerance: float,
+) -> str:
+    captured = compilation.captured
     values = _captured_values(captured, arguments)
-    layer = _first_wrong_op(device, arguments, values, tolerance)
+    layer = _first_wrong_op(compilation, device, arguments, values, tolerance)
     return (
         layer
         if layer is not None
@@ -155,16 +165,15 @@ def _captured_values(captured: Captured, arguments: Arguments) -> dict[str, Any]
 
 
 def _first_wrong_op(
-    device: Device, arguments: Arguments, values: dict[str, Any], tolerance: float
+    compilation: Compilation, device: Device, arguments: Arguments, values: dict[str, Any], tolerance: float
 ) -> str | None:
     """Run op by op, and read each result from the tiles."""
-    build = device.compilation.build
     probes: dict[Op, list[Probe]] = defaultdict(list)
-    for probe in build.probes:
+    for probe in compilation.probes:
         probes[probe.op].append(probe)
     device.load_weights({})
     device.send_inputs(arguments)
-    for op in build.program.ops:
+    for op in compilation.executable.program.ops:
         device.run([op], seed=0)
         for probe in probes[op]:
             if not _is_close(device.read(probe.copy), values[probe.label], tolerance):

@@ -35,7 +35,7 @@ def figures(model, *inputs, options=None):
 
 
 def program_of(model, *inputs, options=None):
-    return compile_call(model, bind(model, inputs, {}), config_of(options or chip())).build.program
+    return compile_call(model, bind(model, inputs, {}), config_of(options or chip())).executable.program
 
 
 def kinds(executor):

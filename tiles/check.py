@@ -20,7 +20,7 @@ def check_program(program: Program) -> None:
     for copy in program.outputs:
         _check_source(program, copy.region)
         _check_map(copy.index, copy.shape, prod(copy.region.layout.shape))
-    for op in program.ops:
+    for op in (part for whole in program.ops for part in (whole, *whole.members)):
         for step, trips in leaves(op.steps):
             if isinstance(step, Exchange):
                 for transfer in step.transfers:

@@ -1,5 +1,6 @@
 """The errors that users see."""
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -18,7 +19,11 @@ class Error(Exception):
 
 
 class UnsupportedOpError(Error):
-    """The model uses operations that the tiles cannot run."""
+    """The model uses operations that the tiles cannot run. `ops` has their names, sorted."""
+
+    def __init__(self, message: str, ops: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.ops = list(ops)
 
 
 class OutOfMemoryError(Error):

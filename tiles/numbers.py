@@ -19,6 +19,9 @@ LONG: DType = np.dtype("int64")
 INT: DType = np.dtype("int32")
 BOOL: DType = np.dtype("bool")
 
+_NAMES = ("float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")
+ELEMENT_TYPES: dict[str, DType] = {name: np.dtype(name) for name in _NAMES}
+
 
 def ceil_div(count: Count, divisor: Count) -> Count:
     return -(-count // divisor)

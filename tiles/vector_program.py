@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from .numbers import DType
 
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
 
 @dataclass(frozen=True)
 class Instruction:

@@ -12,6 +12,7 @@ from tilesim.runtime.compat.environment import (
 from tilesim.runtime.compat.executor import (
     PoplarExecutor,
     inferenceModel,
+    load,
     registerPostCompileHook,
     registerPreCompileHook,
 )
@@ -43,7 +44,6 @@ from tilesim.runtime.compat.missing import (
     dynamic_update,
     for_loop,
     ipu_print_tensor,
-    load,
     trainingModel,
 )
 from tilesim.runtime.enums import (

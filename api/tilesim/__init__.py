@@ -26,8 +26,11 @@ _HOMES = {
     "Verification": "runtime.verification",
     "estimate": "runtime.executor",
     "inferenceModel": "runtime.executor",
+    "load": "runtime.saving.loaded",
+    "lowered_profile": "runtime.delegate.run_op",
     "serializedMatMul": "runtime.markers",
     "set_available_memory": "runtime.markers",
+    "to_backend": "runtime.delegate.lowering",
     "verify": "runtime.verification",
 }
 __all__ = list(_HOMES)
@@ -35,6 +38,8 @@ __version__ = "0.1.0"
 
 if _TYPE_CHECKING:
     from tilesim.reports.profile import Profile as Profile
+    from tilesim.runtime.delegate.lowering import to_backend as to_backend
+    from tilesim.runtime.delegate.run_op import lowered_profile as lowered_profile
     from tilesim.runtime.enums import ConnectionType as ConnectionType
     from tilesim.runtime.enums import MatMulSerializationMode as MatMulSerializationMode
     from tilesim.runtime.enums import MultiConvPlanType as MultiConvPlanType
@@ -45,6 +50,7 @@ if _TYPE_CHECKING:
     from tilesim.runtime.markers import serializedMatMul as serializedMatMul
     from tilesim.runtime.markers import set_available_memory as set_available_memory
     from tilesim.runtime.options.options import Options as Options
+    from tilesim.runtime.saving.loaded import load as load
     from tilesim.runtime.scopes import MultiConv as MultiConv
     from tilesim.runtime.scopes import NameScope as NameScope
     from tilesim.runtime.verification import Verification as Verification

@@ -1,13 +1,10 @@
 """Torch's element types as those of the tiles."""
 
-import numpy as np
 import torch
 
-from ...tiles.numbers import FLOAT, DType
+from ...tiles.numbers import ELEMENT_TYPES, FLOAT, DType
 
-_EXACT = ("float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")
-
-TORCH_TYPES: dict[DType, torch.dtype] = {np.dtype(name): getattr(torch, name) for name in _EXACT}
+TORCH_TYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, name) for name, dtype in ELEMENT_TYPES.items()}
 
 # The tiles have no arithmetic for these, and compute them in float32.
 APPROXIMATED = (torch.float64, torch.bfloat16)

@@ -46,7 +46,9 @@ def _own_op(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor
 
 
 @_own_op
-def integer_conv(x: torch.Tensor, weights: torch.Tensor, stride: list[int], dilation: list[int], groups: int) -> torch.Tensor:
+def integer_conv(
+    x: torch.Tensor, weights: torch.Tensor, stride: list[int], dilation: list[int], groups: int
+) -> torch.Tensor:
     none = [0] * len(stride)
     sums = torch.convolution(x.double(), weights.double(), None, stride, none, dilation, False, none, groups)
     return sums.int().contiguous()

@@ -8,7 +8,6 @@ from ...tiles.origin import Origins, merge_origins
 from ...tiles.program import HostCopy, Op, Program
 from .. import ops
 from ..graph import Graph, Node
-from ..recipe import Recipe
 from ..settings import Settings
 from ..value import Value
 from .concat import lower_concat
@@ -34,7 +33,7 @@ class Build:
     """A program, and what the runtime needs to load and inspect it."""
 
     program: Program
-    recipes: tuple[Recipe, ...]  # for each of the program's weights
+    weights: tuple[Node, ...]  # for each of the program's weights
     states: dict[str, HostCopy]  # reads each state back
     probes: tuple[Probe, ...]
 
@@ -122,7 +121,7 @@ class _Lowering:
         program = Program(
             storage.target, *copies, tuple(self._ops), reads, {}, self._settings.rounds_stochastically
         )
-        return Build(program, tuple(storage.recipes), states, probes)
+        return Build(program, tuple(storage.weight_nodes), states, probes)
 
     def _apart_from_states(self, node: Node) -> Node:
         """A copy of a result that is a state's old value, as the update will overwrite that."""

@@ -13,7 +13,7 @@ from ...tiles.program import Buffer, Category, HostCopy, Port, Region, Transfer
 from ...tiles.target import Target
 from ..graph import Node
 from ..ops import Constant, Input, State
-from ..recipe import ModelTensor, Recipe, main_tensor
+from ..recipe import ModelTensor, main_tensor
 from ..value import Value
 
 _SHORTEST_PIECE_BYTES = 128  # spreading a tensor thinner costs more in messages than it saves
@@ -58,7 +58,7 @@ class Storage:
         self.homes: dict[Node, Home] = {}
         self.inputs: list[HostCopy] = []
         self.weights: list[HostCopy] = []
-        self.recipes: list[Recipe] = []  # for each of the weights
+        self.weight_nodes: list[Node] = []  # for each of the weights
         self._resident_bytes = np.zeros(target.tiles, np.int64)
 
     @property
@@ -143,8 +143,8 @@ class Storage:
             )
             if isinstance(op, Constant) and op.packing:
                 index, shape = index.then(op.packing), op.recipe_shape
-            self.weights.append(HostCopy(len(self.recipes), shape, region, index))
-            self.recipes.append(recipe)
+            self.weights.append(HostCopy(len(self.weights), shape, region, index))
+            self.weight_nodes.append(root)
             self._resident_bytes[region.buffer.tiles] += region.buffer.tile_bytes
         inverse = value.index.inverse(root.shape)
         assert inverse is not None

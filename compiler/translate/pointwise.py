@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...tiles.numbers import BOOL, FLOAT, LONG, DType
-from ..expression import COMPARISONS, Call, Term, call, elementwise
+from ...tiles.vector_program import COMPARISONS
+from ..expression import Call, Term, call, elementwise
 from ..graph import Node
 from .builder import Builder, UnsupportedError, require_float
 from .table import translates

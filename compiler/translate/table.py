@@ -50,7 +50,7 @@ def translate(graph: Graph, disallowed: frozenset[str]) -> Graph:
 
     translated = rewrite(graph, rule)
     if needed := {node: refused[node] for node in translated.nodes if node in refused}:
-        raise UnsupportedOpError(_refusal(needed))
+        raise _refusal(needed)
     if any(node.dtype == FOREIGN for node in translated.nodes):
         raise UnsupportedOpError(f"The model returns a tensor of another type, but {_FOREIGN}.")
     return translated
@@ -78,17 +78,18 @@ def _packet(op: Aten) -> str:
     return name if "::" in name else f"aten::{name}"
 
 
-def _refusal(refused: dict[Node, str]) -> str:
+def _refusal(refused: dict[Node, str]) -> UnsupportedOpError:
     places: dict[tuple[str, str], dict[Origin, None]] = {}
     for node, reason in refused.items():
         assert isinstance(node.op, Aten)
         origin, needed = node.origins[0], _packet(node.op)
         reason = reason or ("" if needed == origin.op else f"needs {needed}")
         places.setdefault((origin.op, reason), {})[origin] = None
-    lines = [f"Unsupported ops found in compiled model: [{', '.join(sorted({op for op, _ in places}))}]"]
+    ops = sorted({op for op, _ in places})
+    lines = [f"Unsupported ops found in compiled model: [{', '.join(ops)}]"]
     for (op, reason), origins in sorted(places.items(), key=lambda item: item[0]):
         shown = [origin.place for origin in origins]
         more = f", and {len(shown) - _PLACES_SHOWN} more" if len(shown) > _PLACES_SHOWN else ""
         lines.append(f"  {op}{f' ({reason})' if reason else ''} at {', '.join(shown[:_PLACES_SHOWN])}{more}")
     lines.append("Rewrite these lines with other ops, or run that part of the model outside tilesim.")
-    return "\n".join(lines)
+    return UnsupportedOpError("\n".join(lines), ops)

@@ -1,6 +1,7 @@
 """PopTorch's executor: ours with one fixed signature, narrowed results, and a device's life cycle."""
 
 import contextlib
+import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
@@ -15,17 +16,25 @@ from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.frames import current_line
 from ...compiler.frontend.module_state import reassigned_error
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
-from ..compilation import Compilation, compile_call
+from ..compilation import compile_call
 from ..device import Noise, require_separate
+from ..executable import Executable
 from ..executor import Executor
 from ..options import options as base
 from ..options.config import config_of
+from ..runnable import Runnable
+from ..saving.file import file_of, from_bytes, reading
+from ..saving.loaded import AbsentModel, Restored, restore_file
 from . import latency
 from .environment import Options, emulated_target, logger
-from .missing import SAVING, missing
 from .popart_ir import popart_ir
 from .signature import bind_as_poptorch, conformed
 from .tensors import as_output, narrowed_inputs
+
+_COMPILED_ONCE = (
+    "The model was compiled for its first call. Call destroy() to compile it again, or use "
+    "tilesim.inferenceModel, which does so by itself."
+)
 
 _before_compiling: OrderedDict[int, Callable[[], Any]] = OrderedDict()
 _after_compiling: OrderedDict[int, Callable[[], Any]] = OrderedDict()
@@ -96,19 +105,21 @@ class PoplarExecutor(Executor):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._lock, _typed_errors():
             given = self._bound(args, kwargs)
-            if self._first_call is None:
+            if self._current is None:
                 self._compile_once(given)
-            require_separate(given, self._compiled().captured.changed_inputs)
-            fed = narrowed_inputs(given, self._model)
-            tensors, captured = self._run(fed), self._compiled().captured
-            for index in captured.changed_inputs:
-                [*given.tensors.values()][index].detach().copy_([*fed.tensors.values()][index])
+            runnable, fed = self._compiled(), narrowed_inputs(given, self._model)
+            fed = runnable.matched(fed) if isinstance(runnable, Restored) else fed
+            changed = [[*fed.tensors][index] for index in runnable.executable.changed_inputs]
+            require_separate(given, [[*given.tensors].index(name) for name in changed])
+            tensors = self._run(runnable, fed)
+            for name in changed:
+                given.tensors[name].detach().copy_(fed.tensors[name])
             self._has_run = True
-            return captured.result.fill(map(as_output, tensors))
+            return runnable.result.fill(map(as_output, tensors))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         with self._lock, _typed_errors():
-            if self._first_call is None:
+            if self._current is None:
                 self._compile_once(self._bound(args, kwargs))
             else:
                 logger.warning("compile() does nothing: the model is already compiled.")
@@ -124,34 +135,27 @@ class PoplarExecutor(Executor):
                 )
             if x.requires_grad:
                 self._warn_once("An input tensor has requires_grad=True set. It will be detached.")
-        return conformed(given, self._first_call) if self._first_call else given
+        return conformed(given, self._first_call, _COMPILED_ONCE) if self._first_call else given
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
             logger.warning(message)
 
-    def _compile_once(self, given: Arguments) -> None:
+    def _compile_once(self, given: Arguments, executable: Executable | None = None) -> None:
         for hook in list(_before_compiling.values()):
             hook()
-        start = time.perf_counter()
-        self._prepare(narrowed_inputs(given, self._model))
+        start, config = time.perf_counter(), config_of(self._options, emulated_target(self._options))
+        compilation = compile_call(self._model, narrowed_inputs(given, self._model), config, given=executable)
+        if rebound := compilation.captured.rebound_buffers:
+            raise reassigned_error("Buffer", rebound[0])
+        self._prepare(compilation)
         self._first_call, self._compile_seconds = given.map(torch.detach), time.perf_counter() - start
         for hook in list(_after_compiling.values()):
             hook()
 
-    def _compilation_for(self, arguments: Arguments) -> Compilation:
-        if self._current is not None:
-            return self._current
-        compilation = compile_call(
-            self._model, arguments, config_of(self._options, emulated_target(self._options))
-        )
-        if rebound := compilation.captured.rebound_buffers:
-            raise reassigned_error("Buffer", rebound[0])
-        return compilation
-
     @_typed_errors()
-    def _compiled(self) -> Compilation:
+    def _compiled(self) -> Runnable:
         return super()._compiled()
 
     def copyWeightsToDevice(self) -> None:
@@ -238,7 +242,7 @@ class PoplarExecutor(Executor):
         """In simulated seconds from the start of the last call."""
         if not self._has_run:
             return latency.counters(None, 1)
-        return latency.counters(self._compiled().times, self._compiled().build.program.target.clock_mhz)
+        return latency.counters(self._compiled().times, self._compiled().executable.program.target.clock_mhz)
 
     def getHostIpuLatency(self) -> tuple[float, float, float]:
         return latency.latency(self.getPerfCounters(), "input", "input_complete")
@@ -253,14 +257,42 @@ class PoplarExecutor(Executor):
         return latency.latency(self.getPerfCounters(), "input", "output_complete")
 
     def _debugGetPopartIR(self) -> str:
-        return popart_ir([*self._compiled().graphs.values()][-1])
+        return popart_ir([*self._with_model().graphs.values()][-1])
 
-    def save(self, filename: str, export_model: bool = True, save_rng_state: bool = True) -> None:
-        self._compiled()
-        missing("save", SAVING)()
+    def compileAndExport(
+        self, filename: str | os.PathLike[str], /, *args: Any, export_model: bool = True, **kwargs: Any
+    ) -> None:
+        self.compile(*args, **kwargs)
+        self.save(filename, export_model)
 
-    compileAndExport = missing("compileAndExport", SAVING)
-    loadExecutable = missing("loadExecutable", SAVING)
+    @_typed_errors()
+    def loadExecutable(self, filename: str | os.PathLike[str]) -> None:
+        """Take the program from a file, and the weights from this model, which is only captured."""
+        with self._lock:
+            with reading(filename):
+                saved = from_bytes(file_of(filename).read_bytes())
+            self._forget()
+            args, kwargs = saved.arguments.fill(
+                torch.empty(x.shape, dtype=x.dtype) for x in saved.arguments.tensors.values()
+            )
+            self._compile_once(bind_as_poptorch(self._model, args, kwargs), saved.executable)
+            self._noise = Noise(*saved.noise) if saved.noise else self._noise
+
+
+@_typed_errors()
+def load(
+    filename: str | os.PathLike[str], edit_opts_fn: Callable[[base.Options], Any] | None = None
+) -> PoplarExecutor:
+    """The options that shaped the program are part of it. The callback sets those of running it."""
+    restored = restore_file(filename)
+    program = restored.executable.program
+    options = Options().setTarget(program.target).deviceIterations(program.iterations)
+    if edit_opts_fn:
+        edit_opts_fn(options)
+    executor = PoplarExecutor(AbsentModel(restored), options)
+    executor._prepare(restored)
+    executor._noise = Noise(*restored.saved.noise or (0, 0))
+    return executor
 
 
 def inferenceModel(model: Callable[..., Any], options: base.Options | None = None) -> PoplarExecutor:

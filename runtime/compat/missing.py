@@ -7,7 +7,6 @@ from ...compiler.frontend.frames import current_line
 from ...tiles.errors import Error
 
 TRAINING = "tilesim simulates inference only. Train on the CPU or a GPU, and use poptorch.inferenceModel here"
-SAVING = "tilesim cannot save or load executables. Save the model's state_dict, and compile it again"
 CHIPS = "tilesim simulates one chip. Remove the blocks and stages, or use a larger target"
 CONTROL_FLOW = "tilesim has no control flow or run-time slices on the device. Unroll it in Python"
 HOST = "tilesim does not call the host in mid-graph. Return the tensor, and work on it outside the model"
@@ -42,8 +41,6 @@ Adam = missing_class("optim.Adam", TRAINING)
 AdamW = missing_class("optim.AdamW", TRAINING)
 RMSprop = missing_class("optim.RMSprop", TRAINING)
 LAMB = missing_class("optim.LAMB", TRAINING)
-
-load = missing("load", SAVING)
 
 BeginBlock = missing_class("BeginBlock", CHIPS)
 Block = missing_class("Block", CHIPS)

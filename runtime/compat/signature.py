@@ -6,6 +6,7 @@ from dataclasses import replace
 from inspect import Parameter
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from ...compiler.frontend.arguments import Arguments, bind
@@ -32,7 +33,11 @@ def bind_as_poptorch(model: Callable[..., Any], args: tuple[Any, ...], kwargs: d
         raise
 
 
-def conformed(given: Arguments, compiled: Arguments) -> Arguments:
+class _MismatchError(Exception):
+    pass
+
+
+def conformed(given: Arguments, compiled: Arguments, advice: str) -> Arguments:
     """The given tensors in the order of the compiling call, or an error that names the first difference."""
 
     def compare(expected: Skeleton, actual: Skeleton, path: str) -> None:
@@ -48,14 +53,21 @@ def conformed(given: Arguments, compiled: Arguments) -> Arguments:
             if expected != actual:
                 _mismatch("Value", path, expected.template, actual.template)
         else:
-            if expected.kind is Codes and expected.context != actual.context:
+            # Torch computes with a scale in float32, and hands back now one form of it, now the other.
+            if (
+                expected.kind is Codes
+                and np.float32(expected.context).tolist() != np.float32(actual.context).tolist()
+            ):
                 _mismatch("Scale or zero point", path, expected.context, actual.context)
             _compare_keys(expected, actual, path, given, compiled)
             children = dict(zip(actual.keys, actual.children, strict=True))
             for key, child in zip(expected.keys, expected.children, strict=True):
                 compare(child, children[key], child_path(path, key))
 
-    compare(compiled.skeleton, given.skeleton, "")
+    try:
+        compare(compiled.skeleton, given.skeleton, "")
+    except _MismatchError as difference:
+        raise Error(f"{difference} {advice}") from None
     return replace(compiled, tensors={name: given.tensors[name] for name in compiled.tensors})
 
 
@@ -69,20 +81,13 @@ def _compare_keys(
     if isinstance(expected.kind, type) and issubclass(expected.kind, Mapping):
         lists = [("Missing", missing), ("Unexpected", unexpected)]
         details = " ".join(f"{label} arguments: {', '.join(keys)}." for label, keys in lists if keys)
-        _refuse(f"Keys mismatch for {path or 'the arguments'}: {details}")
+        raise _MismatchError(f"Keys mismatch for {path or 'the arguments'}: {details}")
     parameter = given.parameters.parameters.get(path)
     if parameter and parameter.kind == Parameter.VAR_POSITIONAL:
         counts = f"expected {compiled.positional} arguments but got {given.positional}"
-        _refuse(f"Number of positional arguments mismatch: {counts}.")
+        raise _MismatchError(f"Number of positional arguments mismatch: {counts}.")
     _mismatch("Length", path, len(expected.keys), len(actual.keys))
 
 
 def _mismatch(what: str, path: str, expected: object, actual: object) -> NoReturn:
-    _refuse(f"{what} mismatch for {path}: expected {expected} but got {actual}.")
-
-
-def _refuse(difference: str) -> NoReturn:
-    raise Error(
-        f"{difference} The model was compiled for its first call. Call destroy() to compile it again, or use "
-        "tilesim.inferenceModel, which does so by itself."
-    )
+    raise _MismatchError(f"{what} mismatch for {path}: expected {expected} but got {actual}.")

@@ -60,12 +60,14 @@ def _find(name: str, batch: int | None) -> Call:
         return _from_hub(name[len("hf:") :])
     if name.lower().endswith(".pt2"):
         return _from_export(_existing(name), batch)
+    if name.lower().endswith((".pt", ".pth", ".ts")):
+        return _from_script(_existing(name)), (), {}
     if path.lower().endswith(".py"):
         return _from_source(_existing(path), attribute)
     hint = f"Name the model in it, as in {name}:MyModel." if name.lower().endswith(".py") else ""
     raise Error(
         f"Unknown model '{name}'. "
-        + (hint or f"Give one of {', '.join(BUILT_IN)}, FILE.py:NAME, FILE.pt2 or hf:NAME.")
+        + (hint or f"Give one of {', '.join(BUILT_IN)}, FILE.py:NAME, FILE.pt2, FILE.pt or hf:NAME.")
     )
 
 
@@ -127,6 +129,15 @@ def _from_export(path: Path, batch: int | None) -> Call:
             f"{path} was exported for fixed shapes. Export it at batch {batch}, or with dynamic_shapes."
         )
     return checked_model(program), args, kwargs
+
+
+def _from_script(path: Path) -> Callable[..., Any]:
+    try:
+        script: torch.nn.Module = torch.jit.load(path, map_location="cpu")
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).partition("\n")[0]
+        raise Error(f"Cannot read {path} as a file from torch.jit.save: {reason}") from None
+    return script.eval() if hasattr(script, "training") else script
 
 
 def _from_hub(name: str) -> Call:

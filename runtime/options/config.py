@@ -27,6 +27,8 @@ class Config:
     report_folder: Path | None
     allows_overflow: bool  # whether compiling, though not running, succeeds for a model that does not fit
     ignored: tuple[str, ...]
+    cache_folder: Path | None
+    computes_in_half: bool = False  # while float32 goes in and out
 
 
 def checked_options(options: Options | None) -> Options:
@@ -71,6 +73,7 @@ def config_of(options: Options, target: Target | None = None) -> Config:
         Path(str(engine.get(_DIRECTORY, "."))) / options.model_name if reports else None,
         _is_true(engine.get(_OVERFLOW)),
         (*options._ignored_settings(), *unused),
+        Path(options.executable_cache) if options.executable_cache else None,
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ...tiles.errors import Error
-from ...tiles.text_files import read_text
+from ...tiles.files import read_text
 from .. import enums
 from . import subgroups
 from .group import FrozenOptionsError, OptionGroup

@@ -45,6 +45,8 @@ cdef void set_broadcast(Register *operand, block, own_block):
             axes.insert(0, [size, step])
         stride *= own
     axes = axes or [[1, 0]]
+    if len(axes) > MAX_RANK:
+        raise ValueError(f"a broadcast has more than {MAX_RANK} axes")
     operand.rank = len(axes)
     for axis, (size, step) in enumerate(axes):
         operand.sizes[<int>axis], operand.strides[<int>axis] = size, step

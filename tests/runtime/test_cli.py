@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from support import line_of
+from tilesim import load
 from tilesim.runtime.cli import main
 
 SOURCE = """
@@ -114,6 +115,15 @@ def test_an_exported_program_keeps_its_lines(tilesim):
         "module": "inner.0",
     }
     assert "fixed shapes" in tilesim("run model.pt2 --batch 5")[2]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_compile_a_script_and_load_it(tilesim):
+    layer, x = nn.Linear(6, 3), torch.randn(2, 6)
+    torch.jit.save(torch.jit.trace(layer, x), "layer.pt")
+    assert tilesim("compile layer.pt --input 2x6 -o out/layer.tilesim")[0] == 0
+    torch.testing.assert_close(load("out/layer.tilesim")(x), layer(x))
+    assert "needs --output" in tilesim("compile cnn")[2]
 
 
 def test_half_precision(tilesim):

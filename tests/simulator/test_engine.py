@@ -83,7 +83,7 @@ def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
     model, x = nn.Linear(512, 512), torch.randn(512, 512)
     executor = check(model, x, options=chip(64))
     device = executor._device
-    hours_of_work = device.compilation.build.program.ops * 200_000
+    hours_of_work = device.runnable.executable.program.ops * 200_000
     tasks = [task for op in hours_of_work for task in device.chip._tasks[op]]
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):

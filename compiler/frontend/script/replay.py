@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -95,8 +95,7 @@ class Replay:
             case "prim::SetAttr" if node.s("name") in getattr(getattr(args[0], "twin", None), "_buffers", ()):
                 return setattr(args[0].twin, node.s("name"), args[1])
             case "prim::CallMethod" if isinstance(args[0], _Module):
-                graph = args[0].script._get_method(node.s("name")).graph
-                return self._run(graph, args, {}, replace(origin, module=args[0].path))[0]
+                return self._call_method(args[0], node.s("name"), args[1:], origin)
             case "prim::CallFunction":
                 return self._run(_inlined(node), args[1:], {}, origin)[0]
             case "prim::If":
@@ -108,12 +107,19 @@ class Replay:
                         break
                     goes_on, *carried = self._run(next(node.blocks()), [trip, *carried], known, origin)
                 return carried
+        return self._op(node, args, origin)
+
+    def _call_method(self, module: _Module, name: str, args: list[Any], origin: Origin) -> Any:
+        graph = module.script._get_method(name).graph
+        return self._run(graph, [module, *args], {}, replace(origin, module=module.path))[0]
+
+    def _op(self, node: Any, args: list[Any], origin: Origin) -> Any:
         recording = current_recording()
         assert recording is not None
         with recording.replaying(origin):
-            return self._op(node, args, origin)
+            return self._traced_op(node, args, origin)
 
-    def _op(self, node: Any, args: list[Any], origin: Origin) -> Any:
+    def _traced_op(self, node: Any, args: list[Any], origin: Origin) -> Any:
         kind, leaves = node.kind(), tree_leaves(args)
         has_codes = any(isinstance(leaf, Codes) for leaf in leaves)
         is_traced = any(isinstance(leaf, torch.Tensor) and (is_fake(leaf) or leaf.dim()) for leaf in leaves)
@@ -122,15 +128,48 @@ class Replay:
             return quantized_ops.apply(
                 kind, args, origin, lambda *given: _by_schema(node, given, origin), _untraced
             )
-        function = BUILTINS.get(kind)
-        if not any(isinstance(arg, torch.Tensor) for arg in args):
-            function = function or ON_PLAIN_VALUES.get(kind)
+        function = _builtin(kind, args)
         # A trace does its arithmetic on sizes with little tensors, whose values must stay known.
         is_static = not is_traced and (
             kind == "prim::NumToTensor" or any(isinstance(x, torch.Tensor) for x in leaves)
         )
         with _untraced() if is_static else contextlib.nullcontext():
             return function(*args) if function else _by_schema(node, args, origin)
+
+
+class _Diversion(Replay):
+    """Runs a script for real, but calls other modules in place of some of its submodules."""
+
+    def __init__(self, script: Any, replacements: Mapping[str, torch.nn.Module]) -> None:
+        super().__init__(script)
+        self._replacements = replacements
+
+    def _call_method(self, module: _Module, name: str, args: list[Any], origin: Origin) -> Any:
+        if module.path in self._replacements:
+            # A trace gives a submodule one method for each of its uses: forward, forward1, ...
+            return getattr(self._replacements[module.path], re.sub(r"(?<=^forward)\d+$", "", name))(*args)
+        return super()._call_method(module, name, args, origin)
+
+    def _op(self, node: Any, args: list[Any], origin: Origin) -> Any:
+        function = _builtin(node.kind(), args)
+        return function(*args) if function else _by_schema(node, args, origin)
+
+
+class Diverted(torch.nn.Module):
+    """TorchScript cannot swap a submodule for one of another type, so this eager module stands in."""
+
+    def __init__(self, script: Any, replacements: Mapping[str, torch.nn.Module]) -> None:
+        super().__init__()
+        self.replacements = torch.nn.ModuleList(replacements.values())
+        self._diversion = _Diversion(script, replacements)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._diversion(*args, **kwargs)
+
+
+def _builtin(kind: str, args: Sequence[Any]) -> Callable[..., Any] | None:
+    is_plain = not any(isinstance(arg, torch.Tensor) for arg in args)
+    return BUILTINS.get(kind) or (ON_PLAIN_VALUES.get(kind) if is_plain else None)
 
 
 def _by_schema(node: Any, args: Sequence[Any], origin: Origin) -> Any:
@@ -160,7 +199,9 @@ def _attribute(owner: Any, name: str) -> Any:
 def _is_quantizer_setting(node: Any) -> bool:
     """A quantizer keeps its scale and zero point in buffers, and reads them as numbers."""
     users = [use.user.kind() for use in node.output().uses()]
-    is_read = all(re.fullmatch(r"aten::(Float|Int|\w+Implicit|quantize_per_tensor)|quantized::.*", u) for u in users)
+    is_read = all(
+        re.fullmatch(r"aten::(Float|Int|\w+Implicit|quantize_per_tensor)|quantized::.*", u) for u in users
+    )
     is_named = re.search(r"(scale|zero_point)(_\d+)?$", node.s("name"))
     return bool(is_read and is_named and node.output().type().kind() == "TensorType")
 

@@ -323,7 +323,6 @@ def test_wrong_variables(monkeypatch, name, value, complaint):
         (lambda: poptorch.optim.AdamW([], lr=1), "inference only"),
         (lambda: poptorch.BeginBlock(nn.ReLU(), ipu_id=1), "one chip"),
         (lambda: poptorch.Block.useAutoId(), "one chip"),
-        (lambda: wrap(nn.ReLU()).compileAndExport("file", ONE), "cannot save"),
     ],
 )
 def test_what_is_missing_says_so(use, complaint):

@@ -1,4 +1,4 @@
-"""Reads text files as people really save them, and writes them whole or not at all."""
+"""Reads text files as people really save them, and writes any file whole or not at all."""
 
 import codecs
 import os
@@ -23,12 +23,12 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, data: bytes) -> None:
     unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            unfinished.write_text(text, encoding="utf-8")
+            unfinished.write_bytes(data)
             os.replace(unfinished, path)
         finally:
             unfinished.unlink(missing_ok=True)

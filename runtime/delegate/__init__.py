@@ -1,0 +1,1 @@
+"""Ahead-of-time lowering: ScriptModules whose methods run compiled programs."""

@@ -1,0 +1,31 @@
+"""Executable: a program, and what a call needs to know about it. It is plain data, and can be saved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..tiles.numbers import Shape
+from ..tiles.program import HostCopy, Program
+
+
+@dataclass(frozen=True)
+class Output:
+    shape: Shape
+    period: int  # after every how many iterations it is copied to the host
+
+
+@dataclass(frozen=True)
+class Executable:
+    """The outputs are the tensors of the result, the inputs that a call changes, and then the anchors."""
+
+    program: Program
+    outputs: tuple[Output, ...]
+    result_types: tuple[str, ...]  # torch's names
+    changed_inputs: tuple[int, ...]
+    anchors: tuple[str, ...]
+    weight_nodes: tuple[int, ...]  # for each weight, its node in the final graph
+    state_names: tuple[str | None, ...]  # for each weight, its name if it is a state
+    states: Mapping[str, HostCopy]  # reads back those that calls change
+    totals: tuple[str, ...]  # the states in which outputs add up, which each call starts at zero
+    samples: int
+    notes: tuple[str, ...]
+    graph_digest: str  # of the final graph, without its origins

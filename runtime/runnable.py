@@ -1,0 +1,47 @@
+"""Runnable: an executable with its weights and its profile, from a compile or from a file."""
+
+import abc
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ..compiler.frontend.arguments import Arguments
+from ..compiler.frontend.structure import Skeleton
+from ..reports.collect import collect
+from ..reports.profile import Profile
+from ..reports.summary import out_of_memory_text
+from ..simulator.audit import audit
+from ..simulator.system import CallTimes
+from ..simulator.trace import trace
+from ..tiles.errors import OutOfMemoryError
+from .executable import Executable
+
+
+@dataclass(frozen=True, eq=False)
+class Runnable(abc.ABC):
+    executable: Executable
+    arguments: Arguments  # of the call that it serves, without values
+    result: Skeleton
+    times: CallTimes
+    profile: Profile
+
+    @abc.abstractmethod
+    def weight(self, key: int) -> torch.Tensor:
+        """The present value of one of the program's weights."""
+
+    @abc.abstractmethod
+    def graph_text(self, after: str | None) -> str: ...
+
+    def require_fit(self) -> None:
+        if not self.profile.fits:
+            raise OutOfMemoryError(out_of_memory_text(self.profile.to_dict()), self.profile)
+
+
+def priced(executable: Executable, ignored_options: Sequence[str] = ()) -> tuple[CallTimes, Profile]:
+    traced = trace(executable.program)
+    profile = collect(traced, executable.samples, executable.notes, ignored_options)
+    if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
+        audit(executable.program)
+    return traced.times, profile

@@ -1,0 +1,1 @@
+"""Saved executables, and the cache of them. `docs/saving.md` describes the file."""

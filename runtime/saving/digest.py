@@ -1,0 +1,39 @@
+"""Hashes of all that shapes a program: what a cache entry, or a saved file, must match."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ...compiler.graph import Graph, Node
+from ...compiler.ops import Constant, MultiConv
+from ...compiler.recipe import main_tensor
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
+
+
+def graph_digest(graph: Graph) -> str:
+    """Weights are evaluated afresh, so only their shapes, names and packing count."""
+    numbers = {node: number for number, node in enumerate(graph.nodes)}
+
+    def described(node: Node) -> Any:
+        op: Any = node.op
+        if isinstance(op, Constant):
+            op = (main_tensor(op.recipe), op.recipe_shape, op.packing)
+        elif isinstance(op, MultiConv):
+            op = (op.group, [described(member) for member in op.members])
+        return op, [numbers[operand] for operand in node.inputs], node.shape, node.dtype.name
+
+    ends = [numbers[node] for node in (*graph.outputs, *(node for pair in graph.updates for node in pair))]
+    return digest([described(node) for node in graph.nodes], len(graph.outputs), ends)
+
+
+@cache
+def compiler_digest() -> str:
+    package = Path(__file__).parents[2]
+    files = sorted(
+        path for layer in ("tiles", "compiler", "runtime") for path in (package / layer).rglob("*.py")
+    )
+    return digest([path.read_bytes() for path in files])

@@ -1,0 +1,108 @@
+"""A call's arguments and result as JSON. A tree is a list that starts with its kind."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+
+from ...compiler.frontend.arguments import Arguments
+from ...compiler.frontend.dtypes import TILE_TYPES
+from ...compiler.frontend.quantized import Codes
+from ...compiler.frontend.structure import Skeleton, flatten
+
+Tree: TypeAlias = list[Any]
+
+TORCH_TYPE_NAMED = {str(dtype).removeprefix("torch."): dtype for dtype in TILE_TYPES}
+_PLAIN = (type(None), bool, int, float, str)
+
+
+@dataclass(frozen=True)
+class Described:
+    """Stands for a value that JSON cannot hold, and that is known only by how it prints."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def tree_of(skeleton: Skeleton, tensors: Iterator[torch.Tensor] | None = None) -> Tree:
+    """Named tuples become tuples, and other classes dicts. Given `tensors`, it describes each of them."""
+    if skeleton.kind is torch.Tensor:
+        if tensors is None:
+            return ["tensor"]
+        x = next(tensors)
+        return [
+            "tensor",
+            list(x.shape),
+            str(x.dtype).removeprefix("torch."),
+            [] if x.is_contiguous() else list(x.stride()),
+        ]
+    if skeleton.children is None:
+        return (
+            ["value", skeleton.template]
+            if type(skeleton.template) in _PLAIN
+            else ["other", repr(skeleton.template)]
+        )
+    children = [tree_of(child, tensors) for child in skeleton.children]
+    if skeleton.kind is Codes:
+        return ["quantized", *children, *skeleton.context]
+    is_mapping = isinstance(skeleton.kind, type) and issubclass(skeleton.kind, Mapping)
+    if is_mapping or any(isinstance(key, str) for key in skeleton.keys):
+        keys = [key if type(key) in _PLAIN else repr(key) for key in skeleton.keys]
+        return ["dict", [[key, child] for key, child in zip(keys, children, strict=True)]]
+    return ["list" if skeleton.kind is list else "tuple", children]
+
+
+def value_of(tree: Tree) -> Any:
+    """Its tensors have the shapes that the tree gives, and no values."""
+    match tree:
+        case ["tensor"]:
+            return torch.empty((), device="meta")
+        case ["tensor", shape, dtype, strides]:
+            dense = torch.empty(shape, dtype=TORCH_TYPE_NAMED[dtype], device="meta")
+            return torch.empty_strided(shape, strides, dtype=dense.dtype, device="meta") if strides else dense
+        case ["quantized", codes, float(scale), int(zero_point)]:
+            return Codes(value_of(codes), scale, zero_point)
+        case ["value", value] if type(value) in _PLAIN:
+            return value
+        case ["other", str(text)]:
+            return Described(text)
+        case ["dict", items]:
+            return {key: value_of(child) for key, child in items}
+        case ["list" | "tuple" as kind, children]:
+            return (list if kind == "list" else tuple)(map(value_of, children))
+    raise ValueError(f"{str(tree)[:40]} is not a tree")
+
+
+def call_of(arguments: Arguments) -> dict[str, Any]:
+    kinds = [[name, int(parameter.kind)] for name, parameter in arguments.parameters.parameters.items()]
+    values = tree_of(arguments.skeleton, iter(arguments.tensors.values()))
+    return {
+        "parameters": kinds,
+        "positional": arguments.positional,
+        "keywords": list(arguments.keywords),
+        "values": values,
+    }
+
+
+def arguments_of(call: dict[str, Any]) -> Arguments:
+    """A parameter that the compiling call left at its default may be left out again."""
+    values, parameters = value_of(call["values"]), []
+    for position, (name, number) in enumerate(call["parameters"]):
+        kind = inspect._ParameterKind(number)
+        is_required = position < call["positional"] or name in call["keywords"]
+        is_variadic = kind in (kind.VAR_POSITIONAL, kind.VAR_KEYWORD)
+        default = inspect.Parameter.empty if is_required or is_variadic else values.setdefault(name, None)
+        parameters.append(inspect.Parameter(name, kind, default=default))
+    signature = inspect.Signature(parameters, __validate_parameters__=False)
+    return Arguments(*flatten(values, ""), signature, int(call["positional"]), tuple(call["keywords"]))
+
+
+def as_saved(arguments: Arguments) -> Arguments:
+    """The same tensors, in the plain containers that a file knows."""
+    skeleton, places = flatten(value_of(tree_of(arguments.skeleton)), "")
+    tensors = dict(zip(places, arguments.tensors.values(), strict=True))
+    return Arguments(skeleton, tensors, arguments.parameters, arguments.positional, arguments.keywords)

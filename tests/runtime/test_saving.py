@@ -1,0 +1,207 @@
+import json
+import os
+import random
+import resource
+import struct
+import subprocess
+import sys
+from collections import namedtuple
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from torch import nn
+
+import poptorch
+import tilesim
+from support import chip, small_cnn
+from tilesim.runtime import compilation
+from tilesim.runtime.saving import container
+
+Pair = namedtuple("Pair", "left right")
+
+
+class Everything(nn.Module):
+    """Has each kind of step, vertex and buffer."""
+
+    def __init__(self):
+        super().__init__()
+        self.convs = nn.ModuleList([nn.Conv2d(3, 4, 3, padding=1), nn.Conv2d(3, 2, 1)])
+        self.weight = nn.Parameter(torch.randn(54, 5))
+        self.register_buffer("count", torch.zeros(1))
+
+    def forward(self, x, extra, gain=2):
+        with tilesim.MultiConv():
+            y = torch.cat([conv(x).relu() for conv in self.convs], 1)
+        y = nn.functional.max_pool2d(y, 2).flatten(1)
+        y = tilesim.serializedMatMul(y, self.weight, tilesim.MatMulSerializationMode.ReducingDim, 2)
+        return {
+            "scores": Pair((y * gain).softmax(1), y.argmax(1)),
+            "seen": [extra["n"].add_(self.count.add_(1)), None],
+        }
+
+
+def call(executor):
+    return executor(torch.ones(2, 3, 6, 6), extra={"n": torch.ones(1), "tag": "a"})
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "new folder" / "model.tilesim"
+    executor = tilesim.inferenceModel(Everything(), chip(5, tile_bytes=32768))
+    call(executor)
+    executor.save(path)
+    return path, executor
+
+
+def test_a_loaded_executor_goes_on_where_the_saved_one_was(saved):
+    path, executor = saved
+    loaded = tilesim.load(path)
+    assert (loaded.profile().to_dict(), loaded.graph()) == (executor.profile().to_dict(), executor.graph())
+    torch.testing.assert_close(call(loaded), call(executor), rtol=0, atol=0)
+    loaded.save(path.with_name("again"))
+    assert call(tilesim.load(path.with_name("again")))["seen"][0] == call(loaded)["seen"][0] == 4
+    assert sorted(file.name for file in path.parent.iterdir()) == ["again", "model.tilesim"]
+
+
+@pytest.mark.parametrize(
+    ("args", "complaint"),
+    [
+        ((torch.ones(1, 3, 6, 6), {"tag": "a", "n": torch.ones(1)}), "Shape mismatch for x"),
+        ((torch.ones(2, 3, 6, 6), {"tag": "a", "n": torch.ones(1)}, 3), "Value mismatch for gain"),
+    ],
+)
+def test_other_arguments_are_refused(saved, args, complaint):
+    with pytest.raises(tilesim.Error, match=f"{complaint}.*model.tilesim was compiled for other"):
+        tilesim.load(saved[0])(*args)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda data: b"", "not a tilesim executable"),
+        (lambda data: data[: len(data) // 2], "cut short"),
+        (lambda data: data[:-40] + b"\xff" + data[-39:], "checksum"),
+        (
+            lambda data: container.with_checksum(data[:8] + struct.pack("<I", 2) + data[12:-32]),
+            "has format 2",
+        ),
+    ],
+)
+def test_a_spoilt_file_is_named(saved, tmp_path, spoil, complaint):
+    (tmp_path / "bad.tilesim").write_bytes(spoil(saved[0].read_bytes()))
+    with pytest.raises(tilesim.Error, match=f"bad.tilesim: .*{complaint}"):
+        tilesim.load(tmp_path / "bad.tilesim")
+
+
+def places(value):
+    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+def mutated(data, rng):
+    """One change to the bytes, to a value in the JSON, or to a table, under a right checksum."""
+    if rng.random() < 0.1:
+        at = rng.randrange(len(data) - 32)
+        return container.with_checksum(data[:at] + rng.randbytes(1) + data[at + 1 : -32])
+    document, arrays = container.unpack(data)
+    extremes = [0, 1, -1, 2, 7, 255, 2**20, 2**31, -(2**31), 2**47, 2**63 - 1]
+    if rng.random() < 0.15:
+        table = rng.choice([array for array in arrays if array.dtype == np.int64])
+        table.flat[rng.randrange(table.size)] = rng.choice(extremes)
+    else:
+        owner, key = rng.choice([(o, k) for o, k in places(document) if o is not document["objects"]])
+        near = [owner[key] + 1, owner[key] - 1, owner[key] * 2] * 4 if type(owner[key]) is int else []
+        others = [None, [], "int64", "float16", "uint8", "where", "eq", True, 1.5, [owner[key]]]
+        owner[key] = rng.choice(near + extremes if near and rng.random() < 0.9 else extremes + others)
+    return container.pack(document, arrays)
+
+
+def fuzz(path, count, seed):
+    resource.setrlimit(resource.RLIMIT_DATA, (6 * 2**30, 6 * 2**30))  # a fault must not take the host down
+    torch.set_num_threads(1)
+    data, rng, outcomes = Path(path).read_bytes(), random.Random(seed), {"refused": 0, "ran": 0}
+    for _ in range(count):
+        Path("fuzzed.tilesim").write_bytes(mutated(data, rng))
+        try:
+            call(tilesim.load("fuzzed.tilesim"))
+            outcomes["ran"] += 1
+        except tilesim.Error as error:
+            outcomes["refused"] += "fuzzed.tilesim" in str(error)
+    print(json.dumps({**outcomes, "peak_kib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}))
+
+
+@pytest.mark.hypothesis
+def test_no_mutation_crashes_the_loader_or_the_engine(saved, tmp_path):
+    count = settings().max_examples * 24
+    code = f"import runtime.test_saving as tests; tests.fuzz({str(saved[0])!r}, {count}, {count})"
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "TILESIM_CHECK": "0"}
+    printed = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=environment, stdout=subprocess.PIPE, check=True
+    )
+    outcomes = json.loads(printed.stdout)
+    assert outcomes["refused"] + outcomes["ran"] == count
+    assert outcomes["refused"] > count / 2 > outcomes["ran"] > 0
+    assert sys.platform != "linux" or outcomes["peak_kib"] < 2**20
+
+
+def test_poptorch_exports_offline_and_loads_with_or_without_the_model(tmp_path):
+    model, x = small_cnn()
+    offline = poptorch.inferenceModel(model, poptorch.Options().useOfflineIpuTarget().deviceIterations(2))
+    offline.compileAndExport(tmp_path, x)
+    offline.save(tmp_path / "bare", export_model=False)
+    loaded = poptorch.load(tmp_path / "model.poptorch", lambda options: options.logCycleCount(True))
+    torch.testing.assert_close(loaded(x), model(x), rtol=1e-4, atol=1e-4)
+    assert loaded.cycleCount() == offline.profile().to_dict()["cycles"]["total"]
+    with pytest.raises(AssertionError, match="export_model=False"):
+        poptorch.load(tmp_path / "bare")
+
+    retrained, _ = small_cnn()
+    executor = poptorch.inferenceModel(retrained, poptorch.Options().deviceIterations(2))
+    executor.loadExecutable(tmp_path / "bare")
+    assert executor.isCompiled()
+    torch.testing.assert_close(executor(x), retrained(x), rtol=1e-4, atol=1e-4)
+    with pytest.raises(poptorch.Error, match="another model"):
+        poptorch.inferenceModel(model[:2], poptorch.Options().deviceIterations(2)).loadExecutable(
+            tmp_path / "bare"
+        )
+
+
+def test_the_cache_skips_planning_and_keeps_apart_what_differs(tmp_path, monkeypatch):
+    builds, build = [], compilation.build
+    monkeypatch.setattr(compilation, "build", lambda *args: builds.append(1) or build(*args))
+
+    def is_planned(options, layer=None, rows=4):
+        layer, x, before = layer or nn.Linear(8, 8), torch.randn(rows, 8), len(builds)
+        executor = tilesim.inferenceModel(layer, options.enableExecutableCaching(tmp_path / "cache"))
+        torch.testing.assert_close(executor(x), layer(x))
+        return len(builds) > before
+
+    assert [is_planned(chip()), is_planned(chip())] == [True, False]
+    assert all(
+        map(is_planned, [chip(8), chip(proportion=0.5), chip(sync_cycles=1), chip().deviceIterations(2)])
+    )
+    assert is_planned(chip(), rows=6)
+    assert is_planned(chip(), nn.Sequential(nn.Linear(8, 8)))
+    for entry in (tmp_path / "cache").iterdir():
+        entry.write_bytes(entry.read_bytes()[:100])
+    with pytest.warns(UserWarning, match="compiled again"):
+        assert is_planned(chip())
+    assert not is_planned(chip())
+
+
+def test_two_processes_share_a_cache(tmp_path):
+    code = (
+        "import torch, tilesim; layer, x = torch.nn.Linear(8, 8), torch.randn(4, 8);"
+        "y = tilesim.inferenceModel(layer, tilesim.Options().enableExecutableCaching('.'))(x);"
+        "torch.testing.assert_close(y, layer(x))"
+    )
+    processes = [
+        subprocess.Popen([sys.executable, "-W", "error::UserWarning:__main__", "-c", code], cwd=tmp_path)
+        for _ in range(2)
+    ]
+    assert [process.wait() for process in processes] == [0, 0]
+    assert len(list(tmp_path.iterdir())) == 1

@@ -1,0 +1,147 @@
+"""What the compiler's programs have by construction, and a loaded one must be shown to have.
+
+Together with `check.py`, this keeps the engine inside the tiles' memories whatever a file holds.
+"""
+
+from math import prod
+
+import numpy as np
+
+from .costs.vector import RATE_OF
+from .errors import InvalidProgramError
+from .index_map import IndexMap
+from .layout import Layout
+from .numbers import FLOAT, HALF, INT, DType
+from .program import ALIGNMENT_BYTES, Exchange, Program, Repeat, Step
+from .vector_program import COMPARISONS, VectorProgram
+from .vertices import Contract, Map, Pool, Vertex
+
+MOST_TRIPS = 2**20
+_MOST_ELEMENTS = 2**40
+_MOST_HOST_ELEMENTS = 2**34
+
+
+def validate(program: Program) -> None:
+    _require(0 < program.iterations <= MOST_TRIPS, "the number of iterations")
+    for buffer, addresses in program.addresses.items():
+        is_ascending = buffer.tiles.ndim == 1 and buffer.tiles.size and (np.diff(buffer.tiles) > 0).all()
+        _require(
+            is_ascending and 0 <= buffer.tiles[0] <= buffer.tiles[-1] < program.target.tiles,
+            "a buffer's tiles",
+        )
+        _require(
+            _are_sizes(buffer.itemsize, buffer.chunk, buffer.slots) and buffer.slots <= MOST_TRIPS,
+            "a buffer's size",
+        )
+        is_placed = (addresses >= 0) & (addresses < _MOST_ELEMENTS) & (addresses % ALIGNMENT_BYTES == 0)
+        _require(addresses.shape == buffer.tiles.shape and is_placed.all(), "a buffer's addresses")
+    for copy in (*program.weights, *program.inputs, *program.outputs):
+        _require(
+            _are_sizes(*copy.shape, copy.period) and prod(copy.shape) <= _MOST_HOST_ELEMENTS, "a host copy"
+        )
+        _validate_layout(program, copy.region.layout)
+        _validate_map(copy.index)
+    for op in program.ops:
+        for part in (op, *op.members):
+            _require(part is op or not part.members, "a group's members")
+            _validate_steps(program, part.steps, 1)
+
+
+def _require(holds: object, what: str) -> None:
+    if not holds:
+        raise InvalidProgramError(f"{what} cannot be right")
+
+
+def _are_sizes(*sizes: int) -> bool:
+    return min(sizes, default=1) > 0 and prod(sizes) <= _MOST_ELEMENTS
+
+
+def _validate_steps(program: Program, steps: tuple[Step, ...], trips: int) -> None:
+    for step in steps:
+        if isinstance(step, Repeat):
+            _require(0 < trips * step.trips <= MOST_TRIPS, "a loop's trips")
+            _validate_steps(program, step.body, trips * step.trips)
+        elif isinstance(step, Exchange):
+            for transfer in step.transfers:
+                _validate_layout(program, transfer.source.layout)
+                _validate_layout(program, transfer.destination.layout)
+                _validate_map(transfer.index)
+                _require(
+                    all(0 <= shift <= _MOST_ELEMENTS for shift in transfer.shift or ()), "a loop's shift"
+                )
+        else:
+            for vertices in step.sets:
+                _validate_layout(program, vertices.layout)
+                _validate_vertex(vertices.vertex)
+
+
+def _validate_layout(program: Program, layout: Layout) -> None:
+    ranks = {len(layout.shape), len(layout.block), len(layout.step), layout.tiles.ndim - 1}
+    sized = all(_are_sizes(*sizes) for sizes in (layout.shape, layout.block, layout.step, layout.tiles.shape))
+    _require(len(ranks) == 1 and sized and 0 < layout.chunk <= prod(layout.block), "a layout's sizes")
+    _require(layout.tiles.min() >= 0 and layout.tiles.max() < program.target.tiles, "a layout's tiles")
+    has_slots = layout.slots.shape == layout.tiles.shape
+    _require(has_slots and layout.slots.min() >= 0 and layout.slots.max() < MOST_TRIPS, "a layout's slots")
+
+
+def _validate_map(index: IndexMap) -> None:
+    _require(index.views, "an index map")
+    for view in index.views:
+        _require(
+            len(view.shape) == len(view.strides) == len(view.valid) and _are_sizes(*view.shape), "a view"
+        )
+        axes = zip(view.valid, view.shape, view.strides, strict=True)
+        _require(
+            all(0 <= lo <= hi <= size and abs(size * s) <= 2**56 for (lo, hi), size, s in axes), "a view"
+        )
+
+
+def _validate_vertex(vertex: Vertex) -> None:
+    if isinstance(vertex, Map):
+        _require(_are_sizes(*vertex.block) and _are_sizes(vertex.chunk), "a vertex's block")
+        for own in (own for own in vertex.broadcasts if own is not None):
+            _require(
+                all(size in (1, full) for size, full in zip(own, vertex.block, strict=True)), "a broadcast"
+            )
+        _validate_program(vertex.program)
+        return
+    if isinstance(vertex, Contract | Pool):
+        window = vertex.window
+        _require(
+            _are_sizes(*window.size) and _are_sizes(*window.stride) and _are_sizes(*window.dilation),
+            "a window",
+        )
+        _require(all(_are_sizes(*block) for block in vertex.blocks), "a vertex's blocks")
+    else:
+        _require(_are_sizes(vertex.outer, vertex.depth, vertex.inner), "a reduction")
+    if isinstance(vertex, Contract):
+        is_codes = vertex.dtype.kind in "iu" and vertex.dtype.itemsize == 1 and vertex.partials == INT
+        is_float = (vertex.dtype, vertex.partials) in ((FLOAT, FLOAT), (HALF, FLOAT), (HALF, HALF))
+        method = vertex.method
+        _require(
+            (is_codes or is_float) and _are_sizes(method.groups, method.inputs, method.outputs),
+            "a contraction",
+        )
+    else:
+        _require(_is_float(vertex.dtype) == _is_float(vertex.result), "a reduction's types")
+
+
+def _is_float(dtype: DType) -> bool:
+    return dtype.kind == "f"
+
+
+def _validate_program(program: VectorProgram) -> None:
+    """Float and integer lanes differ in width, so an op must never get the other kind."""
+    _require(program.instructions, "a vector program")
+    for register, instruction in enumerate(program.instructions, len(program.inputs)):
+        if instruction.op == "scalar":
+            continue
+        is_known = instruction.op == "cast" or instruction.op in RATE_OF
+        _require(is_known and 0 < len(instruction.args) <= 3, "an instruction")
+        _require(all(0 <= arg < register for arg in instruction.args), "an instruction's arguments")
+        kinds = [_is_float(program.dtypes[arg]) for arg in instruction.args]
+        if instruction.op == "where":
+            _require(len(kinds) == 3 and not kinds.pop(0), "a condition")
+        gives_float = kinds[0] and instruction.op not in COMPARISONS
+        is_typed = instruction.op == "cast" or gives_float == _is_float(instruction.dtype)
+        _require(len(set(kinds)) == 1 and is_typed, "an instruction's types")
