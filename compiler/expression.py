@@ -9,7 +9,7 @@ import numpy as np
 
 from ..tiles.numbers import BOOL, FLOAT, HALF, DType, Shape
 from ..tiles.origin import Origins
-from ..tiles.vector_program import COMPARISONS, Instruction, VectorProgram
+from ..tiles.vector_program import COMPARISONS, RESULT_TYPES, Instruction, VectorProgram
 from .graph import Node
 from .ops import Elementwise
 
@@ -58,7 +58,7 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
                 FLOAT if _is_float_scalar(arg) else own for arg, own in zip(term.args, types, strict=True)
             ]
         args = tuple(map(register, term.args, types))
-        return add(Instruction(term.op, BOOL if term.op in COMPARISONS else computes_in, args))
+        return add(Instruction(term.op, RESULT_TYPES.get(term.op, computes_in), args))
 
     register(term, dtype)
     shape = np.broadcast_shapes(*(node.shape for node in inputs)) if shape is None else shape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -53,13 +53,23 @@ class Graph:
     nodes: tuple[Node, ...]  # each after its inputs
     outputs: tuple[Node, ...]
     updates: tuple[tuple[Node, Node], ...] = ()  # a state, and its value after the call
+    checks: tuple[Node, ...] = ()  # computed because they may trap, and not for their values
 
     @property
     def results(self) -> tuple[Node, ...]:
-        return (*self.outputs, *(value for _, value in self.updates))
+        return (*self.outputs, *(value for _, value in self.updates), *self.checks)
 
     def use_counts(self) -> Counter[Node]:
         return Counter([*(operand for node in self.nodes for operand in node.inputs), *self.results])
+
+    def with_nodes(self, nodes: Iterable[Node], new: Mapping[Node, Node]) -> Graph:
+        """`new` says which of the nodes stands for each old one."""
+        return Graph(
+            tuple(nodes),
+            tuple(new[node] for node in self.outputs),
+            tuple((new[state], new[value]) for state, value in self.updates),
+            tuple(new[node] for node in self.checks),
+        )
 
     def pruned(self) -> Graph:
         """Without the nodes that no result needs."""
@@ -99,6 +109,4 @@ def rewrite(graph: Graph, rule: Callable[[Node, IsExclusive], Node | None]) -> G
         replacements[old] = new
         uses[new] += old_uses[old]
 
-    outputs = tuple(replacements[node] for node in graph.outputs)
-    updates = tuple((replacements[state], replacements[value]) for state, value in graph.updates)
-    return Graph(tuple(order), outputs, updates).pruned()
+    return graph.with_nodes(order, replacements).pruned()

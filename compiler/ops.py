@@ -62,6 +62,7 @@ class Aten:
     result: int | None  # which, if the op has several
     is_random: bool
     hints: Hints = NO_HINTS
+    call: str = ""  # equal for the results of one call
 
     def bind(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         def bound(arg: Any) -> Any:
@@ -162,6 +163,42 @@ class Concat:
     axis: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class Lookup:
+    """Links a table `[outer, rows, inner]` with `[outer, picks, inner]`, by indices `[outer, picks]`."""
+
+    wraps: bool
+    complaint: str
+    hints: Hints = NO_HINTS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gather(Lookup):
+    """Inputs are the table and the indices."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scatter(Lookup):
+    """Inputs are the table, the indices and the new rows."""
+
+    combine: Combine | None
+    overwrites: int | None = None  # 0, if the result may take the table's memory
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Along the middle of three axes, which is short enough for one tile."""
+
+    combine: Combine
+
+
+@dataclass(frozen=True)
+class Sort:
+    """Each row of an int64 matrix, which is short enough for one tile."""
+
+    run: int = 1  # so many neighbours are in order already
+
+
 Operation: TypeAlias = (
     Input
     | Constant
@@ -177,6 +214,10 @@ Operation: TypeAlias = (
     | Reduce
     | Pool
     | Concat
+    | Gather
+    | Scatter
+    | Scan
+    | Sort
 )
 
 

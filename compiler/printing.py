@@ -71,6 +71,15 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call(f"reduce_{op.combine}", names, axes=list(op.axes))
         case ops.Concat():
             return _call("concat", names, axis=op.axis)
+        case ops.Gather():
+            return _call("gather", names)
+        case ops.Scatter():
+            in_place = "" if op.overwrites is None else f" in place of {names[0]}"
+            return _call(f"scatter_{op.combine}" if op.combine else "scatter", names) + in_place
+        case ops.Scan():
+            return _call(f"scan_{op.combine}", names)
+        case ops.Sort():
+            return _call("sort" if op.run == 1 else "merge", names)
         case ops.BatchNorm():
             return _call("batch_norm", names)
 

@@ -43,7 +43,9 @@ def returned(captured: Captured, config: Config) -> Returned:
             outputs[index] = elementwise(call("add", totals[name], output), output.dtype, output.origins)
             updates.append((totals[name], outputs[index]))
     nodes = tuple(dict.fromkeys([*graph.nodes, *totals.values(), *outputs]))
-    graph = _with_updatable(Graph(nodes, tuple(outputs), tuple(updates)), config.updatable_buffers)
+    graph = _with_updatable(
+        Graph(nodes, tuple(outputs), tuple(updates), graph.checks), config.updatable_buffers
+    )
     return Returned(graph, tuple(_period(rule, config.iterations) for rule in rules), totals)
 
 

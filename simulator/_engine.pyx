@@ -10,8 +10,8 @@ import numpy as np
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from libc.stdint cimport int8_t, int32_t, int64_t as i64, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, malloc, realloc
-from libc.string cimport memcpy, memset
+from libc.stdlib cimport calloc, free, malloc, qsort, realloc
+from libc.string cimport memcpy, memmove, memset
 
 cdef enum:
     MAX_RANK = 16
@@ -26,3 +26,5 @@ include "engine/vertex.pxi"
 include "engine/elementwise.pxi"
 include "engine/reduction.pxi"
 include "engine/contraction.pxi"
+include "engine/lookup.pxi"
+include "engine/sweep.pxi"

@@ -69,10 +69,10 @@ class _Shadow:
         for vertices in step.sets:
             tiles, slots, output = vertices.layout.tiles, vertices.layout.slots, vertices.output
             for port in vertices.inputs:
-                self._require_written(port.buffer, tiles, slots + trip * port.follows_loop)
+                self._require_written(port.buffer, tiles, slots + trip * port.slots_per_trip)
             if np.bincount((tiles * output.buffer.slots + slots).ravel()).max() > 1:
                 raise InvalidProgramError(f"Two vertices write the same piece of {output.buffer.name}.")
-            self._written[output.buffer][tiles, slots + trip * output.follows_loop] = True
+            self._written[output.buffer][tiles, slots + trip * output.slots_per_trip] = True
 
     def _read(self, region: Region, pieces: NDArray[np.bool_]) -> None:
         self._require_written(region.buffer, region.layout.tiles[pieces], region.layout.slots[pieces])

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..tiles.check import check_inside_tiles
-from ..tiles.errors import Error
+from ..tiles.errors import Error, TrapError
 from ..tiles.layout import Layout
 from ..tiles.numbers import Ints, round_up
 from ..tiles.program import Buffer, Compute, Exchange, HostCopy, Op, Program, Region, VertexSet, executions
-from ..tiles.vertices import Contract, Map, Pool, Reduce
+from ..tiles.vertices import Contract, Gather, Lookup, Map, Pool, Reduce, Scan, Scatter, Sort
 from . import _engine
 from .routes import Routes, fills, host_layout
 
@@ -22,6 +22,10 @@ _KERNELS: dict[type, type[_engine.Vertices]] = {
     Map: _engine.MapVertices,
     Pool: _engine.PoolVertices,
     Reduce: _engine.ReduceVertices,
+    Gather: _engine.GatherVertices,
+    Scatter: _engine.ScatterVertices,
+    Scan: _engine.ScanVertices,
+    Sort: _engine.SortVertices,
 }
 _PAGE_BYTES = 4096
 _STAGGER_BYTES = 5 * 64  # so that equal addresses on different tiles fall in different cache sets
@@ -35,9 +39,8 @@ class Chip:
         self._tile_stride = round_up(target.tile_bytes, _PAGE_BYTES) + _STAGGER_BYTES
         self._memory = _map_lazily(target.tiles * self._tile_stride)
         self._routes = Routes()
+        self._lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}
         self._tasks = {op: self._tasks_of(op) for op in program.ops}
-        for serial, (task, _) in enumerate(entry for op in program.ops for entry in self._tasks[op]):
-            task.serial = serial
 
     def sram(self, tile: int) -> NDArray[np.uint8]:
         start = tile * self._tile_stride
@@ -46,7 +49,9 @@ class Chip:
     def run(self, ops: Sequence[Op], threads: int, seed: int) -> None:
         """Run some of the program's ops. A later call may go on from where this one ends."""
         tasks = [task for op in ops for task in self._tasks[op]]
-        _engine.run(tasks, threads, seed if self._program.rounds_stochastically else None)
+        if trapped := _engine.run(tasks, threads, seed, self._program.rounds_stochastically):
+            op, vertex = self._lookups[trapped]
+            raise TrapError(f"{op.origins[0]}: {vertex.complaint.replace('{index}', str(trapped.culprit))}")
 
     def write(self, copy: HostCopy, array: NDArray[Any], threads: int) -> None:
         region = copy.region
@@ -84,7 +89,9 @@ class Chip:
         for step, trip in executions(op.steps):
             if step not in made:
                 made[step] = (
-                    self._moves(step) if isinstance(step, Exchange) else [*map(self._vertices, step.sets)]
+                    self._moves(step)
+                    if isinstance(step, Exchange)
+                    else [self._vertices(op, v) for v in step.sets]
                 )
             schedule += [(task, trip) for task in made[step]]
         return schedule
@@ -101,11 +108,14 @@ class Chip:
             for transfer in exchange.transfers
         ]
 
-    def _vertices(self, vertices: VertexSet) -> _engine.Task:
+    def _vertices(self, op: Op, vertices: VertexSet) -> _engine.Task:
         layout, ports = vertices.layout, vertices.ports
         addresses = np.stack([self._addresses(port.buffer, layout).ravel() for port in ports], axis=1)
-        strides = np.array([port.buffer.piece_bytes * port.follows_loop for port in ports], np.int64)
-        return _KERNELS[type(vertices.vertex)](vertices.vertex, addresses, strides, prod(layout.grid))
+        strides = np.array([port.buffer.piece_bytes * port.slots_per_trip for port in ports], np.int64)
+        task = _KERNELS[type(vertices.vertex)](vertices.vertex, addresses, strides, prod(layout.grid))
+        if isinstance(vertices.vertex, Lookup):
+            self._lookups[task] = op, vertices.vertex
+        return task
 
 
 def _map_lazily(size: int) -> NDArray[np.uint8]:

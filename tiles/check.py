@@ -49,12 +49,12 @@ def _require(holds: object, fault: str) -> None:
         raise InvalidProgramError(f"Invalid program: {fault}. This is a bug in tilesim.")
 
 
-def _check_pieces(program: Program, buffer: Buffer, layout: Layout, size: int, trips: int = 1) -> None:
+def _check_pieces(program: Program, buffer: Buffer, layout: Layout, size: int, travel: int = 0) -> None:
     on_chip = buffer.tiles.min() >= 0 and buffer.tiles.max() < program.target.tiles
     _require(on_chip and buffer in program.addresses, f"{buffer.name} has no place on the chip")
     present = program.address_by_tile(buffer)[layout.tiles] >= 0
     _require(present.all(), f"{buffer.name} is used on a tile that does not hold it")
-    inside = size == buffer.piece_bytes and layout.slots.max() + trips <= buffer.slots
+    inside = size == buffer.piece_bytes and 0 <= travel < buffer.slots - layout.slots.max()
     _require(inside, f"a step reaches outside {buffer.name}")
 
 
@@ -91,7 +91,7 @@ def _check_transfer(program: Program, transfer: Transfer) -> None:
 
 def _check_vertices(program: Program, vertices: VertexSet, trips: int) -> None:
     for port, size in zip(vertices.ports, vertices.vertex.operand_bytes, strict=True):
-        _check_pieces(program, port.buffer, vertices.layout, size, trips if port.follows_loop else 1)
+        _check_pieces(program, port.buffer, vertices.layout, size, (trips - 1) * port.slots_per_trip)
 
 
 def _check_no_overlap(program: Program) -> None:

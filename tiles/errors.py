@@ -38,6 +38,10 @@ class InvalidProgramError(Error):
     """A checker found a fault in a program: a bug in tilesim, never in the user's model."""
 
 
+class TrapError(Error, IndexError):
+    """A vertex stopped the chip: an index was out of range, or one of the model's checks failed."""
+
+
 class SettingError(Error, AssertionError):
     """A wrong setting, of a kind for which PopTorch raises AssertionError."""
 

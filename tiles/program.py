@@ -72,10 +72,10 @@ class Transfer:
 
 @dataclass(frozen=True, eq=False)
 class Port:
-    """A vertex's operand. It is in the vertex's own slot, or in that of the loop's current trip."""
+    """A vertex's operand. It is in the vertex's own slot, or further on with each trip of the loop."""
 
     buffer: Buffer
-    follows_loop: bool = False
+    slots_per_trip: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -98,6 +98,9 @@ class Target:
     reduce_output_cycles: int
     pool_setup_cycles: int
     pool_row_cycles: int
+    lookup_setup_cycles: int
+    lookup_index_cycles: float
+    lookup_element_cycles: float
     stack_bytes: int
     control_code_bytes: int
     control_step_bytes: int

@@ -11,10 +11,10 @@ from .costs.vector import RATE_OF
 from .errors import InvalidProgramError
 from .index_map import IndexMap
 from .layout import Layout
-from .numbers import FLOAT, HALF, INT, DType
+from .numbers import FLOAT, HALF, INT, LONG, DType
 from .program import ALIGNMENT_BYTES, Exchange, Program, Repeat, Step
-from .vector_program import COMPARISONS, VectorProgram
-from .vertices import Contract, Map, Pool, Vertex
+from .vector_program import RESULT_TYPES, VectorProgram
+from .vertices import Contract, Lookup, Map, Pool, Sort, Sweep, Vertex
 
 MOST_TRIPS = 2**20
 _MOST_ELEMENTS = 2**40
@@ -105,6 +105,14 @@ def _validate_vertex(vertex: Vertex) -> None:
             )
         _validate_program(vertex.program)
         return
+    if isinstance(vertex, Lookup):
+        sized = _are_sizes(vertex.outer, vertex.rows, vertex.picks, vertex.inner) and vertex.table_rows >= 0
+        _require(sized and vertex.index_type in (INT, LONG), "a lookup")
+        return
+    if isinstance(vertex, Sweep):
+        is_sortable = not isinstance(vertex, Sort) or (vertex.dtype == LONG and vertex.run > 0)
+        _require(_are_sizes(vertex.outer, vertex.depth, vertex.inner) and is_sortable, "a scan or sort")
+        return
     if isinstance(vertex, Contract | Pool):
         window = vertex.window
         _require(
@@ -142,6 +150,6 @@ def _validate_program(program: VectorProgram) -> None:
         kinds = [_is_float(program.dtypes[arg]) for arg in instruction.args]
         if instruction.op == "where":
             _require(len(kinds) == 3 and not kinds.pop(0), "a condition")
-        gives_float = kinds[0] and instruction.op not in COMPARISONS
+        gives_float = kinds[0] and instruction.op not in RESULT_TYPES
         is_typed = instruction.op == "cast" or gives_float == _is_float(instruction.dtype)
         _require(len(set(kinds)) == 1 and is_typed, "an instruction's types")

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .numbers import DType
+from .numbers import BOOL, INT, DType
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+# For the ops that do not give the type of their arguments. "order" gives integers that sort as its floats do.
+RESULT_TYPES: dict[str, DType] = {**dict.fromkeys(COMPARISONS, BOOL), "order": INT}
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,85 @@ class Map:
         return _bytes(blocks, (*self.program.inputs, self.program.result))
 
 
-Vertex: TypeAlias = Contract | Pool | Reduce | Map
+@dataclass(frozen=True)
+class Lookup:
+    """Links `[outer, picks, inner]` with a table `[outer, rows, inner]`, by indices `[outer, picks]`.
+
+    A tile holds some of the table's rows, and its way in the layout says which. It hears every
+    index and skips those of other tiles, so that no exchange depends on data.
+    """
+
+    outer: Count
+    rows: Count
+    picks: Count
+    inner: Count
+    dtype: DType
+    index_type: DType
+    table_rows: int  # on all tiles; an index past them stops the chip
+    wraps: bool  # whether a negative index counts from the end
+    complaint: str  # for that stop, with {index} for the culprit
+
+    @property
+    def table_bytes(self) -> Count:
+        return self.outer * self.rows * self.inner * self.dtype.itemsize
+
+    @property
+    def pick_bytes(self) -> tuple[Count, ...]:
+        """Of the indices, and of their rows."""
+        picks = (self.outer, self.picks)
+        return _bytes((picks, (*picks, self.inner)), (self.index_type, self.dtype))
+
+
+@dataclass(frozen=True)
+class Gather(Lookup):
+    """Gives zeros for the rows of other tiles, so that a sum over the tiles finishes the work."""
+
+    @property
+    def operand_bytes(self) -> tuple[Count, ...]:
+        return self.table_bytes, *self.pick_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scatter(Lookup):
+    """Changes the table in place, pick after pick."""
+
+    combine: Combine | None  # None replaces
+    all_picks: int  # over the trips of its loop; those after are padding
+
+    @property
+    def operand_bytes(self) -> tuple[Count, ...]:
+        return *self.pick_bytes, self.table_bytes
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Works along the depth of `[outer, depth, inner]`, and gives as many elements."""
+
+    outer: Count
+    depth: int
+    inner: Count
+    dtype: DType
+
+    @property
+    def operand_bytes(self) -> tuple[Count, ...]:
+        return (self.outer * self.depth * self.inner * self.dtype.itemsize,) * 2
+
+
+@dataclass(frozen=True)
+class Scan(Sweep):
+    """Running totals."""
+
+    combine: Combine
+
+
+@dataclass(frozen=True)
+class Sort(Sweep):
+    """Ascending, of int64 and without an inner axis."""
+
+    run: int  # so many neighbours are in order already
+
+
+Vertex: TypeAlias = Contract | Pool | Reduce | Map | Gather | Scatter | Scan | Sort
 
 
 def _bytes(blocks: tuple[tuple[Count, ...], ...], dtypes: tuple[DType, ...]) -> tuple[Count, ...]:

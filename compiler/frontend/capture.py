@@ -12,6 +12,7 @@ from torch import fx
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from ...tiles.errors import Error
+from ...tiles.numbers import INT
 from ...tiles.origin import Origin
 from ..graph import Graph, Node
 from ..ops import FOREIGN, Aten, Constant, Input, Operand, Operation, State
@@ -21,12 +22,16 @@ from .dtypes import APPROXIMATED, TILE_TYPES
 from .export import Exported, export
 from .module_state import owner_of
 from .origins import Notes, op_name, own_name
-from .recording import data_dependence_error
+from .recording import SYMBOLS, data_dependence_error
 from .script.replay import Replay
 from .script.tracing import Traced, is_quantized
 from .structure import Skeleton
 
 _MODEL_TENSORS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_CHECKS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
+# Indexing by a tensor without axes reads it as a number. On the tiles it stays a tensor.
+_READS_NUMBER = (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default)
+_TAKES_NUMBER = (torch.ops.aten.select.int, torch.ops.aten.select_scatter.default)
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class _Importer:
         self._signature = exported.program.graph_signature
         self._notes = Notes(exported.calls)
         self._nodes: dict[fx.Node, Node] = {}
+        self._checks: list[Node] = []
         self._by_name: dict[str, Node] = {}
         self._model_tensors: dict[str, Callable[[], torch.Tensor]] = {}
         self._approximated: dict[torch.dtype, None] = {}
@@ -97,7 +103,10 @@ class _Importer:
         outputs = (*(self._nodes[node] for node in returned), *changed_inputs.values())
         return Captured(
             Graph(
-                tuple(self._nodes.values()), outputs, tuple(pair for pair in updates.items() if pair[0].size)
+                tuple(dict.fromkeys(self._nodes.values())),
+                outputs,
+                tuple(pair for pair in updates.items() if pair[0].size),
+                tuple(self._checks),
             ),
             self._exported.result,
             tuple(node.meta["val"].dtype for node in returned),
@@ -135,13 +144,18 @@ class _Importer:
         value = node.meta.get("val")
         values = value if isinstance(value, list | tuple) else [value]
         sizes = [size for item in values if isinstance(item, torch.Tensor) for size in item.shape]
-        if any(isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool) for item in (*values, *sizes)):
+        if any(isinstance(size, torch.SymInt) for size in sizes):
             raise data_dependence_error(self._notes.origin(node).source)
-        if not isinstance(value, torch.Tensor):
+        if node.target in _READS_NUMBER:
+            self._nodes[node] = self._nodes[node.all_input_nodes[0]]
+        if not isinstance(value, torch.Tensor) and node.target not in _CHECKS:
             return
         call, result = (node.args[0], node.args[1]) if node.target is operator.getitem else (node, None)
         assert isinstance(call, fx.Node)
         assert result is None or isinstance(result, int)
+        for number in (x for x in call.all_input_nodes if isinstance(x.meta.get("val"), SYMBOLS)):
+            if call.target not in _TAKES_NUMBER or number not in self._nodes:
+                raise data_dependence_error(self._notes.origin(node).source)
         inputs = [operand for operand in call.all_input_nodes if operand in self._nodes]
 
         def plain(arg: Any) -> Any:
@@ -155,10 +169,15 @@ class _Importer:
             rest = target._schema.arguments[len(call.args) :]
             args = (*call.args, *(call.kwargs.get(arg.name, arg.default_value) for arg in rest))
             is_random = torch.Tag.nondeterministic_seeded in target.tags
-            op = Aten(name, tuple(map(plain, args)), result, is_random, self._notes.hints(call))
+            op = Aten(name, tuple(map(plain, args)), result, is_random, self._notes.hints(call), call.name)
         else:
             op = Aten(op_name(call), tuple(map(plain, inputs)), result, False)
-        self._add(node, op, tuple(self._nodes[operand] for operand in inputs), (self._notes.origin(call),))
+        operands, origins = tuple(self._nodes[operand] for operand in inputs), (self._notes.origin(call),)
+        if target in _CHECKS:
+            self._nodes[node] = Node(op, operands, (), INT, origins)
+            self._checks.append(self._nodes[node])
+        else:
+            self._add(node, op, operands, origins)
 
     def _add(
         self, node: fx.Node, op: Operation, inputs: tuple[Node, ...], origins: tuple[Origin, ...]

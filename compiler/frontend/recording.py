@@ -27,7 +27,7 @@ CALL_KEY = "tilesim_call"  # on a node: which of the recording's calls made it
 DATA_ERRORS = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
 
 _READS_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__)
-_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
 _TRANSPOSED_ARGUMENT = 6
 
@@ -123,7 +123,7 @@ class Recording(TorchFunctionMode):
         self.calls.append(call)
         with annotate({CALL_KEY: len(self.calls) - 1}):
             result = func(*args, **kwargs)
-        if any(isinstance(item, _SYMBOLS) for item in tree_leaves(result)):
+        if any(isinstance(item, SYMBOLS) for item in tree_leaves(result)):
             raise data_dependence_error(self._replayed.source if self._replayed else current_line())
         operands = _by_identity((args, kwargs))
         self._read |= operands

@@ -11,14 +11,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...tiles.index_map import IndexMap
 from ...tiles.layout import Layout
 from ...tiles.numbers import Ints
-from ...tiles.program import Compute, Exchange, Port, Region, Repeat, Step, Transfer
-from ...tiles.vertices import Map, Reduce
+from ...tiles.program import Compute, Exchange, Port, Repeat, Step
+from ...tiles.vertices import Map
 from ..planning.operands import Operands
-from ..planning.problem import GROUPS, INPUTS, OUTPUTS, Plan
+from ..planning.problem import GROUPS, INPUTS, OUTPUTS, Plan, sum_chunk
 from .elementwise import fetch_broadcast
+from .partials import add_partials
 from .steps import compute, exchange
 from .storage import Home, Loop, Site, Storage
 
@@ -75,7 +75,7 @@ def lower_contraction(
     result = storage.region(
         site, "activation", stored, problem.epilogue.result, min_slots=plan.trips if sum_loop else 1
     )
-    output = sums = Port(result.buffer, follows_loop=bool(sum_loop))
+    output = sums = Port(result.buffer, slots_per_trip=int(bool(sum_loop)))
     if problem.partials != result.dtype:
         sums = Port(storage.region(site, "temporary", layouts.sums, problem.partials, "sums").buffer)
 
@@ -84,7 +84,7 @@ def lower_contraction(
         region = storage.region(site, "temporary", layouts.partials, problem.partials, "partials")
         partials, (gather, add) = (
             Port(region.buffer),
-            _add_partials(storage, site, region, layouts.sums, sums),
+            add_partials(storage, site, region, layouts.sums, sums),
         )
     if problem.finish.instructions:
         finish = Map(problem.finish, stored.block, stored.chunk, (None, *(block for _, block in vectors)))
@@ -133,22 +133,8 @@ def _layouts(operands: Operands, plan: Plan, tiles: Ints) -> _Layouts:
         Layout.of(operands.activations.shape, x_block, np.moveaxis(grid, OUTPUTS, 0), x_step),
         Layout.of(operands.weights.shape, w_block, w_tiles),
         partials,
-        partials.cut(plan.problem.sum_chunk(prod(sum_block), inputs)),
+        partials.cut(sum_chunk(prod(sum_block), inputs, plan.problem.partials)),
     )
-
-
-def _add_partials(
-    storage: Storage, site: Site, partials: Region, sums: Layout, output: Port
-) -> tuple[Exchange, Compute]:
-    """Each tile that holds a piece of the sums gathers that piece of every partial block."""
-    depth, blocks, size = partials.layout.ways, prod(sums.grid), prod(sums.block)
-    shape = (depth, blocks, size)
-    flat = Layout.of(shape, (1, 1, size), partials.layout.tiles.reshape(1, depth, blocks, 1))
-    columns = Layout.of(shape, (depth, 1, sums.chunk), sums.tiles.reshape(-1, blocks).T[None, None])
-    gathered = storage.region(site, "temporary", columns, partials.dtype, "gathered")
-    transfer = Transfer(Region(partials.buffer, flat, partials.dtype), gathered, IndexMap.identity(shape))
-    adder = Reduce("add", 1, depth, sums.chunk, partials.dtype, partials.dtype)
-    return Exchange((transfer,)), compute(adder, sums, [Port(gathered.buffer)], output)
 
 
 def describe(plan: Plan, limit: int) -> dict[str, Any]:

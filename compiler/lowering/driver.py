@@ -13,7 +13,8 @@ from ..value import Value
 from .concat import lower_concat
 from .elementwise import lower_elementwise
 from .groups import lower_alone, lower_group
-from .reduction import lower_pool, lower_reduce
+from .lookup import lower_gather, lower_scatter
+from .reduction import lower_pool, lower_reduce, lower_sweep
 from .steps import Lowered, exchange
 from .storage import Home, Site, Storage
 
@@ -95,6 +96,12 @@ class _Lowering:
                 return lower_pool(storage, site, node, op)
             case ops.Concat():
                 return lower_concat(storage, site, node, op)
+            case ops.Gather():
+                return lower_gather(storage, self._settings, site, node, op)
+            case ops.Scatter():
+                return lower_scatter(storage, self._settings, site, node, op)
+            case ops.Scan() | ops.Sort():
+                return lower_sweep(storage, site, node, op)
         raise AssertionError(f"the passes left a {type(op).__name__}")
 
     def finish(self, graph: Graph) -> Build:

@@ -1,4 +1,4 @@
-"""Poolings and reductions: fetch blocks, and combine within each."""
+"""Poolings, reductions, scans and sorts: fetch blocks, and work within each."""
 
 from dataclasses import replace
 from math import prod
@@ -9,8 +9,8 @@ from ...tiles.layout import Layout
 from ...tiles.numbers import FLOAT, ceil_div, inverse_order
 from ...tiles.program import Port, Step
 from ..graph import Node
-from ..ops import Pool, Reduce
-from ..planning.reduction import plan_pool, plan_reduce
+from ..ops import Pool, Reduce, Scan, Sort
+from ..planning.reduction import plan_pool, plan_reduce, plan_sweep
 from ..value import Value
 from .steps import Lowered, compute, exchange, tile_grid
 from .storage import Home, Site, Storage
@@ -85,3 +85,16 @@ def _reduce_stage(storage: Storage, site: Site, x: Value, op: Reduce, node: Node
     storage.homes[partial] = Home(result, partial.index)
     step = compute(vertex, layout, [fetched.port], Port(result.buffer))
     return Value.of(partial), [*exchange(fetched.transfers), step]
+
+
+def lower_sweep(storage: Storage, site: Site, node: Node, op: Scan | Sort) -> Lowered:
+    outer, depth, inner = shape = (*node.shape, 1)[:3]
+    sizes = (outer, depth, inner, node.dtype)
+    whole = vertices.Scan(*sizes, op.combine) if isinstance(op, Scan) else vertices.Sort(*sizes, op.run)
+    vertex = plan_sweep(storage.target, whole, len(storage.tiles))
+    block = (vertex.outer, depth, vertex.inner)
+    layout = Layout.of(shape, block, tile_grid(storage.tiles, tuple(map(ceil_div, shape, block))))
+    fetched = storage.fetch(site, "input", Value.of(node.inputs[0]).reshape(shape), layout)
+    result = storage.region(site, "activation", layout, node.dtype)
+    steps = [*exchange(fetched.transfers), compute(vertex, layout, [fetched.port], Port(result.buffer))]
+    return Lowered(steps, Home(result, node.index), plan={"split": list(layout.grid)})

@@ -1,13 +1,13 @@
 """Small builders of steps, shared by the lowerings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 from ...tiles.layout import Layout
 from ...tiles.numbers import Ints, Shape
-from ...tiles.program import Compute, Exchange, Op, Port, Step, Transfer, VertexSet
+from ...tiles.program import Compute, Exchange, Op, Port, Repeat, Step, Transfer, VertexSet
 from ...tiles.vertices import Vertex
 from .storage import Home, Site
 
@@ -26,6 +26,12 @@ class Lowered:
 def exchange(transfers: Iterable[Transfer]) -> list[Step]:
     transfers = tuple(transfers)
     return [Exchange(transfers)] if transfers else []
+
+
+def repeated(trips: int, transfers: Sequence[Transfer], work: Sequence[Step]) -> list[Step]:
+    """The transfers that stay the same, and then a loop of the others and the work."""
+    once, moving = (exchange(t for t in transfers if bool(t.shift) == moves) for moves in (False, True))
+    return [*once, Repeat(trips, (*moving, *work))] if trips > 1 else [*once, *work]
 
 
 def compute(vertex: Vertex, layout: Layout, inputs: Iterable[Port], output: Port) -> Compute:

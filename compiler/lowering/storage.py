@@ -88,6 +88,10 @@ class Storage:
     def can_suit(self, value: Value) -> bool:
         return value.root not in self.homes and value.index.inverse(value.root.shape) is not None
 
+    def rests_in(self, value: Value, layout: Layout) -> bool:
+        home = self.homes.get(value.root)
+        return home is not None and self.in_home(value).is_identity and home.region.layout.key == layout.key
+
     def even_layout(self, shape: Shape, dtype: DType) -> Layout:
         """Equal shares for as many tiles as are worth using, in the order of the elements."""
         everywhere = Layout.of(shape, shape, self.tiles.reshape(-1, *(1 for _ in shape)))
@@ -113,8 +117,8 @@ class Storage:
         whole = layout.unrolled(loop.axis) if loop else layout
         # A trip that has fewer blocks than tiles needs zeros on the others.
         fills_trips = not loop or whole.grid[loop.axis] == loop.trips * layout.grid[loop.axis]
-        if index.is_identity and fills_trips and source.layout.key == whole.key:
-            return Fetched(Port(source.buffer, follows_loop=bool(loop)), ())
+        if fills_trips and self.rests_in(value, whole):
+            return Fetched(Port(source.buffer, slots_per_trip=int(bool(loop))), ())
         destination = self.region(site, "temporary", layout, value.dtype, role)
         shift = layout.trip_shift(loop.axis) if loop else None
         return Fetched(Port(destination.buffer), (Transfer(source, destination, index, shift),))

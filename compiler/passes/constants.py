@@ -21,7 +21,11 @@ def fold_constants(graph: Graph) -> Graph:
             recipes[node] = op.recipe
         if not isinstance(op, Aten) or op.is_random or op.name.partition(".")[0] in _CONTRACTIONS:
             return None
-        if "::" in op.name or not all(operand in recipes for operand in node.inputs):
+        if (
+            "::" in op.name
+            or op.name.startswith("_assert")
+            or not all(operand in recipes for operand in node.inputs)
+        ):
             return None
         recipe = Computed(op.name, op.bind(tuple(recipes[operand] for operand in node.inputs)), op.result)
         # A view stays a view, so that tied weights rest on the chip once.

@@ -119,5 +119,4 @@ def _joined(graph: Graph, groups: dict[Group, list[Node]]) -> Graph:
         new |= {m: replace(m, op=Member(index), inputs=(joined,)) for index, m in enumerate(members)}
         order += [joined, *(new[member] for member in members)]
 
-    updates = tuple((new[state], new[value]) for state, value in graph.updates)
-    return Graph(tuple(order), tuple(new[node] for node in graph.outputs), updates)
+    return graph.with_nodes(order, new)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import Constant, Elementwise, State, View
+from ..ops import Constant, Elementwise, Scatter, State, View
 
 
 def update_in_place(graph: Graph) -> Graph:
-    """Let an elementwise op overwrite an input that nothing reads after it."""
+    """Let an elementwise op or a scatter overwrite an input that nothing reads after it."""
     last_reader: dict[Node, Node | None] = {}
     for node in graph.nodes:
         if not isinstance(node.op, View):
@@ -15,24 +15,33 @@ def update_in_place(graph: Graph) -> Graph:
     last_reader |= {result.through_views()[0]: None for result in graph.results}
     new_value = dict(graph.updates)
 
+    def may_overwrite(node: Node, operand: Node) -> bool:
+        root, index = operand.through_views()
+        is_same_size = operand.shape == node.shape and operand.dtype.itemsize == node.dtype.itemsize
+        if not is_same_size or last_reader[root] is not node or not index.inverse(root.shape):
+            return False
+        if root not in new_value:
+            return not isinstance(root.op, Constant | State)
+        # A state keeps one layout, so it is overwritten only element for element.
+        maker, final = new_value[root].through_views()
+        return maker is node and final.then(index) == root.index
+
     def choice(node: Node) -> int | None:
-        candidates = []
-        for position, operand in enumerate(node.inputs):
-            root, index = operand.through_views()
-            is_kept = isinstance(root.op, Constant | State) and new_value.get(root) is not node
-            is_same_size = operand.shape == node.shape and operand.dtype.itemsize == node.dtype.itemsize
-            if is_kept or not is_same_size or last_reader[root] is not node:
-                continue
-            # A state keeps one layout, so it is overwritten only element for element.
-            if operand is root if root in new_value else index.inverse(root.shape):
-                candidates.append((root not in new_value, not root.inputs, position))
+        roots = [operand.through_views()[0] for operand in node.inputs]
+        if isinstance(node.op, Scatter):
+            return 0 if roots.count(roots[0]) == 1 and may_overwrite(node, node.inputs[0]) else None
+        candidates = [
+            (root not in new_value, not root.inputs, position)
+            for position, root in enumerate(roots)
+            if isinstance(node.op, Elementwise) and may_overwrite(node, node.inputs[position])
+        ]
         return min(candidates)[-1] if candidates else None
 
-    choices = iter([choice(node) if isinstance(node.op, Elementwise) else None for node in graph.nodes])
+    choices = iter([choice(node) for node in graph.nodes])
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         position = next(choices)
-        if isinstance(node.op, Elementwise):
+        if isinstance(node.op, Elementwise | Scatter):
             return replace(node, op=replace(node.op, overwrites=position))
         return None
 

@@ -5,11 +5,11 @@ from math import prod
 import numpy as np
 
 from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.numbers import Count, Ints, ceil_div, round_up
+from ...tiles.numbers import Count, DType, Ints, ceil_div, round_up
 from ...tiles.program import ALIGNMENT_BYTES
 from ...tiles.target import Target
 from ...tiles.vertices import Map, Method, Reduce
-from .problem import GROUPS, INPUTS, OUTPUTS, Cost, Problem
+from .problem import GROUPS, INPUTS, OUTPUTS, Cost, Problem, sum_chunk
 from .splits import phase_cycles, receipt
 
 
@@ -53,17 +53,24 @@ def price(
         exchange = phase_cycles(target, [once]) + trips * phase_cycles(target, [each_trip])
 
     depth = parts[INPUTS]
-    chunk = problem.sum_chunk(prod(vertex.blocks[-1]), depth)
-    adder = Reduce("add", 1, depth, chunk, problem.partials, problem.partials)
-    gathered, summed = adder.operand_bytes
-    reduce = (depth > 1) * (phase_cycles(target, [receipt(gathered, summed)]) + vertex_cycles(target, adder))
+    chunk = sum_chunk(prod(vertex.blocks[-1]), depth, problem.partials)
+    reduce, gathered = price_sum(target, depth, chunk, problem.partials)
+
     finish = problem.finish
     epilogue = vertex_cycles(target, Map(finish, (), chunk, ())) * bool(finish.instructions)
 
     x_held, w_held, partials, gathered = (
         round_up(size, ALIGNMENT_BYTES) for size in (x_bytes, w_received, partial_bytes, gathered)
     )
-    held_while_adding = x_held * (not activations_move) + w_held * (not weights_move) + gathered * (depth > 1)
+    held_while_adding = x_held * (not activations_move) + w_held * (not weights_move) + gathered
     temp_bytes = partials + vector_bytes + np.maximum(x_held + w_held, held_while_adding)
     compute = trips * vertex_cycles(target, vertex)
     return Cost(exchange, compute, sum_trips * reduce, sum_trips * epilogue, temp_bytes)
+
+
+def price_sum(target: Target, depth: Count, chunk: Count, dtype: DType) -> tuple[Count, Count]:
+    """The cycles and the temporary bytes of adding partial sums. It mirrors `lowering/partials.py`."""
+    adder = Reduce("add", 1, depth, chunk, dtype, dtype)
+    gathered, summed = adder.operand_bytes
+    cycles = phase_cycles(target, [receipt(gathered, summed)]) + vertex_cycles(target, adder)
+    return (depth > 1) * cycles, (depth > 1) * gathered

@@ -15,6 +15,12 @@ GROUPS, INPUTS, OUTPUTS = -3, -2, -1
 _SHORTEST_SUM_BYTES = 32  # a smaller share of a block's final sum is not worth its messages
 
 
+def sum_chunk(partial_sums: Count, depth: Count, dtype: DType) -> Count:
+    """The `depth` tiles that hold partial sums of one block each add up this much of it."""
+    chunk = round_up(ceil_div(partial_sums, depth), _SHORTEST_SUM_BYTES // dtype.itemsize)
+    return chunk - (chunk > partial_sums) * (chunk - partial_sums)
+
+
 @dataclass(frozen=True)
 class Problem:
     sizes: Shape
@@ -57,11 +63,6 @@ class Problem:
             self.partials,
             accumulates,
         )
-
-    def sum_chunk(self, partial_sums: Count, depth: Count) -> Count:
-        """The `depth` tiles that hold partial sums of one block each add up this much of it."""
-        chunk = round_up(ceil_div(partial_sums, depth), _SHORTEST_SUM_BYTES // self.partials.itemsize)
-        return chunk - (chunk > partial_sums) * (chunk - partial_sums)
 
     @property
     def finish(self) -> VectorProgram:

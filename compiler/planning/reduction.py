@@ -1,4 +1,4 @@
-"""Chooses the blocks of poolings and reductions."""
+"""Chooses the blocks of poolings, reductions, scans and sorts."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -8,13 +8,13 @@ import numpy as np
 from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import DType, Shape, ceil_div
 from ...tiles.target import Target
-from ...tiles.vertices import Pool, Reduce
+from ...tiles.vertices import Pool, Reduce, Scan, Sort
 from .splits import block_choices, phase_cycles, receipt
 
 _CHANNEL_GROUP_BYTES = 32  # kept together, so that the next op also moves runs and not elements
 
 
-def _channel_grain(channels: int, dtype: DType) -> int:
+def channel_grain(channels: int, dtype: DType) -> int:
     return min(channels, _CHANNEL_GROUP_BYTES // dtype.itemsize)
 
 
@@ -26,7 +26,7 @@ def plan_pool(target: Target, whole: Pool, tiles: int) -> Pool:
         return replace(whole, batch=block[0], positions=tuple(block[1:-1]), channels=block[-1])
 
     sizes = whole.blocks[-1]
-    grains = (*(1 for _ in sizes[:-1]), _channel_grain(whole.channels, whole.dtype))
+    grains = (*(1 for _ in sizes[:-1]), channel_grain(whole.channels, whole.dtype))
     blocks = block_choices(sizes, grains, tiles, filler=int(np.argmax(sizes[:-1])))
     vertices = part(tuple(blocks))
     fetch = receipt(vertices.operand_bytes[0], vertices.channels * whole.dtype.itemsize)
@@ -38,7 +38,7 @@ def plan_pool(target: Target, whole: Pool, tiles: int) -> Pool:
 def plan_reduce(target: Target, whole: Reduce, tiles: int) -> Reduce:
     """The vertex for one stage. If it takes only part of the depth, further stages follow."""
     sizes = (whole.outer, whole.depth, whole.inner)
-    blocks = block_choices(sizes, (1, 1, _channel_grain(whole.inner, whole.dtype)), tiles, filler=0)
+    blocks = block_choices(sizes, (1, 1, channel_grain(whole.inner, whole.dtype)), tiles, filler=0)
     outer, depth, inner = blocks = blocks[:, blocks[1] > 1]
     this_stage = replace(whole, outer=outer, depth=depth, inner=inner)
     row = np.where(inner == whole.inner, depth * inner, inner) * whole.dtype.itemsize
@@ -53,3 +53,14 @@ def plan_reduce(target: Target, whole: Reduce, tiles: int) -> Reduce:
     cycles = cycles + (left > 1) * (phase_cycles(target, [fetch]) + vertex_cycles(target, next_stage))
     outer, depth, inner = blocks[:, cycles.argmin()].tolist()
     return replace(whole, outer=outer, depth=depth, inner=inner)
+
+
+@lru_cache(maxsize=1024)
+def plan_sweep(target: Target, whole: Scan | Sort, tiles: int) -> Scan | Sort:
+    grains = (1, channel_grain(whole.inner, whole.dtype))
+    outer, inner = blocks = block_choices((whole.outer, whole.inner), grains, tiles, filler=0)
+    part = replace(whole, outer=outer, inner=inner)
+    row = np.where(inner == whole.inner, whole.depth * inner, inner) * whole.dtype.itemsize
+    cycles = phase_cycles(target, [receipt(part.operand_bytes[0], row)]) + vertex_cycles(target, part)
+    outer, inner = blocks[:, cycles.argmin()].tolist()
+    return replace(whole, outer=outer, inner=inner)

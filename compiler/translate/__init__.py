@@ -1,16 +1,12 @@
 """Says what each supported ATen op is in terms of the graph's few operations."""
 
-from . import contractions, normalisations, pointwise, pools, reductions, shapes
+import pkgutil
+from importlib import import_module
+
 from .table import FREE_OPS, TRANSLATIONS, translate
 
-__all__ = [
-    "FREE_OPS",
-    "TRANSLATIONS",
-    "contractions",
-    "normalisations",
-    "pointwise",
-    "pools",
-    "reductions",
-    "shapes",
-    "translate",
-]
+__all__ = ["FREE_OPS", "TRANSLATIONS", "translate"]
+
+# Each module enters its own ops in the table.
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

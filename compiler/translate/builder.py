@@ -1,18 +1,21 @@
 """The words in which translations are written."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from math import prod
+from typing import Any, TypeVar
 
 from ...tiles.index_map import IndexMap
-from ...tiles.numbers import FLOAT, DType, Shape, with_item
+from ...tiles.numbers import FLOAT, INT, DType, Shape, with_item
 from ...tiles.origin import Origins
 from ...tiles.vertices import Combine
 from ..expression import Term, call, elementwise
 from ..graph import Node
 from ..hints import Hints
 from ..ops import Concat, Constant, Operation, Reduce
-from ..recipe import Recipe, filled
+from ..recipe import Recipe, computed, filled
+
+_Shared = TypeVar("_Shared")
 
 
 class UnsupportedError(Exception):
@@ -28,6 +31,13 @@ class Builder:
     origins: Origins
     result: int  # which of the op's results is wanted
     hints: Hints
+    _memo: list[Any] = field(default_factory=list)  # one for all results of the op
+
+    def shared(self, make: Callable[[], _Shared]) -> _Shared:
+        """What an op's results have in common, made once for all of them."""
+        if not self._memo:
+            self._memo.append(make())
+        return self._memo[0]  # type: ignore[no-any-return]
 
     def node(
         self, op: Operation, inputs: Sequence[Node], shape: Shape | None = None, dtype: DType | None = None
@@ -42,6 +52,15 @@ class Builder:
     def reshape(self, x: Node, shape: Sequence[int] | None = None) -> Node:
         return self.view(x, x.index.reshape(self.shape if shape is None else shape))
 
+    def permute(self, x: Node, order: Sequence[int]) -> Node:
+        return self.view(x, x.index.permute(order))
+
+    def broadcast(self, x: Node, shape: Sequence[int]) -> Node:
+        return self.view(x, x.index.broadcast(shape))
+
+    def narrow(self, x: Node, axis: int, start: int, count: int) -> Node:
+        return self.view(x, x.index.slice(axis, start, count))
+
     def along(self, vector: Node, axis: int, rank: int) -> Node:
         """A vector, shaped to broadcast along one axis."""
         return self.reshape(vector, with_item((1,) * rank, axis, vector.size))
@@ -49,12 +68,17 @@ class Builder:
     def constant(self, recipe: Recipe, shape: Shape, dtype: DType | None = None) -> Node:
         return self.node(Constant(recipe, shape), (), shape, dtype)
 
-    def full(self, value: float) -> Node:
+    def full(self, value: float, shape: Shape | None = None, dtype: DType | None = None) -> Node:
         """One element, broadcast."""
-        if prod(self.shape) == 0:
-            return self.constant(filled(self.shape, value, self.dtype), self.shape)
-        scalar = self.constant(filled((), value, self.dtype), ())
-        return self.view(scalar, scalar.index.broadcast(self.shape))
+        shape, dtype = self.shape if shape is None else shape, dtype or self.dtype
+        if prod(shape) == 0:
+            return self.constant(filled(shape, value, dtype), shape, dtype)
+        return self.broadcast(self.constant(filled((), value, dtype), (), dtype), shape)
+
+    def positions(self, shape: Shape, axis: int) -> Node:
+        """0, 1, 2 and so on, shaped to broadcast along one axis."""
+        count = shape[axis]
+        return self.along(self.constant(computed("arange.default", count), (count,), INT), axis, len(shape))
 
     def compute(self, term: Term, dtype: DType | None = None) -> Node:
         return elementwise(term, dtype or self.dtype, self.origins)

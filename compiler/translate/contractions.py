@@ -49,7 +49,7 @@ def _convolution(
 def _linear(b: Builder, x: Node, weights: Node, bias: Node | None) -> Node:
     _of_one_type(b, x, weights, bias)
     if len(weights.shape) == 1:
-        product = _matmul(b, x, weights)
+        product = matmul(b, x, weights)
     else:
         vectors = [bias] if bias is not None and bias.shape == b.shape[-1:] else []
         op = Matmul(epilogue=bias_epilogue(b.dtype, bool(vectors)), hints=b.hints)
@@ -59,7 +59,7 @@ def _linear(b: Builder, x: Node, weights: Node, bias: Node | None) -> Node:
 
 
 @translates("matmul mm bmm mv dot")
-def _matmul(b: Builder, x: Node, weights: Node) -> Node:
+def matmul(b: Builder, x: Node, weights: Node) -> Node:
     _of_one_type(b, x, weights)
     shape = b.shape
     if len(weights.shape) == 1:
@@ -72,7 +72,7 @@ def _matmul(b: Builder, x: Node, weights: Node) -> Node:
 
 @translates("addmm baddbmm")
 def _add_product(b: Builder, addend: Node, x: Node, weights: Node, beta: Any, alpha: Any) -> Node:
-    product: Term = _matmul(b, x, weights)
+    product: Term = matmul(b, x, weights)
     product = product if alpha == 1 else call("mul", product, alpha)
     if beta == 0:
         return b.compute(product)

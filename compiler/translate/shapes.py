@@ -7,6 +7,7 @@ from ..expression import elementwise
 from ..graph import Node
 from ..ops import Concat
 from .builder import Builder, UnsupportedError, axes_of
+from .lookups import Indices, gather, scatter
 from .table import translates
 
 
@@ -45,7 +46,11 @@ def _slice(b: Builder, x: Node, dim: int, start: int | None, end: int | None, st
 
 
 @translates("select.int", free=True)
-def _select(b: Builder, x: Node, dim: int, index: int) -> Node:
+def _select(b: Builder, x: Node, dim: int, index: int | Node) -> Node:
+    if isinstance(index, Node):
+        return b.reshape(
+            gather(b, x, dim % len(x.shape), Indices(b.along(index, 0, len(x.shape)), wraps=True))
+        )
     return b.view(x, x.index.slice(dim, index % x.shape[dim], 1).reshape(b.shape))
 
 
@@ -154,9 +159,12 @@ def _write_slice(
 
 
 @translates("select_scatter")
-def _write_index(b: Builder, x: Node, new: Node, dim: int, index: int) -> Node:
+def _write_index(b: Builder, x: Node, new: Node, dim: int, index: int | Node) -> Node:
+    new = b.reshape(new, with_item(x.shape, dim, 1))
+    if isinstance(index, Node):
+        return scatter(b, x, dim % len(x.shape), Indices(b.along(index, 0, len(x.shape)), wraps=True), new)
     index %= x.shape[dim]
-    return _write_slice(b, x, b.reshape(new, with_item(x.shape, dim, 1)), dim, index, index + 1, 1)
+    return _write_slice(b, x, new, dim, index, index + 1, 1)
 
 
 @translates("copy")

@@ -1,7 +1,8 @@
 """The table of translations, and the pass that applies it."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ...tiles.errors import UnsupportedOpError
 from ...tiles.origin import Origin
@@ -36,6 +37,7 @@ def translates(names: str, free: bool = False) -> Callable[[_Function], _Functio
 
 def translate(graph: Graph, disallowed: frozenset[str]) -> Graph:
     refused: dict[Node, str] = {}
+    memos: dict[object, list[Any]] = defaultdict(list)
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         if not isinstance(node.op, Aten):
@@ -43,7 +45,7 @@ def translate(graph: Graph, disallowed: frozenset[str]) -> Graph:
         try:
             if disallowed & {node.origins[0].op, node.origins[0].op.rstrip("_"), _packet(node.op)}:
                 raise UnsupportedError("disallowed by the options")
-            return _translated(node, node.op)
+            return _translated(node, node.op, memos[node.op.call, node.inputs])
         except UnsupportedError as error:
             refused[node] = str(error)
             return None
@@ -56,14 +58,12 @@ def translate(graph: Graph, disallowed: frozenset[str]) -> Graph:
     return translated
 
 
-def _translated(node: Node, op: Aten) -> Node:
-    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints)
+def _translated(node: Node, op: Aten, memo: list[Any]) -> Node:
+    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints, memo)
     if any(x.dtype == FOREIGN for x in (node, *node.inputs)):
         raise UnsupportedError(_FOREIGN)
     if node.size == 0:
         return builder.full(0)
-    if op.is_random:
-        raise UnsupportedError("a random op; dropout needs model.eval()")
     if op.name not in TRANSLATIONS:
         raise UnsupportedError("")
     if op.name not in FREE_OPS and op.name != "cat.default" and any(x.size == 0 for x in node.inputs):

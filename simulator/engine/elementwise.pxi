@@ -6,6 +6,7 @@ cdef struct Register:
     LaneOp op
     int args[3]
     bint rounds
+    bint is_random
     int rank  # of a broadcast input, and else 0
     i64 sizes[MAX_RANK]
     i64 strides[MAX_RANK]
@@ -33,6 +34,16 @@ cdef void gather(Register *operand, const char *memory, i64 first, i64 n, char *
                 break
             offset -= counters[axis] * operand.strides[axis]
             counters[axis], length = 0, 1
+
+
+cdef void draw(char *lanes, i64 n, bint is_float, uint64_t *noise) noexcept nogil:
+    """Uniform: floats from 0 up to 1, or integers of 63 bits."""
+    cdef i64 index
+    for index in range(n):
+        if is_float:
+            (<float *>lanes)[index] = <float>(next_noise(noise) >> 40) / 16777216
+        else:
+            (<uint64_t *>lanes)[index] = next_noise(noise) >> 1
 
 
 cdef void set_broadcast(Register *operand, block, own_block):
@@ -89,6 +100,8 @@ cdef class MapVertices(Vertices):
                     lanes = np.full(STRIP, instruction.value, lane)
                 self.constants.append(lanes)
                 register.constant = <const char *><size_t>lanes.ctypes.data
+            elif instruction.op == "random":
+                register.is_random = True
             else:
                 register.op = lane_op(lane_op_name(instruction, dtypes))
                 register.rounds = instruction.rounds and register.form.store != NULL and index < self.count - 1
@@ -115,6 +128,9 @@ cdef class MapVertices(Vertices):
                 register, lanes = &self.registers[index], scratch.registers.data + index * REGISTER_BYTES
                 if register.constant != NULL:
                     values[index] = register.constant
+                elif register.is_random:
+                    draw(lanes, n, register.form.lane_size == 4, &scratch.noise)
+                    values[index] = lanes
                 elif register.rank:
                     memory = lanes if register.form.load == NULL else narrow
                     gather(register, self.operand(unit, trip, index), unit // self.blocks * self.chunk + first, n, memory)

@@ -60,6 +60,7 @@ typedef struct { const char *name; LaneOp op; } NamedOp;
     X(where_i, int64_t, int64_t, int64_t, a ? b : c) \
     COMPARISONS(X, _f, float) \
     COMPARISONS(X, _i, int64_t) \
+    X(order_f, float, float, int64_t, sort_key(a)) \
     X(f_to_f, float, float, float, a) \
     X(f_to_i, float, float, int64_t, fabsf(a) < 0x1p63f ? (int64_t)a : INT64_MIN) \
     X(f_to_bool, float, float, int64_t, a != 0) \
@@ -88,6 +89,12 @@ typedef struct { const char *name; LaneOp op; } NamedOp;
 INLINE float clamp(float value, float lo, float hi) {
     value = (value > lo) | (value != value) ? value : lo;
     return (value < hi) | (value != value) ? value : hi;
+}
+
+/* NaN comes last, and both zeros are one. */
+INLINE int64_t sort_key(float value) {
+    int64_t size = ((FloatBits){.value = value}).bits & 0x7fffffff;
+    return value != value ? 0x7fffffff : value < 0 ? -size : size;
 }
 
 /* Callers repeat the first argument in place of any that an op lacks. */

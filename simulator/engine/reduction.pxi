@@ -6,7 +6,7 @@ cdef class Combining(Vertices):
     cdef LaneOp combine
 
     def __cinit__(self, vertex, *rest):
-        self.source, self.result = format_of(vertex.dtype), format_of(vertex.result)
+        self.source, self.result = format_of(vertex.dtype), format_of(getattr(vertex, "result", vertex.dtype))
         self.combine = lane_op(f"{vertex.combine}_{lane_kind(vertex.dtype)}")
 
     cdef inline void take(self, char *total, const char *memory, i64 n, bint is_first) noexcept nogil:

@@ -49,10 +49,11 @@ cdef class Task:
     """Units of work that write to different places, so that any thread may take any of them."""
 
     cdef i64 units
-    cdef public i64 serial  # tells its random numbers from those of other tasks
+    cdef public bint has_trapped
+    cdef public i64 culprit  # the value at which it trapped
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
-        """False if the host ran out of memory."""
+        """False if it trapped, or the host ran out of memory."""
         return True
 
 
@@ -73,12 +74,12 @@ cdef class _Run:
     cdef Entry *entries
     cdef i64 count
     cdef i64 stopped
-    cdef i64 starved
+    cdef i64 failed
     cdef bint is_noisy
     cdef uint64_t seed
 
-    def __cinit__(self, list tasks, seed):
-        self.is_noisy, self.seed = seed is not None, seed or 0
+    def __cinit__(self, list tasks, seed, is_noisy):
+        self.is_noisy, self.seed = is_noisy, seed
         self.count = len(tasks)
         self.entries = <Entry *>calloc(self.count + 1, sizeof(Entry))
         if self.entries == NULL:
@@ -118,22 +119,21 @@ cdef class _Run:
             first = atomic_add(&entry.claimed, batch)
             last = max(first, min(first + batch, units))
             for unit in range(first, last):
-                if self.is_noisy:
-                    # Each unit has its own sequence, so the thread that takes it makes no difference.
-                    scratch.noise = mixed(mixed(mixed(self.seed, (<Task>entry.task).serial), entry.trip), unit)
+                # Each unit has its own random sequence, so the thread that takes it makes no difference.
+                scratch.noise = mixed(mixed(self.seed, entry - self.entries), unit)
                 if not (<Task>entry.task).perform(unit, entry.trip, scratch):
-                    atomic_add(&self.starved, 1)
+                    atomic_add(&self.failed, 1)
                     atomic_add(&self.stopped, 1)
             atomic_add(&entry.finished, last - first)
         return 0
 
 
-def run(list tasks, int threads, seed=None):
-    """Perform `(task, trip)` pairs in order. Ctrl-C stops it between units of work.
+def run(list tasks, int threads, seed=0, rounds_stochastically=False):
+    """Perform `(task, trip)` pairs in order, and give the task that trapped, if one did.
 
-    With a seed, halves round stochastically.
+    Ctrl-C stops it between units of work.
     """
-    cdef _Run job = _Run(tasks, seed)
+    cdef _Run job = _Run(tasks, seed, rounds_stochastically)
     helpers = []
     try:
         for _ in range(threads - 1):
@@ -146,5 +146,10 @@ def run(list tasks, int threads, seed=None):
         atomic_add(&job.stopped, 1)
         for helper in helpers:
             helper.join()
-    if job.starved:
-        raise MemoryError("the host has no memory left for the simulation")
+    if not job.failed:
+        return None
+    for task, _ in tasks:
+        if task.has_trapped:
+            task.has_trapped = False
+            return task
+    raise MemoryError("the host has no memory left for the simulation")

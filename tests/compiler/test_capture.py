@@ -243,20 +243,21 @@ def test_unsupported_ops_come_in_one_error_with_their_lines():
     def model(x):
         y = torch.linalg.inv(x)
         y = torch.fft.fft(y).real
-        y = torch.nn.functional.dropout(y)
-        return torch.linalg.inv(y).long() @ x.long()
+        return torch.linalg.inv(y)
 
     with pytest.raises(tilesim.UnsupportedOpError) as caught:
         figures(model, torch.ones(3, 3))
     message = str(caught.value)
-    assert "[aten::dropout, aten::fft_fft, aten::linalg_inv, aten::matmul, aten::real]" in message
+    assert "[aten::fft_fft, aten::linalg_inv, aten::real]" in message
     assert f"(needs aten::linalg_inv_ex) at {line_of(model, 'inv(x)')}, {line_of(model, 'inv(y)')}" in message
-    assert "model.eval()" in message
 
 
 def test_after_an_error_the_model_and_the_executor_still_work():
-    model = nn.Sequential(nn.Linear(4, 4), nn.Dropout())
-    executor, x = tilesim.inferenceModel(model, chip()), torch.randn(2, 4)
+    model = nn.Sequential(nn.Linear(4, 4), nn.RReLU())
+    executor, x = (
+        tilesim.inferenceModel(model, chip().disallowOps("aten::rand_like", "aten::uniform")),
+        torch.randn(2, 4),
+    )
     with pytest.raises(tilesim.UnsupportedOpError):
         executor(x)
     model.eval()
@@ -291,6 +292,6 @@ def test_a_model_of_torchs_own_layers_has_their_lines():
     (op,) = figures(nn.Sequential(nn.ReLU()), torch.ones(3))["ops"]
     assert op["origins"][0]["source"] == line_of(nn.ReLU.forward, "F.relu")
     with pytest.raises(
-        tilesim.UnsupportedOpError, match=r"(?s)dropout\.py:\d+ in 0.*called at .*support\.py:\d+"
+        tilesim.UnsupportedOpError, match=r"(?s)activation\.py:\d+ in 0.*called at .*support\.py:\d+"
     ):
-        figures(nn.Sequential(nn.Dropout()), torch.ones(3))
+        figures(nn.Sequential(nn.ReLU()), torch.ones(3), options=chip().disallowOps("aten::relu"))

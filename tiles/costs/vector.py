@@ -15,6 +15,8 @@ _INSTRUCTIONS = {
     "compare": "eq ne lt le gt ge and or xor",
     "divide": "div",
     "relu": "relu",
+    "random": "random",
+    "integer_cast": "order",
     "exp": "exp expm1",
     "log": "log log1p tanh",
     "sigmoid": "sigmoid",

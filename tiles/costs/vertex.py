@@ -6,8 +6,9 @@ import numpy as np
 
 from ..numbers import Count
 from ..target import Target
-from ..vertices import Contract, Map, Pool, Reduce, Vertex
+from ..vertices import Contract, Gather, Map, Pool, Reduce, Scan, Scatter, Sort, Vertex
 from .contraction import contract_cycles
+from .lookup import lookup_cycles, scan_cycles, sort_cycles
 from .vector import map_cycles, pool_cycles, reduce_cycles
 
 
@@ -21,6 +22,12 @@ def vertex_cycles(target: Target, vertex: Vertex) -> Count:
             cycles = reduce_cycles(target, vertex)
         case Pool():
             cycles = pool_cycles(target, vertex)
+        case Gather() | Scatter():
+            cycles = lookup_cycles(target, vertex)
+        case Scan():
+            cycles = scan_cycles(target, vertex)
+        case Sort():
+            cycles = sort_cycles(target, vertex)
     return target.vertex_launch_cycles + np.ceil(cycles)
 
 
@@ -42,5 +49,5 @@ def kernel_code(target: Target, vertex: Vertex) -> dict[object, int]:
         case Map(program=program):
             kernels = [(i.op, i.dtype) for i in program.instructions if i.op != "scalar"]
             return dict.fromkeys(kernels, target.kernel_code_bytes)
-        case Reduce() | Pool():
-            return {(type(vertex), vertex.combine, vertex.dtype): target.kernel_code_bytes}
+        case _:
+            return {(type(vertex), getattr(vertex, "combine", None), vertex.dtype): target.kernel_code_bytes}

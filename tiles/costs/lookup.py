@@ -1,0 +1,30 @@
+"""What gathering, scattering, scanning and sorting vertices cost."""
+
+from ..numbers import Count, ceil_div, round_up
+from ..target import Target
+from ..vertices import Lookup, Scan, Scatter, Sort
+from .vector import RATE_OF, element_cycles, lanes
+
+
+def lookup_cycles(target: Target, vertex: Lookup) -> Count:
+    """Any tile may turn out to hold all of the rows that are asked for."""
+    rate = target.lookup_element_cycles
+    if isinstance(vertex, Scatter) and vertex.combine:
+        rate += element_cycles(target, RATE_OF[vertex.combine], vertex.dtype)
+    each = target.lookup_index_cycles + rate * vertex.inner
+    return target.lookup_setup_cycles + vertex.outer * vertex.picks * each
+
+
+def scan_cycles(target: Target, vertex: Scan) -> Count:
+    """Each total waits for the one before, so workers and lanes share out only the other axes."""
+    width = lanes(target, vertex.dtype)
+    chains = round_up(vertex.outer * ceil_div(vertex.inner, width), target.workers) * width
+    rate = element_cycles(target, RATE_OF[vertex.combine], vertex.dtype)
+    return target.vector_setup_cycles + rate * chains * vertex.depth
+
+
+def sort_cycles(target: Target, vertex: Sort) -> Count:
+    """A merge sort: each pass doubles the runs, with one comparison for each element."""
+    passes = (ceil_div(vertex.depth, vertex.run) - 1).bit_length()
+    elements = round_up(vertex.outer * vertex.depth, target.workers)
+    return target.vector_setup_cycles + passes * elements * element_cycles(target, "compare", vertex.dtype)
