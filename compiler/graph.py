@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 
 from ..tiles.index_map import IndexMap
 from ..tiles.numbers import DType, Shape
 from ..tiles.origin import Origins
-from .ops import Operation, View
+from .ops import Control, Operation, View
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,6 +58,13 @@ class Graph:
     @property
     def results(self) -> tuple[Node, ...]:
         return (*self.outputs, *(value for _, value in self.updates), *self.checks)
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Those inside loops and branches too."""
+        for node in self.nodes:
+            for body in node.op.bodies if isinstance(node.op, Control) else ():
+                yield from body.all_nodes()
+            yield node
 
     def use_counts(self) -> Counter[Node]:
         return Counter([*(operand for node in self.nodes for operand in node.inputs), *self.results])
@@ -110,3 +117,20 @@ def rewrite(graph: Graph, rule: Callable[[Node, IsExclusive], Node | None]) -> G
         uses[new] += old_uses[old]
 
     return graph.with_nodes(order, replacements).pruned()
+
+
+def everywhere(change: Callable[[Graph], Graph], graph: Graph) -> Graph:
+    """Apply a pass to the body of each loop and branch, and then to the graph itself."""
+
+    def rule(node: Node, _: IsExclusive) -> Node | None:
+        if not isinstance(node.op, Control):
+            return None
+        return replace(node, op=replace(node.op, bodies=tuple(everywhere(change, b) for b in node.op.bodies)))
+
+    return change(
+        rewrite(graph, rule) if any(isinstance(node.op, Control) for node in graph.nodes) else graph
+    )
+
+
+def rewrite_everywhere(graph: Graph, rule: Callable[[Node, IsExclusive], Node | None]) -> Graph:
+    return everywhere(lambda part: rewrite(part, rule), graph)

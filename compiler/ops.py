@@ -16,7 +16,7 @@ from .hints import NO_HINTS, Group, Hints
 from .recipe import Recipe
 
 if TYPE_CHECKING:
-    from .graph import Node
+    from .graph import Graph, Node
 
 # Stands for any type that the tiles lack, such as complex numbers, until translation refuses it.
 FOREIGN: DType = np.dtype("object")
@@ -135,6 +135,8 @@ class MultiConv:
 
 @dataclass(frozen=True)
 class Member:
+    """One result of an op that has several."""
+
     index: int
 
 
@@ -199,6 +201,53 @@ class Sort:
     run: int = 1  # so many neighbours are in order already
 
 
+@dataclass(frozen=True)
+class Parameter:
+    """In a body, one of the inputs of the loop or the branch."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Control:
+    """An op with graphs of its own. `Member` nodes give the results."""
+
+    bodies: tuple[Graph, ...]
+
+
+@dataclass(frozen=True)
+class Loop(Control):
+    """Inputs are the first carried values, the sequences, and then whatever else the body reads.
+
+    The body updates each carried value, and sees one slice of each sequence.
+    Results are the last carried values, and then the body's outputs, stacked.
+    """
+
+    trips: int
+    carried: int
+    sequences: int
+
+
+@dataclass(frozen=True)
+class Branch(Control):
+    """The first input is a flag: if it is set the first body runs, and otherwise the second."""
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """Runs one of the user's functions on the host. `Member` nodes give the results."""
+
+    function: int
+    results: tuple[tuple[Shape, DType], ...]
+
+
+@dataclass(frozen=True)
+class Print:
+    """Shows its input to one of the host's functions, and gives a copy."""
+
+    function: int
+
+
 Operation: TypeAlias = (
     Input
     | Constant
@@ -218,7 +267,16 @@ Operation: TypeAlias = (
     | Scatter
     | Scan
     | Sort
+    | Parameter
+    | Loop
+    | Branch
+    | HostCall
+    | Print
 )
+
+
+# These compute nothing: they rest on the tiles, or are a way to read something that does.
+Resting: TypeAlias = Input | Constant | State | Parameter | View
 
 
 def bias_epilogue(dtype: DType, has_bias: bool) -> VectorProgram:

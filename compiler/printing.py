@@ -16,15 +16,21 @@ class _Name(str):
 
 
 def graph_text(graph: Graph) -> str:
-    names = {node: _Name(f"%{number}") for number, node in enumerate(graph.nodes)}
+    names = {node: _Name(f"%{number}") for number, node in enumerate(graph.all_nodes())}
+    return "\n".join(_lines(graph, names))
+
+
+def _lines(graph: Graph, names: dict[Node, _Name]) -> list[str]:
     lines = []
     for node in graph.nodes:
         call = _describe(node, tuple(names[operand] for operand in node.inputs))
-        kind = "" if isinstance(node.op, ops.MultiConv) else f": {node.dtype}{list(node.shape)}"
+        has_members = isinstance(node.op, ops.MultiConv | ops.Control | ops.HostCall)
+        kind = "" if has_members else f": {node.dtype}{list(node.shape)}"
         lines.append(f"{names[node]}{kind} = {call}{_comment(node)}")
+        for number, body in enumerate(node.op.bodies if isinstance(node.op, ops.Control) else ()):
+            lines += ["else"] * number + [f"    {line}" for line in _lines(body, names)]
     lines += [f"update {names[state]} = {names[value]}" for state, value in graph.updates]
-    lines.append("return " + ", ".join(names[node] for node in graph.outputs))
-    return "\n".join(lines)
+    return [*lines, " ".join(["return", ", ".join(names[node] for node in graph.outputs)]).strip()]
 
 
 def _comment(node: Node) -> str:
@@ -80,6 +86,14 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call(f"scan_{op.combine}", names)
         case ops.Sort():
             return _call("sort" if op.run == 1 else "merge", names)
+        case ops.Parameter():
+            return f"parameter {op.index}"
+        case ops.Loop():
+            return _call("loop", names, trips=op.trips, carried=op.carried, sequences=op.sequences)
+        case ops.Branch():
+            return _call("if", names)
+        case ops.HostCall() | ops.Print():
+            return _call("print" if isinstance(op, ops.Print) else "on_host", names, function=op.function)
         case ops.BatchNorm():
             return _call("batch_norm", names)
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..simulator.trace import StepTrace, Trace
 from ..tiles.costs.contraction import peak_macs_per_cycle
 from ..tiles.liveness import lifetimes
-from ..tiles.program import Compute, Exchange, Op, VertexSet, leaves
+from ..tiles.program import Compute, Exchange, Leaf, Op, VertexSet, leaves
 from ..tiles.target import Target
 from ..tiles.vertices import Contract
 from .memory import memory_section, origin_entries, temp_bytes
@@ -22,9 +22,13 @@ def collect(trace: Trace, samples: int, notes: Sequence[str], ignored_options: S
     program, target = trace.program, trace.program.target
     spans = lifetimes(program)
 
-    def entry(op: Op, timeline: dict[int, Compute | Exchange]) -> dict[str, Any]:
-        own = _op_entry(target, op, trace.steps[op], temp_bytes(op, timeline, spans, target.tiles))
-        return {**own, "members": [entry(member, timeline) for member in op.members]} if op.members else own
+    def entry(op: Op, timeline: dict[int, Leaf], runs: int = 1) -> dict[str, Any]:
+        # The members of a group have steps of their own, which run at the group's moments.
+        steps = {step for step, _ in leaves(op.steps)}
+        timeline = {moment: step for moment, step in timeline.items() if step in steps} or timeline
+        own = _op_entry(target, op, runs, trace.steps[op], temp_bytes(op, timeline, spans, target.tiles))
+        members = [entry(member, timeline, runs * op.member_runs) for member in op.members]
+        return {**own, "members": members} if members else own
 
     moments = count(1)
     ops = [entry(op, {next(moments): step for step, _ in leaves(op.steps)}) for op in program.ops]
@@ -53,7 +57,7 @@ def collect(trace: Trace, samples: int, notes: Sequence[str], ignored_options: S
     )
 
 
-def _op_entry(target: Target, op: Op, steps: list[StepTrace], temporary: int) -> dict[str, Any]:
+def _op_entry(target: Target, op: Op, runs: int, steps: list[StepTrace], temporary: int) -> dict[str, Any]:
     cycles = sum(step.cycles for step in steps)
     sets = [vertices for step, _ in leaves(op.steps) if isinstance(step, Compute) for vertices in step.sets]
     return {
@@ -63,8 +67,8 @@ def _op_entry(target: Target, op: Op, steps: list[StepTrace], temporary: int) ->
         "origins": origin_entries(op.origins),
         "cycles": cycles,
         "cycles_by_phase": {phase: sum(getattr(step, phase) for step in steps) for phase in _PHASES},
-        "macs": op.macs,
-        "utilisation": _utilisation(target, op, sets, cycles),
+        "macs": op.macs * runs,
+        "utilisation": _utilisation(target, op.macs * runs, sets, cycles),
         "exchange_bytes": sum(step.exchanged_bytes for step in steps),
         "tiles": _tile_ranges(target, op, sets),
         "temp_bytes": temporary,
@@ -72,12 +76,10 @@ def _op_entry(target: Target, op: Op, steps: list[StepTrace], temporary: int) ->
     }
 
 
-def _utilisation(target: Target, op: Op, sets: list[VertexSet], cycles: int) -> float:
+def _utilisation(target: Target, macs: int, sets: list[VertexSet], cycles: int) -> float:
     for vertex in (vertices.vertex for vertices in sets):
         if isinstance(vertex, Contract) and cycles:
-            return op.macs / (
-                cycles * target.tiles * peak_macs_per_cycle(target, vertex.dtype, vertex.partials)
-            )
+            return macs / (cycles * target.tiles * peak_macs_per_cycle(target, vertex.dtype, vertex.partials))
     return 0.0
 
 

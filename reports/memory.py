@@ -11,7 +11,7 @@ from ..tiles.check import data_bytes_by_tile
 from ..tiles.liveness import Lifetime
 from ..tiles.numbers import round_up
 from ..tiles.origin import Origins
-from ..tiles.program import ALIGNMENT_BYTES, Buffer, Compute, Exchange, Op, buffers_of, leaves
+from ..tiles.program import ALIGNMENT_BYTES, Buffer, Compute, Leaf, Op, buffers_of, leaves
 from ..tiles.vertices import Contract
 
 
@@ -65,9 +65,7 @@ def _live_at_peak(buffers: list[Buffer], spans: dict[Buffer, Lifetime]) -> list[
     return [buffer for buffer in buffers if spans[buffer].first <= moment <= spans[buffer].last]
 
 
-def temp_bytes(
-    op: Op, timeline: Mapping[int, Compute | Exchange], spans: dict[Buffer, Lifetime], tiles: int
-) -> int:
+def temp_bytes(op: Op, timeline: Mapping[int, Leaf], spans: dict[Buffer, Lifetime], tiles: int) -> int:
     """An op's working memory on its fullest tile, which is what the memory proportion limits.
 
     A contraction's block of activations and its partial sums count even where they need no copy.
@@ -82,7 +80,8 @@ def temp_bytes(
     for moment, step in timeline.items():
         held = np.zeros(tiles, np.int64)
         for buffer in temporaries:
-            held[buffer.tiles] += buffer.tile_bytes * (spans[buffer].first <= moment <= spans[buffer].last)
+            if spans[buffer].first <= moment <= spans[buffer].last:
+                held[buffer.tiles] += buffer.tile_bytes
         for vertices in step.sets if isinstance(step, Compute) else ():
             for port in (vertices.inputs[0], vertices.output):
                 if vertices in contractions and port.buffer not in temporaries:

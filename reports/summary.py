@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _DEAREST_LAYERS = 8
+_DEAREST_MEMBERS = 3
 _LARGEST_BUFFERS = 5
 _NAME_WIDTH = 46
 _LINE_WIDTH = 100
@@ -92,7 +93,7 @@ def _dearest_layers(data: dict[str, Any]) -> list[str]:
     def row(op: dict[str, Any], indent: str = "") -> tuple[str, ...]:
         name = op["name"] if len(op["name"]) <= _NAME_WIDTH else "..." + op["name"][3 - _NAME_WIDTH :]
         return (
-            indent + name + (f" ({op['plan']['type']})" if "members" in op else ""),
+            indent + name + _manner(op["plan"]),
             f"{op['cycles']:,}",
             "" if indent else _share(op["cycles"], on_chip),
             str(sum(last - first + 1 for first, last in op["tiles"])),
@@ -102,10 +103,20 @@ def _dearest_layers(data: dict[str, Any]) -> list[str]:
         )
 
     rows = []
-    for op in sorted(data["ops"], key=lambda op: -op["cycles"])[:_DEAREST_LAYERS]:
-        rows += [row(op), *(row(member, "  ") for member in op.get("members", ()))]
+    for op in _dearest(data["ops"], _DEAREST_LAYERS):
+        members = op.get("members", ())
+        members = members if op["kind"] == "multiconv" else _dearest(members, _DEAREST_MEMBERS)
+        rows += [row(op), *(row(member, "  ") for member in members)]
     header = ("Dearest layers", "Cycles", "Share", "Tiles", "Of peak", "Temporary", "Line")
     return _table(header, rows, numeric=(1, 2, 3, 4, 5))
+
+
+def _dearest(ops: Sequence[dict[str, Any]], count: int) -> list[dict[str, Any]]:
+    return sorted(ops, key=lambda op: -op["cycles"])[:count]
+
+
+def _manner(plan: dict[str, Any]) -> str:
+    return f" ({plan['type']})" if "type" in plan else f" ({plan['trips']} trips)" if "trips" in plan else ""
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> list[str]:

@@ -3,8 +3,9 @@
 import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..compiler.frontend.capture import Captured, capture
 from ..compiler.frontend.frames import NO_LINE, callers_stack_level, current_line
 from ..compiler.frontend.module_state import owner_of
 from ..compiler.frontend.stored import as_module
-from ..compiler.graph import Graph
+from ..compiler.graph import Graph, Node
 from ..compiler.lowering.driver import Probe
 from ..compiler.ops import Constant, State
 from ..compiler.pipeline import Progress, build, optimise
@@ -23,10 +24,11 @@ from ..compiler.printing import graph_text
 from ..compiler.recipe import ModelTensor
 from ..tiles.errors import Error, UnsupportedOpError
 from ..tiles.files import write_bytes
-from ..tiles.program import Program
+from ..tiles.program import Program, with_members
 from .executable import Executable, Output
 from .options.config import Config
 from .outputs import Returned, returned
+from .printer import Printer
 from .runnable import Runnable, priced
 from .saving.codec import Encoder
 from .saving.digest import compiler_digest, digest, graph_digest
@@ -48,12 +50,18 @@ class Compilation(Runnable):
             raise Error(f"There is no pass {after!r}. They are, in order: {', '.join(self.graphs)}.")
         return graph_text(self.graphs[after or [*self.graphs][-1]])
 
-    def weight(self, key: int) -> torch.Tensor:
-        op = [*self.graphs.values()][-1].nodes[self.executable.weight_nodes[key]].op
+    def host_function(self, number: int) -> Callable[..., Sequence[torch.Tensor]]:
+        return self.captured.host_functions[number]
+
+    @cached_property
+    def _final_nodes(self) -> list[Node]:
+        return list([*self.graphs.values()][-1].all_nodes())
+
+    def weight(self, key: int, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        op = self._final_nodes[self.executable.weight_nodes[key]].op
         assert isinstance(op, Constant | State)
-        return evaluate(
-            op.recipe if isinstance(op, Constant) else ModelTensor(op.name), self.captured.model_tensors
-        )
+        tensors = {**self.captured.model_tensors, **{name: x.detach for name, x in states.items()}}
+        return evaluate(op.recipe if isinstance(op, Constant) else ModelTensor(op.name), tensors)
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -146,7 +154,7 @@ def _built(
         iterations=config.iterations,
         times_host_copies=not config.is_synthetic,
     )
-    numbers = {node: number for number, node in enumerate(graph.nodes)}
+    numbers = {node: number for number, node in enumerate(graph.all_nodes())}
     executable = Executable(
         program,
         outputs=tuple(
@@ -159,6 +167,7 @@ def _built(
         state_names=tuple(node.op.name if isinstance(node.op, State) else None for node in built.weights),
         states=built.states,
         totals=tuple(outputs.totals),
+        printers=_printers(captured),
         samples=max(arguments.samples, config.iterations),
         notes=(*_type_notes(captured), *_plan_notes(program)),
         graph_digest=graph_digest(graph),
@@ -175,10 +184,10 @@ def _cache_entry(
     key = digest(
         compiler_digest(),
         graph_digest(graph),
-        [node.origins for node in graph.nodes],
+        [node.origins for node in graph.all_nodes()],
         {**vars(settings), "disallowed_ops": None, "target": Encoder().encode(target)},
         (config.iterations, config.is_synthetic, tuple(config.anchors), outputs.periods, arguments.samples),
-        (captured.result_types, captured.changed_inputs, captured.approximated),
+        (captured.result_types, captured.changed_inputs, captured.approximated, _printers(captured)),
     )
     return config.cache_folder / f"{key}.tilesim"
 
@@ -194,6 +203,10 @@ def _cached(entry: Path | None) -> Executable | None:
         return None
 
 
+def _printers(captured: Captured) -> tuple[Printer | None, ...]:
+    return tuple(function if isinstance(function, Printer) else None for function in captured.host_functions)
+
+
 def _type_notes(captured: Captured) -> list[str]:
     names = " and ".join(str(dtype).removeprefix("torch.") for dtype in captured.approximated)
     return [f"The tiles have no {names} arithmetic, and compute it in float32."] if names else []
@@ -201,9 +214,11 @@ def _type_notes(captured: Captured) -> list[str]:
 
 def _plan_notes(program: Program) -> list[str]:
     notes = [
-        f"{op.name} runs serially: {op.plan['fallback']}." for op in program.ops if "fallback" in op.plan
+        f"{op.name} runs serially: {op.plan['fallback']}."
+        for op in with_members(program.ops)
+        if "fallback" in op.plan
     ]
-    limited = [op for whole in program.ops for op in (whole, *whole.members) if "temp_limit_bytes" in op.plan]
+    limited = [op for op in with_members(program.ops) if "temp_limit_bytes" in op.plan]
     if any(op.plan["partials"] == "int32" for op in limited):
         notes.append(
             "Real IPUs have no integer matrix unit. These cycles assume one with "

@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from ..compiler.frontend.arguments import Arguments
+from ..compiler.frontend.dtypes import TILE_TYPES
 from ..simulator.chip import Chip
 from ..tiles.errors import Error
 from ..tiles.program import HostCopy, Op
@@ -87,7 +90,11 @@ class Device:
             self._write(copy, tensors[copy.key])
 
     def run(self, ops: Sequence[Op], seed: int) -> None:
-        self.chip.run(ops, torch.get_num_threads(), seed)
+        self.chip.run(ops, torch.get_num_threads(), seed, self._on_host)
+
+    def _on_host(self, number: int, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        results = self.runnable.host_function(number)(*map(torch.from_numpy, arrays))
+        return [as_array(x, TILE_TYPES[x.dtype], "A CPU function's result") for x in results]
 
     def read(self, copy: HostCopy) -> torch.Tensor:
         return torch.from_numpy(self.chip.read(copy, torch.get_num_threads()))
@@ -101,7 +108,7 @@ def _weight(runnable: Runnable, copy: HostCopy, states: Mapping[str, torch.Tenso
     name = runnable.executable.state_names[copy.key]
     if name in runnable.executable.totals:
         return torch.zeros(copy.shape)
-    return states[name] if name and name in states else runnable.weight(copy.key)
+    return runnable.weight(copy.key, states)
 
 
 def snapshot(
@@ -112,6 +119,11 @@ def snapshot(
 ) -> Saved:
     """What a file holds."""
     runnable.require_fit()
+    if with_weights and None in runnable.executable.printers:
+        raise Error(
+            "The model calls a CPU function, and a file holds no Python code. Save it with "
+            "export_model=False, and load it into the wrapped model with loadExecutable."
+        )
     copies = runnable.executable.program.weights if with_weights else ()
     weights = [
         as_array(_weight(runnable, copy, states), copy.region.dtype, copy.region.buffer.name)

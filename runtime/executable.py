@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..tiles.numbers import Shape
 from ..tiles.program import HostCopy, Program
+from .printer import Printer
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Executable:
     state_names: tuple[str | None, ...]  # for each weight, its name if it is a state
     states: Mapping[str, HostCopy]  # reads back those that calls change
     totals: tuple[str, ...]  # the states in which outputs add up, which each call starts at zero
+    printers: tuple[Printer | None, ...]  # for each host function; None where it is Python code of the user's
     samples: int
     notes: tuple[str, ...]
     graph_digest: str  # of the final graph, without its origins

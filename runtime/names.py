@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from ..compiler.graph import Graph, Node
-from ..compiler.ops import Constant, Input, State
+from ..compiler.ops import Constant, Control, HostCall, Input, State
 from ..compiler.recipe import ModelTensor
 from ..tiles.origin import Origin
 
@@ -44,7 +44,7 @@ def tensor_names(captured: Graph) -> dict[str, Node]:
             named[node.op.name] = node
         elif isinstance(node.op, Constant) and isinstance(node.op.recipe, ModelTensor):
             named[node.op.recipe.name] = node
-        else:
+        elif not isinstance(node.op, Control | HostCall):
             results[id(node.origins[0])] = node
     seen: Counter[str] = Counter()
     for node in results.values():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..compiler.expression import call, elementwise
 from ..compiler.frontend.capture import Captured
-from ..compiler.graph import Graph, IsExclusive, Node, rewrite
+from ..compiler.graph import Graph, IsExclusive, Node, rewrite_everywhere
 from ..compiler.ops import Constant, State
 from ..compiler.recipe import ModelTensor
 from ..tiles.errors import Error, SettingError
@@ -50,7 +50,9 @@ def returned(captured: Captured, config: Config) -> Returned:
 
 
 def _in_half(graph: Graph) -> Graph:
-    return rewrite(graph, lambda node, _: replace(node, dtype=HALF) if node.dtype == FLOAT else None)
+    return rewrite_everywhere(
+        graph, lambda node, _: replace(node, dtype=HALF) if node.dtype == FLOAT else None
+    )
 
 
 def _anchor(graph: Graph, name: str) -> Node:
@@ -80,4 +82,4 @@ def _with_updatable(graph: Graph, names: tuple[str, ...]) -> Graph:
             else None
         )
 
-    return rewrite(graph, rule) if names else graph
+    return rewrite_everywhere(graph, rule) if names else graph

@@ -2,7 +2,7 @@
 
 import abc
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -28,11 +28,16 @@ class Runnable(abc.ABC):
     profile: Profile
 
     @abc.abstractmethod
-    def weight(self, key: int) -> torch.Tensor:
-        """The present value of one of the program's weights."""
+    def weight(self, key: int, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        """The present value of one of the program's weights. `states` take the place of the model's own."""
 
     @abc.abstractmethod
     def graph_text(self, after: str | None) -> str: ...
+
+    def host_function(self, number: int) -> Callable[..., Sequence[torch.Tensor]]:
+        printer = self.executable.printers[number]
+        assert printer is not None
+        return printer
 
     def require_fit(self) -> None:
         if not self.profile.fits:

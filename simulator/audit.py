@@ -12,7 +12,7 @@ from ..tiles.errors import InvalidProgramError
 from ..tiles.index_map import IndexMap
 from ..tiles.layout import Layout
 from ..tiles.numbers import DType
-from ..tiles.program import Buffer, Compute, Exchange, Program, Region, Transfer, executions
+from ..tiles.program import Branch, Buffer, Compute, Exchange, HostCall, Program, Region, Transfer, executions
 from . import _engine
 from .routes import Routes, fills, host_layout
 
@@ -22,11 +22,19 @@ def audit(program: Program) -> None:
     for copy in (*program.weights, *program.inputs):
         shadow.copy_in(copy.region, copy.index, copy.shape)
     for op in program.ops:
-        for step, trip in executions(op.steps):
-            if isinstance(step, Exchange):
-                shadow.exchange(step, trip)
-            else:
-                shadow.compute(step, trip)
+        for step, trip in executions(op.steps, lambda branch: (*branch.then, *branch.otherwise)):
+            match step:
+                case Exchange():
+                    shadow.exchange(step, trip)
+                case Compute():
+                    shadow.compute(step, trip)
+                case Branch():
+                    shadow.read_all(step.flag)
+                case HostCall():
+                    for copy in step.sends:
+                        shadow.copy_out(copy.region, copy.index)
+                    for copy in step.receives:
+                        shadow.copy_in(copy.region, copy.index, copy.shape)
     for copy in program.outputs:
         shadow.copy_out(copy.region, copy.index)
 
@@ -73,6 +81,9 @@ class _Shadow:
             if np.bincount((tiles * output.buffer.slots + slots).ravel()).max() > 1:
                 raise InvalidProgramError(f"Two vertices write the same piece of {output.buffer.name}.")
             self._written[output.buffer][tiles, slots + trip * output.slots_per_trip] = True
+
+    def read_all(self, region: Region) -> None:
+        self._require_written(region.buffer, region.layout.tiles, region.layout.slots)
 
     def _read(self, region: Region, pieces: NDArray[np.bool_]) -> None:
         self._require_written(region.buffer, region.layout.tiles[pieces], region.layout.slots[pieces])

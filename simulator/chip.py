@@ -1,9 +1,9 @@
 """A chip with a program loaded: every tile's memory, and the engine's tasks that work on it."""
 
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,23 @@ from ..tiles.check import check_inside_tiles
 from ..tiles.errors import Error, TrapError
 from ..tiles.layout import Layout
 from ..tiles.numbers import Ints, round_up
-from ..tiles.program import Buffer, Compute, Exchange, HostCopy, Op, Program, Region, VertexSet, executions
+from ..tiles.program import (
+    Branch,
+    Buffer,
+    Compute,
+    Exchange,
+    HostCall,
+    HostCopy,
+    Leaf,
+    Op,
+    Program,
+    Region,
+    Step,
+    VertexSet,
+    executions,
+    leaves,
+    with_members,
+)
 from ..tiles.vertices import Contract, Gather, Lookup, Map, Pool, Reduce, Scan, Scatter, Sort
 from . import _engine
 from .routes import Routes, fills, host_layout
@@ -29,6 +45,10 @@ _KERNELS: dict[type, type[_engine.Vertices]] = {
 }
 _PAGE_BYTES = 4096
 _STAGGER_BYTES = 5 * 64  # so that equal addresses on different tiles fall in different cache sets
+_BATCH_TASKS = 2**16  # given to the engine at once, so that a long loop takes no more host memory
+
+# Runs the user's function of that number on some arrays, and gives its results.
+Host: TypeAlias = Callable[[int, list[NDArray[Any]]], Sequence[NDArray[Any]]]
 
 
 class Chip:
@@ -40,18 +60,38 @@ class Chip:
         self._memory = _map_lazily(target.tiles * self._tile_stride)
         self._routes = Routes()
         self._lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}
-        self._tasks = {op: self._tasks_of(op) for op in program.ops}
+        own_steps = {step for op in program.ops for step, _ in leaves(op.steps)}
+        owners = {step: op for op in with_members(program.ops) for step, _ in leaves(op.steps)}
+        self._tasks = {step: self._tasks_of(owners[step], step) for step in own_steps}
 
     def sram(self, tile: int) -> NDArray[np.uint8]:
         start = tile * self._tile_stride
         return self._memory[start : start + self._program.target.tile_bytes]
 
-    def run(self, ops: Sequence[Op], threads: int, seed: int) -> None:
+    def run(self, ops: Sequence[Op], threads: int, seed: int, host: Host) -> None:
         """Run some of the program's ops. A later call may go on from where this one ends."""
-        tasks = [task for op in ops for task in self._tasks[op]]
+        pending: list[tuple[_engine.Task, int]] = []
+        steps = executions([step for op in ops for step in op.steps], self._side_taken)
+        for number, (step, trip) in enumerate(steps, 1):
+            pending += [(task, trip) for task in self._tasks[step]]
+            if isinstance(step, Branch | HostCall) or len(pending) > _BATCH_TASKS:
+                self._perform(pending, threads, hash((seed, number)) % 2**64)
+                pending = []
+            if isinstance(step, HostCall):
+                results = host(step.function, [self.read(copy, threads) for copy in step.sends])
+                for copy, array in zip(step.receives, results, strict=True):
+                    self.write(copy, array, threads)
+        self._perform(pending, threads, seed)
+
+    def _perform(self, tasks: list[tuple[_engine.Task, int]], threads: int, seed: int) -> None:
         if trapped := _engine.run(tasks, threads, seed, self._program.rounds_stochastically):
             op, vertex = self._lookups[trapped]
-            raise TrapError(f"{op.origins[0]}: {vertex.complaint.replace('{index}', str(trapped.culprit))}")
+            complaint = vertex.complaint.replace("{index}", str(trapped.culprit))
+            raise TrapError(f"{op.origins[0] if op.origins else op.name}: {complaint}")
+
+    def _side_taken(self, branch: Branch) -> Sequence[Step]:
+        is_set = self._memory[self._pieces(branch.flag)[0, 0] - self._memory.ctypes.data]
+        return branch.then if is_set else branch.otherwise
 
     def write(self, copy: HostCopy, array: NDArray[Any], threads: int) -> None:
         region = copy.region
@@ -83,18 +123,10 @@ class Chip:
     def _pieces(self, region: Region) -> Ints:
         return self._addresses(region.buffer, region.layout)
 
-    def _tasks_of(self, op: Op) -> list[tuple[_engine.Task, int]]:
-        made: dict[Compute | Exchange, list[_engine.Task]] = {}
-        schedule = []
-        for step, trip in executions(op.steps):
-            if step not in made:
-                made[step] = (
-                    self._moves(step)
-                    if isinstance(step, Exchange)
-                    else [self._vertices(op, v) for v in step.sets]
-                )
-            schedule += [(task, trip) for task in made[step]]
-        return schedule
+    def _tasks_of(self, op: Op, step: Leaf) -> list[_engine.Task]:
+        if isinstance(step, Compute):
+            return [self._vertices(op, vertices) for vertices in step.sets]
+        return self._moves(step) if isinstance(step, Exchange) else []
 
     def _moves(self, exchange: Exchange) -> list[_engine.Task]:
         return [

@@ -3,13 +3,12 @@
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from itertools import compress
-from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import simpy
 
 from ..tiles.costs.exchange import host_latency_cycles, host_stream_cycles
-from ..tiles.program import HostCopy, Program
+from ..tiles.program import Program
 from ..tiles.target import Target
 
 _Process: TypeAlias = Generator[simpy.Event, Any, None]
@@ -57,7 +56,7 @@ def time_call(program: Program, chip_cycles: int) -> CallTimes:
     clock = simpy.Environment()
     link = _HostLink(clock, program.target, program.times_host_copies)
     inputs, outputs = (
-        [(_size(copy), list[Span]()) for copy in copies] for copies in (program.inputs, program.outputs)
+        [(copy.size_bytes, list[Span]()) for copy in copies] for copies in (program.inputs, program.outputs)
     )
 
     def call() -> _Process:
@@ -68,7 +67,3 @@ def time_call(program: Program, chip_cycles: int) -> CallTimes:
 
     clock.run(clock.process(call()))
     return CallTimes([log for _, log in inputs], [log for _, log in outputs], int(clock.now))
-
-
-def _size(copy: HostCopy) -> int:
-    return prod(copy.shape) * copy.region.dtype.itemsize

@@ -1,16 +1,24 @@
 """Counts the cycles and the code of a program, from the same steps that make its values."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tiles.costs.exchange import Traffic, exchange_code_bytes, exchange_cycles, local_copy_cycles, multicast
+from ..tiles.costs.exchange import (
+    Traffic,
+    exchange_code_bytes,
+    exchange_cycles,
+    host_trip_cycles,
+    local_copy_cycles,
+    multicast,
+)
 from ..tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
 from ..tiles.layout import Layout
 from ..tiles.numbers import Ints
-from ..tiles.program import Compute, Exchange, Op, Program, Transfer, leaves
+from ..tiles.program import Branch, Compute, Exchange, HostCall, Op, Program, Repeat, Step, Transfer
 from . import _engine
 from .routes import Routes, fills
 from .system import CallTimes, time_call
@@ -24,6 +32,7 @@ class StepTrace:
     exchange: int = 0
     sync: int = 0
     exchanged_bytes: int = 0  # as received
+    host: int = 0  # waiting for a call of the host, which is no part of `cycles`
 
     @property
     def cycles(self) -> int:
@@ -40,18 +49,29 @@ class Trace:
 
 def trace(program: Program) -> Trace:
     counter = _Counter(program)
-    steps = {op: [counter.count(*leaf) for leaf in leaves(op.steps)] for op in program.ops}
-    chip_cycles = sum(step.cycles for traced in steps.values() for step in traced)
+    steps = {op: counter.count(op.steps, 1) for op in program.ops}
+    chip_cycles = sum(map(_duration, steps.values()))
     overhead_bytes = counter.overhead_bytes()
-    # A group's code is counted by now. Its members are counted again, each as if the others were idle.
-    for member in (member for op in program.ops for member in op.members):
-        steps[member] = [counter.count(*leaf) for leaf in leaves(member.steps)]
+
+    # The code is counted by now. Members are counted again, each as if the others were idle.
+    def count_members(op: Op, runs: int) -> None:
+        for member in op.members:
+            steps[member] = counter.count(member.steps, runs * op.member_runs)
+            count_members(member, runs * op.member_runs)
+
+    for op in program.ops:
+        count_members(op, 1)
     return Trace(program, steps, overhead_bytes, time_call(program, chip_cycles))
+
+
+def _duration(steps: list[StepTrace]) -> int:
+    return sum(step.cycles + step.host for step in steps)
 
 
 class _Counter:
     def __init__(self, program: Program) -> None:
         self._target = target = program.target
+        self._times_host_copies = program.times_host_copies
         self._routes = Routes()
         self._traffic: dict[object, Traffic] = {}
         self._steps = 0
@@ -59,9 +79,28 @@ class _Counter:
         self._exchange_code = np.zeros(target.tiles, np.int64)
         self._kernels: dict[object, Ints] = defaultdict(lambda: np.zeros(target.tiles, np.int64))
 
-    def count(self, step: Compute | Exchange, trips: int) -> StepTrace:
-        self._steps += 1
-        return self._compute(step, trips) if isinstance(step, Compute) else self._exchange(step, trips)
+    def count(self, steps: Sequence[Step], runs: int) -> list[StepTrace]:
+        """Both sides of a branch take memory, and the dearer one takes the time."""
+        traced = []
+        for step in steps:
+            self._steps += not isinstance(step, Repeat)
+            match step:
+                case Compute():
+                    traced.append(self._compute(step, runs))
+                case Exchange():
+                    traced.append(self._exchange(step, runs))
+                case Repeat():
+                    traced += self.count(step.body, runs * step.trips)
+                case Branch():
+                    traced.append(StepTrace(compute=runs * self._target.vertex_launch_cycles))
+                    traced += max(
+                        self.count(step.then, runs), self.count(step.otherwise, runs), key=_duration
+                    )
+                case HostCall():
+                    sizes = ([copy.size_bytes for copy in copies] for copies in (step.sends, step.receives))
+                    wait = sum(host_trip_cycles(self._target, one_way) for one_way in sizes)
+                    traced.append(StepTrace(host=runs * wait * self._times_host_copies))
+        return traced
 
     def overhead_bytes(self) -> dict[str, Ints]:
         target = self._target

@@ -1,5 +1,6 @@
 """The dull checks that every program passes before it is priced or run."""
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -9,25 +10,37 @@ from .index_map import IndexMap
 from .layout import Layout
 from .liveness import lifetimes
 from .numbers import Ints, ceil_div
-from .program import Buffer, Exchange, Program, Region, Transfer, VertexSet, leaves
+from .program import (
+    Branch,
+    Buffer,
+    Compute,
+    Exchange,
+    HostCall,
+    HostCopy,
+    Program,
+    Region,
+    Transfer,
+    VertexSet,
+    leaves,
+    with_members,
+)
 
 
 def check_program(program: Program) -> None:
     """Steps stay inside their buffers, and buffers that are live together do not overlap."""
-    for copy in (*program.weights, *program.inputs):
-        _check_region(program, copy.region)
-        _check_map(copy.index, copy.region.layout.shape, prod(copy.shape))
-    for copy in program.outputs:
-        _check_source(program, copy.region)
-        _check_map(copy.index, copy.shape, prod(copy.region.layout.shape))
-    for op in (part for whole in program.ops for part in (whole, *whole.members)):
-        for step, trips in leaves(op.steps):
-            if isinstance(step, Exchange):
+    _check_copies(program, program.outputs, (*program.weights, *program.inputs))
+    for step, trips in {leaf: None for op in with_members(program.ops) for leaf in leaves(op.steps)}:
+        match step:
+            case Exchange():
                 for transfer in step.transfers:
                     _check_transfer(program, transfer)
-            else:
+            case Compute():
                 for vertices in step.sets:
                     _check_vertices(program, vertices, trips)
+            case Branch():
+                _check_region(program, step.flag)
+            case HostCall():
+                _check_copies(program, step.sends, step.receives)
     _check_no_overlap(program)
 
 
@@ -47,6 +60,15 @@ def check_inside_tiles(program: Program) -> None:
 def _require(holds: object, fault: str) -> None:
     if not holds:
         raise InvalidProgramError(f"Invalid program: {fault}. This is a bug in tilesim.")
+
+
+def _check_copies(program: Program, to_host: Sequence[HostCopy], from_host: Sequence[HostCopy]) -> None:
+    for copy in from_host:
+        _check_region(program, copy.region)
+        _check_map(copy.index, copy.region.layout.shape, prod(copy.shape))
+    for copy in to_host:
+        _check_source(program, copy.region)
+        _check_map(copy.index, copy.shape, prod(copy.region.layout.shape))
 
 
 def _check_pieces(program: Program, buffer: Buffer, layout: Layout, size: int, travel: int = 0) -> None:

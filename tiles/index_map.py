@@ -84,6 +84,16 @@ class IndexMap:
         moves = (dense[axis] * stride, dense[axis] * dilation)
         return self.restride(shape, (*dense[:axis], *moves, *dense[axis + 1 :]))
 
+    def stacked(self, count: int, source_size: int) -> IndexMap:
+        """The same map of each of `count` sources that lie one after another, on a new first axis."""
+        sizes_beneath = [*(prod(view.shape) for view in self.views[1:]), source_size]
+        return IndexMap(
+            tuple(
+                View.of((count, *v.shape), (size, *v.strides), v.offset, ((0, count), *v.valid), v.fill)
+                for v, size in zip(self.views, sizes_beneath, strict=True)
+            )
+        )
+
     def inverse(self, source_shape: Sequence[int]) -> IndexMap | None:
         """The source as a map of this tensor, if this shows each of its elements exactly once."""
         sizes_beneath = [*(prod(view.shape) for view in self.views[1:]), prod(source_shape)]

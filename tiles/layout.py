@@ -98,3 +98,14 @@ class Layout:
         tiles = self.tiles.take(part, axis + 1)
         trip = trip.reshape(with_item((1,) * tiles.ndim, axis + 1, -1))
         return replace(self, tiles=tiles, slots=np.broadcast_to(trip, tiles.shape).copy())
+
+    @property
+    def slot_count(self) -> int:
+        return int(self.slots.max()) + 1
+
+    def stacked(self, count: int) -> Layout:
+        """For `count` such tensors on a new first axis: on the same tiles, each in slots of its own."""
+        tiles = self.tiles[:, None].repeat(count, axis=1)
+        firsts = (np.arange(count) * self.slot_count).reshape(with_item((1,) * tiles.ndim, 1, count))
+        sizes = (count, *self.shape), (1, *self.block), (1, *self.step)
+        return Layout(*sizes, self.chunk, tiles, self.slots[:, None] + firsts)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .program import Buffer, Program, Repeat, Step, buffers_of
+from .program import Branch, Buffer, Program, Repeat, Step, buffers_of
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ def lifetimes(program: Program) -> dict[Buffer, Lifetime]:
             else:
                 moment += 1
                 use(buffers_of(step))
+                if isinstance(step, Branch):
+                    visit((*step.then, *step.otherwise))
 
     use([copy.region.buffer for copy in (*program.weights, *program.inputs)])
     for op in program.ops:

@@ -6,8 +6,9 @@ In an exchange the tiles meet at a barrier, and then move bytes between their me
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -22,6 +23,7 @@ from .vertices import Vertex
 Category: TypeAlias = Literal["weight", "state", "input", "activation", "temporary"]
 
 ALIGNMENT_BYTES = 8
+MOST_TRIPS = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +110,13 @@ class Repeat:
     body: tuple[Step, ...]
 
 
-Step: TypeAlias = Compute | Exchange | Repeat
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """Every tile tests its own copy of one flag, so all of them go the same way."""
+
+    flag: Region
+    then: tuple[Step, ...]
+    otherwise: tuple[Step, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +132,23 @@ class HostCopy:
     index: IndexMap
     period: int = 1  # an output is copied after every so many iterations
 
+    @property
+    def size_bytes(self) -> int:
+        return prod(self.shape) * self.region.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class HostCall:
+    """The chip sends some tensors, and waits while the host runs one of the user's functions on them."""
+
+    function: int
+    sends: tuple[HostCopy, ...]
+    receives: tuple[HostCopy, ...]
+
+
+Leaf: TypeAlias = Compute | Exchange | Branch | HostCall  # of a branch, just its test
+Step: TypeAlias = Leaf | Repeat
+
 
 @dataclass(frozen=True, eq=False)
 class Op:
@@ -135,7 +160,8 @@ class Op:
     steps: tuple[Step, ...]
     macs: int = 0
     plan: Mapping[str, Any] = field(default_factory=dict)
-    members: tuple[Op, ...] = ()  # the parts of a group, each with its own share of the steps
+    members: tuple[Op, ...] = ()  # the parts of a group, loop or branch, each with its own share of the steps
+    member_runs: int = 1  # how often each of them runs when this does
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,26 +185,44 @@ class Program:
         return addresses
 
 
-def leaves(steps: Sequence[Step], trips: int = 1) -> Iterator[tuple[Compute | Exchange, int]]:
-    """Each step that does work, once, with the trips of the loop that holds it."""
+def with_members(ops: Sequence[Op]) -> Iterator[Op]:
+    for op in ops:
+        yield op
+        yield from with_members(op.members)
+
+
+def leaves(steps: Sequence[Step], trips: int = 1) -> Iterator[tuple[Leaf, int]]:
+    """Each step that does work, once, with the trips of the innermost loop that holds it."""
     for step in steps:
         if isinstance(step, Repeat):
             yield from leaves(step.body, step.trips)
-        else:
-            yield step, trips
+            continue
+        yield step, trips
+        if isinstance(step, Branch):
+            yield from leaves((*step.then, *step.otherwise), trips)
 
 
-def executions(steps: Sequence[Step], trip: int = 0) -> Iterator[tuple[Compute | Exchange, int]]:
-    """Each step as often as it runs, with the current trip of the loop that holds it."""
+def executions(
+    steps: Sequence[Step], choose: Callable[[Branch], Sequence[Step]], trip: int = 0
+) -> Iterator[tuple[Leaf, int]]:
+    """Each step as often as it runs, with the current trip of the innermost loop that holds it."""
     for step in steps:
         if isinstance(step, Repeat):
             for inner_trip in range(step.trips):
-                yield from executions(step.body, inner_trip)
-        else:
-            yield step, trip
+                yield from executions(step.body, choose, inner_trip)
+            continue
+        yield step, trip
+        if isinstance(step, Branch):
+            yield from executions(choose(step), choose, trip)
 
 
-def buffers_of(step: Compute | Exchange) -> list[Buffer]:
-    if isinstance(step, Compute):
-        return [port.buffer for vertices in step.sets for port in vertices.ports]
-    return [region.buffer for t in step.transfers for region in (t.source, t.destination)]
+def buffers_of(step: Leaf) -> list[Buffer]:
+    match step:
+        case Compute():
+            return [port.buffer for vertices in step.sets for port in vertices.ports]
+        case Exchange():
+            return [region.buffer for t in step.transfers for region in (t.source, t.destination)]
+        case Branch():
+            return [step.flag.buffer]
+        case HostCall():
+            return [copy.region.buffer for copy in (*step.sends, *step.receives)]

@@ -12,11 +12,22 @@ from .errors import InvalidProgramError
 from .index_map import IndexMap
 from .layout import Layout
 from .numbers import FLOAT, HALF, INT, LONG, DType
-from .program import ALIGNMENT_BYTES, Exchange, Program, Repeat, Step
+from .program import (
+    ALIGNMENT_BYTES,
+    MOST_TRIPS,
+    Branch,
+    Exchange,
+    HostCall,
+    HostCopy,
+    Program,
+    Repeat,
+    Step,
+    with_members,
+)
 from .vector_program import RESULT_TYPES, VectorProgram
 from .vertices import Contract, Lookup, Map, Pool, Sort, Sweep, Vertex
 
-MOST_TRIPS = 2**20
+_MOST_NESTED_TRIPS = 2**28
 _MOST_ELEMENTS = 2**40
 _MOST_HOST_ELEMENTS = 2**34
 
@@ -30,21 +41,24 @@ def validate(program: Program) -> None:
             "a buffer's tiles",
         )
         _require(
-            _are_sizes(buffer.itemsize, buffer.chunk, buffer.slots) and buffer.slots <= MOST_TRIPS,
+            _are_sizes(buffer.itemsize, buffer.chunk, buffer.slots) and buffer.slots <= _MOST_NESTED_TRIPS,
             "a buffer's size",
         )
         is_placed = (addresses >= 0) & (addresses < _MOST_ELEMENTS) & (addresses % ALIGNMENT_BYTES == 0)
         _require(addresses.shape == buffer.tiles.shape and is_placed.all(), "a buffer's addresses")
-    for copy in (*program.weights, *program.inputs, *program.outputs):
+    _validate_copies(program, *program.weights, *program.inputs, *program.outputs)
+    for op in with_members(program.ops):
+        _require(0 < op.member_runs <= MOST_TRIPS, "a loop's trips")
+        _validate_steps(program, op.steps, 1)
+
+
+def _validate_copies(program: Program, *copies: HostCopy) -> None:
+    for copy in copies:
         _require(
             _are_sizes(*copy.shape, copy.period) and prod(copy.shape) <= _MOST_HOST_ELEMENTS, "a host copy"
         )
         _validate_layout(program, copy.region.layout)
         _validate_map(copy.index)
-    for op in program.ops:
-        for part in (op, *op.members):
-            _require(part is op or not part.members, "a group's members")
-            _validate_steps(program, part.steps, 1)
 
 
 def _require(holds: object, what: str) -> None:
@@ -59,8 +73,15 @@ def _are_sizes(*sizes: int) -> bool:
 def _validate_steps(program: Program, steps: tuple[Step, ...], trips: int) -> None:
     for step in steps:
         if isinstance(step, Repeat):
-            _require(0 < trips * step.trips <= MOST_TRIPS, "a loop's trips")
+            _require(
+                0 < step.trips <= MOST_TRIPS and trips * step.trips <= _MOST_NESTED_TRIPS, "a loop's trips"
+            )
             _validate_steps(program, step.body, trips * step.trips)
+        elif isinstance(step, Branch):
+            _validate_layout(program, step.flag.layout)
+            _validate_steps(program, (*step.then, *step.otherwise), trips)
+        elif isinstance(step, HostCall):
+            _validate_copies(program, *step.sends, *step.receives)
         elif isinstance(step, Exchange):
             for transfer in step.transfers:
                 _validate_layout(program, transfer.source.layout)
@@ -81,7 +102,9 @@ def _validate_layout(program: Program, layout: Layout) -> None:
     _require(len(ranks) == 1 and sized and 0 < layout.chunk <= prod(layout.block), "a layout's sizes")
     _require(layout.tiles.min() >= 0 and layout.tiles.max() < program.target.tiles, "a layout's tiles")
     has_slots = layout.slots.shape == layout.tiles.shape
-    _require(has_slots and layout.slots.min() >= 0 and layout.slots.max() < MOST_TRIPS, "a layout's slots")
+    _require(
+        has_slots and layout.slots.min() >= 0 and layout.slots.max() < _MOST_NESTED_TRIPS, "a layout's slots"
+    )
 
 
 def _validate_map(index: IndexMap) -> None:
@@ -140,7 +163,7 @@ def _is_float(dtype: DType) -> bool:
 
 def _validate_program(program: VectorProgram) -> None:
     """Float and integer lanes differ in width, so an op must never get the other kind."""
-    _require(program.instructions, "a vector program")
+    _require(program.inputs, "a vector program")
     for register, instruction in enumerate(program.instructions, len(program.inputs)):
         if instruction.op == "scalar":
             continue

@@ -21,6 +21,7 @@ from tilesim.runtime.compat.functions import (
     ICustomArgParser,
     RecoverableError,
     UnrecoverableError,
+    dynamic_slice,
     identity_loss,
     nop,
     recomputationCheckpoint,
@@ -30,7 +31,6 @@ from tilesim.runtime.compat.functions import (
     set_overlap_for_output,
 )
 from tilesim.runtime.compat.missing import (
-    CPU,
     BeginBlock,
     Block,
     BlockFunction,
@@ -38,14 +38,10 @@ from tilesim.runtime.compat.missing import (
     Phase,
     SerialPhasedExecution,
     Stage,
-    cond,
     custom_op,
-    dynamic_slice,
-    dynamic_update,
-    for_loop,
-    ipu_print_tensor,
     trainingModel,
 )
+from tilesim.runtime.control import cond, dynamic_update, for_loop
 from tilesim.runtime.enums import (
     AutoStage,
     CommGroupType,
@@ -61,6 +57,7 @@ from tilesim.runtime.enums import (
     SharingStrategy,
     SyncPattern,
 )
+from tilesim.runtime.host_calls import CPU, ipu_print_tensor
 from tilesim.runtime.markers import serializedMatMul, set_available_memory
 from tilesim.runtime.options.file import ConfigFileError
 from tilesim.runtime.options.subgroups import PipelinedExecution, ShardedExecution, TensorLocationSettings

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 # Names load on first use, so that the command line starts without torch.
 _HOMES = {
+    "CPU": "runtime.host_calls",
     "ConnectionType": "runtime.enums",
     "Error": "tiles.errors",
     "Executor": "runtime.executor",
@@ -24,8 +25,13 @@ _HOMES = {
     "Target": "tiles.target",
     "UnsupportedOpError": "tiles.errors",
     "Verification": "runtime.verification",
+    "cond": "runtime.control",
+    "dynamic_slice": "runtime.control",
+    "dynamic_update": "runtime.control",
     "estimate": "runtime.executor",
+    "for_loop": "runtime.control",
     "inferenceModel": "runtime.executor",
+    "ipu_print_tensor": "runtime.host_calls",
     "load": "runtime.saving.loaded",
     "lowered_profile": "runtime.delegate.run_op",
     "serializedMatMul": "runtime.markers",
@@ -38,6 +44,10 @@ __version__ = "0.1.0"
 
 if _TYPE_CHECKING:
     from tilesim.reports.profile import Profile as Profile
+    from tilesim.runtime.control import cond as cond
+    from tilesim.runtime.control import dynamic_slice as dynamic_slice
+    from tilesim.runtime.control import dynamic_update as dynamic_update
+    from tilesim.runtime.control import for_loop as for_loop
     from tilesim.runtime.delegate.lowering import to_backend as to_backend
     from tilesim.runtime.delegate.run_op import lowered_profile as lowered_profile
     from tilesim.runtime.enums import ConnectionType as ConnectionType
@@ -47,6 +57,8 @@ if _TYPE_CHECKING:
     from tilesim.runtime.executor import Executor as Executor
     from tilesim.runtime.executor import estimate as estimate
     from tilesim.runtime.executor import inferenceModel as inferenceModel
+    from tilesim.runtime.host_calls import CPU as CPU
+    from tilesim.runtime.host_calls import ipu_print_tensor as ipu_print_tensor
     from tilesim.runtime.markers import serializedMatMul as serializedMatMul
     from tilesim.runtime.markers import set_available_memory as set_available_memory
     from tilesim.runtime.options.options import Options as Options

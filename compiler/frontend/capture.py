@@ -1,7 +1,7 @@
 """Turns an exported program into our graph."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,21 +13,37 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from ...tiles.errors import Error
 from ...tiles.numbers import INT
-from ...tiles.origin import Origin
+from ...tiles.origin import Origins
 from ..graph import Graph, Node
-from ..ops import FOREIGN, Aten, Constant, Input, Operand, Operation, State
+from ..ops import (
+    FOREIGN,
+    Aten,
+    Branch,
+    Constant,
+    HostCall,
+    Input,
+    Loop,
+    Member,
+    Operand,
+    Operation,
+    Parameter,
+    Print,
+    State,
+)
 from ..recipe import ModelTensor
 from .arguments import Arguments
+from .bodies import Bodies
 from .dtypes import APPROXIMATED, TILE_TYPES
 from .export import Exported, export
 from .module_state import owner_of
 from .origins import Notes, op_name, own_name
-from .recording import SYMBOLS, data_dependence_error
+from .recording import CALL_KEY, SCOPE_KEY, SYMBOLS, Level, Scope, data_dependence_error
 from .script.replay import Replay
 from .script.tracing import Traced, is_quantized
 from .structure import Skeleton
 
 _MODEL_TENSORS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_MARKERS = {f"tilesim::{kind}" for kind in ("parameter", "loop", "branch", "host_call", "print")}
 _CHECKS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 # Indexing by a tensor without axes reads it as a number. On the tiles it stays a tensor.
 _READS_NUMBER = (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default)
@@ -46,6 +62,7 @@ class Captured:
     model_tensors: Mapping[str, Callable[[], torch.Tensor]]  # fetches each one's present value
     approximated: tuple[torch.dtype, ...]  # the types in it that the tiles compute as float32
     exported: torch.export.ExportedProgram
+    host_functions: tuple[Callable[..., Sequence[torch.Tensor]], ...]
     is_quantized: bool = False  # if so, the program itself holds weights and scales
 
 
@@ -69,7 +86,7 @@ class _Importer:
         self._signature = exported.program.graph_signature
         self._notes = Notes(exported.calls)
         self._nodes: dict[fx.Node, Node] = {}
-        self._checks: list[Node] = []
+        self._bodies = Bodies()
         self._by_name: dict[str, Node] = {}
         self._model_tensors: dict[str, Callable[[], torch.Tensor]] = {}
         self._approximated: dict[torch.dtype, None] = {}
@@ -100,14 +117,9 @@ class _Importer:
         for name in reversed(self._exported.rebound_buffers):
             updates[self._by_name[name]] = self._nodes[returned.pop()]
 
-        outputs = (*(self._nodes[node] for node in returned), *changed_inputs.values())
+        outputs = [*(self._nodes[node] for node in returned), *changed_inputs.values()]
         return Captured(
-            Graph(
-                tuple(dict.fromkeys(self._nodes.values())),
-                outputs,
-                tuple(pair for pair in updates.items() if pair[0].size),
-                tuple(self._checks),
-            ),
+            self._bodies.graph((), outputs, [pair for pair in updates.items() if pair[0].size]),
             self._exported.result,
             tuple(node.meta["val"].dtype for node in returned),
             tuple(changed_inputs),
@@ -115,12 +127,13 @@ class _Importer:
             self._model_tensors,
             tuple(self._approximated),
             self._exported.program,
+            tuple(self._exported.host_functions),
         )
 
     def _placeholder(self, node: fx.Node, spec: InputSpec) -> None:
         if spec.kind == InputKind.USER_INPUT:
             index = self._signature.user_inputs.index(node.name)
-            self._add(node, Input(index, self._input_names[index]), (), ())
+            self._add(node, Input(index, self._input_names[index]), ())
             return
         name = own_name(spec.target or "")
         if spec.kind not in _MODEL_TENSORS or not (node.users or name in self._changed_names):
@@ -131,7 +144,10 @@ class _Importer:
         shape = tuple(node.meta["val"].shape)
         self._model_tensors[name] = partial(_unchanged_in_shape, name, fetch, shape)
         op = State(name) if name in self._changed_names else Constant(ModelTensor(name), shape)
-        self._by_name[name] = self._add(node, op, (), ())
+        # A weight that only one body reads belongs to it, so that the passes there can fold and pack it.
+        scopes = {self._scope_of(user) for user in node.users}
+        is_local = len(scopes) == 1 and isinstance(op, Constant)
+        self._by_name[name] = self._add(node, op, scopes.pop() if is_local else ())
 
     def _held_tensor(self, name: str, tensor: Any) -> Callable[[], torch.Tensor]:
         fetch = partial(operator.attrgetter(name), self._model)
@@ -148,11 +164,18 @@ class _Importer:
             raise data_dependence_error(self._notes.origin(node).source)
         if node.target in _READS_NUMBER:
             self._nodes[node] = self._nodes[node.all_input_nodes[0]]
+        if op_name(node) in _MARKERS:
+            self._marker(node, op_name(node).removeprefix("tilesim::"))
+            return
         if not isinstance(value, torch.Tensor) and node.target not in _CHECKS:
             return
         call, result = (node.args[0], node.args[1]) if node.target is operator.getitem else (node, None)
         assert isinstance(call, fx.Node)
         assert result is None or isinstance(result, int)
+        scope, origins = self._scope_of(call), (self._notes.origin(call),)
+        if op_name(call) in _MARKERS and result is not None:
+            self._add(node, Member(result), scope, [self._nodes[call]], origins)
+            return
         for number in (x for x in call.all_input_nodes if isinstance(x.meta.get("val"), SYMBOLS)):
             if call.target not in _TAKES_NUMBER or number not in self._nodes:
                 raise data_dependence_error(self._notes.origin(node).source)
@@ -172,22 +195,56 @@ class _Importer:
             op = Aten(name, tuple(map(plain, args)), result, is_random, self._notes.hints(call), call.name)
         else:
             op = Aten(op_name(call), tuple(map(plain, inputs)), result, False)
-        operands, origins = tuple(self._nodes[operand] for operand in inputs), (self._notes.origin(call),)
-        if target in _CHECKS:
-            self._nodes[node] = Node(op, operands, (), INT, origins)
-            self._checks.append(self._nodes[node])
+        self._add(node, op, scope, [self._nodes[operand] for operand in inputs], origins)
+
+    def _marker(self, node: fx.Node, kind: str) -> None:
+        """See `control.py`."""
+        bodies, scope = self._bodies, self._scope_of(node)
+        args: Any = fx.map_arg(node.args, self._nodes.__getitem__)
+        op: Operation
+        if kind == "parameter":
+            self._add(node, Parameter(args[1]), scope)
+            return
+        if kind == "print":
+            op, inputs = Print(args[0]), [args[1]]
+        elif kind == "host_call":
+            op, inputs = HostCall(args[0], tuple((like.shape, like.dtype) for like in args[2])), args[1]
+        elif kind == "loop":
+            number, trips, first, sequences, new, outputs = args
+            inner = (*scope, Level(number, 0, len(first) + len(sequences)))
+            updates = [(bodies.carried(inner, index, value), value) for index, value in enumerate(new)]
+            op = Loop((bodies.graph(inner, outputs, updates),), trips, len(first), len(sequences))
+            inputs = [*first, *sequences, *bodies.borrowed(number)]
         else:
-            self._add(node, op, operands, origins)
+            number, flag, *sides = args
+            op = Branch(
+                tuple(bodies.graph((*scope, Level(number, n, 1)), side) for n, side in enumerate(sides))
+            )
+            inputs = [flag, *bodies.borrowed(number)]
+        self._add(node, op, scope, inputs, (self._notes.origin(node),))
+
+    def _scope_of(self, node: fx.Node) -> Scope:
+        notes = node.meta.get("custom", {})
+        if SCOPE_KEY in notes or CALL_KEY in notes:
+            return tuple(Level(*level) for level in notes.get(SCOPE_KEY, ()))
+        # Export has made it anew after an in-place op.
+        known = (self._bodies.scope_of(self._nodes[x]) for x in node.all_input_nodes if x in self._nodes)
+        return max(known, key=len, default=())
 
     def _add(
-        self, node: fx.Node, op: Operation, inputs: tuple[Node, ...], origins: tuple[Origin, ...]
+        self, node: fx.Node, op: Operation, scope: Scope, inputs: Sequence[Node] = (), origins: Origins = ()
     ) -> Node:
-        value = node.meta["val"]
-        dtype = TILE_TYPES.get(value.dtype, FOREIGN) if value.layout == torch.strided else FOREIGN
-        if value.dtype in APPROXIMATED:
-            self._approximated[value.dtype] = None
-        self._nodes[node] = Node(op, inputs, tuple(value.shape), dtype, origins, node.name)
-        return self._nodes[node]
+        value, shape, dtype = node.meta.get("val"), tuple[int, ...](), INT
+        if isinstance(value, torch.Tensor):
+            shape = tuple(value.shape)
+            dtype = TILE_TYPES.get(value.dtype, FOREIGN) if value.layout == torch.strided else FOREIGN
+            self._approximated |= {value.dtype: None} if value.dtype in APPROXIMATED else {}
+        operands = tuple(self._bodies.reach(operand, scope) for operand in inputs)
+        made = Node(
+            op, operands, shape, dtype, origins, node.name if isinstance(value, torch.Tensor) else None
+        )
+        self._nodes[node] = self._bodies.add(made, scope, is_check=node.target in _CHECKS)
+        return made
 
 
 def _unchanged_in_shape(name: str, fetch: Callable[[], torch.Tensor], shape: tuple[int, ...]) -> torch.Tensor:

@@ -22,6 +22,7 @@ from .frames import current_line, failing_line
 from .module_state import Snapshot
 from .origins import OP_KEY
 from .recording import DATA_ERRORS, Call, Recording, data_dependence_error
+from .stand_ins import STAND_INS, torch_adapted
 from .structure import Skeleton, flatten
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
@@ -36,6 +37,7 @@ class Exported:
 
     program: ExportedProgram
     calls: list[Call]
+    host_functions: list[Callable[..., Sequence[torch.Tensor]]]
     result: Skeleton
     rebound_buffers: list[str]
 
@@ -77,7 +79,7 @@ class _Tracer:
             raise
 
     def _run(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        snapshot, recording = Snapshot(self._model, self._owner), Recording(self._modules, inputs)
+        snapshot, recording = Snapshot(self._model, self._owner), Recording(self._modules, inputs, STAND_INS)
         try:
             skeleton, outputs = flatten(self._call(inputs, recording), "output")
             buffers, stored = snapshot.rebound_buffers(), snapshot.stored_tensors()
@@ -87,13 +89,16 @@ class _Tracer:
             if recording.has_read(snapshot.tensors[name]):
                 raise _hidden_state_error(name)
         self._stores_anew = bool(stored.keys() - snapshot.tensors.keys())
-        self._seen = recording.calls, skeleton, list(buffers)
+        self._seen = recording.calls, recording.host_functions, skeleton, list(buffers)
         return (*outputs.values(), *buffers.values())
 
     def _probe(self, inputs: Sequence[torch.Tensor]) -> None:
         """A stored tensor is harmless if the next call ignores it, or if it is a cache that never changes."""
         snapshot = Snapshot(self._model, self._owner)
-        first, second = Recording(self._modules, inputs), Recording(self._modules, inputs)
+        first, second = (
+            Recording(self._modules, inputs, STAND_INS),
+            Recording(self._modules, inputs, STAND_INS),
+        )
         try:
             self._call(inputs, first)
             stored = {name: (x, x._version) for name, x in snapshot.stored_tensors().items()}
@@ -129,6 +134,7 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
         torch.inference_mode(any(x.is_inference() for x in held)),
         torch.no_grad(),
         preserve_node_meta(),
+        torch_adapted(),
     ):
         # Fresh tensors, as export would silently merge two arguments that are the same one.
         examples = tuple(

@@ -51,7 +51,7 @@ class Notes:
         else:
             paths = [path for path, _ in noted.meta.get("nn_module_stack", {}).values()]
             module = next((own_name(path) for path in reversed(paths) if own_name(path) != path), "")
-            op = node.meta.get("custom", {}).get(OP_KEY) or op_name(node)
+            op = call.op or node.meta.get("custom", {}).get(OP_KEY) or op_name(node)
             origin = Origin(
                 "poptorch::nop" if call.hints.is_kept else op, call.source, module, _scoped(module, call)
             )

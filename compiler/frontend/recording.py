@@ -8,7 +8,9 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from types import BuiltinFunctionType
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
@@ -24,10 +26,12 @@ from .frames import current_line, model_line
 
 CALL_KEY = "tilesim_call"  # on a node: which of the recording's calls made it
 
+SCOPE_KEY = "tilesim_scope"  # on a node: the loops and branches around it
 DATA_ERRORS = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
 
 _READS_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__)
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_BUILT_IN = (BuiltinFunctionType, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
 _TRANSPOSED_ARGUMENT = 6
 
@@ -39,12 +43,33 @@ def current_recording() -> Recording | None:
     return _current.get()
 
 
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """For code that runs on real values in the middle of a capture."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
 def data_dependence_error(line: str) -> Error:
     return Error(
         f"{line} needs a tensor's values in Python (an `if`, `.item()`, `int()`, or a shape that depends "
-        "on data), but values are not known while compiling. Keep the computation in tensors, for example "
-        "with torch.where, or pass the value as a plain Python argument."
+        "on data), but values are not known while compiling. Keep the computation in tensors of a fixed "
+        "shape, with torch.where, torch.cond or tilesim.dynamic_slice, or pass the value as a plain argument."
     )
+
+
+class Level(NamedTuple):
+    """One body of a loop or a branch."""
+
+    number: int
+    side: int
+    own_inputs: int  # of the op, before those that its bodies borrow
+
+
+Scope: TypeAlias = tuple[Level, ...]  # outermost first
 
 
 @dataclass
@@ -55,13 +80,26 @@ class Call:
     name_scopes: tuple[tuple[str, str], ...]  # each with the module that opened it
     hints: Hints = NO_HINTS
     replayed: Origin | None = None  # the op of a script that the call stands for
+    op: str | None = None  # the name that the user knows, if the call is a part of that
 
 
 class Recording(TorchFunctionMode):
     """Export keeps only frames named `forward`, so lambdas and helpers would lose their lines without it."""
 
-    def __init__(self, modules: Mapping[str, torch.nn.Module], inputs: Sequence[torch.Tensor]) -> None:
+    def __init__(
+        self,
+        modules: Mapping[str, torch.nn.Module],
+        inputs: Sequence[torch.Tensor],
+        stand_ins: Mapping[str, Callable[..., Any]],
+    ) -> None:
         super().__init__()
+        self.host_functions: list[Callable[..., Sequence[torch.Tensor]]] = []
+        self._stand_ins = stand_ins
+        self._op: str | None = None
+        self._scope: Scope = ()
+        self._bodies = 0
+        # For each open body, the tensors that it has met: outer ones with their versions, its own with None.
+        self._met: list[dict[int, tuple[torch.Tensor, int | None]]] = []
         self.calls: list[Call] = []
         self.convolutions: list[Call] | None = None  # in the open MultiConv scope, if there is one
         self._replayed: Origin | None = None
@@ -91,6 +129,41 @@ class Recording(TorchFunctionMode):
         finally:
             self._replayed = None
 
+    @contextlib.contextmanager
+    def naming(self, op: str | None) -> Iterator[None]:
+        outer, self._op = self._op, op
+        try:
+            yield
+        finally:
+            self._op = outer
+
+    def new_body_number(self) -> int:
+        self._bodies += 1
+        return self._bodies
+
+    @contextlib.contextmanager
+    def inside(self, *level: int) -> Iterator[None]:
+        if self.convolutions is not None:
+            raise Error(
+                f"{current_line()} is a loop or a branch inside a MultiConv. Open the scope in its body."
+            )
+        self._scope += (Level(*level),)
+        self._met.append({})
+        try:
+            with annotate({SCOPE_KEY: self._scope}), self.naming(None):
+                yield
+        finally:
+            self._scope, met = self._scope[:-1], self._met.pop()
+        if any(version is not None and x._version != version for x, version in met.values()):
+            raise Error(
+                f"{current_line()}: the body changes an outer tensor in place, but it is captured only once. "
+                "Pass the tensor in, return its new value, and assign that afterwards."
+            )
+
+    def enter_host_function(self, function: Callable[..., Sequence[torch.Tensor]]) -> int:
+        self.host_functions.append(function)
+        return len(self.host_functions) - 1
+
     def has_read(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._read
 
@@ -116,16 +189,27 @@ class Recording(TorchFunctionMode):
         if func in _READS_VALUES and type(args[0]) is not torch.Tensor:
             raise data_dependence_error(current_line())
         func = _without_data_attribute(func, args)
+        func = _assign_through_view if func is torch.Tensor.__setitem__ and _has_scalars(args[1]) else func
         # Code for the real chip may name it as a device.
         args = tuple(map(_on_host, args)) if func is torch.Tensor.to else args
         kwargs = {key: _on_host(value) if key == "device" else value for key, value in (kwargs or {}).items()}
-        call = Call(model_line(), tuple(self._name_scopes), replayed=self._replayed)
+        call = Call(model_line(), tuple(self._name_scopes), replayed=self._replayed, op=self._op)
         self.calls.append(call)
+        if _name(func) in self._stand_ins and isinstance(func, _BUILT_IN):
+            call.op, func = f"aten::{_name(func)}", partial(self._stand_ins[_name(func)], self)
+        operands = _by_identity((args, kwargs))
+        for met in self._met:
+            met |= {
+                key: (x, None if x.is_inference() else x._version)
+                for key, x in operands.items()
+                if key not in met
+            }
         with annotate({CALL_KEY: len(self.calls) - 1}):
             result = func(*args, **kwargs)
         if any(isinstance(item, SYMBOLS) for item in tree_leaves(result)):
             raise data_dependence_error(self._replayed.source if self._replayed else current_line())
-        operands = _by_identity((args, kwargs))
+        for met in self._met:
+            met |= {key: (x, None) for key, x in _by_identity(result).items() if key not in met}
         self._read |= operands
         if not operands.keys().isdisjoint(self._from_inputs):
             self._from_inputs |= _by_identity(result)
@@ -152,6 +236,21 @@ def _without_data_attribute(func: Any, args: tuple[Any, ...]) -> Any:
     if (args[0].shape, args[0].dtype) != (args[1].shape, args[1].dtype):
         raise Error(f"{current_line()} changes a tensor's shape or type through .data. Make a new tensor.")
     return torch.Tensor.copy_
+
+
+def _has_scalars(index: Any) -> bool:
+    """Whether an index has tensors, all of which act as plain integers."""
+    items = [
+        x for x in (index if isinstance(index, tuple) else [index]) if isinstance(x, torch.Tensor | list)
+    ]
+    return bool(items) and all(
+        isinstance(x, torch.Tensor) and not x.dim() and x.dtype != torch.bool for x in items
+    )
+
+
+def _assign_through_view(x: torch.Tensor, index: Any, value: Any) -> None:
+    """Export can read at such an index, but not assign."""
+    x[index][...] = value
 
 
 def _name(func: Callable[..., Any]) -> str:

@@ -57,9 +57,11 @@ def lower_contraction(
     operands, problem = operands.unrolled(plan.unrolled_axes), plan.problem
     layouts = _layouts(operands, plan, tiles)
     shapes = (operands.activations.shape, operands.weights.shape, operands.sums)
+    # With no loop of its own, it must not follow the trips of one around it.
+    serial_axis = plan.serial_axis if plan.trips > 1 else None
     x_loop, w_loop, sum_loop = (
         None if axis is None else Loop(axis % len(shape), plan.trips)
-        for axis, shape in zip(_LOOP_AXES[plan.serial_axis], shapes, strict=True)
+        for axis, shape in zip(_LOOP_AXES[serial_axis], shapes, strict=True)
     )
 
     w = storage.fetch(site, "weights", operands.weights, layouts.weights, w_loop)
@@ -90,14 +92,14 @@ def lower_contraction(
         finish = Map(problem.finish, stored.block, stored.chunk, (None, *(block for _, block in vectors)))
         epilogue = compute(finish, layouts.sums, [sums, *(vector.port for vector, _ in vectors)], output)
 
-    vertex = problem.vertex(plan.method, plan.block, accumulates=plan.serial_axis == INPUTS)
+    vertex = problem.vertex(plan.method, plan.block, accumulates=serial_axis == INPUTS)
     multiply = compute(vertex, layouts.partials, [x.port, w.port], partials)
     transfers = [t for operand in (x, w, *(vector for vector, _ in vectors)) for t in operand.transfers]
     once, moving = (
         Exchange(tuple(t for t in transfers if bool(t.shift) == moves)) for moves in (False, True)
     )
     ending, nothing = (gather, add, epilogue), (None, None, None)
-    inside, after = (nothing, ending) if plan.serial_axis == INPUTS else (ending, nothing)
+    inside, after = (nothing, ending) if serial_axis == INPUTS else (ending, nothing)
     return Phases((once,), (moving, multiply, *inside), after), Home(result, operands.result)
 
 

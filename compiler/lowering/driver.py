@@ -11,6 +11,7 @@ from ..graph import Graph, Node
 from ..settings import Settings
 from ..value import Value
 from .concat import lower_concat
+from .control import lower_branch, lower_host_call, lower_loop, lower_print
 from .elementwise import lower_elementwise
 from .groups import lower_alone, lower_group
 from .lookup import lower_gather, lower_scatter
@@ -42,38 +43,74 @@ class Build:
 def lower(graph: Graph, settings: Settings, progress: Callable[[int, int], None]) -> Build:
     """The program has no addresses yet."""
     lowering = _Lowering(settings)
+    made = []
     for done, node in enumerate(graph.nodes):
         progress(done, len(graph.nodes))
-        if node.inputs and not isinstance(node.op, ops.View):
-            lowering.add(node)
-    return lowering.finish(graph)
+        made += lowering.add(node)
+    return lowering.finish(graph, made)
 
 
 class _Lowering:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._storage = Storage(settings.target)
-        self._ops: list[Op] = []
         self._makers: dict[Node, Op] = {}
         self._member_homes: dict[Node, list[Home]] = {}
         self._names: Counter[str] = Counter()
 
-    def add(self, node: Node) -> None:
-        if isinstance(node.op, ops.Member):
-            self._storage.homes[node] = self._member_homes[node.inputs[0]][node.op.index]
+    def add(self, node: Node) -> list[Op]:
+        """The op that computes a node, if it needs one."""
+        storage, op = self._storage, node.op
+        if isinstance(op, ops.Member):
+            storage.homes[node] = self._member_homes[node.inputs[0]][op.index]
             self._makers[node] = self._makers[node.inputs[0]]
-            return
+        if isinstance(op, ops.Resting | ops.Member):
+            return []
         site = self._site_of(node)
-        if isinstance(node.op, ops.MultiConv):
-            members = [(self._site_of(member), member, conv) for member, conv in node.op.bound(node.inputs)]
-            op, self._member_homes[node] = lower_group(
-                self._storage, self._settings, site, node.op.group, members
-            )
-        else:
-            lowered = self._lower(site, node)
-            op, self._storage.homes[node] = lowered.as_op(site, _kind(node)), lowered.home
-        self._makers[node] = op
-        self._ops.append(op)
+        match op:
+            case ops.MultiConv():
+                members = [(self._site_of(member), member, conv) for member, conv in op.bound(node.inputs)]
+                made, self._member_homes[node] = lower_group(storage, self._settings, site, op.group, members)
+            case ops.Loop():
+                made, self._member_homes[node] = lower_loop(storage, self, site, node, op)
+            case ops.Branch():
+                made, self._member_homes[node] = lower_branch(storage, self, site, node, op)
+            case ops.HostCall():
+                made, self._member_homes[node] = lower_host_call(storage, site, node, op)
+            case _:
+                lowered = self._lower(site, node)
+                made, storage.homes[node] = lowered.as_op(site, _kind(node)), lowered.home
+        self._makers[node] = made
+        return [made]
+
+    def ops_of(self, graph: Graph) -> tuple[list[Op], list[Node]]:
+        made = [op for node in graph.nodes for op in self.add(node)]
+        # A small part of a large tensor is not worth keeping whole.
+        return made, [
+            self._copied(node, made) if node.through_views()[0].size > node.size else node
+            for node in graph.outputs
+        ]
+
+    def updates_of(self, graph: Graph) -> list[Op]:
+        """Copy each new value into its state's buffer, unless it was computed there."""
+        storage, made = self._storage, list[Op]()
+        for state, new in [
+            (state, self._apart_from_states(graph, new, made)) for state, new in graph.updates
+        ]:
+            value = Value.of(new)
+            site = self._site("update", merge_origins(value.root.origins, _view_origins(new)))
+            storage.spread(site, Value.of(state))
+            storage.spread(site, value)
+            if storage.homes[value.root].region.buffer is not storage.homes[state].region.buffer:
+                made.append(
+                    Op(
+                        site.name,
+                        "update",
+                        site.origins,
+                        tuple(exchange([storage.assign(site, state, value)])),
+                    )
+                )
+        return made
 
     def _site_of(self, node: Node) -> Site:
         return self._site(_kind(node), merge_origins(node.origins, *map(_view_origins, node.inputs)))
@@ -102,12 +139,14 @@ class _Lowering:
                 return lower_scatter(storage, self._settings, site, node, op)
             case ops.Scan() | ops.Sort():
                 return lower_sweep(storage, site, node, op)
+            case ops.Print():
+                return lower_print(storage, site, node, op)
         raise AssertionError(f"the passes left a {type(op).__name__}")
 
-    def finish(self, graph: Graph) -> Build:
+    def finish(self, graph: Graph, made: list[Op]) -> Build:
         storage = self._storage
-        outputs = [self._apart_from_states(node) for node in graph.outputs]
-        self._update([(state, self._apart_from_states(value)) for state, value in graph.updates])
+        outputs = [self._apart_from_states(graph, node, made) for node in graph.outputs]
+        made += self.updates_of(graph)
         reads = tuple(self._read(key, node) for key, node in enumerate(outputs) if node.size)
         states = {
             state.op.name: self._read(0, state)
@@ -126,38 +165,22 @@ class _Lowering:
         )
         copies = tuple(storage.weights), tuple(storage.inputs)
         program = Program(
-            storage.target, *copies, tuple(self._ops), reads, {}, self._settings.rounds_stochastically
+            storage.target, *copies, tuple(made), reads, {}, self._settings.rounds_stochastically
         )
         return Build(program, tuple(storage.weight_nodes), states, probes)
 
-    def _apart_from_states(self, node: Node) -> Node:
+    def _apart_from_states(self, graph: Graph, node: Node, made: list[Op]) -> Node:
         """A copy of a result that is a state's old value, as the update will overwrite that."""
-        if not isinstance(node.through_views()[0].op, ops.State):
-            return node
+        return self._copied(node, made) if node.through_views()[0] in dict(graph.updates) else node
+
+    def _copied(self, node: Node, made: list[Op]) -> Node:
         flat = node.view(node.index.reshape([node.size]))
         copy = Node(ops.Concat(0), (flat,), flat.shape, node.dtype, node.origins)
-        self.add(copy)
+        made += self.add(copy)
         return copy.view(copy.index.reshape(node.shape))
 
-    def _update(self, updates: list[tuple[Node, Node]]) -> None:
-        """Copy each new value into its state's buffer, unless it was computed there."""
-        storage = self._storage
-        for state, new in updates:
-            value = Value.of(new)
-            site = self._site("update", merge_origins(value.root.origins, _view_origins(new)))
-            storage.spread(site, Value.of(state))
-            storage.spread(site, value)
-            home = storage.homes[state]
-            if storage.homes[value.root].region.buffer is not home.region.buffer:
-                inverse = home.index.inverse(home.region.layout.shape)
-                assert inverse is not None
-                transfer = storage.transfer(site, value.viewed(inverse.then(value.index)), home.region)
-                self._ops.append(Op(site.name, "update", site.origins, tuple(exchange([transfer]))))
-
     def _read(self, key: int, node: Node) -> HostCopy:
-        value = Value.of(node)
-        self._storage.spread(Site("output", node.origins), value)
-        return HostCopy(key, node.shape, self._storage.homes[value.root].region, self._storage.in_home(value))
+        return self._storage.to_host(Site("output", node.origins), key, Value.of(node))
 
 
 def _kind(node: Node) -> str:

@@ -31,7 +31,7 @@ def exchange(transfers: Iterable[Transfer]) -> list[Step]:
 def repeated(trips: int, transfers: Sequence[Transfer], work: Sequence[Step]) -> list[Step]:
     """The transfers that stay the same, and then a loop of the others and the work."""
     once, moving = (exchange(t for t in transfers if bool(t.shift) == moves) for moves in (False, True))
-    return [*once, Repeat(trips, (*moving, *work))] if trips > 1 else [*once, *work]
+    return [*once, Repeat(trips, (*moving, *work))]
 
 
 def compute(vertex: Vertex, layout: Layout, inputs: Iterable[Port], output: Port) -> Compute:

@@ -12,7 +12,7 @@ from ...tiles.origin import Origins, merge_origins
 from ...tiles.program import Buffer, Category, HostCopy, Port, Region, Transfer
 from ...tiles.target import Target
 from ..graph import Node
-from ..ops import Constant, Input, State
+from ..ops import Constant, Input, Parameter, State
 from ..recipe import ModelTensor, main_tensor
 from ..value import Value
 
@@ -72,7 +72,7 @@ class Storage:
         tiles = np.flatnonzero(np.bincount(layout.tiles.ravel()))
         name, slots = (
             f"{site.name}:{role}" if role else site.name,
-            max(min_slots, int(layout.slots.max()) + 1),
+            max(min_slots, layout.slot_count),
         )
         buffer = Buffer(name, category, tiles, dtype.itemsize, layout.chunk, slots, site.origins)
         return Region(buffer, layout, dtype)
@@ -127,6 +127,28 @@ class Storage:
         self.spread(site, value)
         return Transfer(self.homes[value.root].region, destination, self.in_home(value), pads=pads)
 
+    def as_resting(self, leaf: Node) -> IndexMap:
+        """The region of a state or a loop's parameter, as a map of its node."""
+        home = self.homes[leaf]
+        inverse = home.index.inverse(home.region.layout.shape)
+        assert inverse is not None
+        return inverse
+
+    def assign(self, site: Site, leaf: Node, value: Value) -> Transfer:
+        """Overwrites a state or a loop's parameter, which keeps its place."""
+        return self.transfer(
+            site, value.viewed(self.as_resting(leaf).then(value.index)), self.homes[leaf].region
+        )
+
+    def to_host(self, site: Site, key: int, value: Value) -> HostCopy:
+        self.spread(site, value)
+        return HostCopy(key, value.shape, self.homes[value.root].region, self.in_home(value))
+
+    def fresh_home(self, site: Site, shape: Shape, dtype: DType) -> Home:
+        """An even one, in the order of the elements."""
+        layout = self.even_layout((prod(shape),), dtype)
+        return Home(self.region(site, "activation", layout, dtype), IndexMap.identity(shape))
+
     def _held_once(self, layout: Layout, dtype: DType) -> Layout:
         """Cut each block among the tiles that have a copy, the emptiest first."""
         share = round_up(ceil_div(prod(layout.block), layout.ways), _PIECE_GRAIN_BYTES // dtype.itemsize)
@@ -138,6 +160,8 @@ class Storage:
         if isinstance(op, Input):
             region = self.region(Site(op.name, origins), "input", layout, root.dtype)
             self.inputs.append(HostCopy(op.index, shape, region, index))
+        elif isinstance(op, Parameter):
+            region = self.region(Site(site.name, origins), "activation", layout, root.dtype, "carried")
         else:
             assert isinstance(op, Constant | State)
             recipe = op.recipe if isinstance(op, Constant) else ModelTensor(op.name)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from ..graph import Graph
+from ..graph import Graph, everywhere
 from ..settings import Settings
 from ..translate import translate
 from .batch_norm import fold_batch_norm
@@ -16,7 +16,7 @@ from .packing import pack_weights
 
 
 def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
-    return {
+    local: dict[str, Callable[[Graph], Graph]] = {
         "dead_code": Graph.pruned,
         "fold_constants": fold_constants,
         "translate": partial(translate, disallowed=settings.disallowed_ops),
@@ -29,3 +29,5 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "fuse_elementwise": fuse_elementwise,
         "update_in_place": update_in_place,
     }
+    # Translation visits the bodies itself, so that one error can list every unsupported op.
+    return {name: run if name == "translate" else partial(everywhere, run) for name, run in local.items()}

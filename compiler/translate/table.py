@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from ...tiles.errors import UnsupportedOpError
 from ...tiles.origin import Origin
-from ..graph import Graph, IsExclusive, Node, rewrite
+from ..graph import Graph, IsExclusive, Node, rewrite_everywhere
 from ..ops import FOREIGN, Aten
 from .builder import Builder, UnsupportedError
 
@@ -50,10 +50,10 @@ def translate(graph: Graph, disallowed: frozenset[str]) -> Graph:
             refused[node] = str(error)
             return None
 
-    translated = rewrite(graph, rule)
-    if needed := {node: refused[node] for node in translated.nodes if node in refused}:
+    translated = rewrite_everywhere(graph, rule)
+    if needed := {node: refused[node] for node in translated.all_nodes() if node in refused}:
         raise _refusal(needed)
-    if any(node.dtype == FOREIGN for node in translated.nodes):
+    if any(node.dtype == FOREIGN for node in translated.all_nodes()):
         raise UnsupportedOpError(f"The model returns a tensor of another type, but {_FOREIGN}.")
     return translated
 

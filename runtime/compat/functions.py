@@ -10,6 +10,7 @@ from ...compiler.frontend.recording import current_recording
 from ...compiler.frontend.structure import ICustomArgParser as ICustomArgParser
 from ...compiler.frontend.structure import registerCustomArgParser as registerCustomArgParser
 from ...tiles.errors import Error, SettingError
+from .. import control
 from ..enums import OverlapMode
 from ..scopes import pop_name_scope, push_name_scope
 
@@ -27,6 +28,16 @@ def nop(tensor: torch.Tensor) -> torch.Tensor:
     copied = tensor.clone()
     recording.hint(copied, is_kept=True)
     return copied
+
+
+def dynamic_slice(tensor: torch.Tensor, dim: int, start: torch.Tensor, size: int, step: int) -> torch.Tensor:
+    """With the real chip's rule on sizes, which `tilesim.dynamic_slice` does not have."""
+    if current_recording() and size > 0 and tensor.shape[dim] % size:
+        raise Error(
+            f"{current_line()}: The size of the slice ({size}) must be a factor of the slicing dimension "
+            f"({tensor.shape[dim]})."
+        )
+    return control.dynamic_slice(tensor, dim, start, size, step)
 
 
 def identity_loss(x: torch.Tensor, reduction: str) -> torch.Tensor:

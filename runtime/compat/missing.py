@@ -8,9 +8,6 @@ from ...tiles.errors import Error
 
 TRAINING = "tilesim simulates inference only. Train on the CPU or a GPU, and use poptorch.inferenceModel here"
 CHIPS = "tilesim simulates one chip. Remove the blocks and stages, or use a larger target"
-CONTROL_FLOW = "tilesim has no control flow or run-time slices on the device. Unroll it in Python"
-HOST = "tilesim does not call the host in mid-graph. Return the tensor, and work on it outside the model"
-CUSTOM_OPS = "tilesim cannot run compiled C++ operators. Write the op with torch functions"
 
 
 def missing(name: str, reason: str) -> Callable[..., NoReturn]:
@@ -50,10 +47,10 @@ Phase = missing_class("Phase", CHIPS)
 SerialPhasedExecution = missing_class("SerialPhasedExecution", CHIPS)
 ParallelPhasedExecution = missing_class("ParallelPhasedExecution", CHIPS)
 
-for_loop = missing("for_loop", CONTROL_FLOW)
-cond = missing("cond", CONTROL_FLOW)
-dynamic_slice = missing("dynamic_slice", CONTROL_FLOW)
-dynamic_update = missing("dynamic_update", CONTROL_FLOW)
-ipu_print_tensor = missing("ipu_print_tensor", HOST)
-CPU = missing_class("CPU", HOST)
-custom_op = missing("custom_op", CUSTOM_OPS)
+
+def custom_op(inputs: Any, name: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise Error(
+        f"{current_line()} uses poptorch's custom_op {name!r}, but tilesim cannot run compiled C++ "
+        "operators. Write it with torch functions to run it on the tiles, or wrap a Python version in "
+        "poptorch.CPU."
+    )

@@ -19,7 +19,7 @@ def popart_ir(graph: Graph) -> str:
             values = {key: str(value) for key, value in {"__ipu_number": 0, **attributes}.items()}
             entries.append({"name": op_name(origin, kind) + suffix, "type": kind, "attributes": values})
 
-    for node in graph.nodes:
+    for node in graph.all_nodes():
         if isinstance(node.op, MultiConv):
             enter(node.op.members[0].origins[0], "MultiConv", numConvs=len(node.op.members))
             listed.update(id(member.origins[0]) for member in node.op.members)

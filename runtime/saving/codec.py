@@ -22,16 +22,25 @@ from ...tiles.target import Target
 from ...tiles.vector_program import Instruction, VectorProgram
 from ...tiles.view import View
 from ..executable import Executable, Output
+from ..printer import Printer
 
 # Nothing else is ever built from a file.
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        *(Executable, Output, Origin, IndexMap, View, Layout, Instruction, VectorProgram),
+        *(Executable, Output, Printer, Origin, IndexMap, View, Layout, Instruction, VectorProgram),
         *(vertices.Window, vertices.Method, vertices.Contract, vertices.Pool, vertices.Reduce, vertices.Map),
         *(vertices.Gather, vertices.Scatter, vertices.Scan, vertices.Sort),
         *(program.Buffer, program.Region, program.Transfer, program.Port, program.VertexSet, program.Compute),
-        *(program.Exchange, program.Repeat, program.HostCopy, program.Op, program.Program),
+        *(
+            program.Exchange,
+            program.Repeat,
+            program.Branch,
+            program.HostCall,
+            program.HostCopy,
+            program.Op,
+            program.Program,
+        ),
     )
 }
 _LARGEST_COUNT = 2**48

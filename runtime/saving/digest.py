@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...compiler.graph import Graph, Node
-from ...compiler.ops import Constant, MultiConv
+from ...compiler.ops import Constant, Control, MultiConv
 from ...compiler.recipe import main_tensor
 
 
@@ -24,6 +24,8 @@ def graph_digest(graph: Graph) -> str:
             op = (main_tensor(op.recipe), op.recipe_shape, op.packing)
         elif isinstance(op, MultiConv):
             op = (op.group, [described(member) for member in op.members])
+        elif isinstance(op, Control):
+            op = {**vars(op), "bodies": [graph_digest(body) for body in op.bodies]}
         return op, [numbers[operand] for operand in node.inputs], node.shape, node.dtype.name
 
     ends = [numbers[node] for node in (*graph.outputs, *(node for pair in graph.updates for node in pair))]

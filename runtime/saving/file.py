@@ -14,8 +14,10 @@ from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.structure import Skeleton, flatten
 from ...tiles.check import check_program
 from ...tiles.errors import Error, InvalidProgramError
+from ...tiles.program import HostCall, leaves
 from ...tiles.validate import validate
 from ..executable import Executable
+from ..printer import MOST_DIGITS
 from .codec import Decoder, Encoder
 from .container import pack, unpack
 from .trees import TORCH_TYPE_NAMED, arguments_of, call_of, tree_of, value_of
@@ -101,7 +103,16 @@ def _agreements(saved: Saved) -> Iterator[bool]:
     )
     yield [copy.key for copy in program.weights] == list(range(len(executable.state_names)))
     yield len(executable.weight_nodes) == len(program.weights)
+    calls = [step for op in program.ops for step, _ in leaves(op.steps) if isinstance(step, HostCall)]
+    yield all(0 <= call.function < len(executable.printers) for call in calls)
     if saved.weights is not None:
+        yield all(executable.printers) and all((len(call.sends), call.receives) == (1, ()) for call in calls)
+        sizes = [
+            (p.summarise_threshold, p.edge_items, p.max_line_width, p.digits)
+            for p in executable.printers
+            if p
+        ]
+        yield all(min(own) >= 0 and own[-1] <= MOST_DIGITS for own in sizes)
         pairs = zip(saved.weights, program.weights, strict=True)
         yield all((array.size, array.dtype) == (prod(copy.shape), copy.region.dtype) for array, copy in pairs)
     # Reading a state back is a copy like that of an output, and needs the same checks.

@@ -1,6 +1,7 @@
 """Executors that come from a file, and have no Python model."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -24,9 +25,10 @@ class Restored(Runnable):
     saved: Saved
     name: str
 
-    def weight(self, key: int) -> torch.Tensor:
+    def weight(self, key: int, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
         assert self.saved.weights is not None
-        return torch.from_numpy(self.saved.weights[key])
+        name = self.executable.state_names[key]
+        return states[name] if name and name in states else torch.from_numpy(self.saved.weights[key])
 
     def graph_text(self, after: str | None) -> str:
         if after is not None:

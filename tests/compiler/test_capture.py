@@ -253,9 +253,9 @@ def test_unsupported_ops_come_in_one_error_with_their_lines():
 
 
 def test_after_an_error_the_model_and_the_executor_still_work():
-    model = nn.Sequential(nn.Linear(4, 4), nn.RReLU())
+    model = nn.Sequential(nn.Linear(4, 4), nn.Dropout())
     executor, x = (
-        tilesim.inferenceModel(model, chip().disallowOps("aten::rand_like", "aten::uniform")),
+        tilesim.inferenceModel(model, chip().disallowOps("aten::native_dropout")),
         torch.randn(2, 4),
     )
     with pytest.raises(tilesim.UnsupportedOpError):

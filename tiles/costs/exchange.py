@@ -75,3 +75,8 @@ def host_latency_cycles(target: Target) -> int:
 
 def host_stream_cycles(target: Target, size: int) -> int:
     return math.ceil(size * target.clock_mhz / (1000 * target.host_gigabytes_per_second))
+
+
+def host_trip_cycles(target: Target, sizes: list[int]) -> int:
+    """Some copies in one direction, on an idle link."""
+    return host_latency_cycles(target) * bool(sizes) + sum(host_stream_cycles(target, size) for size in sizes)

@@ -47,6 +47,7 @@ def map_cycles(target: Target, vertex: Map) -> Count:
     """One set-up serves the whole program: that, and no stores between, is the gain of fusion."""
     program = vertex.program
     rate = sum(_instruction_cycles(target, program, i) for i in program.instructions)
+    rate = rate if program.instructions else program.result.itemsize / target.copy_bytes_per_cycle
     elements = round_up(vertex.chunk, target.workers * lanes(target, program.result))
     return target.vector_setup_cycles + rate * elements
 
