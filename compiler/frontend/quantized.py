@@ -62,3 +62,9 @@ def integer_linear(x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
 @_own_op
 def fma(x: torch.Tensor, factor: float, addend: float) -> torch.Tensor:
     return (x.double() * factor + addend).float()
+
+
+@_own_op
+def int8_kernel(inputs: list[torch.Tensor], shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+    """Stands for a quantized op that the tiles lack, so that it is refused along with all other such ops."""
+    return torch.empty(shape, dtype=dtype)

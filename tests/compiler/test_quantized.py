@@ -86,6 +86,12 @@ OPS = {
         F.avg_pool2d(a, 3),
         F.adaptive_avg_pool2d(b, (1, 8))[..., :3],
     ),
+    "numbers": lambda a, b: (
+        *(torch.ops.quantized.add_scalar(a, amount) for amount in (1.3, -9.3, 9.3)),
+        *(torch.ops.quantized.mul(a, factor) for factor in (1.5, 0.0, -2.0)),
+    ),
+    "modules": lambda a, b: (quantized.ReLU6()(a), torch.ops.quantized.clamp(b, 0.1, 0.3)),
+    "shapes": lambda a, b: (F.pad(a, (1, 2)), torch.stack([a, a], 1), *b.unbind(0), a.view_as(b)),
     "round_trip": lambda a, b: (torch.quantize_per_tensor(a.dequantize() * 1.3, 0.02, 4, a.dtype),),
 }
 
@@ -124,3 +130,43 @@ def test_what_a_trace_would_freeze_is_refused():
     assert line_of(model, "y.sum()") in str(caught.value)
     with pytest.raises(tilesim.UnsupportedOpError, match="aten::sigmoid"):
         figures(torch.sigmoid, codes((2,), 0.1, 0))
+
+
+def test_all_unsupported_ops_are_in_one_list():
+    def model(a):
+        return F.hardsigmoid(a.sigmoid().tanh())
+
+    with pytest.raises(tilesim.UnsupportedOpError) as caught:
+        figures(model, codes((4,), 0.1, 3))
+    assert caught.value.ops == ["aten::hardsigmoid", "aten::sigmoid", "aten::tanh"]
+    with pytest.raises(tilesim.UnsupportedOpError, match="quantized::linear_dynamic"):
+        figures(quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 3))), torch.ones(2, 3))
+
+
+class Functional(nn.Module):
+    """Has quantized constants, and packs its weights in forward."""
+
+    def __init__(self):
+        super().__init__()
+        self.weights = codes((4, 3, 2, 2), 0.01, 0, torch.qint8)
+        self.register_buffer("offset", codes((1, 4, 3, 3), 0.02, 60))
+
+    def forward(self, x):
+        y = quantized.functional.conv2d(x, self.weights, None, scale=0.05, zero_point=60)
+        return torch.ops.quantized.mul(y, self.offset, 0.1, 50)
+
+
+@pytest.mark.parametrize("prepare", [lambda model, x: model, torch.jit.trace])
+def test_quantized_constants(prepare):
+    model, x = Functional(), codes((1, 3, 4, 4), 0.1, 0)
+    assert torch.equal(tilesim.inferenceModel(prepare(model, x), chip())(x), model(x))
+
+
+def test_a_function_that_quantizes_its_own_input_and_weights():
+    def model(x, weights, bias):
+        x = torch.quantize_per_tensor(x, 1 / 16, 0, torch.quint8)
+        weights = torch.quantize_per_tensor(weights, 1 / 16, 0, torch.qint8)
+        return quantized.functional.conv2d(x, weights, bias, scale=0.1, zero_point=60).dequantize()
+
+    inputs = torch.rand(1, 3, 5, 5), torch.randn(4, 3, 2, 2), torch.randn(4)
+    assert torch.equal(tilesim.inferenceModel(model, chip())(*inputs), model(*inputs))

@@ -1,4 +1,6 @@
+import enum
 import io
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -109,3 +111,75 @@ def test_a_chip_that_lacks_ops(prepare):
         figures(prepare(indexing), torch.ones(2, 3, 4), options=options)
     with pytest.raises(tilesim.Error, match="no op 'aten::slize'"):
         chip().disallowOps("aten::slize")
+
+
+class Pair(NamedTuple):
+    total: torch.Tensor
+    parts: tuple[torch.Tensor, torch.Tensor]
+
+
+class Gain(enum.Enum):
+    DOUBLE = 2
+
+
+@torch.jit.script
+class Box:
+    def __init__(self, x):
+        self.x = x
+
+    def doubled(self):
+        return self.x * 2
+
+
+class Language(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = Gain.DOUBLE
+
+    def forward(self, x):
+        if x.dtype == torch.float32 and x.layout == torch.strided:
+            x = x + torch.tensor([1.0], dtype=x.dtype)
+        with torch.no_grad():
+            named = {"a": x * self.gain.value, "b": Box(x).doubled() + 1}
+        items = [value for _, value in named.items()]
+        items.insert(0, torch.jit.wait(torch.jit.fork(torch.neg, x)))
+        items.reverse()
+        return Pair(items.pop() + 1, (items[0], items[1]))
+
+
+def test_types_containers_and_classes():
+    x = torch.randn(3)
+    assert check(torch.jit.script(Language()), x)(x)._fields == Pair._fields
+
+
+def shifted(module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    return inputs[0] + 1
+
+
+def doubled(module, inputs: tuple[torch.Tensor], result):
+    return result * 2
+
+
+def test_the_hooks_of_the_root_run():
+    model = nn.Tanh()
+    model.register_forward_pre_hook(shifted)
+    model.register_forward_hook(doubled)
+    check(torch.jit.script(model), torch.randn(3))
+
+
+class Scaled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, gain, x):
+        return x * gain
+
+
+def test_a_traced_autograd_function():
+    check(torch.jit.trace(lambda x: Scaled.apply(3, x), torch.ones(3)), torch.randn(3))
+
+
+def test_an_eager_model_that_holds_scripts():
+    x = torch.ones(3)
+    model = nn.Sequential(torch.jit.trace(nn.Linear(3, 3), x), torch.jit.script(Counter()))
+    executor = tilesim.inferenceModel(model, chip())
+    results = [executor(x), executor(x)]
+    torch.testing.assert_close(results, [model(x), model(x)])

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,15 +15,17 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from ....tiles.errors import UnsupportedOpError
+from ....tiles.errors import Error, UnsupportedOpError
 from ....tiles.origin import Origin
 from ..frames import NO_LINE, stored_line
 from ..quantized import Codes
 from ..recording import current_recording
 from . import quantized_ops
-from .builtins import BUILTINS, ON_PLAIN_VALUES
+from .builtins import BUILTINS, ON_CONTAINERS, ON_PLAIN_VALUES, TYPE_NUMBERS
 
 _C: Any = torch._C
+
+PROGRAM_PREFIX = "tilesim_program_"  # of the buffers in which a lowered module keeps its programs
 
 _SCRIPTED_FRAME = re.compile(r'^  File "(.+)", line (\d+)', re.MULTILINE)
 _SAVED_FRAME = re.compile(r'^Serialized +File "(.+)", line (\d+)', re.MULTILINE)
@@ -38,7 +42,9 @@ class _Module:
 def _twin_of(script: Any) -> torch.nn.Module:
     twin = torch.nn.Module()
     twin._parameters.update(_C.ParameterDict(script).items())
-    twin._buffers.update(_C.BufferDict(script).items())
+    # Export cannot take quantized tensors, so those are read as constants.
+    buffers = _C.BufferDict(script).items()
+    twin._buffers.update((name, x) for name, x in buffers if x is None or not x.is_quantized)
     for name, tensor in twin._parameters.items():
         twin._parameters[name] = tensor if tensor is None else torch.nn.Parameter(tensor.detach(), False)
     twin._modules.update((name, _twin_of(child)) for name, child in torch._C.ModuleDict(script).items())
@@ -51,15 +57,31 @@ def _untraced() -> Iterator[None]:
         yield
 
 
+def refuse_lowered(model: torch.nn.Module) -> None:
+    for name, _ in model.named_buffers():
+        if name.rpartition(".")[2].startswith(PROGRAM_PREFIX):
+            raise Error(
+                f"{name.rpartition('.')[0] or 'The model'} is already lowered. Call it as it is, or compile "
+                "its original."
+            )
+
+
 class Replay:
     """Call it as the scripted module's method, or as the scripted function."""
 
     def __init__(self, script: Any, method: str = "forward") -> None:
         is_module = isinstance(script, torch.jit.ScriptModule)
         self.__self__ = self.owner = _twin_of(script._c) if is_module else torch.nn.Module()
+        self._check()
         self._function = script._c._get_method(method) if is_module else script
         self._self = [_Module(script._c, self.owner, "")] if is_module else []
+        is_called = is_module and method == "forward"
+        self._pre_hooks = script._c._get_forward_pre_hooks() if is_called else []
+        self._hooks = script._c._get_forward_hooks() if is_called else []
         self.is_quantized = False
+
+    def _check(self) -> None:
+        refuse_lowered(self.owner)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = [*self._self, *args]
@@ -69,7 +91,22 @@ class Replay:
             values.append(kwargs.pop(parameter.name, parameter.default_value))
         if kwargs or len(values) > len(self._function.schema.arguments):
             raise TypeError(f"too many arguments for {self._function.schema}")
-        return self._run(self._function.graph, values, {}, Origin("", NO_LINE, ""))[0]
+
+        def call(function: Any, *inputs: Any) -> Any:
+            return self._run(function.graph, [*self._self, *inputs], {}, Origin("", NO_LINE, ""))[0]
+
+        # The hooks of submodules are part of their parent's graph. Those of the root are not.
+        inputs = tuple(
+            TYPE_NUMBERS[x] if isinstance(x, torch.dtype) else x for x in values[len(self._self) :]
+        )
+        for hook in self._pre_hooks:
+            if (changed := call(hook, inputs)) is not None:
+                inputs = changed if isinstance(changed, tuple) else (changed,)
+        result = call(self._function, *inputs)
+        for hook in self._hooks:
+            if (changed := call(hook, inputs, result)) is not None:
+                result = changed
+        return result
 
     def _run(self, block: Any, inputs: Sequence[Any], known: dict[int, Any], caller: Origin) -> list[Any]:
         known.update(zip((value.unique() for value in block.inputs()), inputs, strict=True))
@@ -94,6 +131,21 @@ class Replay:
                 return _attribute(args[0], node.s("name"))
             case "prim::SetAttr" if node.s("name") in getattr(getattr(args[0], "twin", None), "_buffers", ()):
                 return setattr(args[0].twin, node.s("name"), args[1])
+            case "prim::SetAttr" if isinstance(args[0], SimpleNamespace):
+                return setattr(args[0], node.s("name"), args[1])
+            case "prim::SetAttr":
+                raise Error(
+                    f"{origin.source} assigns to {node.s('name')}, which would be lost between calls. "
+                    "Make it a buffer, with register_buffer."
+                )
+            case "prim::TupleConstruct" if fields := _field_names(node):
+                return namedtuple("Result", fields)(*args)
+            case "prim::CallMethod" if isinstance(args[0], SimpleNamespace):
+                return self._run(_inlined(node), args, {}, origin)[0]
+            case "prim::Enter" | "prim::Exit" if "grad" in str(node.inputsAt(0).type()).rpartition(".")[2]:
+                return None
+            case "prim::fork":
+                return self._run(node.g("Subgraph"), args, {}, origin)[0]
             case "prim::CallMethod" if isinstance(args[0], _Module):
                 return self._call_method(args[0], node.s("name"), args[1:], origin)
             case "prim::CallFunction":
@@ -121,14 +173,12 @@ class Replay:
 
     def _traced_op(self, node: Any, args: list[Any], origin: Origin) -> Any:
         kind, leaves = node.kind(), tree_leaves(args)
-        has_codes = any(isinstance(leaf, Codes) for leaf in leaves)
+        has_codes = kind.startswith("quantized::") or any(map(quantized_ops.is_quantized, leaves))
         is_traced = any(isinstance(leaf, torch.Tensor) and (is_fake(leaf) or leaf.dim()) for leaf in leaves)
-        if kind in quantized_ops.MAKERS or (has_codes and kind not in BUILTINS):
-            self.is_quantized = True
-            return quantized_ops.apply(
-                kind, args, origin, lambda *given: _by_schema(node, given, origin), _untraced
-            )
         function = _builtin(kind, args)
+        if kind in quantized_ops.MAKERS or (has_codes and not function):
+            self.is_quantized = True
+            return quantized_ops.apply(kind, args, lambda *given: _by_schema(node, given, origin), _untraced)
         # A trace does its arithmetic on sizes with little tensors, whose values must stay known.
         is_static = not is_traced and (
             kind == "prim::NumToTensor" or any(isinstance(x, torch.Tensor) for x in leaves)
@@ -143,6 +193,9 @@ class _Diversion(Replay):
     def __init__(self, script: Any, replacements: Mapping[str, torch.nn.Module]) -> None:
         super().__init__(script)
         self._replacements = replacements
+
+    def _check(self) -> None:
+        """A lowered module runs here as any other does."""
 
     def _call_method(self, module: _Module, name: str, args: list[Any], origin: Origin) -> Any:
         if module.path in self._replacements:
@@ -168,19 +221,47 @@ class Diverted(torch.nn.Module):
 
 
 def _builtin(kind: str, args: Sequence[Any]) -> Callable[..., Any] | None:
-    is_plain = not any(isinstance(arg, torch.Tensor) for arg in args)
+    if kind in ON_CONTAINERS and isinstance(args[0], list | dict):
+        return ON_CONTAINERS[kind]
+    is_plain = not any(isinstance(arg, torch.Tensor | Codes) for arg in args)
     return BUILTINS.get(kind) or (ON_PLAIN_VALUES.get(kind) if is_plain else None)
 
 
 def _by_schema(node: Any, args: Sequence[Any], origin: Origin) -> Any:
+    if node.kind() == "prim::PythonOp":
+        return _python_call(node, args, origin)
+    if node.kind() == "prim::ConstantChunk":
+        return args[0].chunk(node.i("chunks"), node.i("dim"))
     if node.schema() == "(no schema)":
-        raise UnsupportedOpError(f"Unsupported ops found in compiled model: [{origin.op}]\n  {origin}")
+        raise UnsupportedOpError(
+            f"Unsupported ops found in compiled model: [{origin.op}]\n  {origin}", [origin.op]
+        )
     schema = torch._C.parse_schema(node.schema())
     namespace, name = schema.name.split("::")
     op = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
     given = list(zip(schema.arguments, args, strict=True))
     keywords = {parameter.name: arg for parameter, arg in given if parameter.kwarg_only}
     return op(*(arg for parameter, arg in given if not parameter.kwarg_only), **keywords)
+
+
+def _python_call(node: Any, args: Sequence[Any], origin: Origin) -> Any:
+    """An autograd function in a trace, or a function that scripting was told to ignore."""
+    if any(isinstance(arg, _Module) for arg in args):
+        raise Error(
+            f"{origin.source} calls {node.pyname()}, a method that TorchScript ignores. Pass the eager model."
+        )
+    traced, plain = iter(args), iter(node.scalar_args())
+    return node.pyobj()(*(next(traced if kind == "d" else plain) for kind in node.cconv()))
+
+
+def _field_names(node: Any) -> list[str]:
+    """Those of a named tuple, which show only in print: `%1 : NamedTuple(a : Tensor, b : int) = ...`."""
+    if not (found := re.match(r"\S+ : NamedTuple\((.*)\) = ", str(node))):
+        return []
+    fields = found[1]
+    while (outer := re.sub(r"\([^()]*\)", "", fields)) != fields:
+        fields = outer
+    return re.findall(r"(\w+) : ", fields)
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -209,9 +290,14 @@ def _is_quantizer_setting(node: Any) -> bool:
 def _inlined(call: Any) -> Any:
     """The graph of a called function, which Python can reach only by inlining the call."""
     graph: Any = torch._C.Graph()
-    function, *operands = call.inputs()
-    callee = graph.insertNode(graph.createClone(function.node(), lambda value: value)).output()
-    inputs = iter([callee, *(graph.addInput().setType(operand.type()) for operand in operands)])
+    inputs = iter(
+        [
+            graph.insertNode(graph.createClone(value.node(), lambda same: same)).output()
+            if value.type().kind() == "FunctionType"
+            else graph.addInput().setType(value.type())
+            for value in call.inputs()
+        ]
+    )
     graph.registerOutput(graph.insertNode(graph.createClone(call, lambda _: next(inputs))).output())
     torch._C._jit_pass_inline(graph)
     return graph

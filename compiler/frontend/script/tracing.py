@@ -1,4 +1,4 @@
-"""Export cannot run eager quantized models, so they are traced to TorchScript first."""
+"""Export cannot run eager models that are quantized or hold scripts, so they are traced first."""
 
 import warnings
 from collections.abc import Callable
@@ -14,15 +14,34 @@ from ..module_state import owner_of
 from ..quantized import Codes
 from ..recording import data_dependence_error
 from ..structure import Skeleton, flatten
-from .replay import Replay
+from .replay import Replay, refuse_lowered
 
 _READS_VALUES = ("__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "__array__")
 _READS_SHAPE = ("size", "__get__", "numel", "__len__")
 
 
 def is_quantized(model: Callable[..., Any], arguments: Arguments) -> bool:
-    has_layers = any(".quantized." in type(module).__module__ for module in owner_of(model).modules())
-    return has_layers or arguments.skeleton.holds(Codes)
+    """A script may hide quantized ops, and needs the same route in any case."""
+    return (
+        arguments.skeleton.holds(Codes)
+        or _quantizes(model)
+        or any(
+            isinstance(module, torch.jit.ScriptModule)
+            or _quantizes(module.forward)
+            or ".quantized." in type(module).__module__
+            or any(
+                isinstance(x, torch.Tensor) and x.is_quantized
+                for x in (*vars(module).values(), *module.buffers(recurse=False))
+            )
+            for module in owner_of(model).modules()
+        )
+    )
+
+
+def _quantizes(function: Any) -> bool:
+    """A model may have no quantized part until its forward makes one."""
+    names = getattr(getattr(function, "__code__", None), "co_names", ())
+    return "quantize_per_tensor" in names or "Quantize" in names
 
 
 class _RefuseValues(TorchFunctionMode):
@@ -50,6 +69,7 @@ class Traced(Replay):
 
     def __init__(self, model: Callable[..., Any], arguments: Arguments) -> None:
         owner, outer = owner_of(model), self
+        refuse_lowered(owner)
 
         class Flat(torch.nn.Module):
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -62,7 +82,15 @@ class Traced(Replay):
         flat._modules, flat._parameters, flat._buffers = owner._modules, owner._parameters, owner._buffers
         examples = tuple(torch.zeros_like(x) for x in arguments.tensors.values())
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            super().__init__(torch.jit.trace(flat, examples, check_trace=False))
+            # A trace really runs the model, which must not count as one of its calls.
+            before = [(x, x.clone()) for x in owner.buffers() if not x.is_quantized]
+            try:
+                script = torch.jit.trace(flat, examples, check_trace=False)
+            finally:
+                for x, value in before:
+                    if not torch.equal(x, value):
+                        x.copy_(value)
+            super().__init__(script)
         self._model = model
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
