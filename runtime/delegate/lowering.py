@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ...compiler.frontend.arguments import bind
-from ...compiler.frontend.script.replay import Replay
+from ...compiler.frontend.script.replay import PROGRAM_PREFIX, Replay
 from ...tiles.errors import Error, OutOfMemoryError, UnsupportedOpError
 from ..compilation import Compilation, compile_call
 from ..device import snapshot
@@ -19,7 +19,7 @@ from ..options.config import Config, checked_options, config_of
 from ..options.options import Options
 from ..saving.file import to_bytes
 from ..saving.trees import Tree, tree_of
-from .run_op import PROGRAM_PREFIX, tensors_of
+from .run_op import tensors_of
 
 
 class LoweringError(Error, RuntimeError):
@@ -59,10 +59,19 @@ def _as_runtime_errors() -> Iterator[None]:
 
 def _method(module: Any, name: str) -> tuple[Callable[..., Any], list[tuple[str, bool]]]:
     """Something to capture, and its parameters, each with whether it has a default."""
-    if isinstance(module, torch.jit.ScriptModule):
-        if not module._c._has_method(name):
+    if isinstance(module, torch.jit.ScriptModule | torch.ScriptFunction):
+        if isinstance(module, torch.ScriptFunction) and name == "forward":
+            arguments = module.schema.arguments  # type: ignore[attr-defined]
+        elif isinstance(module, torch.jit.ScriptModule) and module._c._has_method(name):
+            arguments = module._c._get_method(name).schema.arguments[1:]
+        else:
             raise LoweringError(f"The module has no method {name!r}.")
-        arguments = module._c._get_method(name).schema.arguments[1:]
+        for argument in arguments:
+            if not argument.has_default_value() and not torch.TensorType.get().isSubtypeOf(argument.type):
+                raise LoweringError(
+                    f"A lowered method only accepts Tensor inputs, but {argument.name} of {name} is "
+                    f"{argument.type}. Wrap it in a module that takes tensors."
+                )
         return Replay(module, name), [(argument.name, argument.has_default_value()) for argument in arguments]
     if not isinstance(module, torch.nn.Module) or not callable(getattr(module, name, None)):
         raise LoweringError(f"Expected a module with a method {name!r}, not {type(module).__name__}.")
@@ -74,7 +83,8 @@ def _method(module: Any, name: str) -> tuple[Callable[..., Any], list[tuple[str,
 
 def compiled(module: Any, name: str, input_set: InputSet) -> tuple[Compilation, list[str]]:
     """One method for one set of inputs, and the names of those."""
-    model, parameters = _method(module, name)
+    with _as_runtime_errors():
+        model, parameters = _method(module, name)
     inputs, names = input_set.inputs, [own for own, _ in parameters if own != "*"]
     if not all(isinstance(x, torch.Tensor) for x in inputs):
         raise LoweringError(f"The inputs of {name} in method_compile_spec must all be tensors.")
@@ -87,7 +97,9 @@ def compiled(module: Any, name: str, input_set: InputSet) -> tuple[Compilation, 
     with _as_runtime_errors():
         compilation = compile_call(model, bind(model, tuple(inputs), {}), input_set.config)
         compilation.require_fit()
-    return compilation, [*names, *(f"input{n}" for n in range(len(inputs) - len(names)))][: len(inputs)]
+    # TorchScript knows only ASCII names, and the method's source needs the name `torch`.
+    usable = {n: own for n, own in enumerate(names) if own.isascii() and own != "torch"}
+    return compilation, [usable.get(n, f"tilesim_input{n}") for n in range(len(inputs))]
 
 
 def script_module(methods: Mapping[str, Sequence[tuple[Compilation, list[str]]]]) -> torch.jit.ScriptModule:
@@ -128,6 +140,8 @@ def _expression(tree: Tree, numbers: Iterator[int]) -> str:
     match tree:
         case ["tensor" | "quantized", *_]:
             return f"tilesim_results[{next(numbers)}]"
+        case ["value", float(value)]:
+            return f"float('{value!r}')"  # inf and nan have no literal
         case ["value", value]:
             return ascii(value)
         case ["dict", items]:
@@ -154,7 +168,7 @@ def to_backend(
             raise LoweringError(
                 f'method_compile_spec does not contain the "inputs" and "outputs" keys under "{name}".'
             )
-        inputs = [spec["inputs"]] if isinstance(spec["inputs"], torch.Tensor) else list(spec["inputs"])
+        inputs = list(spec["inputs"]) if isinstance(spec["inputs"], Sequence) else [spec["inputs"]]
         methods[name] = [compiled(module, name, InputSet(inputs, config))]
         _check_outputs(name, methods[name][0][0], tensors_of(spec["outputs"]))
     return script_module(methods)

@@ -2,33 +2,32 @@
 
 import threading
 from itertools import count
+from weakref import WeakKeyDictionary
 
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from ...compiler.frontend.arguments import bind
+from ...compiler.frontend.script.replay import PROGRAM_PREFIX
 from ...reports.profile import Profile
 from ...tiles.errors import Error
+from ..saving.container import CHECKSUM_BYTES
 from ..saving.loaded import LoadedExecutor, restore
 
-PROGRAM_PREFIX = "tilesim_program_"
-
-_executors: dict[StorageWeakRef, LoadedExecutor] = {}
-_last_run: dict[StorageWeakRef, int] = {}
+# By the buffer's storage, so that a chip's memory goes with its module.
+_executors = WeakKeyDictionary[torch.UntypedStorage, tuple[bytes, LoadedExecutor]]()
+_last_run = WeakKeyDictionary[torch.UntypedStorage, int]()
 _runs = count(1)
 _lock = threading.Lock()
 
 
 def _executor(program: torch.Tensor) -> LoadedExecutor:
-    """One for each buffer, for as long as the buffer lives."""
-    key = StorageWeakRef(program.untyped_storage())
+    """The checksum tells when `load_state_dict` has put another program in the buffer."""
+    key, checksum = program.untyped_storage(), program.numpy()[-CHECKSUM_BYTES:].tobytes()
     with _lock:
-        for dead in [known for known in _executors if known.expired()]:
-            del _executors[dead]
-            _last_run.pop(dead, None)
-        if key not in _executors:
-            _executors[key] = LoadedExecutor(restore(program.numpy().tobytes(), "The lowered module"))
-        return _executors[key]
+        if key not in _executors or _executors[key][0] != checksum:
+            restored = restore(program.numpy().tobytes(), "The lowered module")
+            _executors[key] = checksum, LoadedExecutor(restored)
+        return _executors[key][1]
 
 
 def _run(programs: list[torch.Tensor], inputs: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -40,7 +39,7 @@ def _run(programs: list[torch.Tensor], inputs: list[torch.Tensor]) -> list[torch
         except Error as error:
             reasons.append(error.message)
             continue
-        _last_run[StorageWeakRef(program.untyped_storage())] = next(_runs)
+        _last_run[program.untyped_storage()] = next(_runs)
         return tensors_of(executor(*inputs))
     raise RuntimeError("No compiled graph found for input stack.\n" + "\n".join(reasons))
 
@@ -66,6 +65,4 @@ def lowered_profile(module: torch.nn.Module) -> Profile:
         raise Error(
             "This module is not lowered, and holds none that is. Pass the result of to_backend or to_glow."
         )
-    return _executor(
-        max(programs, key=lambda x: _last_run.get(StorageWeakRef(x.untyped_storage()), 0))
-    ).profile()
+    return _executor(max(programs, key=lambda x: _last_run.get(x.untyped_storage(), 0))).profile()

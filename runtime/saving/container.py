@@ -17,7 +17,7 @@ from ...tiles.numbers import ELEMENT_TYPES
 FORMAT = 1
 _MAGIC = b"TILESIM\n"
 _HEADER = struct.Struct("<8sIQ")  # the magic, the format, and the length of the JSON
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+CHECKSUM_BYTES = hashlib.sha256().digest_size
 _MOST_ARRAY_BYTES = 2**36
 
 
@@ -38,13 +38,13 @@ def with_checksum(body: bytes) -> bytes:
 
 
 def unpack(data: bytes) -> tuple[Any, list[NDArray[Any]]]:
-    if not data.startswith(_MAGIC) or len(data) < _HEADER.size + _CHECKSUM_BYTES:
+    if not data.startswith(_MAGIC) or len(data) < _HEADER.size + CHECKSUM_BYTES:
         raise Error("it is not a tilesim executable, or only the start of one")
     _, version, length = _HEADER.unpack_from(data)
     if version != FORMAT:
         raise Error(f"it has format {version}, and this version of tilesim reads format {FORMAT}")
-    body = memoryview(data)[:-_CHECKSUM_BYTES]
-    if hashlib.sha256(body).digest() != data[-_CHECKSUM_BYTES:]:
+    body = memoryview(data)[:-CHECKSUM_BYTES]
+    if hashlib.sha256(body).digest() != data[-CHECKSUM_BYTES:]:
         raise Error("it is cut short or damaged: the checksum is wrong")
     start = _HEADER.size + length
     content, arrays = json.loads(bytes(body[_HEADER.size : start])), []

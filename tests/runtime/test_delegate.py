@@ -1,3 +1,4 @@
+import gc
 import io
 import pickle
 
@@ -8,6 +9,7 @@ from torch import nn
 import tilesim
 import torch_glow
 from support import chip, small_cnn
+from tilesim.runtime.delegate import run_op
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -128,7 +130,7 @@ def test_submodules_are_lowered_alone(prepare):
     assert inputs == (b,)
     assert not model.fc._forward_pre_hooks
     partly = torch_glow.to_glow_selective(
-        prepare(model), {"fc": (glow_spec(inputs), inputs), "fc2": glow_spec(inputs)}
+        prepare(model), {"fc": (glow_spec(inputs), inputs), "fc2": glow_spec(inputs)}, options=chip()
     )
     torch.testing.assert_close(partly(a, b), model(a, b))
     torch.testing.assert_close(reloaded(torch.jit.trace(partly, (X, X)))(a, b), model(a, b))
@@ -165,3 +167,47 @@ def test_specs_are_live_and_survive_pickling():
     assert (again.get_dims(), again.get_elem_type()) == ([2, 3], 13)
     assert twin.compilation_groups_at(0).get_settings().backend_specific_opts_at("key") == "value"
     assert twin.get_fuser_settings().get_op_blacklist() == ["aten::add"]
+
+
+def test_a_state_dict_brings_its_program():
+    models = nn.Linear(3, 3), nn.Linear(3, 3)
+    first, second = (tilesim.to_backend(model, spec([X], [X]), chip()) for model in models)
+    first(X)
+    first.load_state_dict(second.state_dict())
+    torch.testing.assert_close(first(X), models[1](X))
+
+
+def test_a_chip_lives_just_as_long_as_its_module():
+    lowered = reloaded(tilesim.to_backend(nn.ReLU(), spec([X], [X]), chip()))
+    gc.collect()
+    before = len(run_op._executors)
+    lowered(X)
+    gc.collect()
+    assert len(run_op._executors) == before + 1
+    del lowered
+    gc.collect()
+    assert len(run_op._executors) == before
+
+
+class Odd(nn.Module):
+    def forward(self, torch, größe):
+        return torch + größe, float("-inf"), 0.1
+
+
+def test_any_names_and_numbers_and_functions():
+    torch.testing.assert_close(tilesim.to_backend(Odd(), spec(outputs=[X]), chip())(X, X), Odd()(X, X))
+    function = torch.jit.trace(lambda x: -x, X)
+    assert torch.equal(tilesim.to_backend(function, spec([X], [X]), chip())(X), -X)
+
+
+def test_what_cannot_be_lowered():
+    lowered = tilesim.to_backend(nn.ReLU(), spec([X], [X]), chip())
+    for model, complaint in [
+        (lowered, "The model is already lowered"),
+        (nn.Sequential(lowered), "0 is already lowered"),
+        (torch.jit.trace(lambda pair: pair[0] + pair[1], ((X, X),)), "only accepts Tensor inputs"),
+    ]:
+        with pytest.raises(RuntimeError, match=complaint):
+            tilesim.to_backend(model, spec([X], [X]), chip())
+    with pytest.raises(RuntimeError, match="names no method"):
+        torch_glow.to_glow(nn.ReLU(), {})

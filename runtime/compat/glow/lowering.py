@@ -34,6 +34,8 @@ def to_glow(
     specs = (
         method_compile_spec if isinstance(method_compile_spec, Mapping) else {"forward": method_compile_spec}
     )
+    if not specs:
+        raise LoweringError("method_compile_spec names no method. Pass a spec, or {'forward': spec}.")
     config, methods = config_of(checked_options(options)), {}
     for name, spec in specs.items():
         if not isinstance(spec, CompilationSpec):
@@ -81,7 +83,10 @@ def lower(
 
 
 def to_glow_selective(
-    model: torch.nn.Module, specs_and_examples: Mapping[str, Any], inplace: bool = False
+    model: torch.nn.Module,
+    specs_and_examples: Mapping[str, Any],
+    inplace: bool = False,
+    options: Options | None = None,
 ) -> torch.nn.Module:
     """Lower the submodules at some dotted paths, each by itself. The rest stays on the CPU."""
     for path in specs_and_examples:
@@ -90,7 +95,9 @@ def to_glow_selective(
         if any(path.startswith(f"{other}.") for other in specs_and_examples):
             raise SettingError(f"Can't to_glow a module nested inside another to_glow module, as {path} is.")
     lowered = {
-        path: to_glow(_submodule(model, path), entry[0] if isinstance(entry, tuple | list) else entry)
+        path: to_glow(
+            _submodule(model, path), entry[0] if isinstance(entry, tuple | list) else entry, options
+        )
         for path, entry in specs_and_examples.items()
     }
     if isinstance(model, torch.jit.ScriptModule):
