@@ -5,6 +5,7 @@ import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
@@ -18,12 +19,11 @@ from ...compiler.frontend.module_state import reassigned_error
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
 from ..compilation import compile_call
 from ..device import Noise, require_separate
-from ..executable import Executable
 from ..executor import Executor
 from ..options import options as base
 from ..options.config import config_of
 from ..runnable import Runnable
-from ..saving.file import file_of, from_bytes, reading
+from ..saving.file import Saved, file_of, from_bytes, reading
 from ..saving.loaded import AbsentModel, Restored, restore_file
 from . import latency
 from .environment import Options, emulated_target, logger
@@ -79,6 +79,7 @@ class PoplarExecutor(Executor):
     def _forget(self) -> None:
         super()._forget()
         self._first_call: Arguments | None = None
+        self._from_file: Saved | None = None  # what `loadExecutable` read
         self._compile_seconds = 0.0
         self._has_run = False
         self._warned: set[str] = set()
@@ -108,7 +109,11 @@ class PoplarExecutor(Executor):
             if self._current is None:
                 self._compile_once(given)
             runnable, fed = self._compiled(), narrowed_inputs(given, self._model)
-            fed = runnable.matched(fed) if isinstance(runnable, Restored) else fed
+            if isinstance(runnable, Restored):
+                # The model's own tensors may have kept a type from being narrowed.
+                kept = {x.dtype for x in runnable.arguments.tensors.values()}
+                wide = {name: x.detach().contiguous() for name, x in given.tensors.items() if x.dtype in kept}
+                fed = runnable.matched(replace(fed, tensors=fed.tensors | wide))
             changed = [[*fed.tensors][index] for index in runnable.executable.changed_inputs]
             require_separate(given, [[*given.tensors].index(name) for name in changed])
             tensors = self._run(runnable, fed)
@@ -142,7 +147,11 @@ class PoplarExecutor(Executor):
             self._warned.add(message)
             logger.warning(message)
 
-    def _compile_once(self, given: Arguments, executable: Executable | None = None) -> None:
+    def _compile_once(self, given: Arguments) -> None:
+        if isinstance(self._model, AbsentModel):
+            self._restore(self._model.restored)
+            return
+        executable = self._from_file.executable if self._from_file else None
         for hook in list(_before_compiling.values()):
             hook()
         start, config = time.perf_counter(), config_of(self._options, emulated_target(self._options))
@@ -153,6 +162,10 @@ class PoplarExecutor(Executor):
         self._first_call, self._compile_seconds = given.map(torch.detach), time.perf_counter() - start
         for hook in list(_after_compiling.values()):
             hook()
+
+    def _restore(self, restored: Restored) -> None:
+        self._prepare(restored)
+        self._noise = Noise(*restored.saved.noise or (0, 0))
 
     @_typed_errors()
     def _compiled(self) -> Runnable:
@@ -272,11 +285,18 @@ class PoplarExecutor(Executor):
             with reading(filename):
                 saved = from_bytes(file_of(filename).read_bytes())
             self._forget()
+            self._from_file = saved
+            self._noise = Noise(*saved.noise) if saved.noise else self._noise
+            if not saved.is_plain_call:  # only the first call can bring the user's classes
+                return
             args, kwargs = saved.arguments.fill(
                 torch.empty(x.shape, dtype=x.dtype) for x in saved.arguments.tensors.values()
             )
-            self._compile_once(bind_as_poptorch(self._model, args, kwargs), saved.executable)
-            self._noise = Noise(*saved.noise) if saved.noise else self._noise
+            try:
+                self._compile_once(bind_as_poptorch(self._model, args, kwargs))
+            except BaseException:
+                self._forget()
+                raise
 
 
 @_typed_errors()
@@ -289,9 +309,13 @@ def load(
     options = Options().setTarget(program.target).deviceIterations(program.iterations)
     if edit_opts_fn:
         edit_opts_fn(options)
+    if options.device_iterations != program.iterations:
+        raise SettingError(
+            f"{filename} was compiled for {program.iterations} device iterations. Compile the model again "
+            "to change that."
+        )
     executor = PoplarExecutor(AbsentModel(restored), options)
-    executor._prepare(restored)
-    executor._noise = Noise(*restored.saved.noise or (0, 0))
+    executor._restore(restored)
     return executor
 
 

@@ -31,6 +31,7 @@ class Saved:
     weights: list[NDArray[Any]] | None  # as the recipes gave them; None if they are left to the model
     graph: str
     noise: tuple[int, int] | None
+    is_plain_call: bool = True  # whether `arguments` has lost none of the call's classes and objects
 
 
 def to_bytes(saved: Saved) -> bytes:
@@ -38,7 +39,7 @@ def to_bytes(saved: Saved) -> bytes:
     document = {
         "executable": encoder.encode(saved.executable),
         "objects": encoder.objects,
-        "call": call_of(saved.arguments),
+        "call": call_of(saved.arguments, encoder.array),
         "result": tree_of(saved.result),
         "weights": None if saved.weights is None else [encoder.array(weight) for weight in saved.weights],
         "graph": saved.graph,
@@ -71,11 +72,12 @@ def from_bytes(data: bytes) -> Saved:
     result, tensors = flatten(value_of(document["result"]), "output")
     saved = Saved(
         decoder.decode(document["executable"], Executable),
-        arguments_of(document["call"]),
+        arguments_of(document["call"], arrays),
         result,
         None if document["weights"] is None else [arrays[number] for number in document["weights"]],
         decoder.decode(document["graph"], str),
         None if document["noise"] is None else (int(document["noise"][0]), int(document["noise"][1])),
+        bool(document["call"]["is_plain"]),
     )
     validate(saved.executable.program)
     check_program(saved.executable.program)

@@ -55,6 +55,7 @@ class AbsentModel:
 
     def __init__(self, restored: Restored) -> None:
         self.__signature__, self._name = restored.arguments.parameters, restored.name
+        self.restored = restored
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Error(f"{self._name} holds a compiled program, and no Python model.")
@@ -74,8 +75,8 @@ def restore(data: bytes, name: str) -> Restored:
         Chip(saved.executable.program), str(restored.profile)
     if saved.weights is None:
         raise SettingError(
-            f"{name} was saved with export_model=False, and has no weights. Wrap the model again, and call "
-            "loadExecutable."
+            f"{name} was created with 'export_model=False', and has no weights. Wrap the model again, and "
+            "call loadExecutable."
         )
     return restored
 

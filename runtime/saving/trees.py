@@ -1,16 +1,19 @@
 """A call's arguments and result as JSON. A tree is a list that starts with its kind."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.dtypes import TILE_TYPES
 from ...compiler.frontend.quantized import Codes
 from ...compiler.frontend.structure import Skeleton, flatten
+from ...tiles.errors import Error
 
 Tree: TypeAlias = list[Any]
 
@@ -77,7 +80,28 @@ def value_of(tree: Tree) -> Any:
     raise ValueError(f"{str(tree)[:40]} is not a tree")
 
 
-def call_of(arguments: Arguments) -> dict[str, Any]:
+def _defaults(arguments: Arguments, store: Callable[[NDArray[Any]], int]) -> Iterator[list[Any]]:
+    """Each as its name, its tree, and the arrays that hold the bytes of its tensors."""
+    for name, parameter in arguments.parameters.parameters.items():
+        if parameter.default is parameter.empty:
+            continue
+        try:
+            skeleton, tensors = flatten(parameter.default, name)
+        except Error:  # a call leaves such a default to the model
+            continue
+        if not any(x.is_meta or x.dtype not in TILE_TYPES for x in tensors.values()):
+            dense = [x.detach().clone(memory_format=torch.contiguous_format) for x in tensors.values()]
+            numbers = [store(x.flatten().view(torch.uint8).numpy()) for x in dense]
+            yield [name, tree_of(skeleton, iter(dense)), numbers]
+
+
+def _default_of(tree: Tree, arrays: Sequence[NDArray[Any]]) -> Any:
+    skeleton, blanks = flatten(value_of(tree), "")
+    pairs = zip(blanks.values(), arrays, strict=True)
+    return skeleton.fill(torch.from_numpy(np.copy(data)).view(x.dtype).view(x.shape) for x, data in pairs)
+
+
+def call_of(arguments: Arguments, store: Callable[[NDArray[Any]], int]) -> dict[str, Any]:
     kinds = [[name, int(parameter.kind)] for name, parameter in arguments.parameters.parameters.items()]
     values = tree_of(arguments.skeleton, iter(arguments.tensors.values()))
     return {
@@ -85,18 +109,21 @@ def call_of(arguments: Arguments) -> dict[str, Any]:
         "positional": arguments.positional,
         "keywords": list(arguments.keywords),
         "values": values,
+        "defaults": list(_defaults(arguments, store)),
+        "is_plain": flatten(value_of(values), "")[0] == arguments.skeleton,
     }
 
 
-def arguments_of(call: dict[str, Any]) -> Arguments:
-    """A parameter that the compiling call left at its default may be left out again."""
+def arguments_of(call: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Arguments:
+    """Parameters keep their defaults, so that a call may leave out what a call of the model could."""
+    defaults = {name: _default_of(tree, [arrays[n] for n in own]) for name, tree, own in call["defaults"]}
     values, parameters = value_of(call["values"]), []
     for position, (name, number) in enumerate(call["parameters"]):
         kind = inspect._ParameterKind(number)
         is_required = position < call["positional"] or name in call["keywords"]
         is_variadic = kind in (kind.VAR_POSITIONAL, kind.VAR_KEYWORD)
         default = inspect.Parameter.empty if is_required or is_variadic else values.setdefault(name, None)
-        parameters.append(inspect.Parameter(name, kind, default=default))
+        parameters.append(inspect.Parameter(name, kind, default=defaults.get(name, default)))
     signature = inspect.Signature(parameters, __validate_parameters__=False)
     return Arguments(*flatten(values, ""), signature, int(call["positional"]), tuple(call["keywords"]))
 

@@ -121,7 +121,10 @@ def mutated(data, rng):
 
 
 def fuzz(path, count, seed):
-    resource.setrlimit(resource.RLIMIT_DATA, (6 * 2**30, 6 * 2**30))  # a fault must not take the host down
+    if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
+        resource.setrlimit(
+            resource.RLIMIT_DATA, (6 * 2**30, 6 * 2**30)
+        )  # a fault must not take the host down
     torch.set_num_threads(1)
     data, rng, outcomes = Path(path).read_bytes(), random.Random(seed), {"refused": 0, "ran": 0}
     for _ in range(count):
@@ -205,3 +208,45 @@ def test_two_processes_share_a_cache(tmp_path):
     ]
     assert [process.wait() for process in processes] == [0, 0]
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def small_poptorch(model):
+    return poptorch.inferenceModel(model, poptorch.Options().setTarget(chip().target))
+
+
+OFFSET = torch.arange(3.0).double()
+
+
+class Defaults(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((3,), 2.0).double())
+
+    def forward(self, x, gain=2.0, offset=OFFSET):
+        return x * self.weight * gain + offset
+
+
+@pytest.mark.filterwarnings("ignore:The tiles have no")
+def test_a_loaded_executor_keeps_defaults_and_wide_types_and_survives_destroy(tmp_path):
+    x = torch.ones(3).double()
+    small_poptorch(Defaults()).compileAndExport(tmp_path, x, gain=2.0)
+    assert tilesim.load(tmp_path)(x).tolist() == [4, 5, 6]
+    loaded = poptorch.load(tmp_path)
+    loaded.destroy()
+    assert loaded(x).tolist() == [4, 5, 6]
+    with pytest.raises(tilesim.Error, match="compiled for 1 device iterations"):
+        poptorch.load(tmp_path, lambda options: options.deviceIterations(2))
+
+
+def test_load_executable_for_a_call_with_objects(tmp_path):
+    def model(pair, dtype):
+        return (pair.left - pair.right).to(dtype)
+
+    arguments = Pair(torch.full((2,), 3.0), torch.ones(2)), torch.float16
+    small_poptorch(model).compileAndExport(tmp_path, *arguments, export_model=False)
+    executor, other = small_poptorch(model), small_poptorch(lambda pair, dtype: pair.left)
+    executor.loadExecutable(tmp_path)
+    assert executor(*arguments).tolist() == [2, 2]
+    other.loadExecutable(tmp_path)
+    with pytest.raises(tilesim.Error, match="compiled from another model"):
+        other(*arguments)
