@@ -16,8 +16,8 @@ from torch.export import ExportedProgram
 from torch.fx.traceback import preserve_node_meta
 
 from ...tiles.errors import Error
-from ..translate import TRANSLATIONS
 from .arguments import Arguments
+from .decompositions import decomposed
 from .frames import current_line, failing_line
 from .module_state import Snapshot
 from .origins import OP_KEY
@@ -169,13 +169,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         if module is not program.graph_module:
             # Only an interpreted autocast region passes its annotations on.
             module.forward = torch.fx.Interpreter(module).run
-    table = torch.export.default_decompositions()
-    for name in (name for name in TRANSLATIONS if "::" not in name):
-        packet, overload = name.split(".")
-        if (op := getattr(getattr(torch.ops.aten, packet), overload)) in table:
-            table.pop(op)
-    decomposed: ExportedProgram = program.run_decompositions(table)
-    return decomposed
+    return decomposed(program)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,55 @@
+"""Torch's decompositions, which take a captured program down to the ops that we translate."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias
+
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd, decomposition_table
+from torch.export import ExportedProgram, exported_program
+
+from ..translate import TRANSLATIONS
+
+Table: TypeAlias = dict[torch._ops.OperatorBase, Callable[..., Any]]
+
+# Torch has decompositions for these too, but leaves them out of its default table.
+_FURTHER = """
+"""
+
+
+def overload(name: str) -> torch._ops.OpOverload:
+    """The ATen op with a name like "add.Tensor"."""
+    packet, _, variant = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), variant or "default")  # type: ignore[no-any-return]
+
+
+@cache
+def decompositions() -> Table:
+    table = torch.export.default_decompositions().materialize()
+    table |= {op: decomposition_table[op] for op in map(overload, _FURTHER.split())}
+    translated = {overload(name) for name in TRANSLATIONS if "::" not in name}
+    return {op: rule for op, rule in table.items() if op not in translated}
+
+
+@cache
+def _split_tables() -> tuple[Table, Table]:
+    """The composite ops whose kernels must be swapped while tracing, and the rules for all other ops."""
+    composite, others = exported_program._split_decomp_table_to_cia_and_python_decomp(dict(decompositions()))
+    # Swapping takes most of a small model's compile time, and hundreds of kernels would only be swapped
+    # for themselves.
+    own_rules = _core_aten_decompositions_post_autograd().keys() | map(overload, _FURTHER.split())
+    swapped = {op: rule for op, rule in composite.items() if op in own_rules or op not in decompositions()}
+    return swapped, others
+
+
+def decomposed(program: ExportedProgram) -> ExportedProgram:
+    """As `run_decompositions`, without preparing the same tables for each program."""
+    swapped, others = _split_tables()
+    result: ExportedProgram = exported_program._decompose_exported_program(
+        program,
+        cia_to_decomp=swapped,
+        python_decomp_table=dict(others),
+        joint_loss_index=None,
+        decompose_custom_triton_ops=False,
+    )
+    return result
