@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from ..compiler.frontend.arguments import Arguments
+from ..compiler.frontend.changes import require_independent
 from ..simulator.chip import Chip
 from ..tiles.errors import Error
 from ..tiles.program import HostCopy, Op
@@ -111,6 +112,7 @@ def snapshot(
     noise: Noise | None = None,
 ) -> Saved:
     """What a file holds."""
+    require_independent(runnable.result)
     runnable.require_fit()
     copies = runnable.executable.program.weights if with_weights else ()
     weights = [

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..compiler.frontend.arguments import Arguments, bind
+from ..compiler.frontend.changes import Delivery
 from ..compiler.frontend.module_state import owner_of
 from ..reports.profile import Profile
 from ..tiles.errors import Error, SettingError
@@ -55,8 +56,10 @@ class Executor:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._lock:
-            tensors = self._run(*self._matched(bind(self._model, args, kwargs)))
-            return self._compiled().result.fill(iter(tensors))
+            given = bind(self._model, args, kwargs)
+            runnable, arguments = self._matched(given)
+            delivery = self._delivery(runnable, given)
+            return delivery.finish(self._run(runnable, arguments))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for these arguments and load the weights, without running."""
@@ -157,6 +160,9 @@ class Executor:
         if runnable.profile.fits and self._options.connection_type == ConnectionType.Always:
             self._loaded(runnable)
         self._current = runnable
+
+    def _delivery(self, runnable: Runnable, given: Arguments) -> Delivery:
+        return Delivery(runnable.result, given.values, runnable.executable.program.iterations)
 
     def _run(self, runnable: Runnable, arguments: Arguments) -> list[torch.Tensor]:
         outcome = self._loaded(runnable).call(arguments, self._noise)

@@ -13,8 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.frontend.capture import Captured
+from ..compiler.frontend.changes import observed_call
 from ..compiler.frontend.module_state import owner_of
-from ..compiler.frontend.structure import flatten
 from ..compiler.lowering.driver import Probe
 from ..compiler.pipeline import Progress
 from ..reports.profile import Profile
@@ -93,8 +93,8 @@ def _on_cpu(model: Callable[..., Any], arguments: Arguments, iterations: int = 1
     arguments, results = _cloned(arguments), []
     with torch.no_grad(), _tensors_restored(model):
         for iteration in range(iterations):
-            args, kwargs = arguments.fill(arguments.micro_batch(iteration, iterations).tensors.values())
-            results.append([x.clone() for x in flatten(model(*args, **kwargs), "output")[1].values()])
+            inputs = arguments.micro_batch(iteration, iterations).tensors.values()
+            results.append([x.clone() for x in observed_call(model, arguments, inputs)[1].values()])
     return [*map(concatenated, zip(*results, strict=True)), *arguments.tensors.values()]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from inspect import Parameter
 from typing import Any
 
@@ -26,6 +26,7 @@ class Arguments:
     parameters: inspect.Signature
     positional: int  # how many were passed by position
     keywords: tuple[str, ...]
+    values: dict[str, Any] = field(default_factory=dict, compare=False)  # the caller's own, by parameter
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -40,8 +41,12 @@ class Arguments:
         return next((x.shape[0] for x in self.tensors.values() if x.dim()), 1)
 
     def fill(self, tensors: Iterable[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The call with other tensors, in the form that the user gave it, which hooks and decorators see."""
-        values, args, kwargs = self.skeleton.fill(iter(tensors)), list[Any](), dict[str, Any]()
+        """The call with other tensors."""
+        return self.as_call(self.skeleton.fill(iter(tensors)))
+
+    def as_call(self, values: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """In the form that the user gave the call, which hooks and decorators see."""
+        args, kwargs = list[Any](), dict[str, Any]()
         for name, parameter in self.parameters.parameters.items():
             if parameter.kind == Parameter.VAR_POSITIONAL:
                 args += values[name]
@@ -54,7 +59,7 @@ class Arguments:
         return tuple(args), kwargs
 
     def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Arguments:
-        return replace(self, tensors={name: change(x) for name, x in self.tensors.items()})
+        return replace(self, tensors={name: change(x) for name, x in self.tensors.items()}, values={})
 
     def micro_batch(self, index: int, count: int) -> Arguments:
         """Views of one of `count` equal, consecutive parts of every tensor."""
@@ -88,4 +93,4 @@ def bind(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
     for name, tensor in tensors.items():
         if tensor.layout != torch.strided or tensor.is_nested:
             raise Error(f"{name} is a sparse or nested tensor. Pass a dense one.")
-    return Arguments(skeleton, tensors, parameters, len(args), tuple(keywords))
+    return Arguments(skeleton, tensors, parameters, len(args), tuple(keywords), dict(bound.arguments))

@@ -18,11 +18,12 @@ from torch.fx.traceback import preserve_node_meta
 from ...tiles.errors import Error
 from ..translate import TRANSLATIONS
 from .arguments import Arguments
+from .changes import observed_call
 from .frames import current_line, failing_line
 from .module_state import Snapshot
 from .origins import OP_KEY
 from .recording import DATA_ERRORS, Call, Recording, data_dependence_error
-from .structure import Skeleton, flatten
+from .structure import Skeleton
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
 
@@ -67,19 +68,23 @@ class _Tracer:
                 torch.export.export(_Wrapper(self._owner, self._probe), examples, strict=False)
         return Exported(_decomposed(program), *self._seen)
 
-    def _call(self, inputs: Sequence[torch.Tensor], recording: Recording) -> Any:
-        args, kwargs = self._arguments.fill(inputs)
-        try:
-            with recording.running():
-                return self._model(*args, **kwargs)
-        except Exception as error:
-            error.add_note(IN_FORWARD)
-            raise
+    def _call(
+        self, inputs: Sequence[torch.Tensor], recording: Recording, snapshot: Snapshot
+    ) -> tuple[Skeleton, dict[str, torch.Tensor]]:
+        def recorded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                with recording.running():
+                    return self._model(*args, **kwargs)
+            except Exception as error:
+                error.add_note(IN_FORWARD)
+                raise
+
+        return observed_call(recorded, self._arguments, inputs, snapshot.holds)
 
     def _run(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         snapshot, recording = Snapshot(self._model, self._owner), Recording(self._modules, inputs)
         try:
-            skeleton, outputs = flatten(self._call(inputs, recording), "output")
+            skeleton, outputs = self._call(inputs, recording, snapshot)
             buffers, stored = snapshot.rebound_buffers(), snapshot.stored_tensors()
         finally:
             snapshot.restore()
@@ -95,9 +100,9 @@ class _Tracer:
         snapshot = Snapshot(self._model, self._owner)
         first, second = Recording(self._modules, inputs), Recording(self._modules, inputs)
         try:
-            self._call(inputs, first)
+            self._call(inputs, first, snapshot)
             stored = {name: (x, x._version) for name, x in snapshot.stored_tensors().items()}
-            self._call(inputs, second)
+            self._call(inputs, second, snapshot)
             after = snapshot.stored_tensors()
         finally:
             snapshot.restore()

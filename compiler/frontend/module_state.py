@@ -93,6 +93,10 @@ class Snapshot:
             visit(prefix, root, _CONTAINER_DEPTH)
         return tensors, containers
 
+    def holds(self, value: Any) -> bool:
+        """Whether the model had this object before the call."""
+        return any(container is _contents(value) for container, _ in self._saved)
+
     def rebound_buffers(self) -> dict[str, torch.Tensor]:
         """The new value of each buffer that was assigned to."""
         rebound = {}

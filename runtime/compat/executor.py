@@ -111,11 +111,12 @@ class PoplarExecutor(Executor):
             fed = runnable.matched(fed) if isinstance(runnable, Restored) else fed
             changed = [[*fed.tensors][index] for index in runnable.executable.changed_inputs]
             require_separate(given, [[*given.tensors].index(name) for name in changed])
+            delivery = self._delivery(runnable, given)
             tensors = self._run(runnable, fed)
             for name in changed:
                 given.tensors[name].detach().copy_(fed.tensors[name])
             self._has_run = True
-            return runnable.result.fill(map(as_output, tensors))
+            return delivery.finish(map(as_output, tensors))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         with self._lock, _typed_errors():

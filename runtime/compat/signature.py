@@ -68,7 +68,9 @@ def conformed(given: Arguments, compiled: Arguments, advice: str) -> Arguments:
         compare(compiled.skeleton, given.skeleton, "")
     except _MismatchError as difference:
         raise Error(f"{difference} {advice}") from None
-    return replace(compiled, tensors={name: given.tensors[name] for name in compiled.tensors})
+    return replace(
+        compiled, tensors={name: given.tensors[name] for name in compiled.tensors}, values=given.values
+    )
 
 
 def _compare_keys(

@@ -9,11 +9,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from ..arguments import Arguments, bind
+from ..changes import Delivery, observed_call
 from ..frames import current_line
 from ..module_state import owner_of
 from ..quantized import Codes
 from ..recording import data_dependence_error
-from ..structure import Skeleton, flatten
+from ..structure import Skeleton
 from .replay import Replay
 
 _READS_VALUES = ("__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "__array__")
@@ -54,8 +55,7 @@ class Traced(Replay):
         class Flat(torch.nn.Module):
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
                 with _RefuseValues(tensors):
-                    args, kwargs = arguments.fill(tensors)
-                    outer._result, outputs = flatten(model(*args, **kwargs), "output")
+                    outer._result, outputs = observed_call(model, arguments, tensors)
                 return tuple(outputs.values())
 
         flat = Flat()
@@ -66,4 +66,5 @@ class Traced(Replay):
         self._model = model
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._result.fill(iter(super().__call__(*bind(self._model, args, kwargs).tensors.values())))
+        arguments = bind(self._model, args, kwargs)
+        return Delivery(self._result, arguments.values).finish(super().__call__(*arguments.tensors.values()))
