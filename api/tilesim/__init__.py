@@ -31,6 +31,7 @@ _HOMES = {
     "serializedMatMul": "runtime.markers",
     "set_available_memory": "runtime.markers",
     "to_backend": "runtime.delegate.lowering",
+    "torch_compile_profiles": "runtime.dynamo",
     "verify": "runtime.verification",
 }
 __all__ = list(_HOMES)
@@ -40,6 +41,7 @@ if _TYPE_CHECKING:
     from tilesim.reports.profile import Profile as Profile
     from tilesim.runtime.delegate.lowering import to_backend as to_backend
     from tilesim.runtime.delegate.run_op import lowered_profile as lowered_profile
+    from tilesim.runtime.dynamo import torch_compile_profiles as torch_compile_profiles
     from tilesim.runtime.enums import ConnectionType as ConnectionType
     from tilesim.runtime.enums import MatMulSerializationMode as MatMulSerializationMode
     from tilesim.runtime.enums import MultiConvPlanType as MultiConvPlanType

@@ -1,5 +1,7 @@
 """Works out the origin and the hints of each node of an exported program."""
 
+from dataclasses import replace
+
 import torch
 from torch import fx
 
@@ -46,7 +48,7 @@ class Notes:
         call: Call = self._calls[custom[CALL_KEY]] if CALL_KEY in custom else Call(NO_LINE, ())
         if ORIGIN_KEY in custom:
             origin = Origin(*custom[ORIGIN_KEY])
-        elif call.replayed:
+        elif call.replayed and call.replayed.op:
             return call.replayed
         else:
             paths = [path for path, _ in noted.meta.get("nn_module_stack", {}).values()]
@@ -55,6 +57,7 @@ class Notes:
             origin = Origin(
                 "poptorch::nop" if call.hints.is_kept else op, call.source, module, _scoped(module, call)
             )
+            origin = replace(call.replayed, op=op) if call.replayed else origin
         return self._origins.setdefault((custom.get(CALL_KEY), origin), origin)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 from ...tiles.errors import Error
 from ...tiles.origin import Origin
 from ..hints import NO_HINTS, Hints
-from .frames import current_line, model_line
+from .frames import callers_stack_level, current_line, model_line
 
 CALL_KEY = "tilesim_call"  # on a node: which of the recording's calls made it
 
@@ -36,7 +37,19 @@ _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 def current_recording() -> Recording | None:
     """None unless a model's forward is being captured."""
-    return _current.get()
+    return _warn_of_dynamo() if torch.compiler.is_dynamo_compiling() else _current.get()
+
+
+def _warn_of_dynamo() -> None:
+    warnings.warn(
+        "tilesim's scopes and markers have no effect in code that torch.compile traces. "
+        "Use tilesim.inferenceModel for them.",
+        stacklevel=callers_stack_level(),
+    )
+
+
+# Makes Dynamo call it, and not trace it. `torch.compiler.assume_constant_result` would import all of Dynamo.
+_warn_of_dynamo._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def data_dependence_error(line: str) -> Error:

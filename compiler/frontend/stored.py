@@ -15,11 +15,14 @@ from .origins import ORIGIN_KEY
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
+def source_of(node: fx.Node) -> str | None:
+    return stored_line(reversed(_FRAME.findall(node.meta.get("stack_trace") or "")))
+
+
 def _origin(node: fx.Node) -> tuple[str, str, str]:
     assert isinstance(node.target, torch._ops.OpOverload)
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     paths = ["", *(path for path, _ in node.meta.get("nn_module_stack", {}).values())]
-    return node.target._schema.name, stored_line(reversed(frames)) or NO_LINE, paths[-1]
+    return node.target._schema.name, source_of(node) or NO_LINE, paths[-1]
 
 
 def as_module(program: ExportedProgram) -> torch.nn.Module:
