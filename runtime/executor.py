@@ -55,6 +55,8 @@ class Executor:
         return self._options
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # it would trace the compiler itself
+            return torch.compiler.disable(self.__call__)(*args, **kwargs)
         with self._lock:
             given = bind(self._model, args, kwargs)
             runnable, arguments = self._matched(given)

@@ -37,7 +37,7 @@ def observed_call(
         args, kwargs = arguments.as_call(values)
         result = model(*args, **kwargs)
         # A tensor that merely stays or moves among the arguments need not come back from the tiles.
-        changes = {
+        changes: dict[str | Place, Members] = {
             place: {key: held.get(id(item), item) for key, item in now.items()}
             for place, value, before in objects.values()
             if _differ(before, now := members(value) or {})
@@ -85,7 +85,8 @@ class Delivery:
         if self._changed and iterations > 1:
             raise Error(
                 f"The model called at {current_line()} changes its argument {self._changed[0]}, which "
-                "device iterations cannot pass on to one another. Change its tensors in place, or use one iteration."
+                "device iterations cannot pass on to one another. Change its tensors in place, or use "
+                "one iteration."
             )
         places = defaultdict(list)
         for place, value in self._values.items():

@@ -1,5 +1,7 @@
 """Turns a graph from Dynamo, which takes its weights as inputs, back into a module that has them."""
 
+import inspect
+import keyword
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ _STEP = re.compile(r"\['(.*?)'\]|\[(\d+)\]|\.([^.\[(),]+)|, '(.*?)'\)")
 _TABLES = ("_modules", "_parameters", "_buffers", "__dict__")
 # How the traced frame names the model: in a method, in Dynamo's own wrapper, and in a decorator.
 _MODEL = re.compile(r"^(self|fn|args\.0)(\.|$)")
+_RESERVED = {*dir(torch.nn.Module()), *keyword.kwlist}
 
 
 class _View(NamedTuple):
@@ -39,6 +42,7 @@ class DynamoGraph:
             is_marked = "_dynamo_static_input_type" in node.meta.get("tensor_dict", {})
             is_weight = (is_marked or isinstance(example, torch.nn.Parameter)) and not _is_number(node)
             name = _path(getattr(getattr(node, "_dynamo_source", None), "name", ""))
+            name = name if is_weight else re.sub(r"^(?=\d)|\W", "_", name)
             name = name if _is_free(name, [*self._weights, *self._inputs]) else f"{node.name}_{position}"
             (self._weights if is_weight else self._inputs)[name] = position
         modes = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
@@ -49,8 +53,8 @@ class DynamoGraph:
         for name, x in weights.items():
             if x.layout != torch.strided or x.is_quantized or x.is_meta:
                 raise Error(
-                    f"The weight {name}, used at {current_line()}, is sparse, quantized or on the meta device. "
-                    "torch.compile needs dense values. Use tilesim.inferenceModel or tilesim.estimate."
+                    f"The weight {name}, used at {current_line()}, is sparse, quantized or on the meta "
+                    "device. torch.compile needs dense values. Use inferenceModel or estimate."
                 )
         return weights
 
@@ -78,6 +82,8 @@ class DynamoGraph:
                 [named[name] for name in sorted(named, key=positions.__getitem__)]
             )
 
+        parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in self._inputs]
+        forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         root.forward = forward
         return root
 
@@ -174,14 +180,11 @@ def _path(source: str) -> str:
 
 
 def _is_free(name: str, taken: Sequence[str]) -> bool:
-    """Whether a module can hold a tensor under this path, beside the others."""
+    """Whether the path can name a module's tensor or a parameter of forward, beside the others."""
     steps = name.split(".")
-    return all(re.fullmatch(r"[\w -]+", step) and not hasattr(_EMPTY, step) for step in steps) and not any(
+    return all(re.fullmatch(r"[\w -]+", step) and step not in _RESERVED for step in steps) and not any(
         f"{name}.".startswith(f"{other}.") or other.startswith(f"{name}.") for other in taken
     )
-
-
-_EMPTY = torch.nn.Module()
 
 
 def _origin(node: fx.Node) -> Origin:

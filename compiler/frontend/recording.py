@@ -37,7 +37,10 @@ _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 def current_recording() -> Recording | None:
     """None unless a model's forward is being captured."""
-    return _warn_of_dynamo() if torch.compiler.is_dynamo_compiling() else _current.get()
+    if torch.compiler.is_dynamo_compiling():
+        _warn_of_dynamo()
+        return None
+    return _current.get()
 
 
 def _warn_of_dynamo() -> None:

@@ -94,8 +94,8 @@ def flatten(
 ) -> tuple[Skeleton, dict[str, torch.Tensor]]:
     """The skeleton, and the tensors by a name that says where each was.
 
-    For a result, `places` has the objects of the arguments, by identity. Each call must make its other objects
-    anew, so even those without tensors are taken apart, unless they are the model's own.
+    For a result, `places` has the objects of the arguments, by identity. Each call must make its other
+    objects anew, so even those without tensors are taken apart, unless they are the model's own.
     """
     tensors: dict[str, torch.Tensor] = {}
     seen: dict[int, Any] = {}  # holding the values keeps their ids from being reused
@@ -150,7 +150,7 @@ def flatten(
         if _holds_data(value):
             raise Error(
                 f"{path or 'A value'} is a {kind.__name__}, whose data tilesim cannot reach, at "
-                f"{current_line()}. Use torch tensors, alone or in tuples, lists, dicts or plain Python objects."
+                f"{current_line()}. Use torch tensors, alone or in tuples, lists, dicts or plain objects."
             )
         return Skeleton(kind, _fingerprint(value), template=value)
 

@@ -115,6 +115,11 @@ def test_in_inference_mode():
             close(function(x), model(x))
 
 
+def test_an_executor_inside_compiled_code():
+    executor, x = tilesim.inferenceModel(torch.relu, chip()), torch.randn(3)
+    close(compiled(lambda x: executor(x) * 2)(x), x.relu() * 2)
+
+
 def test_errors_are_ours_and_name_the_line():
     def model(x):
         y = torch.linalg.inv(x)
