@@ -102,6 +102,7 @@ def test_settings_keep_their_identity():
     assert executor(torch.ones(1), fast)[1] is settings
 
 
+@pytest.mark.long
 def test_only_a_run_changes_the_arguments(tmp_path):
     state, x = Bag(layers=[], count=0), torch.ones(3)
     tilesim.estimate(_grows, x, state, options=chip())

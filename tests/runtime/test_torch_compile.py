@@ -94,6 +94,7 @@ class Broken(nn.Module):
         return y * 2, turned.T.view(-1)
 
 
+@pytest.mark.long
 def test_buffers_inputs_and_views_across_a_graph_break():
     model = Broken()
     twin, function, total = copy.deepcopy(model), compiled(model), model.total
@@ -106,6 +107,7 @@ def test_buffers_inputs_and_views_across_a_graph_break():
         function(model.total.expand(4, 3))
 
 
+@pytest.mark.long
 def test_in_inference_mode():
     with torch.inference_mode():
         model, x = nn.Linear(4, 3), torch.randn(2, 4)
@@ -115,11 +117,13 @@ def test_in_inference_mode():
             close(function(x), model(x))
 
 
+@pytest.mark.long
 def test_an_executor_inside_compiled_code():
     executor, x = tilesim.inferenceModel(torch.relu, chip()), torch.randn(3)
     close(compiled(lambda x: executor(x) * 2)(x), x.relu() * 2)
 
 
+@pytest.mark.long
 def test_errors_are_ours_and_name_the_line():
     def model(x):
         y = torch.linalg.inv(x)
