@@ -41,7 +41,9 @@ class NextToken(nn.Module):
         cache = DynamicCache()
         cache.update = update
         is_past = (torch.arange(self.length) <= position).view(1, 1, 1, -1)
-        output = self.model(token[None], position_ids=position[None], attention_mask=is_past, past_key_values=cache)
+        output = self.model(
+            token[None], position_ids=position[None], attention_mask=is_past, past_key_values=cache
+        )
         return output.logits[0].argmax(-1)
 
 
@@ -59,10 +61,14 @@ def generate(model, prompt, count, options=None):
 if __name__ == "__main__":
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
-    prompt = tokenizer(sys.argv[1] if len(sys.argv) > 1 else "A processor with many small cores", return_tensors="pt")
+    prompt = tokenizer(
+        sys.argv[1] if len(sys.argv) > 1 else "A processor with many small cores", return_tensors="pt"
+    )
 
     tokens, profile = generate(model, prompt.input_ids[0].tolist(), NEW_TOKENS)
-    on_cpu = model.generate(**prompt, max_new_tokens=NEW_TOKENS, do_sample=False, eos_token_id=None, pad_token_id=0)
+    on_cpu = model.generate(
+        **prompt, max_new_tokens=NEW_TOKENS, do_sample=False, eos_token_id=None, pad_token_id=0
+    )
 
     print(profile, end="\n\n")
     print(tokenizer.decode(tokens), end="\n\n")

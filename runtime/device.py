@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..compiler.frontend.arguments import Arguments
+from ..compiler.frontend.changes import require_independent
 from ..compiler.frontend.dtypes import TILE_TYPES
 from ..simulator.chip import Chip
 from ..tiles.errors import Error
@@ -118,6 +119,7 @@ def snapshot(
     noise: Noise | None = None,
 ) -> Saved:
     """What a file holds."""
+    require_independent(runnable.result)
     runnable.require_fit()
     if with_weights and None in runnable.executable.printers:
         raise Error(

@@ -31,5 +31,9 @@ def imports(path):
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_imports(layer):
     for path in (ROOT / layer).rglob("*.py"):
-        allowed = {layer, *MAY_IMPORT[layer], *(["torch"] if path.parent.name == "frontend" else [])}
+        allowed = {
+            layer,
+            *MAY_IMPORT[layer],
+            *(["torch"] if "frontend" in path.relative_to(ROOT).parts else []),
+        }
         assert set(imports(path)) & WATCHED <= allowed, path
