@@ -94,6 +94,7 @@ class Target:
     vector_setup_cycles: int
     int32_cycles: float
     int64_cycles: float
+    integer_divide_cycles: float
     reduce_setup_cycles: int
     reduce_output_cycles: int
     pool_setup_cycles: int

@@ -1,7 +1,9 @@
 /* Arithmetic on strips of lanes. A lane is a float for either float type, and else an int64. */
 #pragma once
 #include <math.h>
+#include "division.h"
 #include "half.h"
+#include "special.h"
 
 #define STRIP 256 /* lanes in a register */
 
@@ -44,10 +46,56 @@ typedef struct { const char *name; LaneOp op; } NamedOp;
     X(rsqrt_f, float, float, float, 1 / sqrtf(a)) \
     X(sin_f, float, float, float, sinf(a)) \
     X(cos_f, float, float, float, cosf(a)) \
+    X(exp2_f, float, float, float, exp2f(a)) \
+    X(log2_f, float, float, float, log2f(a)) \
+    X(log10_f, float, float, float, log10f(a)) \
+    X(tan_f, float, float, float, tanf(a)) \
+    X(asin_f, float, float, float, asinf(a)) \
+    X(acos_f, float, float, float, acosf(a)) \
+    X(atan_f, float, float, float, atanf(a)) \
+    X(sinh_f, float, float, float, sinhf(a)) \
+    X(cosh_f, float, float, float, coshf(a)) \
+    X(asinh_f, float, float, float, asinhf(a)) \
+    X(acosh_f, float, float, float, acoshf(a)) \
+    X(atanh_f, float, float, float, atanhf(a)) \
+    X(erfc_f, float, float, float, erfcf(a)) \
+    X(atan2_f, float, float, float, atan2f(a, b)) \
+    X(hypot_f, float, float, float, hypotf(a, b)) \
+    X(copysign_f, float, float, float, copysignf(a, b)) \
+    X(nextafter_f, float, float, float, nextafterf(a, b)) \
+    X(fmod_f, float, float, float, fmodf(a, b)) \
+    X(remainder_f, float, float, float, float_remainder(a, b)) \
+    X(floor_divide_f, float, float, float, float_floor_divide(a, b)) \
+    X(logb_f, float, float, float, logbf(a)) \
+    X(ldexp_f, float, float, float, ldexpf(a, (int)fmaxf(fminf(b, 512), -512))) \
+    X(lgamma_f, float, float, float, log_gamma(a)) \
+    X(digamma_f, float, float, float, digamma(a)) \
+    X(erfcx_f, float, float, float, scaled_erfc(a)) \
+    X(erfinv_f, float, float, float, inverse_erf(a)) \
+    X(ndtri_f, float, float, float, -M_SQRT2 * inverse_erfc(2. * a)) \
+    X(i0e_f, float, float, float, scaled_bessel_i(0, a)) \
+    X(i1e_f, float, float, float, scaled_bessel_i(1, a)) \
+    X(k0e_f, float, float, float, scaled_bessel_k(0, a)) \
+    X(k1e_f, float, float, float, scaled_bessel_k(1, a)) \
+    X(j0_f, float, float, float, j0(a)) \
+    X(j1_f, float, float, float, j1(a)) \
+    X(y0_f, float, float, float, y0(a)) \
+    X(y1_f, float, float, float, y1(a)) \
+    X(zeta_f, float, float, float, hurwitz_zeta(a, b)) \
+    X(igamma_f, float, float, float, incomplete_gamma(a, b, 0)) \
+    X(igammac_f, float, float, float, incomplete_gamma(a, b, 1)) \
     X(where_f, int64_t, float, float, a ? b : c) \
     X(add_i, int64_t, int64_t, int64_t, WRAP(+)) \
     X(sub_i, int64_t, int64_t, int64_t, WRAP(-)) \
     X(mul_i, int64_t, int64_t, int64_t, WRAP(*)) \
+    X(div_i, int64_t, int64_t, int64_t, quotient(a, b)) \
+    X(floor_divide_i, int64_t, int64_t, int64_t, quotient(a, b) - is_rounded_up(a, b)) \
+    X(fmod_i, int64_t, int64_t, int64_t, residue(a, b)) \
+    X(remainder_i, int64_t, int64_t, int64_t, residue(a, b) + is_rounded_up(a, b) * b) \
+    X(pow_i, int64_t, int64_t, int64_t, integer_power(a, b)) \
+    X(gcd_i, int64_t, int64_t, int64_t, common_divisor(a, b)) \
+    X(shift_left_i, int64_t, int64_t, int64_t, (uint64_t)b < 64 ? (int64_t)((uint64_t)a << b) : 0) \
+    X(shift_right_i, int64_t, int64_t, int64_t, a >> ((uint64_t)b < 64 ? b : 63)) \
     X(max_i, int64_t, int64_t, int64_t, a > b ? a : b) \
     X(min_i, int64_t, int64_t, int64_t, a < b ? a : b) \
     X(clamp_i, int64_t, int64_t, int64_t, (a > b ? a : b) < c ? (a > b ? a : b) : c) \

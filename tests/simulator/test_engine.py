@@ -44,7 +44,7 @@ def test_every_half_converts_exactly_and_ties_round_to_even():
 
 @pytest.mark.parametrize("op", RATE_OF)
 def test_every_priced_instruction_has_a_kernel(op):
-    dtype = LONG if op in ("and", "or", "xor") else FLOAT
+    dtype = LONG if op in ("and", "or", "xor", "shift_left", "shift_right", "gcd") else FLOAT
     vertex = Map(VectorProgram((dtype,), (Instruction(op, dtype, (0, 0, 0)),)), (1,), 1, (None,))
     task = _engine.MapVertices(vertex, np.zeros((1, 2), np.int64), np.zeros(2, np.int64), 1)
     assert isinstance(task, _engine.Task)

@@ -10,24 +10,25 @@ from ..vertices import Map, Pool, Reduce
 # Each of the target's element rates, and the instructions that run at it.
 _INSTRUCTIONS = {
     "arithmetic": "add sub mul fma",
-    "scalar": "neg abs floor ceil round trunc",
+    "scalar": "neg abs floor ceil round trunc copysign logb ldexp",
     "select": "max min clamp where",
-    "compare": "eq ne lt le gt ge and or xor",
-    "divide": "div",
+    "compare": "eq ne lt le gt ge and or xor shift_left shift_right nextafter",
+    "divide": "div floor_divide fmod remainder",
     "relu": "relu",
     "random": "random",
     "integer_cast": "order",
-    "exp": "exp expm1",
-    "log": "log log1p tanh",
+    "exp": "exp expm1 exp2",
+    "log": "log log1p log2 log10 tanh",
     "sigmoid": "sigmoid",
     "swish": "silu gelu_tanh",
-    "erf": "erf",
+    "erf": "erf erfc",
     "gelu": "gelu",
     "reciprocal": "reciprocal",
     "rsqrt": "rsqrt",
     "sqrt": "sqrt",
-    "power": "pow",
-    "sine": "sin cos",
+    "power": "pow hypot asin acos atan atan2 sinh cosh asinh acosh atanh",
+    "sine": "sin cos tan",
+    "special": "lgamma digamma erfcx erfinv ndtri i0e i1e k0e k1e j0 j1 y0 y1 zeta igamma igammac gcd",
 }
 RATE_OF = {op: rate for rate, ops in _INSTRUCTIONS.items() for op in ops.split()}
 
@@ -37,7 +38,9 @@ def lanes(target: Target, dtype: DType) -> int:
 
 
 def element_cycles(target: Target, rate: str, dtype: DType) -> float:
-    if dtype.kind != "f":
+    if dtype.kind != "f" and rate == "divide":
+        return target.integer_divide_cycles
+    if dtype.kind != "f" and rate not in ("power", "special"):
         return target.int64_cycles if dtype.itemsize > 4 else target.int32_cycles
     half, single = target.element_cycles[rate]
     return half if dtype == HALF else single
