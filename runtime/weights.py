@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..compiler.frontend.dtypes import TORCH_TYPES
-from ..compiler.recipe import Computed, ModelTensor, Recipe
+from ..compiler.recipe import Computed, ModelTensor, Recipe, main_tensor
 from ..tiles.errors import Error
 from ..tiles.numbers import DType
 
@@ -34,7 +34,15 @@ def evaluate(recipe: Recipe, tensors: Mapping[str, Callable[[], torch.Tensor]]) 
         if not isinstance(arg, Computed):
             return arg
         if arg not in known:
-            result = _apply(arg.op, [value(item) for item in arg.args])
+            args = [value(item) for item in arg.args]
+            try:
+                result = _apply(arg.op, args)
+            except (RuntimeError, IndexError, ValueError) as error:
+                name = main_tensor(arg)
+                raise Error(
+                    f"aten::{arg.op.partition('.')[0]} failed on {name or 'constants'} while the weights "
+                    f"were loaded: {error}"
+                ) from error
             known[arg] = result if arg.result is None else result[arg.result]
         return known[arg]
 
