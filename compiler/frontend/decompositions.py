@@ -9,11 +9,14 @@ from torch._decomp import _core_aten_decompositions_post_autograd, decomposition
 from torch.export import ExportedProgram, exported_program
 
 from ..translate import TRANSLATIONS
+from .rules import RULES
 
 Table: TypeAlias = dict[torch._ops.OperatorBase, Callable[..., Any]]
 
 # Torch has decompositions for these too, but leaves them out of its default table.
 _FURTHER = """
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional as_strided_copy
+    batch_norm_backward dist lcm ldexp.Tensor narrow_copy permute_copy unbind_copy.int view_copy
 """
 
 
@@ -27,6 +30,7 @@ def overload(name: str) -> torch._ops.OpOverload:
 def decompositions() -> Table:
     table = torch.export.default_decompositions().materialize()
     table |= {op: decomposition_table[op] for op in map(overload, _FURTHER.split())}
+    table |= RULES
     translated = {overload(name) for name in TRANSLATIONS if "::" not in name}
     return {op: rule for op, rule in table.items() if op not in translated}
 
@@ -37,7 +41,7 @@ def _split_tables() -> tuple[Table, Table]:
     composite, others = exported_program._split_decomp_table_to_cia_and_python_decomp(dict(decompositions()))
     # Swapping takes most of a small model's compile time, and hundreds of kernels would only be swapped
     # for themselves.
-    own_rules = _core_aten_decompositions_post_autograd().keys() | map(overload, _FURTHER.split())
+    own_rules = _core_aten_decompositions_post_autograd().keys() | RULES.keys()
     swapped = {op: rule for op, rule in composite.items() if op in own_rules or op not in decompositions()}
     return swapped, others
 

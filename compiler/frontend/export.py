@@ -20,9 +20,10 @@ from .arguments import Arguments
 from .decompositions import decomposed
 from .frames import current_line, failing_line
 from .module_state import Snapshot
-from .origins import OP_KEY
+from .origins import OP_KEY, Notes
 from .recording import DATA_ERRORS, Call, Recording, data_dependence_error
 from .stand_ins import STAND_INS, torch_adapted
+from .strides import read_storage_densely, refuse_lost_offsets
 from .structure import Skeleton, flatten
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
@@ -67,7 +68,13 @@ class _Tracer:
         if self._stores_anew:
             with contextlib.suppress(_ProbeDoneError):
                 torch.export.export(_Wrapper(self._owner, self._probe), examples, strict=False)
-        return Exported(_decomposed(program), *self._seen)
+        notes = Notes(self._seen[0])
+        refuse_lost_offsets(program, self._arguments.tensors.values(), notes)
+        program = _decomposed(program)
+        for module in program.graph_module.modules():
+            if isinstance(module, torch.fx.GraphModule):
+                read_storage_densely(module, notes)
+        return Exported(program, *self._seen)
 
     def _call(self, inputs: Sequence[torch.Tensor], recording: Recording) -> Any:
         args, kwargs = self._arguments.fill(inputs)

@@ -9,7 +9,8 @@ from ..recipe import Computed, Recipe
 from ..translate import FREE_OPS
 
 # These are the work that users come to measure, so they always run on the tiles.
-_CONTRACTIONS = {"convolution", "convolution_backward", "linear", "matmul", "mm", "bmm", "addmm", "baddbmm"}
+_CONTRACTIONS = {"convolution", "convolution_backward", "linear", "matmul", "mm", "bmm", "mv", "dot"}
+_CONTRACTIONS |= {"addmm", "addmv", "addbmm", "baddbmm"}
 
 
 def fold_constants(graph: Graph) -> Graph:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ...tiles.index_map import IndexMap
 from ...tiles.numbers import FLOAT, INT, DType, Shape, with_item
 from ...tiles.origin import Origins
-from ...tiles.vertices import Combine
+from ...tiles.vertices import Combine, neutral
 from ..expression import Term, call, elementwise
 from ..graph import Node
 from ..hints import Hints
@@ -92,12 +92,14 @@ class Builder:
     def reduce(self, combine: Combine, x: Node, axes: Shape, dtype: DType | None = None) -> Node:
         """Keeps the reduced axes, with one element each."""
         dtype = dtype or x.dtype
-        axes = tuple(axis for axis in axes if x.shape[axis] > 1)
+        axes = tuple(axis for axis in axes if x.shape[axis] != 1)
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+        if not x.size:
+            return self.full(neutral(combine, dtype), shape, dtype)
         if not axes or (dtype.kind == "f") != (x.dtype.kind == "f"):
             x = self.compute(x, dtype)
         if not axes:
             return x
-        shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         return self.node(Reduce(combine, axes), [x], shape, dtype)
 
     def mean(self, x: Node, axes: Shape, dtype: DType = FLOAT, lost_degrees: float = 0) -> Node:

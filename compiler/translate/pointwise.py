@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ...tiles.errors import Error
 from ...tiles.numbers import BOOL, FLOAT, LONG, DType
 from ...tiles.vector_program import COMPARISONS
 from ..expression import Call, Term, call, elementwise
 from ..graph import Node
-from .builder import Builder, UnsupportedError, require_float
+from .builder import Builder, require_float
 from .table import translates
 
 
-def _pointwise(names: str, formula: Callable[..., Term], in_float: bool = False) -> None:
+def pointwise(names: str, formula: Callable[..., Term], in_float: bool = False) -> None:
     """`in_float` formulas have several steps, and round a half only once, as torch's kernels do."""
 
     @translates(names)
@@ -53,42 +54,64 @@ def _elu(x: Term, alpha: float, scale: float, input_scale: float) -> Call:
     )
 
 
-def _divide(x: Term, y: Term, mode: str | None = None) -> Call:
-    if mode is not None:
-        raise UnsupportedError("with a rounding mode")
-    return call("div", x, y)
+def _unless_nan(op: str, x: Node, y: Node) -> Call:
+    """Where just one of the two is NaN, the other."""
+    return call("where", _is_nan(x), y, call("where", _is_nan(y), x, call(op, x, y)))
 
 
-_SAME_NAME = "neg abs relu exp expm1 log log1p tanh sigmoid silu erf reciprocal sqrt rsqrt sin cos"
+def _is_nan(x: Node) -> Call:
+    return call("ne", x, x, dtype=x.dtype)
+
+
+def _round_to(x: Term, decimals: int) -> Call:
+    there, back = ("mul", "div") if decimals >= 0 else ("div", "mul")
+    return call(back, call("round", call(there, x, 10.0 ** abs(decimals))), 10.0 ** abs(decimals))
+
+
+def _angle(x: Node) -> Call:
+    return call("where", _is_nan(x), x, call("mul", call("lt", x, 0, dtype=FLOAT), math.pi))
+
+
+_SAME_NAME = """
+    neg abs relu exp exp2 expm1 log log2 log10 log1p sigmoid silu erf reciprocal sqrt rsqrt hypot gcd
+    sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
+"""
 for _name in _SAME_NAME.split():
-    _pointwise(_name, partial(call, _name))
+    pointwise(_name, partial(call, _name))
 for _name in ("and", "or", "xor"):
-    _pointwise(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar logical_{_name}", partial(call, _name))
+    pointwise(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar logical_{_name}", partial(call, _name))
+    pointwise(f"bitwise_{_name}.Scalar_Tensor", partial(call, _name))
+for _name, _operator in (("left", "__lshift__"), ("right", "__rshift__")):
+    _forms = [f"bitwise_{_name}_shift.{form}" for form in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")]
+    pointwise(f"{' '.join(_forms)} {_operator}.Tensor {_operator}.Scalar", partial(call, f"shift_{_name}"))
 
-_pointwise("add.Tensor add.Scalar", lambda x, y, alpha: call("add", x, _scaled(y, alpha)))
-_pointwise("sub.Tensor sub.Scalar", lambda x, y, alpha: call("sub", x, _scaled(y, alpha)))
-_pointwise("mul.Tensor mul.Scalar", partial(call, "mul"))
-_pointwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", _divide)
-_pointwise("tilesim::fma", partial(call, "fma"))
-_pointwise("maximum", partial(call, "max"))
-_pointwise("minimum", partial(call, "min"))
-_pointwise("where.self", partial(call, "where"))
-_pointwise("_to_copy", lambda x, *_: x)
-_pointwise("logical_not", lambda x: call("xor", x, 1))
-_pointwise("bitwise_not", lambda x: call("xor", x, -1))
-_pointwise("isnan", lambda x: call("ne", x, x, dtype=x.dtype))
-_pointwise("isinf", lambda x: call("eq", call("abs", x), math.inf, dtype=FLOAT))
-_pointwise("sign", lambda x: call("sub", call("gt", x, 0, dtype=FLOAT), call("lt", x, 0, dtype=FLOAT)))
-_pointwise("log2", lambda x: _scaled(call("log", x), 1 / math.log(2)), in_float=True)
-_pointwise("log10", lambda x: _scaled(call("log", x), 1 / math.log(10)), in_float=True)
-_pointwise("gelu", lambda x, approximate: call("gelu_tanh" if approximate == "tanh" else "gelu", x))
-_pointwise("hardsigmoid", _gate, in_float=True)
-_pointwise("hardswish", lambda x: call("mul", x, _gate(x)), in_float=True)
-_pointwise("softplus", _softplus, in_float=True)
-_pointwise("mish", lambda x: call("mul", x, call("tanh", _softplus(x))), in_float=True)
-_pointwise("elu", _elu, in_float=True)
-_pointwise("leaky_relu", lambda x, slope: _where_positive(x, x, call("mul", x, slope)))
-_pointwise("_prelu_kernel", lambda x, slope: _where_positive(x, x, call("mul", x, slope)))
+pointwise("add.Tensor add.Scalar", lambda x, y, alpha: call("add", x, _scaled(y, alpha)))
+pointwise("sub.Tensor sub.Scalar", lambda x, y, alpha: call("sub", x, _scaled(y, alpha)))
+pointwise("mul.Tensor mul.Scalar", partial(call, "mul"))
+pointwise("tilesim::fma", partial(call, "fma"))
+pointwise("maximum", partial(call, "max"))
+pointwise("minimum", partial(call, "min"))
+pointwise("fmax", partial(_unless_nan, "max"))
+pointwise("fmin", partial(_unless_nan, "min"))
+pointwise("where.self", partial(call, "where"))
+pointwise("_to_copy", lambda x, *_: x)
+pointwise("logical_not", lambda x: call("xor", x, 1))
+pointwise("bitwise_not", lambda x: call("xor", x, -1))
+pointwise("isnan", _is_nan)
+pointwise("isinf", lambda x: call("eq", call("abs", x), math.inf, dtype=FLOAT))
+pointwise("sign", lambda x: call("sub", call("gt", x, 0, dtype=FLOAT), call("lt", x, 0, dtype=FLOAT)))
+pointwise("signbit", lambda x: call("lt", call("copysign", 1, x), 0, dtype=FLOAT))
+pointwise("copysign.Tensor copysign.Scalar", partial(call, "copysign"))
+pointwise("angle", _angle)
+pointwise("round.decimals", _round_to, in_float=True)
+pointwise("gelu", lambda x, approximate: call("gelu_tanh" if approximate == "tanh" else "gelu", x))
+pointwise("hardsigmoid", _gate, in_float=True)
+pointwise("hardswish", lambda x: call("mul", x, _gate(x)), in_float=True)
+pointwise("softplus", _softplus, in_float=True)
+pointwise("mish", lambda x: call("mul", x, call("tanh", _softplus(x))), in_float=True)
+pointwise("elu", _elu, in_float=True)
+pointwise("leaky_relu", lambda x, slope: _where_positive(x, x, call("mul", x, slope)))
+pointwise("_prelu_kernel", lambda x, slope: _where_positive(x, x, call("mul", x, slope)))
 
 
 def _round(op: str, b: Builder, x: Node) -> Node:
@@ -116,9 +139,12 @@ def _power(b: Builder, x: Term, exponent: Term) -> Node:
         -0.5: call("rsqrt", x),
         -1: call("reciprocal", x),
     }
-    if isinstance(exponent, int | float) and exponent in cheap:
+    if isinstance(exponent, int | float) and exponent in cheap and (exponent > 0 or b.dtype.kind == "f"):
         return b.compute(cheap[exponent])
-    require_float(b.dtype)
+    if b.dtype.kind != "f" and isinstance(exponent, int) and exponent < 0:
+        raise Error(
+            f"{b.origins[0]} raises integers to a negative power. Convert them to a float type first."
+        )
     return b.compute(call("pow", x, exponent))
 
 

@@ -1,121 +1,296 @@
-"""Pooling over sliding and adaptive windows."""
+"""Pooling over sliding and adaptive windows, its gradients, and unpooling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 from typing import Any
 
-from ...tiles.numbers import FLOAT, DType, Shape, ceil_div, with_item
-from ...tiles.vertices import Combine, Window, neutral
-from ..expression import call
+import numpy as np
+
+from ...tiles.numbers import FLOAT, INT, DType, Shape, ceil_div, row_major, with_item
+from ...tiles.vertices import Combine, neutral
+from ..expression import Call, call
 from ..graph import Node
-from ..ops import Padding, Pool
-from ..recipe import computed
-from .builder import Builder, UnsupportedError, per_axis, require_float
+from ..ops import Pool
+from ..recipe import Recipe, computed
+from .blends import Blend, blended
+from .builder import Builder, per_axis
+from .lookups import Indices, gather, scatter
 from .table import translates
+from .windows import Sliding, window_of
 
 
-def sliding_padding(field: Shape, positions: Shape, window: Window, before: Shape) -> Padding:
-    """Pad or crop the far end so that the last position of the window just fits."""
-    axes = zip(window.reach(positions), field, before, strict=True)
-    return tuple((amount, reach - size - amount) for reach, size, amount in axes)
-
-
-def _window(rank: int, size: list[int], stride: list[int], dilation: Sequence[int] = (1,)) -> Window:
-    return Window(per_axis(size, rank), per_axis(stride or size, rank), per_axis(dilation, rank))
-
-
-def _pool(b: Builder, combine: Combine, x: Node, window: Window, before: Shape, dtype: DType) -> Node:
-    rank = len(window.size)
-    field = x.shape[-rank:]
+def _sliding(
+    rank: int, image: Shape, pooled: Shape, size: list[int], stride: list[int], padding: list[int],
+    dilation: list[int] | None = None,
+) -> Sliding:  # fmt: skip
+    window, field, before = (
+        window_of(rank, size, stride, dilation or [1]),
+        image[-rank:],
+        per_axis(padding, rank),
+    )
     # In ceil mode a window may be far larger than the image. Taps past its end never count.
     axes = zip(window.size, field, before, window.dilation, strict=True)
     window = replace(window, size=tuple(min(size, ceil_div(n + lead, gap)) for size, n, lead, gap in axes))
-    if prod(b.shape[-rank:]) == 1 and window.size == field and not any(before):
-        return b.reduce(combine, x, tuple(range(len(x.shape) - rank, len(x.shape))), dtype)
-    padding = sliding_padding(field, b.shape[-rank:], window, before)
-    return b.node(Pool(combine, window, padding), [x], dtype=dtype)
+    return Sliding(window, field, pooled[-rank:], before)
 
 
-def _require_values(b: Builder) -> None:
-    if b.result:
-        raise UnsupportedError("its indices")
+def _last_axes(x: Node, count: int) -> Shape:
+    return tuple(range(len(x.shape) - count, len(x.shape)))
 
 
-def _max_pool(
-    rank: int,
-    b: Builder,
-    x: Node,
-    size: list[int],
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
-    _: bool,
+def _pool(b: Builder, combine: Combine, x: Node, sliding: Sliding, dtype: DType) -> Node:
+    window = sliding.window
+    if prod(sliding.positions) == 1 and window.size == sliding.field and not any(sliding.before):
+        return b.reduce(combine, x, _last_axes(x, len(window.size)), dtype)
+    return b.node(Pool(combine, window, sliding.padding), [x], dtype=dtype)
+
+
+def _counting_type(limit: int, preferred: DType = FLOAT) -> DType:
+    """A float type where that is exact, since the tiles compare floats faster than integers."""
+    exact = (
+        dtype for dtype in (preferred, FLOAT) if dtype.kind == "f" and limit < 2 << np.finfo(dtype).nmant
+    )
+    return next(exact, INT)
+
+
+def _outer(op: str, vectors: Sequence[Sequence[int]]) -> Recipe:
+    """Combines a vector along each axis into one tensor."""
+    columns = [
+        computed("view.default", computed("tensor", [*along]), list(with_item((1,) * len(vectors), axis, -1)))
+        for axis, along in enumerate(vectors)
+    ]
+    return reduce(partial(computed, op), columns)
+
+
+def _pixel_numbers(
+    b: Builder, places: Sequence[Sequence[int]], field: Shape, preferred: DType = FLOAT
 ) -> Node:
-    _require_values(b)
-    return _pool(b, "max", x, _window(rank, size, stride, dilation), per_axis(padding, rank), x.dtype)
+    """The flat numbers of a grid of pixels, given its places along each axis."""
+    steps = [[n * step for n in along] for along, step in zip(places, row_major(field), strict=True)]
+    dtype = _counting_type(sum(max(map(abs, along)) for along in steps) + 1, preferred)
+    return b.constant(_outer("add.Tensor", steps), tuple(map(len, places)), dtype)
 
 
-def _average_pool(
-    rank: int, b: Builder, x: Node, size: list[int], stride: list[int], padding: list[int], _ceil_mode: bool,
-    counts_padding: bool, divisor: int | None = None,
-) -> Node:  # fmt: skip
-    require_float(x.dtype)
-    window, before = _window(rank, size, stride), per_axis(padding, rank)
-    counts = []
-    for axis in range(rank):
-        margin = before[axis] if counts_padding else 0
-        starts = [n * window.stride[axis] - before[axis] for n in range(b.shape[axis - rank])]
-        limit = x.shape[axis - rank] + margin
-        counts.append([min(start + window.size[axis], limit) - max(start, -margin) for start in starts])
-    return _divided(b, _pool(b, "add", x, window, before, FLOAT), [[divisor]] if divisor else counts)
+def _starts(sliding: Sliding) -> list[range]:
+    """Where each window starts along each axis, which may be in the padding."""
+    axes = zip(sliding.positions, sliding.window.stride, sliding.before, strict=True)
+    return [range(-before, count * stride - before, stride) for count, stride, before in axes]
+
+
+def _tap_numbers(b: Builder, sliding: Sliding, preferred: DType) -> Node:
+    """Counted from the start of their window, they are the same for all windows, and small."""
+    axes = zip(sliding.window.size, sliding.window.dilation, strict=True)
+    return _pixel_numbers(b, [range(0, size * gap, gap) for size, gap in axes], sliding.field, preferred)
+
+
+def _per_window(b: Builder, pooled: Node, rank: int) -> Node:
+    """Shaped to broadcast over the taps of columns."""
+    return b.reshape(pooled, (*pooled.shape, *(1,) * rank))
+
+
+def _winners(b: Builder, columns: Node, maxima: Node, numbers: Node, rank: int) -> Call:
+    """The number of the tap that torch names for each window: its last NaN, or else its first maximum."""
+    is_maximum = call("eq", columns, _per_window(b, maxima, rank), dtype=columns.dtype)
+    key = call("where", is_maximum, numbers, neutral("min", numbers.dtype))
+    if columns.dtype.kind == "f":
+        key = call("where", call("ne", columns, columns, dtype=columns.dtype), call("neg", numbers), key)
+    least = b.reduce("min", b.compute(key, numbers.dtype), _last_axes(columns, rank))
+    return call("abs", b.reshape(least), dtype=numbers.dtype)
+
+
+def _uneven_winners(
+    b: Builder, x: Node, maxima: Node, rank: int, columns: Callable[[Node, float], Node]
+) -> Node:
+    field = x.shape[-rank:]
+    pixels = columns(_pixel_numbers(b, [*map(range, field)], field), prod(field))
+    return b.compute(_winners(b, columns(x, neutral("max", x.dtype)), maxima, pixels, rank))
+
+
+def _max_pool(rank: int, b: Builder, x: Node, *window: Any) -> Node:
+    sliding = _sliding(rank, x.shape, b.shape, *window[:4])
+    maxima = b.shared(lambda: _pool(b, "max", x, sliding, x.dtype))
+    if not b.result:
+        return maxima
+    columns, starts = sliding.columns(b, x, neutral("max", x.dtype)), _starts(sliding)
+    tap = _winners(b, columns, maxima, _tap_numbers(b, sliding, x.dtype), rank)
+    dtype = _counting_type(prod(sliding.field))
+    pixel = call("add", _pixel_numbers(b, starts, sliding.field), tap, dtype=dtype)
+    if any(sliding.before):
+        # In a window of nothing but the lowest value, the padding has won. Its first pixel should have.
+        axes = zip(starts, sliding.window.dilation, strict=True)
+        firsts = [[n if n >= 0 else n % gap for n in along] for along, gap in axes]
+        pixel = call("max", pixel, _pixel_numbers(b, firsts, sliding.field), dtype=dtype)
+    return b.compute(pixel)
+
+
+def _max_pool_gradient(rank: int, b: Builder, gradient: Node, x: Node, *rest: Any) -> Node:
+    sliding = _sliding(rank, x.shape, gradient.shape, *rest[:4])
+    taps, starts = _tap_numbers(b, sliding, b.dtype), _pixel_numbers(b, _starts(sliding), sliding.field)
+    winners = b.compute(call("sub", rest[-1], starts, dtype=_counting_type(prod(sliding.field))), taps.dtype)
+    has_won = call("eq", _per_window(b, winners, rank), taps, dtype=taps.dtype)
+    return sliding.image(b, b.compute(call("where", has_won, _per_window(b, gradient, rank), 0)))
+
+
+def _divisors(
+    sliding: Sliding, size: list[int], _ceil_mode: bool, counts_padding: bool, divisor: int | None = None
+) -> list[list[int]]:
+    """The number of elements in each window, along each axis."""
+    counts, lengths = [], per_axis(size, len(sliding.field))
+    for starts, length, end, before in zip(
+        _starts(sliding), lengths, sliding.field, sliding.before, strict=True
+    ):
+        margin = before if counts_padding else 0
+        counts.append([min(start + length, end + margin) - max(start, -margin) for start in starts])
+    return [[divisor]] if divisor else counts
 
 
 def _divided(b: Builder, sums: Node, counts: list[list[int]]) -> Node:
-    """Divide by the number of elements in each window, given along each of the last axes."""
+    """Divide by the product of the counts along each of the last axes."""
+    products, shape = _outer("mul.Tensor", counts), tuple(map(len, counts))
+    if b.dtype.kind != "f":
+        return b.compute(call("div", sums, b.constant(products, shape)))
     if all(len(set(along)) == 1 for along in counts):
         return b.compute(call("mul", sums, 1 / prod(along[0] for along in counts), dtype=FLOAT))
-    columns = [
-        computed("view.default", computed("tensor", along), list(with_item((1,) * len(counts), axis, -1)))
-        for axis, along in enumerate(counts)
-    ]
-    shares = computed("reciprocal.default", reduce(partial(computed, "mul.Tensor"), columns))
-    return b.compute(call("mul", sums, b.constant(shares, tuple(map(len, counts)), FLOAT), dtype=FLOAT))
+    shares = b.constant(computed("reciprocal.default", products), shape, FLOAT)
+    return b.compute(call("mul", sums, shares, dtype=FLOAT))
 
 
-def _adaptive(combine: Combine, rank: int, b: Builder, x: Node, *_: Any) -> Node:
-    _require_values(b)
-    dtype = FLOAT if combine == "add" else x.dtype
-    axes = range(len(x.shape) - rank, len(x.shape))
-    spans = [
-        [(n * size // count, ceil_div((n + 1) * size, count)) for n in range(count)]
-        for size, count in zip(x.shape[-rank:], b.shape[-rank:], strict=True)
-    ]
+def _sum_type(dtype: DType) -> DType:
+    return FLOAT if dtype.kind == "f" else dtype
+
+
+def _average_pool(
+    rank: int, b: Builder, x: Node, size: list[int], stride: list[int], padding: list[int], *counting: Any
+) -> Node:
+    sliding = _sliding(rank, x.shape, b.shape, size, stride, padding)
+    return _divided(b, _pool(b, "add", x, sliding, _sum_type(x.dtype)), _divisors(sliding, size, *counting))
+
+
+def _average_pool_gradient(
+    rank: int, b: Builder, gradient: Node, x: Node, size: list[int], stride: list[int], padding: list[int],
+    *counting: Any,
+) -> Node:  # fmt: skip
+    sliding = _sliding(rank, x.shape, gradient.shape, size, stride, padding)
+    shares = _per_window(b, _divided(b, gradient, _divisors(sliding, size, *counting)), rank)
+    return sliding.image(b, b.broadcast(shares, (*gradient.shape, *sliding.window.size)))
+
+
+def _spans(size: int, count: int) -> list[range]:
+    return [range(n * size // count, ceil_div((n + 1) * size, count)) for n in range(count)]
+
+
+def _side_by_side(b: Builder, x: Node, axis: int, count: int, fill: float) -> Node:
+    """Replaces an axis by its adaptive windows and their taps, all filled up to one length."""
+    spans = _spans(x.shape[axis], count)
+    longest = max(map(len, spans))
+    if x.shape[axis] % count:
+        windows = [x.index.slice(axis, s.start, len(s)).pad(axis, 0, longest - len(s), fill) for s in spans]
+        x = b.concat([b.view(x, window) for window in windows], axis)
+    return b.view(x, x.index.windows(axis, count, longest, longest, 1))
+
+
+def _adaptive(b: Builder, combine: Combine, rank: int, x: Node, dtype: DType) -> Node:
+    axes = _last_axes(x, rank)
     if all(x.shape[axis] % b.shape[axis] == 0 for axis in axes):
         size = [x.shape[axis] // b.shape[axis] for axis in axes]
-        x = _pool(b, combine, x, _window(rank, size, size), (0,) * rank, dtype) if prod(size) > 1 else x
-    else:
-        for axis, along in zip(axes, spans, strict=True):
-            x = _combine_spans(b, combine, x, axis, along, dtype)
-    return x if combine == "max" else _divided(b, x, [[hi - lo for lo, hi in along] for along in spans])
+        sliding = _sliding(rank, x.shape, b.shape, size, size, [0])
+        return _pool(b, combine, x, sliding, dtype) if prod(size) > 1 else x
+    for axis in axes:
+        rows = _side_by_side(b, x, axis, b.shape[axis], neutral(combine, x.dtype))
+        x = b.reshape(b.reduce(combine, rows, (axis + 1,), dtype), with_item(x.shape, axis, b.shape[axis]))
+    return x
 
 
-def _combine_spans(
-    b: Builder, combine: Combine, x: Node, axis: int, spans: list[tuple[int, int]], dtype: DType
+def _taps_last(b: Builder, x: Node, rank: int) -> Node:
+    """Columns, from a tensor that has each axis of taps right after its axis of positions."""
+    first, end = len(x.shape) - 2 * rank, len(x.shape)
+    return b.permute(x, (*range(first), *range(first, end, 2), *range(first + 1, end, 2)))
+
+
+def _adaptive_max_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
+    def columns(image: Node, fill: float) -> Node:
+        first = len(image.shape) - rank
+        for axis in reversed(range(rank)):
+            image = _side_by_side(b, image, first + axis, b.shape[axis - rank], fill)
+        return _taps_last(b, image, rank)
+
+    maxima = b.shared(lambda: _adaptive(b, "max", rank, x, x.dtype))
+    return _uneven_winners(b, x, maxima, rank, columns) if b.result else maxima
+
+
+def _adaptive_average_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
+    counts = [[*map(len, _spans(x.shape[axis], b.shape[axis]))] for axis in _last_axes(x, rank)]
+    return _divided(b, _adaptive(b, "add", rank, x, _sum_type(x.dtype)), counts)
+
+
+def _adaptive_average_gradient(rank: int, b: Builder, gradient: Node, x: Node) -> Node:
+    means = [
+        Blend(size, [[(source, 1 / len(span)) for source in span] for span in _spans(size, count)])
+        for size, count in zip(x.shape[-rank:], gradient.shape[-rank:], strict=True)
+    ]
+    return blended(b, gradient, [mean.transposed() for mean in means])
+
+
+def _fractional_max_pool(
+    rank: int, b: Builder, x: Node, size: list[int], _pooled: Any, chances: Node
 ) -> Node:
-    """Windows that are spaced unevenly: lay them side by side at one length, and reduce."""
-    longest, fill = max(hi - lo for lo, hi in spans), neutral(combine, x.dtype)
-    windows = [x.index.slice(axis, lo, hi - lo).pad(axis, 0, longest - hi + lo, fill) for lo, hi in spans]
-    joined = b.concat([b.view(x, window) for window in windows], axis)
-    rows = b.view(joined, joined.index.windows(axis, len(spans), longest, longest, 1))
-    return b.reshape(b.reduce(combine, rows, (axis + 1,), dtype), with_item(x.shape, axis, len(spans)))
+    """Each plane has a random number for each axis, which shifts where its windows start."""
+    planes, sizes = prod(x.shape[:-rank]), per_axis(size, rank)
+    chances = b.reshape(b.narrow(chances, 0, 0, planes // chances.shape[1]), (planes, rank))
+
+    def taps(axis: int) -> Node:
+        count, last = b.shape[axis - rank], x.shape[axis - rank] - sizes[axis]
+        chance = b.reshape(b.narrow(chances, 1, axis if rank == 3 else 1 - axis, 1), (planes, 1, 1))
+        window, tap = (b.positions((planes, count, sizes[axis]), along) for along in (1, 2))
+        ends = (
+            call("trunc", call("mul", at, last / max(count - 1, 1)))
+            for at in (call("add", window, chance), chance)
+        )
+        start = call("where", call("eq", window, count - 1, dtype=INT), last, call("sub", *ends))
+        places = b.compute(call("add", start, tap, dtype=FLOAT), INT)
+        return b.reshape(places, (planes, *with_item((1,) * rank, axis, count * sizes[axis])))
+
+    def columns(image: Node, _fill: float = 0) -> Node:
+        image = b.reshape(b.broadcast(image, x.shape), (planes, *x.shape[-rank:]))
+        for axis in range(rank):
+            image = gather(b, image, 1 + axis, Indices(taps(axis)))
+        image = b.reshape(
+            image, (planes, *(n for pair in zip(b.shape[-rank:], sizes, strict=True) for n in pair))
+        )
+        return b.reshape(_taps_last(b, image, rank), (*b.shape, *sizes))
+
+    values = columns(x)
+    maxima = b.reshape(b.reduce("max", values, _last_axes(values, rank)))
+    return _uneven_winners(b, x, maxima, rank, columns) if b.result else maxima
+
+
+def _unpool(
+    rank: int, b: Builder, values: Node, pixels: Node, *_: Any, combine: Combine | None = None
+) -> Node:
+    """These indices may name any pixel of their own plane, so each plane scatters for itself."""
+    planes = prod(b.shape[:-rank])
+    values, pixels = (b.reshape(x, (planes, x.size // planes)) for x in (values, pixels))
+    return b.reshape(
+        scatter(b, b.full(0, (planes, prod(b.shape[-rank:]))), 1, Indices(pixels), values, combine)
+    )
+
+
+def _adaptive_max_gradient(rank: int, b: Builder, gradient: Node, _x: Node, pixels: Node) -> Node:
+    return _unpool(rank, b, gradient, pixels, combine="add")
 
 
 for _rank in (2, 3):
     translates(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
-    translates(f"adaptive_max_pool{_rank}d")(partial(_adaptive, "max", _rank))
-    translates(f"_adaptive_avg_pool{_rank}d")(partial(_adaptive, "add", _rank))
+    translates(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_gradient, _rank))
+    translates(f"fractional_max_pool{_rank}d")(partial(_fractional_max_pool, _rank))
+    translates(f"max_unpool{_rank}d")(partial(_unpool, _rank))
+    translates(f"avg_pool{_rank}d_backward")(partial(_average_pool_gradient, _rank))
+    translates(f"adaptive_max_pool{_rank}d")(partial(_adaptive_max_pool, _rank))
+    translates(f"adaptive_max_pool{_rank}d_backward")(partial(_adaptive_max_gradient, _rank))
+    translates(f"_adaptive_avg_pool{_rank}d")(partial(_adaptive_average_pool, _rank))
+    translates(f"_adaptive_avg_pool{_rank}d_backward")(partial(_adaptive_average_gradient, _rank))
 for _rank in (1, 2, 3):
     translates(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
-    translates(f"adaptive_avg_pool{_rank}d")(partial(_adaptive, "add", _rank))
+    translates(f"adaptive_avg_pool{_rank}d")(partial(_adaptive_average_pool, _rank))

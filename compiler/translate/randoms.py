@@ -65,6 +65,31 @@ translates("bernoulli")(lambda b, chance, _generator: _bernoulli(b, chance))
 translates("bernoulli.p bernoulli.Tensor")(lambda b, _x, chance, _generator: _bernoulli(b, chance))
 
 
+@translates("cauchy")
+def _cauchy(b: Builder, _x: Node, median: float, width: float, *_: Any) -> Node:
+    slope = call("tan", call("mul", call("sub", uniform(b), 0.5), math.pi))
+    return b.compute(call("add", call("mul", slope, width), median, dtype=FLOAT))
+
+
+@translates("geometric")
+def _geometric(b: Builder, _x: Node, chance: float, *_: Any) -> Node:
+    failures = call("floor", call("div", _exponential(b), -math.log1p(-chance) if chance < 1 else math.inf))
+    return b.compute(call("add", failures, 1, dtype=FLOAT))
+
+
+@translates("rrelu_with_noise_functional")
+def _random_leak(
+    b: Builder, x: Node, noise: Node, low: float, high: float, is_training: bool, *_: Any
+) -> Node:
+    is_positive = call("gt", x, 0, dtype=FLOAT)
+    if not is_training:
+        return (
+            noise if b.result else b.compute(call("where", is_positive, x, call("mul", x, (low + high) / 2)))
+        )
+    slopes = b.shared(lambda: b.compute(call("where", is_positive, 1, _between(b, low, high))))
+    return slopes if b.result else b.compute(call("mul", x, slopes))
+
+
 @translates("randperm randperm.generator")
 def _permutation(b: Builder, count: int, *_: Any) -> Node:
     return b.compute(sorted_positions(b, uniform(b), 0, count))

@@ -1,12 +1,12 @@
 """Sums, extremes, moments and softmax."""
 
 from functools import partial
-from math import isinf, prod
+from math import inf, prod
 from typing import Any, TypeAlias
 
 from ...tiles.numbers import BOOL, FLOAT, INT, Shape
 from ...tiles.vertices import Combine
-from ..expression import call
+from ..expression import Call, Term, call
 from ..graph import Node
 from ..recipe import computed
 from .builder import Builder, axes_of
@@ -55,18 +55,23 @@ translates("var.correction var_mean.correction")(partial(_moment, False))
 translates("std.correction std_mean.correction")(partial(_moment, True))
 
 
+def norm_term(x: Term, order: float) -> Call:
+    cheap = {0.0: call("ne", x, 0), 2.0: call("mul", x, x)}
+    size = call("abs", x)
+    return size if abs(order) == inf or order == 1 else cheap.get(order, call("pow", size, order))
+
+
+def norm_root(total: Node, order: float) -> Term:
+    if order in (0, 1, inf, -inf):
+        return total
+    return call("sqrt", total, dtype=FLOAT) if order == 2 else call("pow", total, 1 / order, dtype=FLOAT)
+
+
 @translates("linalg_vector_norm")
 def _norm(b: Builder, x: Node, order: float, dims: Dims, *_: Any) -> Node:
-    axes, size = axes_of(x, dims), call("abs", x)
-    if isinf(order):
-        return b.reshape(b.reduce("max" if order > 0 else "min", b.compute(size), axes))
-    cheap = {0.0: call("ne", x, 0), 1.0: size, 2.0: call("mul", x, x)}
-    terms = cheap.get(order, call("pow", size, order))
-    total = b.reduce("add", b.compute(terms, FLOAT), axes)
-    root = (
-        call("sqrt", total, dtype=FLOAT) if order == 2 else call("pow", total, 1 / (order or 1), dtype=FLOAT)
-    )
-    return b.reshape(b.compute(total if order in (0, 1) else root))
+    combine: Combine = "max" if order == inf else "min" if order == -inf else "add"
+    total = b.reduce(combine, b.compute(norm_term(x, order), FLOAT), axes_of(x, dims))
+    return b.reshape(b.compute(norm_root(total, order)))
 
 
 def _first_extreme(combine: Combine, b: Builder, x: Node, axes: Shape) -> Node:

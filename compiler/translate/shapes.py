@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ...tiles.numbers import row_major, with_item
-from ..expression import elementwise
+from ...tiles.numbers import INT, inverse_order, row_major, with_item
+from ..expression import call, elementwise
 from ..graph import Node
 from ..ops import Concat
-from .builder import Builder, UnsupportedError, axes_of
+from .builder import Builder, axes_of
 from .lookups import Indices, gather, scatter
 from .table import translates
 
@@ -75,6 +75,12 @@ def _unfold(b: Builder, x: Node, dim: int, _size: int, step: int) -> Node:
     )
 
 
+@translates("as_strided", free=True)
+def _restride(b: Builder, x: Node, shape: list[int], strides: list[int], start: int) -> Node:
+    """The front end has made `x` dense."""
+    return b.view(x, x.index.restride(shape, strides, start))
+
+
 @translates("diagonal", free=True)
 def _diagonal(b: Builder, x: Node, offset: int, rows: int, columns: int) -> Node:
     dense, pair = row_major(x.shape), axes_of(x, [rows, columns])
@@ -119,16 +125,6 @@ def _with_edges(b: Builder, x: Node, axis: int, edges: tuple[tuple[int, int], ..
     return b.view(joined, joined.index.pad(axis, *(min(count, 0) for _, count in edges)))
 
 
-@translates("upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec", free=True)
-def _upsample(b: Builder, x: Node, _size: Any, scales: list[float] | None) -> Node:
-    factors = [new / old for new, old in zip(b.shape, x.shape, strict=True)]
-    if any(factor % 1 for factor in [*factors, *(scales or [])]):
-        raise UnsupportedError("by a factor that is not a whole number")
-    spaced = x.index.reshape([n for size in x.shape for n in (size, 1)])
-    repeated = spaced.broadcast([int(n) for pair in zip(x.shape, factors, strict=True) for n in pair])
-    return b.view(x, repeated.reshape(b.shape))
-
-
 @translates("cat")
 def _cat(b: Builder, parts: list[Node], dim: int) -> Node:
     return b.concat([b.compute(part) for part in parts if part.size], dim % len(b.shape))
@@ -138,6 +134,8 @@ def _cat(b: Builder, parts: list[Node], dim: int) -> Node:
 def _write_slice(
     b: Builder, x: Node, new: Node, dim: int, start: int | None, end: int | None, step: int
 ) -> Node:
+    if not new.size:
+        return x
     axis = dim % len(x.shape)
     first, count = slice(start, end, step).indices(x.shape[axis])[0], new.shape[axis]
     last = first + (count - 1) * step + 1
@@ -167,6 +165,22 @@ def _write_index(b: Builder, x: Node, new: Node, dim: int, index: int | Node) ->
     return _write_slice(b, x, new, dim, index, index + 1, 1)
 
 
+@translates("diagonal_scatter")
+def _write_diagonal(b: Builder, x: Node, new: Node, offset: int, dim1: int, dim2: int) -> Node:
+    if not new.size:
+        return x
+    rank = len(x.shape)
+    rows, columns, first = dim1 % rank, dim2 % rank, max(-offset, 0)
+    # Each row is offered its own new element, and takes it where it meets the diagonal.
+    by_row = new.index.pad(rank - 2, first, x.shape[rows] - first - new.shape[-1])
+    order = [*(axis for axis in range(rank) if axis not in (rows, columns)), rows, columns]
+    offered = b.view(new, by_row.reshape((*by_row.shape, 1)).permute(inverse_order(order)))
+    meets = call(
+        "eq", call("add", b.positions(x.shape, rows), offset), b.positions(x.shape, columns), dtype=INT
+    )
+    return b.compute(call("where", meets, offered, x))
+
+
 @translates("copy")
 def _copy(b: Builder, _old: Node, new: Node, *_: Any) -> Node:
     # Assignment lets the source have extra leading axes of one element.
@@ -184,6 +198,6 @@ def _scalar(b: Builder, value: float, *_: Any) -> Node:
     return b.full(value)
 
 
-@translates("empty.memory_format empty_strided empty_permuted", free=True)
+@translates("empty.memory_format empty_strided empty_permuted new_empty_strided", free=True)
 def _empty(b: Builder, *_: Any) -> Node:
     return b.full(0)

@@ -131,3 +131,8 @@ def _search_sorted(
         stops = call("or", stops, call("gt", tried, length, dtype=INT), dtype=BOOL)
         passed = b.compute(call("where", stops, passed, tried), INT)
     return b.reshape(b.compute(passed))
+
+
+@translates("bucketize.Tensor bucketize.Scalar")
+def _bucketize(b: Builder, values: Node | float, edges: Node, narrow: bool, right: bool) -> Node:
+    return _search_sorted(b, edges, values, narrow, right, None, None)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from ...tiles.errors import UnsupportedOpError
@@ -64,13 +65,27 @@ def _translated(node: Node, op: Aten, memo: list[Any]) -> Node:
         raise UnsupportedError(_FOREIGN)
     if node.size == 0:
         return builder.full(0)
+    if any(isinstance(arg, complex) for arg in op.args):
+        raise UnsupportedError("with a complex number")
     if op.name not in TRANSLATIONS:
         raise UnsupportedError("")
-    if op.name not in FREE_OPS and op.name != "cat.default" and any(x.size == 0 for x in node.inputs):
-        raise UnsupportedError("on an empty tensor")
+    is_first = not memo
     result = TRANSLATIONS[op.name](builder, *op.bind(node.inputs))
+    if is_first and memo and memo[0] is result:
+        # `rewrite` would label a copy, and the op's other results would compute the original again.
+        result = memo[0] = replace(result, label=node.label)
     assert (result.shape, result.dtype) == (node.shape, node.dtype), f"{op.name} was mistranslated"
+    if any(x.size == 0 for x in node.inputs) and _reads_empty(result, set(node.inputs)):
+        raise UnsupportedError("on an empty tensor")
     return result
+
+
+def _reads_empty(node: Node, seen: set[Node]) -> bool:
+    """No step can read an empty tensor, so a translation must have done without them."""
+    if node.size == 0 or node in seen:
+        return node.size == 0
+    seen.add(node)
+    return any(_reads_empty(operand, seen) for operand in node.inputs)
 
 
 def _packet(op: Aten) -> str:
