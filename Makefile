@@ -4,7 +4,7 @@ BIN := .venv/bin
 LAYERS := tiles compiler simulator reports runtime
 ENGINE := simulator/_engine.pyx $(wildcard simulator/engine/*)
 
-.PHONY: demo test lint format test-long fuzz benchmark clean
+.PHONY: demo test lint format test-long fuzz conformance ops-page benchmark clean
 
 demo: .venv/built
 	$(BIN)/tilesim run resnet50
@@ -29,6 +29,13 @@ test-long: .venv/built
 
 fuzz: .venv/built
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 -m hypothesis --hypothesis-profile fuzz
+
+# As in: make conformance ARGS="--dtype float16 sum mean"
+conformance: .venv/built
+	$(BIN)/python tests/conformance/run.py $(ARGS)
+
+ops-page: .venv/built
+	$(BIN)/python tests/conformance/ops_page.py
 
 benchmark: .venv/built
 	$(BIN)/python benchmarks/speed.py
