@@ -62,7 +62,7 @@ if __name__ == "__main__":
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
     prompt = tokenizer(
-        sys.argv[1] if len(sys.argv) > 1 else "A processor with many small cores", return_tensors="pt"
+        sys.argv[1] if len(sys.argv) > 1 else "The fastest way to multiply is", return_tensors="pt"
     )
 
     tokens, profile = generate(model, prompt.input_ids[0].tolist(), NEW_TOKENS)
@@ -72,5 +72,5 @@ if __name__ == "__main__":
 
     print(profile, end="\n\n")
     print(tokenizer.decode(tokens), end="\n\n")
-    print("The CPU gives the same tokens." if tokens == on_cpu[0].tolist() else "The CPU gives other tokens.")
-    print(f"{1 / profile.to_dict()['seconds']:,.0f} tokens per second on the modelled chip.")
+    assert tokens == on_cpu[0].tolist(), "the CPU gives other tokens"
+    print(f"The CPU gives the same tokens. The chip makes {1 / profile.to_dict()['seconds']:,.0f} a second.")

@@ -18,12 +18,13 @@ from ..compiler.frontend.module_state import owner_of
 from ..compiler.frontend.stored import as_module
 from ..compiler.graph import Graph, Node
 from ..compiler.lowering.driver import Probe
-from ..compiler.ops import Constant, State
+from ..compiler.ops import Constant, Elementwise, State
 from ..compiler.pipeline import Progress, build, optimise
 from ..compiler.printing import graph_text
 from ..compiler.recipe import ModelTensor
 from ..tiles.errors import Error, UnsupportedOpError
 from ..tiles.files import write_bytes
+from ..tiles.origin import Origin
 from ..tiles.program import Program, with_members
 from .executable import Executable, Output
 from .options.config import Config
@@ -169,7 +170,7 @@ def _built(
         totals=tuple(outputs.totals),
         printers=_printers(captured),
         samples=max(arguments.samples, config.iterations),
-        notes=(*_type_notes(captured), *_plan_notes(program)),
+        notes=(*_type_notes(captured), *_mode_notes(graph), *_plan_notes(program)),
         graph_digest=graph_digest(graph),
     )
     return executable, built.probes
@@ -205,6 +206,20 @@ def _cached(entry: Path | None) -> Executable | None:
 
 def _printers(captured: Captured) -> tuple[Printer | None, ...]:
     return tuple(function if isinstance(function, Printer) else None for function in captured.host_functions)
+
+
+def random_origins(graph: Graph) -> list[Origin]:
+    return [
+        origin
+        for node in graph.all_nodes()
+        if isinstance(node.op, Elementwise) and any(i.op == "random" for i in node.op.program.instructions)
+        for origin in node.origins
+    ]
+
+
+def _mode_notes(graph: Graph) -> list[str]:
+    drops = [origin for origin in random_origins(graph) if "dropout" in origin.op][:1]
+    return [f"{op} is in training mode, and drops values. model.eval() turns it off." for op in drops]
 
 
 def _type_notes(captured: Captured) -> list[str]:

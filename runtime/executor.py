@@ -176,7 +176,10 @@ class Executor:
         return self._compilation_for(arguments), arguments
 
     def _compilation_for(self, arguments: Arguments) -> Compilation:
-        signature = (arguments.signature, [module.training for module in owner_of(self._model).modules()])
+        signature = (
+            arguments.signature,
+            [getattr(module, "training", False) for module in owner_of(self._model).modules()],
+        )
         for known, compiled in self._compilations:
             if known == signature:
                 return compiled

@@ -18,8 +18,9 @@ from ..compiler.frontend.module_state import owner_of
 from ..compiler.lowering.driver import Probe
 from ..compiler.pipeline import Progress
 from ..reports.profile import Profile
+from ..tiles.errors import Error
 from ..tiles.program import Op
-from .compilation import Compilation, compile_call, no_progress
+from .compilation import Compilation, compile_call, no_progress, random_origins
 from .device import Device, Noise, concatenated
 from .enums import OutputMode
 from .executor import unwrapped
@@ -62,6 +63,11 @@ def verify_call(
     options, arguments = checked_options(options), _cloned(arguments)
     config = replace(config_of(options), outputs=OutputRule(OutputMode.All, 1), cache_folder=None)
     compilation = compile_call(model, arguments, config, progress)
+    if draws := random_origins(compilation.graphs["translate"]):
+        raise Error(
+            f"{draws[0]} draws random numbers, which differ from the CPU's, so the results cannot be "
+            "compared. For dropout, call model.eval()."
+        )
     progress("Running", 0, 1)
     device = Device(compilation)
     device.load_weights({})

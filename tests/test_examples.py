@@ -11,11 +11,18 @@ from tilesim.compiler.settings import Settings
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.name, marks=[pytest.mark.long] * ("from_pretrained" in path.read_text()))
+        for path in sorted((ROOT / "examples").glob("*.py"))
+    ],
+)
 def test_example(path, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [str(path)])
     runpy.run_path(str(path), run_name="__main__")
-    assert "cycles" in capsys.readouterr().out
+    assert "cycles" in capsys.readouterr().out.lower()
 
 
 def test_the_python_in_the_readme_runs(capsys):

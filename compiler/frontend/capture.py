@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+from torch.utils._pytree import tree_map_only
 
 from ...tiles.errors import Error
 from ...tiles.numbers import INT
@@ -200,7 +201,7 @@ class _Importer:
     def _marker(self, node: fx.Node, kind: str) -> None:
         """See `control.py`."""
         bodies, scope = self._bodies, self._scope_of(node)
-        args: Any = fx.map_arg(node.args, self._nodes.__getitem__)
+        args: Any = tree_map_only(fx.Node, self._nodes.__getitem__, node.args)
         op: Operation
         if kind == "parameter":
             self._add(node, Parameter(args[1]), scope)

@@ -37,6 +37,12 @@ class Everything(nn.Module):
             y = torch.cat([conv(x).relu() for conv in self.convs], 1)
         y = nn.functional.max_pool2d(y, 2).flatten(1)
         y = tilesim.serializedMatMul(y, self.weight, tilesim.MatMulSerializationMode.ReducingDim, 2)
+        order = y.cumsum(1).argsort(1)
+
+        def step(a):
+            return tilesim.cond(a[0, 0] > 0, lambda: a.gather(1, order), [], torch.neg, [a])
+
+        y = tilesim.ipu_print_tensor(tilesim.for_loop(2, step, [y.scatter_add(1, order, y)])[0])
         return {
             "scores": Pair((y * gain).softmax(1), y.argmax(1)),
             "seen": [extra["n"].add_(self.count.add_(1)), None],
@@ -133,7 +139,8 @@ def fuzz(path, count, seed):
             call(tilesim.load("fuzzed.tilesim"))
             outcomes["ran"] += 1
         except tilesim.Error as error:
-            outcomes["refused"] += "fuzzed.tilesim" in str(error)
+            # A changed program can be sound, and yet compute an index that is out of range.
+            outcomes["refused"] += "fuzzed.tilesim" in str(error) or isinstance(error, IndexError)
     print(json.dumps({**outcomes, "peak_kib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}))
 
 
@@ -143,7 +150,12 @@ def test_no_mutation_crashes_the_loader_or_the_engine(saved, tmp_path):
     code = f"import runtime.test_saving as tests; tests.fuzz({str(saved[0])!r}, {count}, {count})"
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "TILESIM_CHECK": "0"}
     printed = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, env=environment, stdout=subprocess.PIPE, check=True
+        [sys.executable, "-c", code],
+        cwd=tmp_path,
+        env=environment,
+        stdout=subprocess.PIPE,
+        check=True,
+        timeout=count,
     )
     outcomes = json.loads(printed.stdout)
     assert outcomes["refused"] + outcomes["ran"] == count
