@@ -13,20 +13,26 @@ from ..tiles.program import Compute, Exchange, Leaf, Op, VertexSet, leaves
 from ..tiles.target import Target
 from ..tiles.vertices import Contract
 from .memory import memory_section, origin_entries, temp_bytes
-from .profile import SCHEMA, Profile
+from .profile import SCHEMA, Adviser, Profile
+from .timeline import balance, step_entries, tiles_per_band, transfer_entries
 
 _PHASES = ("compute", "exchange", "sync")
+_TARGET_KEYS = ("name", "tiles", "tile_bytes", "clock_mhz", "exchange_bytes_per_cycle")
 
 
-def collect(trace: Trace, samples: int, notes: Sequence[str], ignored_options: Sequence[str]) -> Profile:
+def collect(
+    trace: Trace, samples: int, notes: Sequence[str], ignored_options: Sequence[str], adviser: Adviser | None
+) -> Profile:
     program, target = trace.program, trace.program.target
-    spans = lifetimes(program)
+    spans, schedule = lifetimes(program), step_entries(trace)
 
     def entry(op: Op, timeline: dict[int, Leaf], runs: int = 1) -> dict[str, Any]:
         # The members of a group have steps of their own, which run at the group's moments.
         steps = {step for step, _ in leaves(op.steps)}
         timeline = {moment: step for moment, step in timeline.items() if step in steps} or timeline
         own = _op_entry(target, op, runs, trace.steps[op], temp_bytes(op, timeline, spans, target.tiles))
+        own["steps"] = [min(timeline, default=0), max(timeline, default=0)]
+        own["start"] = schedule[min(timeline) - 1]["start"] if timeline else 0
         members = [entry(member, timeline, runs * op.member_runs) for member in op.members]
         return {**own, "members": members} if members else own
 
@@ -42,7 +48,7 @@ def collect(trace: Trace, samples: int, notes: Sequence[str], ignored_options: S
     return Profile(
         {
             "schema": SCHEMA,
-            "target": {key: getattr(target, key) for key in ("name", "tiles", "tile_bytes", "clock_mhz")},
+            "target": {key: getattr(target, key) for key in _TARGET_KEYS},
             "fits": max(memory["peak_by_tile"]) <= target.tile_bytes,
             "cycles": cycles,
             "seconds": seconds,
@@ -51,15 +57,24 @@ def collect(trace: Trace, samples: int, notes: Sequence[str], ignored_options: S
             "samples_per_second": samples / seconds if seconds else 0.0,
             "memory": memory,
             "ops": ops,
+            "steps": schedule,
+            "tiles_per_band": tiles_per_band(target.tiles),
+            "host_transfers": transfer_entries(trace),
+            "advice": None,
             "notes": list(notes),
             "ignored_options": list(ignored_options),
-        }
+        },
+        adviser,
     )
 
 
 def _op_entry(target: Target, op: Op, runs: int, steps: list[StepTrace], temporary: int) -> dict[str, Any]:
     cycles = sum(step.cycles for step in steps)
     sets = [vertices for step, _ in leaves(op.steps) if isinstance(step, Compute) for vertices in step.sets]
+    contractions = [vertices.vertex for vertices in sets if isinstance(vertices.vertex, Contract)]
+    peak = target.tiles * max(
+        (peak_macs_per_cycle(target, v.dtype, v.partials) for v in contractions), default=0.0
+    )
     return {
         "name": op.name,
         "kind": op.kind,
@@ -68,19 +83,14 @@ def _op_entry(target: Target, op: Op, runs: int, steps: list[StepTrace], tempora
         "cycles": cycles,
         "cycles_by_phase": {phase: sum(getattr(step, phase) for step in steps) for phase in _PHASES},
         "macs": op.macs * runs,
-        "utilisation": _utilisation(target, op.macs * runs, sets, cycles),
+        "peak_macs_per_cycle": peak,
+        "utilisation": op.macs * runs / (cycles * peak) if cycles * peak else 0.0,
+        "balance": balance(steps),
         "exchange_bytes": sum(step.exchanged_bytes for step in steps),
         "tiles": _tile_ranges(target, op, sets),
         "temp_bytes": temporary,
         "plan": dict(op.plan),
     }
-
-
-def _utilisation(target: Target, macs: int, sets: list[VertexSet], cycles: int) -> float:
-    for vertex in (vertices.vertex for vertices in sets):
-        if isinstance(vertex, Contract) and cycles:
-            return macs / (cycles * target.tiles * peak_macs_per_cycle(target, vertex.dtype, vertex.partials))
-    return 0.0
 
 
 def _tile_ranges(target: Target, op: Op, sets: list[VertexSet]) -> list[list[int]]:

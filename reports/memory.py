@@ -9,7 +9,7 @@ import numpy as np
 from ..simulator.trace import Trace
 from ..tiles.check import data_bytes_by_tile
 from ..tiles.liveness import Lifetime
-from ..tiles.numbers import round_up
+from ..tiles.numbers import Ints, round_up
 from ..tiles.origin import Origins
 from ..tiles.program import ALIGNMENT_BYTES, Buffer, Compute, Leaf, Op, buffers_of, leaves
 from ..tiles.vertices import Contract
@@ -23,22 +23,25 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any
     """A tile's peak is its highest address in use, so it includes the gaps between buffers."""
     program = trace.program
     peaks = data_bytes_by_tile(program) + sum(trace.overhead_bytes.values())
-    tile = int(peaks.argmax())
-    live = _live_at_peak([buffer for buffer in spans if tile in buffer.tiles], spans)
-
-    categories: dict[str, int] = defaultdict(int)
-    for buffer in live:
-        categories[buffer.category] += buffer.tile_bytes
-    categories |= {kind: int(sizes[tile]) for kind, sizes in trace.overhead_bytes.items()}
-    categories["gaps"] = int(peaks[tile]) - sum(categories.values())
+    tile, moments = int(peaks.argmax()), _fullest_moments(spans, program.target.tiles)
+    categories: dict[str, Ints] = defaultdict(lambda: np.zeros(program.target.tiles, np.int64))
+    for buffer, span in spans.items():
+        is_live = (span.first <= moments[buffer.tiles]) & (moments[buffer.tiles] <= span.last)
+        categories[buffer.category][buffer.tiles] += buffer.tile_bytes * is_live
+    categories |= trace.overhead_bytes
+    categories["gaps"] = peaks - sum(categories.values())
+    held = {buffer for buffer in spans if tile in buffer.tiles}
+    live = [b for b, span in spans.items() if b in held and span.first <= moments[tile] <= span.last]
     numbers = {buffer: number for number, buffer in enumerate(spans)}
     return {
         "tile_bytes": program.target.tile_bytes,
         "peak_by_tile": peaks.tolist(),
+        "by_category": {kind: sizes.tolist() for kind, sizes in categories.items()},
         "fullest_tile": {
             "tile": tile,
             "bytes": int(peaks[tile]),
-            "by_category": dict(categories),
+            "step": int(moments[tile]),
+            "by_category": {kind: int(sizes[tile]) for kind, sizes in categories.items()},
             "buffers": [numbers[buffer] for buffer in sorted(live, key=lambda b: -b.tile_bytes)],
         },
         "buffers": [
@@ -48,6 +51,7 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any
                 "bytes": buffer.tile_bytes * len(buffer.tiles),
                 "bytes_per_tile": buffer.tile_bytes,
                 "tile_count": len(buffer.tiles),
+                "on_fullest_tile": buffer in held,
                 "live": [span.first, span.last],
                 "origins": origin_entries(buffer.origins),
             }
@@ -56,13 +60,13 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any
     }
 
 
-def _live_at_peak(buffers: list[Buffer], spans: dict[Buffer, Lifetime]) -> list[Buffer]:
-    changes = np.zeros(max((span.last for span in spans.values()), default=0) + 2, np.int64)
-    for buffer in buffers:
-        changes[spans[buffer].first] += buffer.tile_bytes
-        changes[spans[buffer].last + 1] -= buffer.tile_bytes
-    moment = changes.cumsum().argmax()
-    return [buffer for buffer in buffers if spans[buffer].first <= moment <= spans[buffer].last]
+def _fullest_moments(spans: dict[Buffer, Lifetime], tiles: int) -> Ints:
+    """When each tile holds most."""
+    changes = np.zeros((max((span.last for span in spans.values()), default=0) + 2, tiles), np.int64)
+    for buffer, span in spans.items():
+        changes[span.first, buffer.tiles] += buffer.tile_bytes
+        changes[span.last + 1, buffer.tiles] -= buffer.tile_bytes
+    return changes.cumsum(axis=0, out=changes).argmax(axis=0)  # type: ignore[no-any-return]
 
 
 def temp_bytes(op: Op, timeline: Mapping[int, Leaf], spans: dict[Buffer, Lifetime], tiles: int) -> int:

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from ..tiles.errors import Error, UnsupportedOpError
 from ..tiles.files import write_bytes
 from ..tiles.origin import Origin
 from ..tiles.program import Program, with_members
+from .advice import advise
 from .executable import Executable, Output
 from .options.config import Config
 from .outputs import Returned, returned
@@ -34,6 +35,7 @@ from .runnable import Runnable, priced
 from .saving.codec import Encoder
 from .saving.digest import compiler_digest, digest, graph_digest
 from .saving.file import Saved, from_bytes, reading, to_bytes
+from .setup import Setup
 from .weights import evaluate
 
 
@@ -85,10 +87,14 @@ def compile_call(
     config: Config,
     progress: Progress = no_progress,
     given: Executable | None = None,
+    captured: Captured | None = None,
 ) -> Compilation:
-    """`given` is a program to use in place of planning one. It must be of this very graph."""
+    """`given` is a program to use in place of planning one. It must be of this very graph.
+
+    `captured` is from an earlier compile of the same call, with the same device iterations.
+    """
     progress("Capturing", 0, 1)
-    captured, outputs, graphs = _optimised(model, arguments, config)
+    captured, outputs, graphs = _optimised(model, arguments, config, captured)
     graph = [*graphs.values()][-1]
     if given is not None and (given.graph_digest, given.program.iterations) != (
         graph_digest(graph),
@@ -106,12 +112,13 @@ def compile_call(
             write_bytes(entry, to_bytes(Saved(executable, arguments, captured.result, None, "", None)))
 
     progress("Counting", 0, 1)
-    times, profile = priced(executable, config.ignored)
+    called = arguments.map(lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta"))
+    adviser = partial(advise, Setup(model, arguments.map(torch.empty_like), config, captured), replanned)
+    times, profile = priced(executable, config.ignored, adviser)
     if config.report_folder:
         write_bytes(config.report_folder / "profile.json", json.dumps(profile.to_dict()).encode())
     for note in executable.notes:
         warnings.warn(note, stacklevel=callers_stack_level())
-    called = arguments.map(lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta"))
     return Compilation(
         executable,
         called,
@@ -125,13 +132,21 @@ def compile_call(
     )
 
 
+def replanned(setup: Setup) -> tuple[Captured, dict[str, Any]]:
+    """The figures of a compile that writes no file and gives no warning."""
+    config = replace(setup.config, report_folder=None, cache_folder=None)
+    with warnings.catch_warnings(action="ignore"):
+        compilation = compile_call(setup.model, setup.arguments, config, captured=setup.captured)
+    return compilation.captured, compilation.profile.to_dict()
+
+
 def _optimised(
-    model: Callable[..., Any], arguments: Arguments, config: Config
+    model: Callable[..., Any], arguments: Arguments, config: Config, captured: Captured | None
 ) -> tuple[Captured, Returned, dict[str, Graph]]:
     buffers = dict(owner_of(model).named_buffers(remove_duplicate=False))
     if unknown := [name for name in config.updatable_buffers if name not in buffers]:
         raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
-    captured = capture(model, arguments.micro_batch(0, config.iterations))
+    captured = captured or capture(model, arguments.micro_batch(0, config.iterations))
     outputs = returned(captured, config)
     try:
         return captured, outputs, optimise(outputs.graph, config.settings)

@@ -10,7 +10,7 @@ import torch
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.structure import Skeleton
 from ..reports.collect import collect
-from ..reports.profile import Profile
+from ..reports.profile import Adviser, Profile
 from ..reports.summary import out_of_memory_text
 from ..simulator.audit import audit
 from ..simulator.system import CallTimes
@@ -44,9 +44,11 @@ class Runnable(abc.ABC):
             raise OutOfMemoryError(out_of_memory_text(self.profile.to_dict()), self.profile)
 
 
-def priced(executable: Executable, ignored_options: Sequence[str] = ()) -> tuple[CallTimes, Profile]:
+def priced(
+    executable: Executable, ignored_options: Sequence[str] = (), adviser: Adviser | None = None
+) -> tuple[CallTimes, Profile]:
     traced = trace(executable.program)
-    profile = collect(traced, executable.samples, executable.notes, ignored_options)
+    profile = collect(traced, executable.samples, executable.notes, ignored_options, adviser)
     if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
         audit(executable.program)
     return traced.times, profile

@@ -33,6 +33,7 @@ class StepTrace:
     sync: int = 0
     exchanged_bytes: int = 0  # as received
     host: int = 0  # waiting for a call of the host, which is no part of `cycles`
+    busy: Ints | None = None  # the cycles for which each tile computes, or sends or receives
 
     @property
     def cycles(self) -> int:
@@ -42,7 +43,7 @@ class StepTrace:
 @dataclass(frozen=True)
 class Trace:
     program: Program
-    steps: dict[Op, list[StepTrace]]  # of one iteration
+    steps: dict[Op, list[StepTrace]]  # of one iteration, with an entry for each of the op's leaves
     overhead_bytes: dict[str, Ints]  # what each tile holds besides buffers, by kind
     times: CallTimes
 
@@ -93,9 +94,9 @@ class _Counter:
                     traced += self.count(step.body, runs * step.trips)
                 case Branch():
                     traced.append(StepTrace(compute=runs * self._target.vertex_launch_cycles))
-                    traced += max(
-                        self.count(step.then, runs), self.count(step.otherwise, runs), key=_duration
-                    )
+                    sides = self.count(step.then, runs), self.count(step.otherwise, runs)
+                    dearer = max(sides, key=_duration)
+                    traced += [own if side is dearer else StepTrace() for side in sides for own in side]
                 case HostCall():
                     sizes = ([copy.size_bytes for copy in copies] for copies in (step.sends, step.receives))
                     wait = sum(host_trip_cycles(self._target, one_way) for one_way in sizes)
@@ -121,7 +122,7 @@ class _Counter:
             self._vertex_state += count * vertex_state_bytes(target, vertices.vertex)
             for kernel, size in kernel_code(target, vertices.vertex).items():
                 self._kernels[kernel][count > 0] = size
-        return StepTrace(compute=trips * int(busy.max()))
+        return StepTrace(compute=trips * int(busy.max()), busy=trips * busy)
 
     def _exchange(self, step: Exchange, trips: int) -> StepTrace:
         """One piece of exchange code serves every trip of a loop, so each costs as the first does."""
@@ -131,10 +132,14 @@ class _Counter:
         self._vertex_state += copying * (target.vertex_state_bytes + 2 * target.vertex_pointer_bytes)
         received = sum(int(part.received_bytes.sum()) for part in traffic)
         if not received:
-            return StepTrace(compute=trips * int(local_copy_cycles(target, traffic).max()))
+            busy = (local_copy_cycles(target, traffic) * (copying > 0)).astype(np.int64)
+            return StepTrace(compute=trips * int(busy.max()), busy=trips * busy)
         self._exchange_code += exchange_code_bytes(target, traffic)
-        cycles = int(exchange_cycles(target, traffic).max())
-        return StepTrace(0, trips * cycles, trips * target.sync_cycles, trips * received)
+        cycles = exchange_cycles(target, traffic).astype(np.int64)
+        busy = cycles * (cycles > target.exchange_latency_cycles)
+        return StepTrace(
+            0, trips * int(cycles.max()), trips * target.sync_cycles, trips * received, busy=trips * busy
+        )
 
     def _traffic_of(self, transfer: Transfer) -> Traffic:
         source, destination = transfer.source.layout, transfer.destination.layout

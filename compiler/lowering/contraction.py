@@ -155,6 +155,7 @@ def describe(plan: Plan, limit: int) -> dict[str, Any]:
     loop_axes = {None: None, 0: "batch", GROUPS: "groups", INPUTS: "inputs", OUTPUTS: "outputs"}
     return {
         "method": plan.method.name,
+        "dtype": plan.problem.dtype.name,
         "partials": plan.problem.partials.name,
         "unrolled_axes": list(plan.unrolled_axes),
         "split": by_axis(plan.parts),

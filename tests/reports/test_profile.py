@@ -56,3 +56,21 @@ def test_out_of_memory_says_where_and_what_to_try():
     )
     assert lines[2].split()[:4] == ["huge.weight", "1,048,576", "weight", "huge"]
     assert "weights alone take 4 MiB" in lines[lines.index("What to try:") + 1]
+
+
+def test_steps_and_categories_add_up():
+    model, x = small_cnn()
+    data = figures(lambda x: torch.cond(x.sum() > 0, model, lambda x: x[:, 0, 0, :5] * 2, (x,)), x)
+    steps, memory = data["steps"], data["memory"]
+    for phase in ("compute", "exchange", "sync"):
+        assert sum(step[phase] for step in steps) == data["cycles"][phase]
+    assert data["host_transfers"][0]["end"] == steps[0]["start"]
+    assert data["host_transfers"][-1]["end"] == data["cycles"]["total"]
+    assert data["ops"][-1]["steps"][1] == len(steps)
+    assert [*map(sum, zip(*memory["by_category"].values(), strict=True))] == memory["peak_by_tile"]
+    assert min(memory["by_category"]["gaps"]) >= 0
+
+
+def test_balance_counts_idle_tiles():
+    data = figures(torch.relu, torch.ones(64), options=chip(8))
+    assert (data["ops"][0]["balance"], data["steps"][0]["busy"]) == (0.25, [100, 100, 0, 0, 0, 0, 0, 0])
