@@ -60,7 +60,7 @@ class Chip:
         self._memory = _map_lazily(target.tiles * self._tile_stride)
         self._routes = Routes()
         self._lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}
-        own_steps = {step for op in program.ops for step, _ in leaves(op.steps)}
+        own_steps = [step for op in program.ops for step, _ in leaves(op.steps)]
         owners = {step: op for op in with_members(program.ops) for step, _ in leaves(op.steps)}
         self._tasks = {step: self._tasks_of(owners[step], step) for step in own_steps}
 

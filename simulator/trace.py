@@ -160,10 +160,11 @@ class _Counter:
         return self._traffic[key]
 
     def _shares_bus(self, layout: Layout) -> NDArray[np.uint8]:
-        """For each copy of each block, whether all tiles on its bus receive that same block."""
+        """For each copy of each block, whether the other tiles on its bus want that block or none."""
         width = self._target.tiles_per_bus
         tiles = layout.tiles.reshape(layout.ways, -1)
         wanted = np.full((self._target.tiles // width + 1, width), -1)
         wanted[tiles // width, tiles % width] = np.arange(tiles.shape[1])
-        agree = (wanted == wanted[:, :1]).all(axis=1) & (not layout.is_cut)
+        is_multicast = layout.ways > 1 and not layout.is_cut
+        agree = ((wanted == wanted.max(axis=1, keepdims=True)) | (wanted < 0)).all(axis=1) & is_multicast
         return np.ascontiguousarray(agree[tiles // width], np.uint8)

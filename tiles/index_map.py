@@ -122,11 +122,16 @@ class IndexMap:
             )
         )
 
-    def source_order(self) -> Shape:
-        """The axes, from the one that moves furthest through the source to the one that moves least."""
+    def steps(self) -> Shape:
+        """How far through the source one step along each axis goes, from the first element."""
         steps = self.views[0].strides
         for view in self.views[1:]:
             steps = tuple(dot(digits(step, view.shape), view.strides) for step in steps)
+        return steps
+
+    def source_order(self) -> Shape:
+        """The axes, from the one that moves furthest through the source to the one that moves least."""
+        steps = self.steps()
         return tuple(sorted(range(len(steps)), key=lambda a: (steps[a] != 0, -abs(steps[a]))))
 
     def __str__(self) -> str:

@@ -97,6 +97,7 @@ class Target:
     integer_divide_cycles: float
     reduce_setup_cycles: int
     reduce_output_cycles: int
+    reduce_run_outputs: int
     pool_setup_cycles: int
     pool_row_cycles: int
     lookup_setup_cycles: int

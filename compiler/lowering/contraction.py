@@ -122,7 +122,7 @@ def _merged(members: Sequence[Slots]) -> list[Step]:
 def _layouts(operands: Operands, plan: Plan, tiles: Ints) -> _Layouts:
     """Neighbouring tiles differ in their output channels, so they want the same activations."""
     *field, groups, inputs, outputs = plan.parts
-    numbered = tiles[: plan.tiles].reshape(groups, inputs, *field, outputs)
+    numbered = tiles[: plan.tiles].reshape(groups, inputs, *field, plan.pitch)[..., :outputs]
     grid = np.moveaxis(numbered, (0, 1), (GROUPS, INPUTS))
     vertex = plan.problem.vertex(plan.method, plan.block)
     x_block, w_block, sum_block = vertex.blocks

@@ -2,23 +2,25 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...tiles.numbers import Ints, Shape, ceil_div
-from ...tiles.program import Op, Step
+from ...tiles.program import Op, Step, Transfer
 from ...tiles.target import Target
 from ..graph import Node
 from ..hints import Group
 from ..ops import Conv, Matmul
 from ..planning.contraction import plan_contraction, plan_serialized
 from ..planning.group import group_requests, plan_group
-from ..planning.operands import operands_of
-from ..planning.problem import INPUTS, OUTPUTS, Problem
+from ..planning.operands import Operands, operands_of
+from ..planning.problem import INPUTS, OUTPUTS, Plan, Problem
 from ..settings import Settings
+from ..value import Value
 from .contraction import describe, lower_contraction, side_by_side
-from .steps import Lowered
+from .steps import Lowered, exchange
 from .storage import Home, Site, Storage
 
 _SERIAL_AXES = {"rows": 0, "depth": INPUTS, "columns": OUTPUTS}
@@ -29,15 +31,41 @@ _Members: TypeAlias = Sequence[tuple[Site, Node, Conv]]
 def lower_alone(storage: Storage, settings: Settings, site: Site, node: Node, op: Conv | Matmul) -> Lowered:
     target, limit = settings.target, settings.temp_limit(op.hints)
     operands = operands_of(node, op)
-    problem = operands.problem(op, settings, storage.can_suit)
+    problem = replace(
+        operands.problem(op, settings, storage.can_suit),
+        activation_run=storage.run_bytes(operands.image),
+        weight_run=storage.run_bytes(operands.weights),
+        may_relay=True,
+    )
     if op.hints.serial:
         axis, trips = op.hints.serial
         plan = plan_serialized(target, problem, target.tiles, limit, _SERIAL_AXES[axis], trips)
     else:
         plan = plan_contraction(target, problem, target.tiles, limit)
     tiles = _dithered(target, problem.sizes) if op.hints.dithers else storage.tiles
+    operands, relays = _relaid(storage, site, operands, plan)
     phases, home = lower_contraction(storage, site, operands, plan, tiles)
-    return Lowered(side_by_side([phases], plan.trips), home, _macs(op, problem), describe(plan, limit))
+    steps = [*exchange(relays), *side_by_side([phases], plan.trips)]
+    return Lowered(steps, home, _macs(op, problem), describe(plan, limit))
+
+
+def _relaid(storage: Storage, site: Site, operands: Operands, plan: Plan) -> tuple[Operands, list[Transfer]]:
+    """An operand that rests in another order is transposed once, and not by every tile that reads it."""
+    transfers, unrolls = [], operands.window.along(plan.unrolled_axes).taps > 1
+
+    def relaid(role: str, value: Value, groups_axis: int) -> Value:
+        # Unrolled taps join the channels of their own group, so the groups go outside them.
+        axes = range(len(value.shape))
+        order = sorted(axes, key=lambda axis: not (unrolls and axis == axes[groups_axis]))
+        copy, transfer = storage.relaid(site, role, value, tuple(order))
+        transfers.append(transfer)
+        return copy
+
+    if plan.cost.relays_activations:
+        operands = replace(operands, image=relaid("relaid activations", operands.image, -2))
+    if plan.cost.relays_weights:
+        operands = replace(operands, weights=relaid("relaid weights", operands.weights, -3))
+    return operands, transfers
 
 
 def lower_group(

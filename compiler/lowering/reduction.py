@@ -47,6 +47,7 @@ def lower_pool(storage: Storage, site: Site, node: Node, op: Pool) -> Lowered:
 def lower_reduce(storage: Storage, site: Site, node: Node, op: Reduce) -> Lowered:
     """Keep the axes in the order in which they rest, so that the exchange moves long runs."""
     x = Value.of(node.inputs[0])
+    storage.spread(site, x)
     resting = [axis for axis in storage.source_order(x) if x.shape[axis] > 1]
     innermost = max(resting.index(axis) for axis in op.axes)
     outer = [axis for axis in range(len(x.shape)) if axis not in resting]

@@ -7,12 +7,13 @@ import numpy as np
 
 from ...tiles.index_map import IndexMap
 from ...tiles.layout import Layout
-from ...tiles.numbers import DType, Ints, Shape, ceil_div, round_up
+from ...tiles.numbers import DType, Ints, Shape, ceil_div, digits, dot, inverse_order, round_up, row_major
 from ...tiles.origin import Origins, merge_origins
 from ...tiles.program import Buffer, Category, HostCopy, Port, Region, Transfer
 from ...tiles.target import Target
 from ..graph import Node
-from ..ops import Constant, Input, Parameter, State
+from ..ops import Concat, Constant, Input, Parameter, State
+from ..planning.problem import LONG_RUN_BYTES
 from ..recipe import ModelTensor, main_tensor
 from ..value import Value
 
@@ -87,6 +88,30 @@ class Storage:
 
     def can_suit(self, value: Value) -> bool:
         return value.root not in self.homes and value.index.inverse(value.root.shape) is not None
+
+    def run_bytes(self, value: Value) -> int:
+        """About how much of a value's last axis lies side by side on one tile."""
+        if value.root not in self.homes or value.shape == (1,) * len(value.shape):
+            return LONG_RUN_BYTES
+        layout, steps = self.homes[value.root].region.layout, self.in_home(value).steps()
+        step = next(step for step, size in zip(steps[::-1], value.shape[::-1], strict=True) if size > 1)
+        run = 1
+        if dot(digits(step, layout.shape), row_major(layout.block)) == 1:
+            for size, block in zip(layout.shape[::-1], layout.block[::-1], strict=True):
+                run *= block
+                if block < size:
+                    break
+        return min(run * value.dtype.itemsize, LONG_RUN_BYTES)
+
+    def relaid(self, site: Site, role: str, value: Value, order: Shape) -> tuple[Value, Transfer]:
+        """A copy that is spread evenly, with its axes in that order."""
+        ordered = value.permute(order)
+        region = self.region(
+            site, "temporary", self.even_layout(ordered.shape, value.dtype), value.dtype, role
+        )
+        copy = Node(Concat(0), (), ordered.shape, value.dtype)
+        self.homes[copy] = Home(region, copy.index)
+        return Value.of(copy).permute(inverse_order(order)), self.transfer(site, ordered, region)
 
     def rests_in(self, value: Value, layout: Layout) -> bool:
         home = self.homes.get(value.root)

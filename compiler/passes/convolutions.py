@@ -45,8 +45,10 @@ def transposed_as_conv(graph: Graph) -> Graph:
 def _as_phases(node: Node, op: Conv) -> Node:
     x, weights, *vectors = node.inputs
     rank, strides, origins = len(op.window.size), op.window.stride, node.origins[:1]
-    phases, channels = prod(strides), node.shape[1]
-    kernel, dilation = _phase_kernel(weights.index, op)
+    # Phases that no tap reaches are zero, unless an epilogue changes that.
+    counts = strides if op.epilogue.instructions else tuple(map(min, strides, op.window.reach((1,) * rank)))
+    phases, channels = prod(counts), node.shape[1]
+    kernel, dilation = _phase_kernel(weights.index, op, counts)
     window = Window(kernel.shape[2:], (1,) * rank, dilation)
     margins = [reach - 1 for reach in window.reach((1,) * rank)]
 
@@ -76,7 +78,9 @@ def _as_phases(node: Node, op: Conv) -> Node:
         node.origins,
     )
 
-    split = conv.index.reshape((node.shape[0], op.groups, *strides, channels // op.groups, *positions))
+    split = conv.index.reshape((node.shape[0], op.groups, *counts, channels // op.groups, *positions))
+    for axis, (count, stride) in enumerate(zip(counts, strides, strict=True)):
+        split = split.pad(2 + axis, 0, stride - count)
     pairs = [index for axis in range(rank) for index in (3 + rank + axis, 2 + axis)]
     lengths = [count * stride for count, stride in zip(positions, strides, strict=True)]
     image = split.permute((0, 1, 2 + rank, *pairs)).reshape((*node.shape[:2], *lengths))
@@ -85,7 +89,7 @@ def _as_phases(node: Node, op: Conv) -> Node:
     return conv.view(image, origins)
 
 
-def _phase_kernel(index: IndexMap, op: Conv) -> tuple[IndexMap, tuple[int, ...]]:
+def _phase_kernel(index: IndexMap, op: Conv, counts: tuple[int, ...]) -> tuple[IndexMap, tuple[int, ...]]:
     """The weights as `[groups * phases * outputs, inputs, *taps]`, and their dilation."""
     inputs, outputs = index.shape[0] // op.groups, index.shape[1]
     rank, dilations = len(op.window.size), []
@@ -97,7 +101,7 @@ def _phase_kernel(index: IndexMap, op: Conv) -> tuple[IndexMap, tuple[int, ...]]
             spaced = index.windows(at, shape[at], 1, 1, 1).pad(at + 1, 0, dilation - 1)
             index, dilation = spaced.reshape(with_item(shape, at, shape[at] * dilation)).slice(at, 0, size), 1
         taps = ceil_div(size, stride)
-        index = index.pad(at, 0, taps * stride - size).windows(at, taps, stride, stride, 1).flip(at)
+        index = index.pad(at, 0, taps * stride - size).windows(at, taps, counts[axis], stride, 1).flip(at)
         dilations.append(dilation)
     tap_axes = range(3, 3 + 2 * rank, 2)
     index = index.permute((0, *(axis + 1 for axis in tap_axes), 2, 1, *tap_axes))

@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from ...tiles.costs.contraction import methods
-from ...tiles.numbers import Count, Ints, Shape, ceil_div
+from ...tiles.numbers import Count, Ints, Shape, ceil_div, round_up
 from ...tiles.target import Target
 from ...tiles.vertices import Method
 from .pricing import price
@@ -32,17 +32,26 @@ class Candidates:
     serial_axis: int | None
     trips: Ints
     cost: Cost
+    pitch: Ints
 
     @property
     def tiles(self) -> Count:
-        return self.parts.prod(axis=0)
+        return self.parts[:OUTPUTS].prod(axis=0) * self.pitch
 
     def plan(self, index: int) -> Plan:
         parts, block = (tuple(array[:, index].tolist()) for array in (self.parts, self.block))
         cost = Cost(*(int(column[index]) for column in vars(self.cost).values()))
         trips = int(self.trips[index])
         return Plan(
-            self.unrolled_axes, self.problem, self.method, parts, block, self.serial_axis, trips, cost
+            self.unrolled_axes,
+            self.problem,
+            self.method,
+            parts,
+            block,
+            self.serial_axis,
+            trips,
+            cost,
+            int(self.pitch[index]),
         )
 
     def can_shrink(self, axis: int) -> Count:
@@ -58,8 +67,10 @@ class Candidates:
         block[axis] = ceil_div(block[axis] // grain, trips) * grain
         needed = ceil_div(self.problem.sizes[axis], parts[axis] * block[axis])
         made = np.full_like(needed, trips) if exactly else needed
-        cost = price(self.target, self.problem, self.method, parts, block, axis, made)
-        return replace(self, parts=parts, block=block, serial_axis=axis, trips=made, cost=cost)
+        cost = price(self.target, self.problem, self.method, parts, self.pitch[chosen], block, axis, made)
+        return replace(
+            self, parts=parts, block=block, serial_axis=axis, trips=made, cost=cost, pitch=self.pitch[chosen]
+        )
 
 
 def parallel_candidates(
@@ -74,8 +85,12 @@ def parallel_candidates(
         for method in methods(target, problem.dtype, problem.partials, channels, unrolled.window):
             block = block_choices(sizes, _grains(unrolled, method), tiles, filler)
             parts, trips = ceil_div(np.array(sizes)[:, None], block), np.ones(block.shape[1], np.int64)
-            cost = price(target, unrolled, method, parts, block, None, trips)
-            yield Candidates(target, axes, unrolled, method, parts, block, None, trips, cost)
+            # A gap after an odd number of tiles lets each pair of neighbours hear the same activations.
+            paired = round_up(parts[OUTPUTS], target.tiles_per_bus)
+            has_room = (parts[OUTPUTS] > 1) & (parts[:OUTPUTS].prod(axis=0) * paired <= tiles) & (not sparing)
+            pitch = np.where(has_room, paired, parts[OUTPUTS])
+            cost = price(target, unrolled, method, parts, pitch, block, None, trips)
+            yield Candidates(target, axes, unrolled, method, parts, block, None, trips, cost, pitch)
 
 
 def lowest(*keys: Count) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -23,16 +24,20 @@ class Operands:
     """The axes are those of a `Contract` vertex."""
 
     image: Value  # the activations without padding or unrolling
-    activations: Value
+    unrolling: IndexMap  # the activations as a map of the image
     weights: Value
     vectors: tuple[Value, ...]  # for the epilogue, as `[groups, outputs]`
     window: Window
     sums: Shape
     result: IndexMap  # the node as a map of the sums
 
+    @cached_property
+    def activations(self) -> Value:
+        return self.image.viewed(self.unrolling.then(self.image.index))
+
     def problem(self, op: Conv | Matmul, settings: Settings, can_place: Callable[[Value], bool]) -> Problem:
         """`can_place` says whether an operand has no home yet, and can be put where it is wanted."""
-        dtype = self.activations.dtype
+        dtype = self.image.dtype
         *field, groups, outputs = self.sums
         inputs = self.weights.shape[-2]
         return Problem(
@@ -45,7 +50,8 @@ class Operands:
             epilogue=op.epilogue,
             adjacent_inputs=inputs,
             places_activations=can_place(self.activations) and set(self.window.stride) <= {1},
-            places_weights=can_place(self.weights) and self.weights.root is not self.activations.root,
+            places_weights=can_place(self.weights) and self.weights.root is not self.image.root,
+            image_size=prod(self.image.shape),
         )
 
     def unrolled(self, axes: Shape) -> Operands:
@@ -56,13 +62,13 @@ class Operands:
         batch *= prod(positions[axis] for axis in axes)
         inputs = self.weights.shape[-2] * window.along(axes).taps
 
-        x = self.activations.index
+        x = self.unrolling
         for axis in reversed(range(rank)):
             sliding = (positions[axis], window.size[axis], window.stride[axis], window.dilation[axis])
             x = x.windows(1 + axis, *(sliding if axis in axes else (x.shape[1 + axis], 1, 1, 1)))
         field, taps = [1 + 2 * axis for axis in axes + kept], [2 + 2 * axis for axis in axes + kept]
         x = x.permute((0, *field, 1 + 2 * rank, *taps, 2 + 2 * rank))
-        x = x.reshape((batch, *(self.activations.shape[1 + axis] for axis in kept), groups, inputs))
+        x = x.reshape((batch, *(self.unrolling.shape[1 + axis] for axis in kept), groups, inputs))
 
         w = self.weights.permute((*kept, rank, *axes, rank + 1, rank + 2))
         w = w.reshape((*window.along(kept).size, groups, inputs, outputs))
@@ -70,10 +76,7 @@ class Operands:
         order = (0, *(1 + axis for axis in axes + kept), rank + 1, rank + 2)
         sums = IndexMap.identity([self.sums[axis] for axis in order]).permute(inverse_order(order))
         shape = (batch, *(positions[axis] for axis in kept), groups, outputs)
-        activations = self.activations.viewed(x)
-        return Operands(
-            self.image, activations, w, self.vectors, window.along(kept), shape, self.result.then(sums)
-        )
+        return Operands(self.image, x, w, self.vectors, window.along(kept), shape, self.result.then(sums))
 
 
 def operands_of(node: Node, op: Conv | Matmul) -> Operands:
@@ -85,13 +88,13 @@ def _conv(node: Node, op: Conv, x: Value, w: Value, vectors: list[Value]) -> Ope
     rank, (groups, inputs, outputs) = len(op.window.size), w.shape[-3:]
     channels_last = (0, *range(3, 3 + rank), 1, 2)
     image = x.reshape((x.shape[0], groups, inputs, *x.shape[2:])).permute(channels_last)
-    padded = image.index
+    padded = IndexMap.identity(image.shape)
     for axis, (before, after) in enumerate(op.padding):
         padded = padded.pad(1 + axis, before, after)
     sums = (node.shape[0], *node.shape[2:], groups, outputs)
     result = IndexMap.identity(sums).permute(inverse_order(channels_last)).reshape(node.shape)
     by_group = tuple(vector.reshape((groups, outputs)) for vector in vectors)
-    return Operands(image, image.viewed(padded), w, by_group, op.window, sums, result)
+    return Operands(image, padded, w, by_group, op.window, sums, result)
 
 
 def _matmul(node: Node, x: Value, w: Value, vectors: list[Value]) -> Operands:
@@ -108,5 +111,11 @@ def _matmul(node: Node, x: Value, w: Value, vectors: list[Value]) -> Operands:
     result = IndexMap.identity([node.shape[axis] for axis in order]).permute(inverse_order(order))
     by_group = tuple(vector.broadcast((groups, outputs)) for vector in vectors)
     return Operands(
-        x, x, w.reshape((groups, inputs, outputs)), by_group, Window(), (rows, groups, outputs), result
+        x,
+        IndexMap.identity(x.shape),
+        w.reshape((groups, inputs, outputs)),
+        by_group,
+        Window(),
+        (rows, groups, outputs),
+        result,
     )

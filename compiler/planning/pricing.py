@@ -1,15 +1,17 @@
 """Predicts the cost of many splits of one contraction at once. It mirrors `lowering/contraction.py`."""
 
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
+from ...tiles.costs.exchange import Traffic, receive_cycles
 from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import Count, DType, Ints, ceil_div, round_up
 from ...tiles.program import ALIGNMENT_BYTES
 from ...tiles.target import Target
 from ...tiles.vertices import Map, Method, Reduce
-from .problem import GROUPS, INPUTS, OUTPUTS, Cost, Problem, sum_chunk
+from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Cost, Problem, sum_chunk
 from .splits import phase_cycles, receipt
 
 
@@ -18,6 +20,7 @@ def price(
     problem: Problem,
     method: Method,
     parts: Ints,
+    pitch: Ints,
     block: Ints,
     serial_axis: int | None,
     trips: Count,
@@ -43,14 +46,23 @@ def price(
 
     is_whole = vertex.inputs == problem.adjacent_inputs
     run = np.minimum(vertex.inputs, problem.adjacent_inputs) * np.where(is_whole, vertex.groups, 1)
-    x = receipt(x_bytes * ~x_rests, run * problem.dtype.itemsize, parts[OUTPUTS] % target.tiles_per_bus == 0)
+    x = receipt(x_bytes * ~x_rests, run * problem.dtype.itemsize, pitch % target.tiles_per_bus == 0)
     w_shared = (parts[OUTPUTS] == 1) & (weight_copies % target.tiles_per_bus == 0)
     w = receipt(w_received + vector_bytes, w_bytes, w_shared)
+    weight_size = prod(problem.sizes[GROUPS:]) * problem.window.taps
+    x, x_relay, x_copy = _with_short_runs(
+        target, problem, x, problem.activation_run, problem.image_size, trips if activations_move else 1
+    )
+    w, w_relay, w_copy = _with_short_runs(
+        target, problem, w, problem.weight_run, weight_size, trips if weights_move else 1
+    )
     if activations_move and weights_move:
         exchange = trips * phase_cycles(target, [x, w])
     else:
         once, each_trip = (w, x) if activations_move else (x, w)
         exchange = phase_cycles(target, [once]) + trips * phase_cycles(target, [each_trip])
+
+    exchange = exchange + np.maximum(x_relay, w_relay)
 
     depth = parts[INPUTS]
     chunk = sum_chunk(prod(vertex.blocks[-1]), depth, problem.partials)
@@ -63,9 +75,33 @@ def price(
         round_up(size, ALIGNMENT_BYTES) for size in (x_bytes, w_received, partial_bytes, gathered)
     )
     held_while_adding = x_held * (not activations_move) + w_held * (not weights_move) + gathered
-    temp_bytes = partials + vector_bytes + np.maximum(x_held + w_held, held_while_adding)
+    temp_bytes = partials + vector_bytes + x_copy + w_copy + np.maximum(x_held + w_held, held_while_adding)
     compute = trips * vertex_cycles(target, vertex)
-    return Cost(exchange, compute, sum_trips * reduce, sum_trips * epilogue, temp_bytes)
+    return Cost(
+        exchange, compute, sum_trips * reduce, sum_trips * epilogue, temp_bytes, x_relay > 0, w_relay > 0
+    )
+
+
+def _with_short_runs(
+    target: Target, problem: Problem, traffic: Traffic, run_bytes: int, size: int, trips: Count
+) -> tuple[Traffic, Count, Count]:
+    """Either every tile that wants a block takes it in short runs, or the operand is laid out anew, once.
+
+    Gives the traffic, and the cycles and bytes of that new copy.
+    """
+    nothing = np.zeros_like(traffic.received_bytes)
+    if run_bytes >= LONG_RUN_BYTES:
+        return traffic, nothing, nothing
+    direct = replace(
+        traffic, received_runs=np.maximum(traffic.received_runs, traffic.received_bytes // run_bytes)
+    )
+    share = round_up(ceil_div(size * problem.dtype.itemsize, target.tiles), LONG_RUN_BYTES)
+    relay = phase_cycles(target, [receipt(share, run_bytes)])
+    pays = problem.may_relay & (
+        trips * (receive_cycles(target, direct) - receive_cycles(target, traffic)) > relay
+    )
+    runs = np.where(pays, traffic.received_runs, direct.received_runs)
+    return replace(traffic, received_runs=runs), pays * relay, pays * share
 
 
 def price_sum(target: Target, depth: Count, chunk: Count, dtype: DType) -> tuple[Count, Count]:

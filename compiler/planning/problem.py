@@ -12,6 +12,7 @@ from ...tiles.vertices import Contract, Method, Window
 # A problem's axes are the batch, each axis of the positions, and then these three.
 GROUPS, INPUTS, OUTPUTS = -3, -2, -1
 
+LONG_RUN_BYTES = 32  # how much longer than this a run is makes no difference
 _SHORTEST_SUM_BYTES = 32  # a smaller share of a block's final sum is not worth its messages
 
 
@@ -28,9 +29,14 @@ class Problem:
     dtype: DType
     partials: DType
     epilogue: VectorProgram
-    adjacent_inputs: int  # how many input channels lie side by side before any unrolling
+    adjacent_inputs: int  # how many input channels lie side by side at best
     places_activations: bool  # whether the operand is not on the chip yet, and can be put where it is wanted
     places_weights: bool
+    image_size: int  # of the activations, without padding or unrolling
+    # How many bytes of each operand lie side by side where it rests. If few do, it may be laid out anew first.
+    activation_run: int = LONG_RUN_BYTES
+    weight_run: int = LONG_RUN_BYTES
+    may_relay: bool = False
 
     @property
     def macs(self) -> int:
@@ -42,8 +48,14 @@ class Problem:
         kept = tuple(axis for axis in range(len(positions)) if axis not in axes)
         moved = self.window.along(axes)
         batch *= prod(positions[axis] for axis in axes)
+        row = self.window.size[-1] if len(positions) - 1 in axes and self.window.dilation[-1] == 1 else 1
+        is_interleaved = groups > 1 and moved.taps > 1
         return replace(
             self,
+            adjacent_inputs=inputs * row,
+            activation_run=min(
+                self.activation_run, inputs * self.dtype.itemsize if is_interleaved else LONG_RUN_BYTES
+            ),
             sizes=(batch, *(positions[axis] for axis in kept), groups, inputs * moved.taps, outputs),
             window=self.window.along(kept),
             places_activations=self.places_activations and self.window.taps == 1,
@@ -79,6 +91,8 @@ class Cost:
     reduce_cycles: Count
     epilogue_cycles: Count
     temp_bytes: Count
+    relays_activations: Count
+    relays_weights: Count
 
     @property
     def phases(self) -> tuple[Count, ...]:
@@ -99,7 +113,8 @@ class Plan:
     serial_axis: int | None  # a loop along this axis reuses the same temporary memory
     trips: int
     cost: Cost
+    pitch: int  # tiles for each block of activations: one for each split of the outputs, and maybe a gap
 
     @property
     def tiles(self) -> int:
-        return prod(self.parts)
+        return prod(self.parts[:OUTPUTS]) * self.pitch

@@ -105,9 +105,7 @@ def indexing(x):
 @pytest.mark.parametrize("prepare", [lambda function: function, torch.jit.script])
 def test_a_chip_that_lacks_ops(prepare):
     options = chip().disallowOps("aten::select", "aten::slice").disallowOps("aten::relu")
-    with pytest.raises(
-        tilesim.UnsupportedOpError, match=r"\[aten::relu_, aten::select, aten::slice, aten::sort\]"
-    ):
+    with pytest.raises(tilesim.UnsupportedOpError, match=r"\[aten::relu_, aten::select, aten::slice\]"):
         figures(prepare(indexing), torch.ones(2, 3, 4), options=options)
     with pytest.raises(tilesim.Error, match="no op 'aten::slize'"):
         chip().disallowOps("aten::slize")

@@ -82,12 +82,10 @@ def test_a_forked_process_runs_on_its_own_copy_of_the_tiles():
 def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
     model, x = nn.Linear(512, 512), torch.randn(512, 512)
     executor = check(model, x, options=chip(64))
-    device = executor._device
-    hours_of_work = device.runnable.executable.program.ops * 200_000
-    tasks = [task for op in hours_of_work for task in device.chip._tasks[op]]
+    hours_of_work = [(task, 0) for tasks in executor._device.chip._tasks.values() for task in tasks] * 200_000
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        _engine.run(tasks, 2)
+        _engine.run(hours_of_work, 2)
     torch.testing.assert_close(executor(x), model(x), rtol=1e-4, atol=1e-4)
 
 

@@ -47,7 +47,10 @@ def copy_cycles(target: Target, traffic: Traffic) -> Count:
 
 
 def _wire_cycles(target: Target, size: Count, runs: Count) -> Count:
-    return np.maximum(size / target.exchange_bytes_per_cycle, runs * target.exchange_run_cycles)
+    """Runs that are too short for the wire are packed, and unpacked, by a local copy."""
+    streaming = size / target.exchange_bytes_per_cycle
+    packed = streaming + runs * target.copy_run_cycles
+    return np.minimum(np.maximum(streaming, runs * target.exchange_run_cycles), packed)
 
 
 def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:

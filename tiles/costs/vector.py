@@ -76,8 +76,7 @@ def reduce_cycles(target: Target, vertex: Reduce) -> Count:
     is_row = vertex.inner == 1
     row = is_row * round_up(vertex.depth, width) + (1 - is_row) * vertex.depth * round_up(vertex.inner, width)
     elements = round_up(vertex.outer * row, target.workers * width)
-    # An accumulating add takes two vectors at once.
-    runs = vertex.outer * ceil_div(vertex.inner, 2 * width)
+    runs = vertex.outer * ceil_div(vertex.inner, target.reduce_run_outputs)
     rate = element_cycles(target, "reduce", vertex.dtype)
     return target.reduce_setup_cycles + rate * elements + target.reduce_output_cycles * runs
 
