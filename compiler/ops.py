@@ -161,6 +161,16 @@ class Pool:
 
 
 @dataclass(frozen=True)
+class Winners(Pool):
+    """The indices of a max pooling."""
+
+
+@dataclass(frozen=True)
+class Unpool(Pool):
+    """Its gradient. Inputs are the gradient of the pooling's result, and the indices."""
+
+
+@dataclass(frozen=True)
 class Concat:
     axis: int
 

@@ -72,7 +72,9 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
         case ops.Matmul():
             return op.epilogue.describe([_call("matmul" if op.packed else "linear", names[:2]), *names[2:]])
         case ops.Pool():
-            return _call(f"pool_{op.combine}", names, **_sliding(op.window, op.padding))
+            return _call(
+                f"{type(op).__name__.lower()}_{op.combine}", names, **_sliding(op.window, op.padding)
+            )
         case ops.Reduce():
             return _call(f"reduce_{op.combine}", names, axes=list(op.axes))
         case ops.Concat():

@@ -29,7 +29,7 @@ from ..tiles.program import (
     leaves,
     with_members,
 )
-from ..tiles.vertices import Contract, Gather, Lookup, Map, Pool, Reduce, Scan, Scatter, Sort
+from ..tiles.vertices import Contract, Gather, Lookup, Map, Pool, Reduce, Scan, Scatter, Sort, Unpool, Winners
 from . import _engine
 from .routes import Routes, fills, host_layout
 
@@ -38,6 +38,8 @@ _KERNELS: dict[type, type[_engine.Vertices]] = {
     Map: _engine.MapVertices,
     Pool: _engine.PoolVertices,
     Reduce: _engine.ReduceVertices,
+    Winners: _engine.WinnersVertices,
+    Unpool: _engine.UnpoolVertices,
     Gather: _engine.GatherVertices,
     Scatter: _engine.ScatterVertices,
     Scan: _engine.ScanVertices,

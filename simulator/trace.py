@@ -76,6 +76,7 @@ class _Counter:
         self._routes = Routes()
         self._traffic: dict[object, Traffic] = {}
         self._steps = 0
+        self._coded: set[object] = set()
         self._vertex_state = np.zeros(target.tiles, np.int64)
         self._exchange_code = np.zeros(target.tiles, np.int64)
         self._kernels: dict[object, Ints] = defaultdict(lambda: np.zeros(target.tiles, np.int64))
@@ -113,13 +114,20 @@ class _Counter:
             "vertex_state": self._vertex_state.copy(),
         }
 
+    def _is_new(self, code: object) -> bool:
+        """Layers that repeat share their code, and differ only in the addresses that they give it."""
+        is_new = code not in self._coded
+        self._coded.add(code)
+        return is_new
+
     def _compute(self, step: Compute, trips: int) -> StepTrace:
         target = self._target
         busy = np.zeros(target.tiles, np.int64)
         for vertices in step.sets:
             count = np.bincount(vertices.layout.tiles.ravel(), minlength=target.tiles)
             busy += count * int(vertex_cycles(target, vertices.vertex))
-            self._vertex_state += count * vertex_state_bytes(target, vertices.vertex)
+            is_new = self._is_new((vertices.vertex, count.tobytes()))
+            self._vertex_state += count * vertex_state_bytes(target, vertices.vertex, is_new)
             for kernel, size in kernel_code(target, vertices.vertex).items():
                 self._kernels[kernel][count > 0] = size
         return StepTrace(compute=trips * int(busy.max()), busy=trips * busy)
@@ -129,12 +137,14 @@ class _Counter:
         target = self._target
         traffic = [self._traffic_of(transfer) for transfer in step.transfers]
         copying = sum(part.copied_runs > 0 for part in traffic)
-        self._vertex_state += copying * (target.vertex_state_bytes + 2 * target.vertex_pointer_bytes)
+        new = [part for part in traffic if self._is_new(id(part))]
+        descriptor_bytes = target.vertex_state_bytes + 2 * target.vertex_pointer_bytes
+        self._vertex_state += descriptor_bytes * sum(part.copied_runs > 0 for part in new)
         received = sum(int(part.received_bytes.sum()) for part in traffic)
         if not received:
             busy = (local_copy_cycles(target, traffic) * (copying > 0)).astype(np.int64)
             return StepTrace(compute=trips * int(busy.max()), busy=trips * busy)
-        self._exchange_code += exchange_code_bytes(target, traffic)
+        self._exchange_code += exchange_code_bytes(target, new)
         cycles = exchange_cycles(target, traffic).astype(np.int64)
         busy = cycles * (cycles > target.exchange_latency_cycles)
         return StepTrace(

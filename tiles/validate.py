@@ -25,7 +25,7 @@ from .program import (
     with_members,
 )
 from .vector_program import RESULT_TYPES, VectorProgram
-from .vertices import Contract, Lookup, Map, Pool, Sort, Sweep, Vertex
+from .vertices import Contract, Lookup, Map, PlacedPool, Pool, Sort, Sweep, Unpool, Vertex, Winners
 
 _MOST_NESTED_TRIPS = 2**28
 _MOST_ELEMENTS = 2**40
@@ -153,6 +153,16 @@ def _validate_vertex(vertex: Vertex) -> None:
             (is_codes or is_float) and _are_sizes(method.groups, method.inputs, method.outputs),
             "a contraction",
         )
+    elif isinstance(vertex, PlacedPool):
+        scale = vertex.scale if isinstance(vertex, Unpool) else vertex.window.stride
+        ranks = {*map(len, (vertex.field, vertex.before, scale, vertex.positions, vertex.grid[2:]))}
+        sized = len(ranks) == 1 and _are_sizes(*vertex.field, *scale) and _are_sizes(*vertex.grid)
+        is_typed = (
+            vertex.result == LONG
+            if isinstance(vertex, Winners)
+            else _is_float(vertex.dtype) and vertex.result == vertex.dtype
+        )
+        _require(sized and is_typed and 0 < len(scale) <= 3, "a pooling's pixels")
     else:
         _require(_is_float(vertex.dtype) == _is_float(vertex.result), "a reduction's types")
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import inf, prod
+from operator import mul
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .numbers import Count, DType, Shape
+from .numbers import LONG, Count, DType, Shape
 from .vector_program import VectorProgram
 
 Combine: TypeAlias = Literal["add", "mul", "max", "min"]
@@ -115,6 +116,36 @@ class Pool:
     @property
     def operand_bytes(self) -> tuple[Count, ...]:
         return _bytes(self.blocks, (self.dtype, self.result))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacedPool(Pool):
+    """Numbers pixels as torch does, flat within an image, so it has to know where its block lies."""
+
+    field: Shape  # of the whole image
+    before: Shape  # the padding
+    grid: Shape  # of the blocks: batch, each axis of the positions, and channels
+
+
+@dataclass(frozen=True)
+class Winners(PlacedPool):
+    """The pixel of each window's last NaN, or else of its first maximum, as int64."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unpool(PlacedPool):
+    """Adds values to the pixels that their int64 winners name. Each position is `scale` pixels wide."""
+
+    scale: Shape
+
+    @property
+    def blocks(self) -> tuple[tuple[Count, ...], ...]:
+        windows = super().blocks[0]
+        return windows, windows, (self.batch, *map(mul, self.positions, self.scale), self.channels)
+
+    @property
+    def operand_bytes(self) -> tuple[Count, ...]:
+        return _bytes(self.blocks, (self.dtype, LONG, self.result))
 
 
 @dataclass(frozen=True)
@@ -231,7 +262,7 @@ class Sort(Sweep):
     run: int  # so many neighbours are in order already
 
 
-Vertex: TypeAlias = Contract | Pool | Reduce | Map | Gather | Scatter | Scan | Sort
+Vertex: TypeAlias = Contract | Pool | Winners | Unpool | Reduce | Map | Gather | Scatter | Scan | Sort
 
 
 def _bytes(blocks: tuple[tuple[Count, ...], ...], dtypes: tuple[DType, ...]) -> tuple[Count, ...]:

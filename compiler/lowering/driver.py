@@ -15,7 +15,8 @@ from .control import lower_branch, lower_host_call, lower_loop, lower_print
 from .elementwise import lower_elementwise
 from .groups import lower_alone, lower_group
 from .lookup import lower_gather, lower_scatter
-from .reduction import lower_pool, lower_reduce, lower_sweep
+from .pool import lower_pool
+from .reduction import lower_reduce, lower_sweep
 from .steps import Lowered, exchange
 from .storage import Home, Site, Storage
 
@@ -184,7 +185,7 @@ class _Lowering:
 
 
 def _kind(node: Node) -> str:
-    return type(node.op).__name__.lower()
+    return "pool" if isinstance(node.op, ops.Pool) else type(node.op).__name__.lower()
 
 
 def _view_origins(node: Node) -> Origins:

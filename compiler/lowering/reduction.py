@@ -1,47 +1,18 @@
-"""Poolings, reductions, scans and sorts: fetch blocks, and work within each."""
+"""Reductions, scans and sorts: fetch blocks, and work within each."""
 
 from dataclasses import replace
 from math import prod
 
 from ...tiles import vertices
-from ...tiles.index_map import IndexMap
 from ...tiles.layout import Layout
 from ...tiles.numbers import FLOAT, ceil_div, inverse_order
 from ...tiles.program import Port, Step
 from ..graph import Node
-from ..ops import Pool, Reduce, Scan, Sort
-from ..planning.reduction import plan_pool, plan_reduce, plan_sweep
+from ..ops import Reduce, Scan, Sort
+from ..planning.reduction import plan_reduce, plan_sweep
 from ..value import Value
 from .steps import Lowered, compute, exchange, tile_grid
 from .storage import Home, Site, Storage
-
-
-def lower_pool(storage: Storage, site: Site, node: Node, op: Pool) -> Lowered:
-    x, rank = Value.of(node.inputs[0]), len(op.window.size)
-    *leading, channels = node.shape[:-rank]
-    channels_last = (0, *range(2, 2 + rank), 1)
-    x = x.reshape((prod(leading), channels, *x.shape[-rank:])).permute(channels_last)
-    storage.spread(site, x)
-    for axis, (before, after) in enumerate(op.padding):
-        x = x.viewed(x.index.pad(1 + axis, before, after, vertices.neutral(op.combine, x.dtype)))
-
-    whole = vertices.Pool(
-        op.combine, prod(leading), node.shape[-rank:], channels, op.window, x.dtype, node.dtype
-    )
-    vertex = plan_pool(storage.target, whole, len(storage.tiles))
-    shape, (input_block, block) = whole.blocks[-1], vertex.blocks
-    parts = tuple(map(ceil_div, shape, block))
-    tiles = tile_grid(storage.tiles, parts)
-    step = tuple(size * stride for size, stride in zip(block, (1, *op.window.stride, 1), strict=True))
-    fetched = storage.fetch(site, "input", x, Layout.of(x.shape, input_block, tiles, step))
-    result = storage.region(site, "activation", Layout.of(shape, block, tiles), node.dtype)
-
-    steps = [
-        *exchange(fetched.transfers),
-        compute(vertex, result.layout, [fetched.port], Port(result.buffer)),
-    ]
-    index = IndexMap.identity(shape).permute(inverse_order(channels_last)).reshape(node.shape)
-    return Lowered(steps, Home(result, index), plan={"split": list(parts)})
 
 
 def lower_reduce(storage: Storage, site: Site, node: Node, op: Reduce) -> Lowered:

@@ -25,11 +25,11 @@ def plan_pool(target: Target, whole: Pool, tiles: int) -> Pool:
     def part(block: Shape) -> Pool:
         return replace(whole, batch=block[0], positions=tuple(block[1:-1]), channels=block[-1])
 
-    sizes = whole.blocks[-1]
+    sizes = (whole.batch, *whole.positions, whole.channels)
     grains = (*(1 for _ in sizes[:-1]), channel_grain(whole.channels, whole.dtype))
     blocks = block_choices(sizes, grains, tiles, filler=int(np.argmax(sizes[:-1])))
     vertices = part(tuple(blocks))
-    fetch = receipt(vertices.operand_bytes[0], vertices.channels * whole.dtype.itemsize)
+    fetch = receipt(sum(vertices.operand_bytes[:-1]), vertices.channels * whole.dtype.itemsize)
     cycles = phase_cycles(target, [fetch]) + vertex_cycles(target, vertices)
     return part(tuple(blocks[:, cycles.argmin()].tolist()))
 

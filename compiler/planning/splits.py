@@ -41,9 +41,10 @@ def _useful_parts(units: int, tiles: int) -> Ints:
 
 
 def receipt(size: Count, run_bytes: Count, is_shared: Count = False) -> Traffic:
-    """What a tile receives, if the senders are spread well enough to keep up."""
+    """What a tile receives, if the senders are spread well enough to keep up. Some tile has a part already."""
+    runs = ceil_div(size, run_bytes)
     return Traffic(
-        received_bytes=size, received_runs=ceil_div(size, run_bytes), shared_bytes=size * is_shared
+        received_bytes=size, received_runs=runs, shared_bytes=size * is_shared, copied_runs=size > 0
     )
 
 

@@ -12,10 +12,10 @@ from ...tiles.numbers import FLOAT, INT, DType, Shape, ceil_div, row_major, with
 from ...tiles.vertices import Combine, neutral
 from ..expression import Call, call
 from ..graph import Node
-from ..ops import Pool
+from ..ops import Pool, Unpool, Winners
 from ..recipe import Recipe, computed
 from .blends import Blend, blended
-from .builder import Builder, per_axis
+from .builder import Builder, per_axis, require_float
 from .lookups import Indices, gather, scatter
 from .table import translates
 from .windows import Sliding, window_of
@@ -79,12 +79,6 @@ def _starts(sliding: Sliding) -> list[range]:
     return [range(-before, count * stride - before, stride) for count, stride, before in axes]
 
 
-def _tap_numbers(b: Builder, sliding: Sliding, preferred: DType) -> Node:
-    """Counted from the start of their window, they are the same for all windows, and small."""
-    axes = zip(sliding.window.size, sliding.window.dilation, strict=True)
-    return _pixel_numbers(b, [range(0, size * gap, gap) for size, gap in axes], sliding.field, preferred)
-
-
 def _per_window(b: Builder, pooled: Node, rank: int) -> Node:
     """Shaped to broadcast over the taps of columns."""
     return b.reshape(pooled, (*pooled.shape, *(1,) * rank))
@@ -110,27 +104,15 @@ def _uneven_winners(
 
 def _max_pool(rank: int, b: Builder, x: Node, *window: Any) -> Node:
     sliding = _sliding(rank, x.shape, b.shape, *window[:4])
-    maxima = b.shared(lambda: _pool(b, "max", x, sliding, x.dtype))
-    if not b.result:
-        return maxima
-    columns, starts = sliding.columns(b, x, neutral("max", x.dtype)), _starts(sliding)
-    tap = _winners(b, columns, maxima, _tap_numbers(b, sliding, x.dtype), rank)
-    dtype = _counting_type(prod(sliding.field))
-    pixel = call("add", _pixel_numbers(b, starts, sliding.field), tap, dtype=dtype)
-    if any(sliding.before):
-        # In a window of nothing but the lowest value, the padding has won. Its first pixel should have.
-        axes = zip(starts, sliding.window.dilation, strict=True)
-        firsts = [[n if n >= 0 else n % gap for n in along] for along, gap in axes]
-        pixel = call("max", pixel, _pixel_numbers(b, firsts, sliding.field), dtype=dtype)
-    return b.compute(pixel)
+    if b.result:
+        return b.node(Winners("max", sliding.window, sliding.padding), [x])
+    return _pool(b, "max", x, sliding, x.dtype)
 
 
 def _max_pool_gradient(rank: int, b: Builder, gradient: Node, x: Node, *rest: Any) -> Node:
+    require_float(b.dtype)
     sliding = _sliding(rank, x.shape, gradient.shape, *rest[:4])
-    taps, starts = _tap_numbers(b, sliding, b.dtype), _pixel_numbers(b, _starts(sliding), sliding.field)
-    winners = b.compute(call("sub", rest[-1], starts, dtype=_counting_type(prod(sliding.field))), taps.dtype)
-    has_won = call("eq", _per_window(b, winners, rank), taps, dtype=taps.dtype)
-    return sliding.image(b, b.compute(call("where", has_won, _per_window(b, gradient, rank), 0)))
+    return b.node(Unpool("add", sliding.window, sliding.padding), [gradient, rest[-1]])
 
 
 def _divisors(

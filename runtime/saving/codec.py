@@ -30,7 +30,7 @@ _CLASSES: dict[str, Any] = {
     for kind in (
         *(Executable, Output, Printer, Origin, IndexMap, View, Layout, Instruction, VectorProgram),
         *(vertices.Window, vertices.Method, vertices.Contract, vertices.Pool, vertices.Reduce, vertices.Map),
-        *(vertices.Gather, vertices.Scatter, vertices.Scan, vertices.Sort),
+        *(vertices.Winners, vertices.Unpool, vertices.Gather, vertices.Scatter, vertices.Scan, vertices.Sort),
         *(program.Buffer, program.Region, program.Transfer, program.Port, program.VertexSet, program.Compute),
         *(
             program.Exchange,

@@ -54,11 +54,18 @@ def _wire_cycles(target: Target, size: Count, runs: Count) -> Count:
 
 
 def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:
-    """A tile sends and receives at once, and makes its local copies afterwards."""
+    """A tile sends and receives at once. Copy vertices pack short runs before, and do the local part after."""
     sending = sum(send_cycles(target, traffic) for traffic in transfers)
     receiving = sum(receive_cycles(target, traffic) for traffic in transfers)
     copying = sum(copy_cycles(target, traffic) for traffic in transfers)
-    return np.ceil(target.exchange_latency_cycles + np.maximum(sending, receiving) + copying)
+    packs = sum(_has_short_runs(target, t.received_bytes, t.received_runs) for t in transfers) > 0
+    copy_vertices = 1 * packs + (packs | (sum(traffic.copied_runs for traffic in transfers) > 0))
+    fixed = target.exchange_latency_cycles + copy_vertices * target.copy_setup_cycles
+    return np.ceil(fixed + np.maximum(sending, receiving) + copying)
+
+
+def _has_short_runs(target: Target, size: Count, runs: Count) -> Count:
+    return runs * target.exchange_run_cycles * target.exchange_bytes_per_cycle > size
 
 
 def local_copy_cycles(target: Target, transfers: list[Traffic]) -> Count:

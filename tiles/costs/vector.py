@@ -5,7 +5,7 @@ from math import prod
 from ..numbers import HALF, Count, DType, ceil_div, round_up
 from ..target import Target
 from ..vector_program import Instruction, VectorProgram
-from ..vertices import Map, Pool, Reduce
+from ..vertices import Map, Pool, Reduce, Unpool, Winners
 
 # Each of the target's element rates, and the instructions that run at it.
 _INSTRUCTIONS = {
@@ -85,5 +85,11 @@ def pool_cycles(target: Target, vertex: Pool) -> Count:
     rows = vertex.batch * prod(vertex.positions[:-1])
     positions = round_up(vertex.batch * prod(vertex.positions), target.workers)
     elements = positions * round_up(vertex.channels, lanes(target, vertex.dtype)) * vertex.window.taps
-    rate = element_cycles(target, "pool", vertex.dtype)
-    return target.pool_setup_cycles + target.pool_row_cycles * rows + rate * elements
+    work = elements * element_cycles(
+        target, "compare" if isinstance(vertex, Winners) else "pool", vertex.dtype
+    )
+    if isinstance(vertex, Unpool):
+        # Clear the pixels. Then each value takes an integer op for its address, and one addition.
+        each = target.int32_cycles + element_cycles(target, "arithmetic", vertex.dtype)
+        work = vertex.operand_bytes[-1] / target.copy_bytes_per_cycle + each * prod(vertex.blocks[0])
+    return target.pool_setup_cycles + target.pool_row_cycles * rows + work

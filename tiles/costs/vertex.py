@@ -31,9 +31,12 @@ def vertex_cycles(target: Target, vertex: Vertex) -> Count:
     return target.vertex_launch_cycles + np.ceil(cycles)
 
 
-def vertex_state_bytes(target: Target, vertex: Vertex) -> int:
-    """Its sizes and pointers, and for a sliding window the list of rows that each worker takes."""
-    state = target.vertex_state_bytes + target.vertex_pointer_bytes * len(vertex.operand_bytes)
+def vertex_state_bytes(target: Target, vertex: Vertex, is_first_use: bool = True) -> int:
+    """Its pointers. The first use adds its sizes, and for a sliding window each worker's list of rows."""
+    state = target.vertex_pointer_bytes * len(vertex.operand_bytes)
+    if not is_first_use:
+        return state
+    state += target.vertex_state_bytes
     if isinstance(vertex, Contract | Pool):
         rows = vertex.batch * prod(vertex.positions[:-1]) if vertex.positions else 1
         state += target.worklist_entry_bytes * max(rows, target.workers) * vertex.window.taps
