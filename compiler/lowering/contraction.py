@@ -64,10 +64,10 @@ def lower_contraction(
         for axis, shape in zip(_LOOP_AXES[serial_axis], shapes, strict=True)
     )
 
-    w = storage.fetch(site, "weights", operands.weights, layouts.weights, w_loop)
+    w = storage.fetch(site, "weights", operands.weights, layouts.weights, w_loop, summed=-2)
     storage.suit(site, operands.activations, layouts.activations, x_loop)
     storage.spread(site, operands.image)
-    x = storage.fetch(site, "activations", operands.activations, layouts.activations, x_loop)
+    x = storage.fetch(site, "activations", operands.activations, layouts.activations, x_loop, summed=-1)
     vectors = [
         fetch_broadcast(storage, site, "bias", vector.broadcast(operands.sums), layouts.sums, sum_loop)
         for vector in operands.vectors

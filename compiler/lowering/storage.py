@@ -134,15 +134,26 @@ class Storage:
             layout = layout if layout.is_cut else self._held_once(layout, value.dtype)
             self._settle(site, value, layout.unrolled(loop.axis) if loop else layout)
 
-    def fetch(self, site: Site, role: str, value: Value, layout: Layout, loop: Loop | None = None) -> Fetched:
-        """A value in an operand layout."""
+    def fetch(
+        self,
+        site: Site,
+        role: str,
+        value: Value,
+        layout: Layout,
+        loop: Loop | None = None,
+        summed: int | None = None,
+    ) -> Fetched:
+        """A value in an operand layout. Along the `summed` axis its padding is zero."""
         self.suit(site, value, layout, loop)
         self.spread(site, value)
         source, index = self.homes[value.root].region, self.in_home(value)
         whole = layout.unrolled(loop.axis) if loop else layout
         # A trip that has fewer blocks than tiles needs zeros on the others.
         fills_trips = not loop or whole.grid[loop.axis] == loop.trips * layout.grid[loop.axis]
-        if fills_trips and self.rests_in(value, whole):
+        # Vertices also compute on padding, and may leave anything there.
+        is_padded = summed is not None and layout.shape[summed] % layout.block[summed]
+        is_clean = not is_padded or isinstance(value.root.op, Input | Constant)
+        if fills_trips and is_clean and self.rests_in(value, whole):
             return Fetched(Port(source.buffer, slots_per_trip=int(bool(loop))), ())
         destination = self.region(site, "temporary", layout, value.dtype, role)
         shift = layout.trip_shift(loop.axis) if loop else None

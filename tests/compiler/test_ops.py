@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import check, with_statistics
+from support import check, chip, with_statistics
 
 IMAGE = (2, 6, 7, 9)
 SPECIAL = torch.tensor([0, -0.0, 1, -1, 0.5, 2.5, -3.5, 30, -100, 1e-30, torch.inf, -torch.inf, torch.nan])
@@ -166,3 +166,10 @@ def test_layer(name):
 def test_op_in_half(name):
     function, *shapes = OPS[name]
     check(function, *(torch.randn(shape).half() for shape in shapes), tolerance=4e-3)
+
+
+@pytest.mark.parametrize("tiles", [1, 7])
+def test_a_product_ignores_what_earlier_ops_left_in_the_padding_of_its_operand(tiles):
+    # Padding holds zeros before the reciprocal, and infinities after it.
+    x, weights = torch.rand(3, 5).half() + 1, torch.rand(5, 5).half() + 1
+    check(lambda x, w: (x @ w).reciprocal() @ w, x, weights, options=chip(tiles), tolerance=4e-3)
