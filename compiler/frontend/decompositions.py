@@ -16,7 +16,7 @@ Table: TypeAlias = dict[torch._ops.OperatorBase, Callable[..., Any]]
 # Torch has decompositions for these too, but leaves them out of its default table.
 _FURTHER = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional as_strided_copy
-    batch_norm_backward dist lcm ldexp.Tensor narrow_copy permute_copy unbind_copy.int view_copy
+    batch_norm_backward dist ldexp.Tensor narrow_copy permute_copy unbind_copy.int view_copy
 """
 
 

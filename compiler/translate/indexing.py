@@ -164,6 +164,8 @@ def _put(b: Builder, x: Node, indices: Node, source: Node, accumulates: bool) ->
 
 @translates("masked_scatter")
 def _masked_scatter(b: Builder, x: Node, mask: Node, source: Node) -> Node:
+    if not source.size:
+        return b.compute(call("where", checked(b, mask, "the mask has hits, but the source is empty."), 0, x))
     hits = scan(b, "add", b.compute(b.along(b.broadcast(mask, b.shape), 0, 1), INT), 0)
     complaint = f"the mask has more hits than the {source.size} elements of the source."
     rows = Indices(b.compute(call("max", call("sub", hits, 1), 0), INT), False, complaint)

@@ -39,6 +39,8 @@ def scatter(
     b: Builder, x: Node, axis: int, indices: Indices, updates: Node, combine: Combine | None = None
 ) -> Node:
     """Indices and updates are broadcast to `x` along the other axes. Of equal indices, the last wins."""
+    if not indices.values.size:
+        return x
     picks = _compact(b, indices.values, axis)
     outer, along, inner = _roles(x, axis, picks)
     updates = b.broadcast(b.compute(updates, x.dtype), _result_shape(x, axis, picks))

@@ -27,7 +27,7 @@ def _standardise(b: Builder, x: Node, mean: Node, variance: Node, eps: float) ->
 
 def _normalise(b: Builder, x: Node, axes: Shape, weight: Node | None, bias: Node | None, eps: float) -> Node:
     """The three results that torch's norms have: the output, the mean and the reciprocal deviation."""
-    mean = b.mean(x, axes)
+    mean = b.mean(x, axes) if x.size else b.reduce("add", x, axes, FLOAT)
     normal, scale = _standardise(b, x, mean, b.variance(x, mean, axes), eps)
     return b.reshape([_affine(b, normal, weight, bias), b.compute(mean), b.compute(scale)][b.result])
 
@@ -72,7 +72,7 @@ def _batch_norm_with_update(
         return _batch_norm(b, x, weight, bias, mean, variance, momentum, eps)
     running = mean if b.result == 3 else variance
     if not training:
-        return running
+        return b.compute(running)
     axes = (0, *range(2, len(x.shape)))
     seen = b.mean(x, axes) if b.result == 3 else b.variance(x, b.mean(x, axes), axes, lost_degrees=1)
     blend = call("mul", running, 1 - momentum), call("mul", b.reshape(seen), momentum)

@@ -221,6 +221,8 @@ def _adaptive_max_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
 
 
 def _adaptive_average_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
+    if not x.size:
+        return b.mean(x, _last_axes(x, rank), b.dtype)
     counts = [[*map(len, _spans(x.shape[axis], b.shape[axis]))] for axis in _last_axes(x, rank)]
     return _divided(b, _adaptive(b, "add", rank, x, _sum_type(x.dtype)), counts)
 

@@ -3,14 +3,14 @@
 A value and its position are packed into one int64, so that one plain sort is stable and gives both.
 """
 
-from math import prod
+from math import nan, prod
 from typing import Any
 
 from ...tiles.numbers import BOOL, FLOAT, INT, LONG, ceil_div, inverse_order, with_item
 from ..expression import Term, call
 from ..graph import Node
 from ..ops import Sort
-from .builder import Builder
+from .builder import Builder, require_float
 from .lookups import Indices, gather
 from .table import translates
 
@@ -92,6 +92,9 @@ translates("kthvalue")(lambda b, x, k, dim, _keeps: _ranked(b, x, dim, k - 1, 1)
 
 
 def _median(skips_nan: bool, b: Builder, x: Node, dim: int | None = None, *_: Any) -> Node:
+    if not x.size:
+        require_float(b.dtype)
+        return b.full(nan)
     x, axis = (b.along(x, 0, 1), 0) if dim is None or not x.shape else (x, dim % len(x.shape))
 
     def position() -> Node:

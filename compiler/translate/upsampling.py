@@ -1,7 +1,7 @@
 """Resizing of images, one axis at a time. Coordinates are rounded to float32 where torch rounds them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -51,9 +51,12 @@ def _keys_cubic(slope: float, distance: float) -> float:
 
 
 def _nearest(axis: _Axis, output: int) -> Taps:
-    if axis.outputs in (axis.inputs, 2 * axis.inputs):
-        return [(output * axis.inputs // axis.outputs, 1)]
     return [(axis.clamped(float(axis.step * np.float32(output))), 1)]
+
+
+def _nearest_by_sizes(axis: _Axis, output: int) -> Taps:
+    """Some of torch's kernels ignore the factor where the size stays or doubles."""
+    return _nearest(replace(axis, factor=None) if axis.outputs / axis.inputs in (1, 2) else axis, output)
 
 
 def _nearest_exact(axis: _Axis, output: int) -> Taps:
@@ -86,10 +89,14 @@ def _antialiased(kernel: Callable[[float], float], radius: int, axis: _Axis, out
     return [(source, weight / total) for source, weight in weights.items()]
 
 
+_COPYING = (_nearest, _nearest_by_sizes, _nearest_exact)
+_SMALL_IMAGE = 128  # height plus width, up to which torch takes another kernel on the CPU
+
+
 def _blends(mode: _Mode, small: Shape, large: Shape, settings: tuple[Any, ...]) -> list[Blend]:
     """The settings are `align_corners`, if the mode has it, and the factors: in a list, or one by one."""
     aligns_corners = False
-    if mode not in (_nearest, _nearest_exact):
+    if mode not in _COPYING:
         aligns_corners, settings = settings[0], settings[1:]
     factors = settings[0] if isinstance(settings[0], list) else settings * (len(small[2:]) // len(settings))
     axes = [_Axis(*sizes, aligns_corners) for sizes in zip(small[2:], large[2:], factors, strict=True)]
@@ -97,8 +104,10 @@ def _blends(mode: _Mode, small: Shape, large: Shape, settings: tuple[Any, ...]) 
 
 
 def _resize(mode: _Mode, b: Builder, x: Node, _size: Any, *settings: Any) -> Node:
-    if mode not in (_nearest, _nearest_exact):
+    if mode not in _COPYING:
         require_float(x.dtype)
+    if mode is _nearest and len(b.shape) == 4 and sum(b.shape[2:]) <= _SMALL_IMAGE:
+        mode = _nearest_by_sizes
     return blended(b, x, _blends(mode, x.shape, b.shape, settings))
 
 
@@ -118,4 +127,4 @@ _MODES: dict[str, _Mode] = {
 }
 for _name, _mode in _MODES.items():
     translates(f"{_name} {_name}.vec", free=_mode is _nearest)(partial(_resize, _mode))
-    translates(f"{_name}_backward")(partial(_gradient, _mode))
+    translates(f"{_name}_backward")(partial(_gradient, _nearest_by_sizes if _mode is _nearest else _mode))

@@ -46,7 +46,15 @@ OPS = {
         WHOLE,
     ),
     "integer_scalars": (
-        lambda x: (x // 3, x % -5, x.div(2, rounding_mode="trunc"), x**5, x >> 1, 1 << x),
+        lambda x: (
+            x // 3,
+            x % -5,
+            x.div(2, rounding_mode="trunc"),
+            x**5,
+            x.lcm(x.flip(0) % 9),
+            x >> 1,
+            1 << x,
+        ),
         WHOLE.int(),
     ),
     "integer_products": (
@@ -70,8 +78,16 @@ OPS = {
     ),
     "bilinear": (F.bilinear, (5, 3), (5, 4), (2, 3, 4), (2,)),
     "distances": (lambda x: [*(torch.cdist(x, x[:3], p) for p in (0, 1.5, torch.inf)), F.pdist(x)], (6, 9)),
-    "empty_reductions": (lambda x: (x.sum(1), x.prod(), x.mean(1), x.any(1), x.all(), x.norm(dim=1)), (3, 0)),
+    "empty_reductions": (
+        lambda x: (x.sum(1), x.prod(), x.mean(1), x.any(1), x.median(), x.norm(dim=1)),
+        (3, 0),
+    ),
     "empty_products": (lambda x, c: (x @ x.T, c.addmm(x, x.T), F.linear(x, x, c[0])), (3, 0), (3, 3)),
+    "empty_indices": (
+        lambda x, none: (x.scatter(0, none, x), x.index_add(0, none, x[:0]), x.masked_scatter(x > 99, x[:0])),
+        (3,),
+        WHOLE[:0],
+    ),
     "strides": (
         lambda x: (
             x.as_strided((3, 2), (1, 4), 2),

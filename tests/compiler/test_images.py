@@ -62,6 +62,7 @@ OPS = {
         IMAGE,
     ),
     "enlarge": (resized("nearest nearest-exact bilinear bicubic", scale_factor=(1.7, 2)), IMAGE),
+    "nearly_whole": (lambda x: [F.interpolate(y, scale_factor=2.1) for y in (x, x[0])], IMAGE),
     "corners": (resized("bilinear bicubic", size=(4, 20), align_corners=True), IMAGE),
     "antialias": (resized("bilinear bicubic", size=(3, 11), antialias=True), IMAGE),
     "resize_3d": (resized("nearest trilinear", size=(3, 5, 7)), VOLUME),
