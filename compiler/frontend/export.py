@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import PendingUnbackedSymbolNotFound
 from torch.fx.traceback import preserve_node_meta
 
 from ...tiles.errors import Error
@@ -164,7 +165,7 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
 def _reworded(error: Exception) -> Exception:
     """The model's own faults pass unchanged. Those that come only from capturing it become ours."""
     line, reason = failing_line(error) or current_line(), str(error).strip().partition("\n")[0]
-    if isinstance(error, DATA_ERRORS):
+    if isinstance(error, (*DATA_ERRORS, PendingUnbackedSymbolNotFound)):
         return data_dependence_error(line)
     if IN_FORWARD in getattr(error, "__notes__", ()) and not re.search(
         "Fake ?Tensor|not allocated", str(error)
