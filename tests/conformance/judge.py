@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_device_type import precisionOverride, toleranceOverride
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 import tilesim
 from tilesim.tiles.errors import InvalidProgramError
@@ -19,6 +19,7 @@ TILES = 7
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3}  # both relative and absolute; integers are exact
 
 _TARGET = tilesim.Target.load("mk2").replace(tiles=TILES)
+_PLACE_OF_DIM = {"sort": 0, "argsort": 0, "median": 0, "nanmedian": 0, "topk": 1, "kthvalue": 1}
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 
 # OpInfo reseeds torch inside each random op, which is no part of the op.
@@ -75,23 +76,52 @@ def _judge_sample(op, sample, dtype):
         if isinstance(error, tilesim.Error) and not isinstance(error, InvalidProgramError):
             return Outcome("refused", str(error))
         return Outcome("crashed", "".join(traceback.format_exception(error, limit=-3)))
+    if not has_values:
+        is_alike = _forms(actual) == _forms(expected)
+        return (
+            Outcome("shape only")
+            if is_alike
+            else Outcome("wrong", f"{_forms(actual)} for {_forms(expected)}")
+        )
+    fault = _difference(op, sample, (actual, ours), (expected, theirs), _tolerance(op, dtype))
+    if fault and dtype == torch.float16 and _forms(actual) == _forms(expected):
+        # Some of torch's kernels round to half at every step. To be nearer the truth is no fault.
+        wide = [_cast(_copy(leaves[place]), torch.float16, torch.float32) for place in places]
+        exact = tree_map(lambda x: _cast(x, torch.float32, torch.float16), (model(*wide), wide))
+        fault = _difference(op, sample, (actual, ours), exact, _tolerance(op, dtype)) and fault
+    return Outcome("wrong", f"{sample.summary()}\n{fault}") if fault else Outcome("passed")
+
+
+def _difference(op, sample, actual, expected, tolerance):
+    """What is wrong, if anything."""
     try:
-        if has_values:
-            for got, wanted in zip(tree_leaves((actual, ours)), tree_leaves((expected, theirs)), strict=True):
-                _compare(got, wanted, _tolerance(op, dtype))
-        else:
-            assert _forms(actual) == _forms(expected), f"{_forms(actual)} is not {_forms(expected)}"
+        for got, wanted in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
+            if not isinstance(wanted, torch.Tensor):
+                assert got == wanted, f"{got} is not {wanted}"
+            elif wanted.is_floating_point():
+                torch.testing.assert_close(got, wanted, equal_nan=True, **tolerance)
+            elif not _differ_only_in_ties(op, sample, got, wanted):
+                torch.testing.assert_close(got, wanted)
     except (AssertionError, TypeError, ValueError) as error:
-        return Outcome("wrong", f"{sample.summary()}\n{error}")
-    return Outcome("passed" if has_values else "shape only")
+        return str(error)
+    return None
 
 
-def _compare(actual, expected, tolerance):
-    if not isinstance(expected, torch.Tensor):
-        assert actual == expected, f"{actual} is not {expected}"
-    else:
-        tolerance = tolerance if expected.is_floating_point() else {}
-        torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
+def _differ_only_in_ties(op, sample, got, wanted):
+    """Torch does not say which of several equal elements these ops name."""
+    if op.name not in _PLACE_OF_DIM or sample.kwargs.get("stable") or _forms(got) != _forms(wanted):
+        return False
+    x, place = sample.input, _PLACE_OF_DIM[op.name]
+    dim = sample.args[place] if place < len(sample.args) else sample.kwargs.get("dim", -1)
+    if wanted.dtype != torch.int64 or torch.equal(got, wanted) or not x.dim():
+        return False
+    got, wanted = (places if places.dim() == x.dim() else places.unsqueeze(dim) for places in (got, wanted))
+    are_valid = got.min() >= 0 and got.max() < x.shape[dim] and got.sort(dim).values.diff(dim=dim).all()
+    return are_valid and torch.equal(x.gather(dim, got), x.gather(dim, wanted))
+
+
+def _cast(value, old, new):
+    return value.to(new) if isinstance(value, torch.Tensor) and value.dtype == old else value
 
 
 def _is_size(value):
@@ -104,7 +134,7 @@ def _copy(tensor):
 
 
 def _forms(result):
-    return [(tensor.shape, tensor.dtype) for tensor in tree_leaves(result)]
+    return [(tensor.shape, tensor.dtype) for tensor in tree_leaves(result) if torch.is_tensor(tensor)]
 
 
 def _tolerance(op, dtype):
