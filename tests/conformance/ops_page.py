@@ -16,7 +16,7 @@ _RESULTS = Path(__file__).with_name("results.json")
 
 # The core ops that need neither a translation nor a decomposition, or that can have none.
 EXCEPTIONS = {
-    "Known while compiling": "arange sym_is_contiguous sym_numel sym_size sym_storage_offset sym_stride",
+    "Known while compiling": "arange sym_numel sym_storage_offset",
     "Refused: the result's shape, or a Python number, depends on the data": "_local_scalar_dense nonzero",
     "Refused: the tiles have no complex numbers": "_fft_c2r _fft_r2c",
 }
@@ -65,7 +65,7 @@ def page():
         core=len(core),
         covered=sum(map(is_covered, core)),
         exceptions="\n".join(f"| {_code(names.split())} | {why} |" for why, names in EXCEPTIONS.items()),
-        translated="\n".join(f"| `{family}.py` | {_code(families[family])} |" for family in sorted(families)),
+        translated="\n".join(f"| {family} | {_code(families[family])} |" for family in sorted(families)),
     )
 
 
