@@ -53,6 +53,7 @@ class Target:
     exchange_latency_cycles: int
     exchange_bytes_per_cycle: float
     exchange_run_cycles: float
+    exchange_shortest_run_bytes: int
     tiles_per_bus: int
     copy_bytes_per_cycle: float
     copy_run_cycles: float
@@ -92,6 +93,7 @@ class Target:
     hmac_dot_cycles: int
     hmac_output_cycles: int
     vector_setup_cycles: int
+    vector_instruction_cycles: int
     int32_cycles: float
     int64_cycles: float
     integer_divide_cycles: float

@@ -54,7 +54,7 @@ class Window:
 class Method:
     """A way to multiply and accumulate, and how many groups and channels it takes at once."""
 
-    name: Literal["amp", "slic", "vmac", "hmac", "outer"]
+    name: Literal["amp", "swapped", "slic", "vmac", "hmac", "outer"]
     groups: int
     inputs: int
     outputs: int

@@ -101,7 +101,8 @@ class Storage:
                 run *= block
                 if block < size:
                     break
-        return min(run * value.dtype.itemsize, LONG_RUN_BYTES)
+        # A power of two, so that layers whose runs differ a little share one plan.
+        return min(1 << (min(run, layout.chunk) * value.dtype.itemsize).bit_length() - 1, LONG_RUN_BYTES)
 
     def relaid(self, site: Site, role: str, value: Value, order: Shape) -> tuple[Value, Transfer]:
         """A copy that is spread evenly, with its axes in that order."""

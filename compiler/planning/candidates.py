@@ -80,9 +80,8 @@ def parallel_candidates(
     for axes in _unrollings(problem):
         unrolled = problem.unrolled(axes)
         sizes = unrolled.sizes
-        channels = sizes[GROUPS], sizes[INPUTS], sizes[OUTPUTS]
         filler = None if sparing else int(np.argmax(sizes[:GROUPS]))
-        for method in methods(target, problem.dtype, problem.partials, channels, unrolled.window):
+        for method in methods(target, problem.dtype, problem.partials, sizes, unrolled.window):
             block = block_choices(sizes, _grains(unrolled, method), tiles, filler)
             parts, trips = ceil_div(np.array(sizes)[:, None], block), np.ones(block.shape[1], np.int64)
             # A gap after an odd number of tiles lets each pair of neighbours hear the same activations.

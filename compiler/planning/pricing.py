@@ -32,7 +32,7 @@ def price(
     activations_move, weights_move = serial_axis != OUTPUTS, serial_axis != 0
     sum_trips = 1 if serial_axis == INPUTS else trips
 
-    vertex = problem.vertex(method, tuple(block))
+    vertex = problem.vertex(method, tuple(block), accumulates=serial_axis == INPUTS)
     x_bytes, w_bytes, partial_bytes = vertex.operand_bytes
     # An operand that only one tile wants can rest on that tile.
     weight_copies = parts[:GROUPS].prod(axis=0)
@@ -62,7 +62,7 @@ def price(
         once, each_trip = (w, x) if activations_move else (x, w)
         exchange = phase_cycles(target, [once]) + trips * phase_cycles(target, [each_trip])
 
-    exchange = exchange + np.maximum(x_relay, w_relay)
+    exchange = exchange + x_relay + w_relay - (x_relay * w_relay > 0) * phase_cycles(target, [receipt(1, 1)])
 
     depth = parts[INPUTS]
     chunk = sum_chunk(prod(vertex.blocks[-1]), depth, problem.partials)
@@ -95,7 +95,7 @@ def _with_short_runs(
     direct = replace(
         traffic, received_runs=np.maximum(traffic.received_runs, traffic.received_bytes // run_bytes)
     )
-    share = round_up(ceil_div(size * problem.dtype.itemsize, target.tiles), LONG_RUN_BYTES)
+    share = round_up(ceil_div(size * problem.dtype.itemsize, target.tiles), ALIGNMENT_BYTES)
     relay = phase_cycles(target, [receipt(share, run_bytes)])
     pays = problem.may_relay & (
         trips * (receive_cycles(target, direct) - receive_cycles(target, traffic)) > relay

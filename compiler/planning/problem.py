@@ -12,7 +12,7 @@ from ...tiles.vertices import Contract, Method, Window
 # A problem's axes are the batch, each axis of the positions, and then these three.
 GROUPS, INPUTS, OUTPUTS = -3, -2, -1
 
-LONG_RUN_BYTES = 32  # how much longer than this a run is makes no difference
+LONG_RUN_BYTES = 256  # how much longer than this a run is makes no difference
 _SHORTEST_SUM_BYTES = 32  # a smaller share of a block's final sum is not worth its messages
 
 
@@ -33,7 +33,7 @@ class Problem:
     places_activations: bool  # whether the operand is not on the chip yet, and can be put where it is wanted
     places_weights: bool
     image_size: int  # of the activations, without padding or unrolling
-    # How many bytes of each operand lie side by side where it rests. If few do, it may be laid out anew first.
+    # How many bytes of each operand lie side by side where it rests. If few, it may be laid out anew.
     activation_run: int = LONG_RUN_BYTES
     weight_run: int = LONG_RUN_BYTES
     may_relay: bool = False

@@ -42,7 +42,7 @@ def test_arrays_are_priced_as_single_vertices_are():
 def test_no_method_beats_the_peak(dtypes, channels, window):
     positions = (60,) * len(window.size)
     macs = 60 * np.prod(positions) * window.taps * np.prod(channels)
-    for method in methods(MK2, *dtypes, channels, window):
+    for method in methods(MK2, *dtypes, (1, *channels), window):
         cycles = vertex_cycles(MK2, Contract(method, 60, positions, *channels, window, *dtypes))
         assert macs / cycles < peak_macs_per_cycle(MK2, *dtypes), method
 
@@ -51,7 +51,7 @@ def test_slic_is_the_fastest_method_for_depthwise_halves():
     def cycles(method):
         return vertex_cycles(MK2, Contract(method, 1, (6, 56), 16, 1, 1, THREE_BY_THREE, HALF, HALF))
 
-    assert min(methods(MK2, HALF, HALF, (16, 1, 1), THREE_BY_THREE), key=cycles) == Method("slic", 4, 1, 1)
+    assert min(methods(MK2, HALF, HALF, (1, 16, 1, 1), THREE_BY_THREE), key=cycles) == Method("slic", 4, 1, 1)
 
 
 def test_exchange_rules():

@@ -1,8 +1,11 @@
 """The methods by which a tile multiplies and accumulates, and what each costs."""
 
+from dataclasses import replace
 from math import prod
 
-from ..numbers import FLOAT, HALF, Count, DType, ceil_div, round_up
+import numpy as np
+
+from ..numbers import FLOAT, HALF, Count, DType, Shape, ceil_div, round_up
 from ..target import Target
 from ..vertices import Contract, Method, Window
 from .vector import element_cycles, lanes
@@ -23,11 +26,9 @@ def peak_macs_per_cycle(target: Target, dtype: DType, partials: DType) -> float:
     return panel / _position_cycles(target, dtype)
 
 
-def methods(
-    target: Target, dtype: DType, partials: DType, channels: tuple[int, int, int], window: Window
-) -> list[Method]:
-    """The methods worth trying for so many groups, and input and output channels in each."""
-    groups, inputs, outputs = channels
+def methods(target: Target, dtype: DType, partials: DType, sizes: Shape, window: Window) -> list[Method]:
+    """The methods worth trying for a batch, its positions, the groups, and each one's inputs and outputs."""
+    batch, *_, groups, inputs, outputs = sizes
     panel, units = target.amp_panel_bytes // dtype.itemsize, amp_units(target, dtype, partials)
     # Narrower groups of channels only pay where full ones would need padding.
     input_grains = [panel, panel // 2, panel // 4] if inputs % panel else [panel]
@@ -35,6 +36,8 @@ def methods(
     found = [Method("amp", 1, i, o) for i in input_grains for o in output_grains]
     if (merged := min(groups, panel // inputs, units // outputs)) > 1:
         found.append(Method("amp", merged, inputs, outputs))  # a block-diagonal panel
+    if not window.size and batch < min(outputs, target.workers * units):
+        found.append(Method("swapped", 1, panel, min(units, target.amp_min_units)))
     if dtype.kind != "f":
         return found
     found.append(Method("hmac", 1, 2 if dtype == HALF else 1, 1))
@@ -50,10 +53,13 @@ def methods(
 
 
 def contract_cycles(target: Target, vertex: Contract) -> Count:
-    name = vertex.method.name
-    if name == "amp":
-        return _amp_window(target, vertex) if vertex.window.size else _amp_pointwise(target, vertex)
-    return {"slic": _slic, "vmac": _vmac, "hmac": _hmac, "outer": _outer}[name](target, vertex)
+    kernels = {"swapped": _amp_swapped, "slic": _slic, "vmac": _vmac, "hmac": _hmac, "outer": _outer}
+    kernels["amp"] = _amp_window if vertex.window.size else _amp_pointwise
+    # The kernels start from zero, so a loop over the inputs adds each trip's sums to those before.
+    adding = (
+        vertex.accumulates * prod(vertex.blocks[-1]) * element_cycles(target, "arithmetic", vertex.partials)
+    )
+    return kernels[vertex.method.name](target, vertex) + adding
 
 
 def _position_cycles(target: Target, dtype: DType) -> int:
@@ -97,6 +103,21 @@ def _amp_pointwise(target: Target, vertex: Contract) -> Count:
     passes = (inputs + is_float) * outputs
     per_group = passes * (_amp_pass(target, vertex) + overhead) + inputs * target.amp_input_group_cycles
     return target.amp_vertex_cycles + groups * per_group
+
+
+def _amp_swapped(target: Target, vertex: Contract) -> Count:
+    """A small batch takes the place of the weights in the panel. The sums then need transposing."""
+    units = amp_units(target, vertex.dtype, vertex.partials)
+    options = (
+        replace(
+            vertex, batch=vertex.outputs, outputs=vertex.batch, method=replace(vertex.method, outputs=count)
+        )
+        for count in (units, vertex.method.outputs)
+    )
+    transposing = (vertex.batch > 1) * (
+        target.copy_setup_cycles + prod(vertex.blocks[-1]) * target.copy_run_cycles
+    )
+    return np.minimum(*(_amp_pointwise(target, swapped) for swapped in options)) + transposing
 
 
 def _amp_window(target: Target, vertex: Contract) -> Count:

@@ -47,10 +47,7 @@ def copy_cycles(target: Target, traffic: Traffic) -> Count:
 
 
 def _wire_cycles(target: Target, size: Count, runs: Count) -> Count:
-    """Runs that are too short for the wire are packed, and unpacked, by a local copy."""
-    streaming = size / target.exchange_bytes_per_cycle
-    packed = streaming + runs * target.copy_run_cycles
-    return np.minimum(np.maximum(streaming, runs * target.exchange_run_cycles), packed)
+    return size / target.exchange_bytes_per_cycle + runs * target.exchange_run_cycles
 
 
 def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:
@@ -65,7 +62,7 @@ def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:
 
 
 def _has_short_runs(target: Target, size: Count, runs: Count) -> Count:
-    return runs * target.exchange_run_cycles * target.exchange_bytes_per_cycle > size
+    return runs * target.exchange_shortest_run_bytes > size
 
 
 def local_copy_cycles(target: Target, transfers: list[Traffic]) -> Count:

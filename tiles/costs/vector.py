@@ -47,12 +47,13 @@ def element_cycles(target: Target, rate: str, dtype: DType) -> float:
 
 
 def map_cycles(target: Target, vertex: Map) -> Count:
-    """One set-up serves the whole program: that, and no stores between, is the gain of fusion."""
+    """Fusion saves launches and exchanges. Each op still runs as a loop of its own."""
     program = vertex.program
     rate = sum(_instruction_cycles(target, program, i) for i in program.instructions)
     rate = rate if program.instructions else program.result.itemsize / target.copy_bytes_per_cycle
     elements = round_up(vertex.chunk, target.workers * lanes(target, program.result))
-    return target.vector_setup_cycles + rate * elements
+    loops = sum(instruction.op not in ("scalar", "cast") for instruction in program.instructions)
+    return target.vector_setup_cycles + max(0, loops - 1) * target.vector_instruction_cycles + rate * elements
 
 
 def _instruction_cycles(target: Target, program: VectorProgram, instruction: Instruction) -> float:
