@@ -40,7 +40,7 @@ from .module_state import owner_of
 from .origins import Notes, op_name, own_name
 from .recording import CALL_KEY, SCOPE_KEY, SYMBOLS, Level, Scope, data_dependence_error
 from .script.replay import Replay
-from .script.tracing import Traced, is_quantized
+from .script.tracing import Traced, needs_trace
 from .structure import Skeleton
 
 _MODEL_TENSORS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -73,7 +73,9 @@ def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
         replay = model
     elif isinstance(model, torch.jit.ScriptModule | torch.ScriptFunction):
         replay = Replay(model)
-    elif is_quantized(model, arguments):
+    elif isinstance(model, torch.ScriptMethod):
+        replay = Replay(owner, model.name, with_hooks=False)
+    elif needs_trace(model, arguments):
         replay = Traced(model, arguments)
     else:
         return _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
+from torch.jit._recursive import wrap_cpp_module
 
 from ...tiles.errors import Error
 
@@ -33,6 +34,8 @@ def _named_by(model: Callable[..., Any]) -> dict[str, Any]:
 
 def owner_of(model: Callable[..., Any]) -> torch.nn.Module:
     """The model if it is a module. For a function, a module that holds the modules which it names."""
+    if isinstance(model, torch.ScriptMethod):
+        return wrap_cpp_module(model.owner)  # type: ignore[no-any-return]
     if isinstance(owner := getattr(model, "__self__", model), torch.nn.Module):
         return owner
     holder = torch.nn.Module()

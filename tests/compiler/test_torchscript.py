@@ -181,3 +181,28 @@ def test_an_eager_model_that_holds_scripts():
     executor = tilesim.inferenceModel(model, chip())
     results = [executor(x), executor(x)]
     torch.testing.assert_close(results, [model(x), model(x)])
+
+
+class Tally(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        return self.layer(x)
+
+    @torch.jit.export
+    def add(self, x, scale: float = 2.0):
+        return self.total.add_(x * scale) + 1
+
+
+def test_a_scripts_methods_are_models():
+    script, x = torch.jit.script(Tally()), torch.ones(3)
+    check(script.forward, x)
+    check(reloaded(script).forward, x)
+    assert tilesim.verify(script.add, x, options=chip())
+    executor = tilesim.inferenceModel(script.add, chip())
+    assert [executor(x, scale=3.0)[0].item() for _ in range(2)] == [4, 7]
+    executor.copyWeightsToHost()
+    assert script.total.tolist() == [6, 6, 6]

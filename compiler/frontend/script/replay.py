@@ -69,13 +69,13 @@ def refuse_lowered(model: torch.nn.Module) -> None:
 class Replay:
     """Call it as the scripted module's method, or as the scripted function."""
 
-    def __init__(self, script: Any, method: str = "forward") -> None:
+    def __init__(self, script: Any, method: str = "forward", with_hooks: bool = True) -> None:
         is_module = isinstance(script, torch.jit.ScriptModule)
         self.__self__ = self.owner = _twin_of(script._c) if is_module else torch.nn.Module()
         self._check()
         self._function = script._c._get_method(method) if is_module else script
         self._self = [_Module(script._c, self.owner, "")] if is_module else []
-        is_called = is_module and method == "forward"
+        is_called = is_module and method == "forward" and with_hooks
         self._pre_hooks = script._c._get_forward_pre_hooks() if is_called else []
         self._hooks = script._c._get_forward_hooks() if is_called else []
         self.is_quantized = False

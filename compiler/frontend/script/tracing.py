@@ -21,8 +21,8 @@ _READS_VALUES = ("__bool__", "__int__", "__float__", "__index__", "item", "tolis
 _READS_SHAPE = ("size", "__get__", "numel", "__len__")
 
 
-def is_quantized(model: Callable[..., Any], arguments: Arguments) -> bool:
-    """A script may hide quantized ops, and needs the same route in any case."""
+def needs_trace(model: Callable[..., Any], arguments: Arguments) -> bool:
+    """Whether an eager call has quantized parts or scripts, which may hide some."""
     return (
         arguments.skeleton.holds(Codes)
         or _quantizes(model)
