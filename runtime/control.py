@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..compiler.frontend.control import branch, loop
 from ..compiler.frontend.frames import current_line
-from ..compiler.frontend.recording import current_recording
+from ..compiler.frontend.recording import current_recording, refuse_in_trace
 from ..tiles.errors import Error, SettingValueError
 
 
@@ -60,6 +60,8 @@ def cond(
     if isinstance(condition, Tensor) and (recording := current_recording()):
         with named("cond"):
             return list(branch(recording, condition, then, otherwise))
+    if isinstance(condition, Tensor):
+        refuse_in_trace("cond")
     return then() if condition else otherwise()
 
 

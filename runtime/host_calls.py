@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ..compiler.frontend.control import on_host, shown_to_host
 from ..compiler.frontend.frames import current_line
-from ..compiler.frontend.recording import current_recording, paused
+from ..compiler.frontend.recording import current_recording, paused, refuse_in_trace
 from ..compiler.frontend.structure import flatten
 from ..tiles.errors import Error, SettingError
 from .control import named
@@ -48,6 +48,7 @@ def ipu_print_tensor(
             f"{current_line()}: counts are ints of 0 or more, and separators and brackets are text."
         )
     if not (recording := current_recording()):
+        refuse_in_trace("ipu_print_tensor")
         return tensor
     with named("ipu_print_tensor"):
         return shown_to_host(
@@ -67,6 +68,7 @@ class CPU:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not (recording := current_recording()):
+            refuse_in_trace("CPU")
             return self._function(*args, **kwargs)
         call, sent = flatten((args, kwargs), "arguments")
         types, line = [x.dtype for x in sent.values()], current_line()

@@ -37,6 +37,7 @@ _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
 _TRANSPOSED_ARGUMENT = 6
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+_is_tracing = ContextVar("is_tracing", default=False)
 
 
 def current_recording() -> Recording | None:
@@ -55,6 +56,25 @@ def paused() -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """While a model that export cannot run is traced on real values."""
+    token = _is_tracing.set(True)
+    try:
+        yield
+    finally:
+        _is_tracing.reset(token)
+
+
+def refuse_in_trace(name: str) -> None:
+    """For what a trace would silently lose."""
+    if torch.jit.is_tracing() and _is_tracing.get():
+        raise Error(
+            f"{current_line()}: {name} cannot be used in a model that holds scripts or quantized layers, "
+            "since such a model is traced. Use the eager float layers."
+        )
 
 
 def _warn_of_dynamo() -> None:

@@ -206,3 +206,24 @@ def test_a_scripts_methods_are_models():
     assert [executor(x, scale=3.0)[0].item() for _ in range(2)] == [4, 7]
     executor.copyWeightsToHost()
     assert script.total.tolist() == [6, 6, 6]
+
+
+@pytest.mark.parametrize(
+    ("tail", "complaint"),
+    [
+        (lambda y: y if y.sum() > 0 else -y, "needs a tensor's values"),
+        (lambda y: y * y.max().item(), "needs a tensor's values"),
+        (lambda y: tilesim.cond(y.sum() > 0, torch.sin, [y], torch.cos, [y]), "cond cannot"),
+        (lambda y: tilesim.CPU(torch.sin, "sin")(y), "CPU cannot"),
+        (tilesim.ipu_print_tensor, "ipu_print_tensor cannot"),
+    ],
+)
+def test_nothing_is_frozen_or_lost_after_a_script_in_an_eager_model(tail, complaint):
+    script = torch.jit.script(nn.Linear(3, 3))
+    with pytest.raises(tilesim.Error, match=complaint):
+        check(lambda x: tail(script(x)), torch.ones(3))
+
+
+def test_an_eager_model_may_branch_on_a_scripts_shapes():
+    script = torch.jit.script(nn.Linear(3, 3))
+    check(lambda x: y if (y := script(x)).shape[0] * y.numel() > 2 else -y, torch.ones(3))

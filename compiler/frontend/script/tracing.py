@@ -1,24 +1,24 @@
 """Export cannot run eager models that are quantized or hold scripts, so they are traced first."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from ..arguments import Arguments, bind
 from ..changes import Delivery, observed_call
 from ..frames import current_line
 from ..module_state import owner_of
 from ..quantized import Codes
-from ..recording import data_dependence_error
+from ..recording import data_dependence_error, tracing
 from ..structure import Skeleton
 from .replay import Replay, refuse_lowered
 
 _READS_VALUES = ("__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "__array__")
-_READS_SHAPE = ("size", "__get__", "numel", "__len__")
+_READS_SHAPE = ("aten::size", "aten::numel")
+_traced_value = torch._C._get_value_trace  # type: ignore[attr-defined]
 
 
 def needs_trace(model: Callable[..., Any], arguments: Arguments) -> bool:
@@ -48,19 +48,28 @@ def _quantizes(function: Any) -> bool:
 class _RefuseValues(TorchFunctionMode):
     """A trace would freeze a branch on data."""
 
-    def __init__(self, inputs: tuple[torch.Tensor, ...]) -> None:
+    def __init__(self, data: Iterable[torch.Tensor]) -> None:
         super().__init__()
-        self._from_inputs = {id(x): x for x in inputs}
+        self._data = {_traced_value(x).unique() for x in data}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        is_data = any(id(x) in self._from_inputs for x in tree_leaves((args, kwargs)))
-        if is_data and name in _READS_VALUES:
+        if getattr(func, "__name__", "") in _READS_VALUES and self._is_data(args[0]):
             raise data_dependence_error(current_line())
-        result = func(*args, **(kwargs or {}))
-        if is_data and name not in _READS_SHAPE:
-            self._from_inputs |= {id(x): x for x in tree_leaves(result) if isinstance(x, torch.Tensor)}
-        return result
+        return func(*args, **(kwargs or {}))
+
+    def _is_data(self, tensor: torch.Tensor) -> bool:
+        """Asks the trace, as the calls of scripts pass by this mode."""
+        if not torch.jit.is_tracing():
+            return False
+        waiting, seen = [_traced_value(tensor)], set[int]()
+        while waiting:
+            value = waiting.pop()
+            if value.unique() in self._data:
+                return True
+            if value.unique() not in seen and value.node().kind() not in _READS_SHAPE:
+                seen.add(value.unique())
+                waiting += value.node().inputs()
+        return False
 
 
 class Traced(Replay):
@@ -74,7 +83,7 @@ class Traced(Replay):
 
         class Flat(torch.nn.Module):
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-                with _RefuseValues(tensors):
+                with _RefuseValues(tensors), tracing():
                     outer._result, outputs = observed_call(model, arguments, tensors)
                 return tuple(outputs.values())
 
