@@ -20,7 +20,7 @@ from .arguments import Arguments
 from .changes import observed_call
 from .decompositions import decomposed
 from .frames import current_line, failing_line
-from .module_state import Snapshot
+from .module_state import Snapshot, reassigned_error
 from .origins import OP_KEY, Notes
 from .recording import DATA_ERRORS, Call, Recording, data_dependence_error
 from .stand_ins import STAND_INS, torch_adapted
@@ -63,6 +63,7 @@ class _Tracer:
     def __init__(self, model: Callable[..., Any], owner: torch.nn.Module, arguments: Arguments) -> None:
         self._model, self._owner, self._arguments = model, owner, arguments
         self._modules = dict(owner.named_modules())
+        self._real_buffers = dict(owner.named_buffers())
 
     def export(self, examples: tuple[torch.Tensor, ...]) -> Exported:
         program = torch.export.export(_Wrapper(self._owner, self._run), examples, strict=False)
@@ -90,16 +91,25 @@ class _Tracer:
 
         return observed_call(recorded, self._arguments, inputs, snapshot.holds)
 
+    def _swapped(self) -> dict[int, torch.Tensor]:
+        traced = dict(self._owner.named_buffers(remove_duplicate=False))
+        return {id(x): traced[name] for name, x in self._real_buffers.items() if traced[name] is not x}
+
     def _run(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        snapshot, recording = Snapshot(self._model, self._owner), Recording(self._modules, inputs, STAND_INS)
+        snapshot, swapped = Snapshot(self._model, self._owner), self._swapped()
+        recording = Recording(self._modules, inputs, STAND_INS, swapped)
         try:
             skeleton, outputs = self._call(inputs, recording, snapshot)
             buffers, stored = snapshot.rebound_buffers(), snapshot.stored_tensors()
         finally:
             snapshot.restore()
         for name in stored.keys() & snapshot.tensors.keys():
-            if recording.has_read(snapshot.tensors[name]):
+            old = swapped.get(id(snapshot.tensors[name]), snapshot.tensors[name])
+            if old is not stored[name] and recording.has_read(old):  # `+=` stores the same tensor again
                 raise _hidden_state_error(name)
+        for name in buffers:
+            if id(self._real_buffers.get(name)) in recording.aliased:
+                raise reassigned_error("Buffer", f"{name}, which is also held in another place,")
         self._stores_anew = bool(stored.keys() - snapshot.tensors.keys())
         self._seen = recording.calls, recording.host_functions, skeleton, list(buffers)
         return (*outputs.values(), *buffers.values())
@@ -107,10 +117,7 @@ class _Tracer:
     def _probe(self, inputs: Sequence[torch.Tensor]) -> None:
         """A stored tensor is harmless if the next call ignores it, or if it is a cache that never changes."""
         snapshot = Snapshot(self._model, self._owner)
-        first, second = (
-            Recording(self._modules, inputs, STAND_INS),
-            Recording(self._modules, inputs, STAND_INS),
-        )
+        first, second = (Recording(self._modules, inputs, STAND_INS, self._swapped()) for _ in range(2))
         try:
             self._call(inputs, first, snapshot)
             stored = {name: (x, x._version) for name, x in snapshot.stored_tensors().items()}

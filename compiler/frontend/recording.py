@@ -18,7 +18,7 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.traceback import annotate
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...tiles.errors import Error
 from ...tiles.origin import Origin
@@ -127,8 +127,12 @@ class Recording(TorchFunctionMode):
         modules: Mapping[str, torch.nn.Module],
         inputs: Sequence[torch.Tensor],
         stand_ins: Mapping[str, Callable[..., Any]],
+        swapped: Mapping[int, torch.Tensor],
     ) -> None:
+        """`swapped` has the traced tensor for each of the model's real buffers, by identity."""
         super().__init__()
+        self._swapped = swapped
+        self.aliased: set[int] = set()  # the real buffers that the model has reached in some other way
         self.host_functions: list[Callable[..., Sequence[torch.Tensor]]] = []
         self._stand_ins = stand_ins
         self._op: str | None = None
@@ -222,6 +226,10 @@ class Recording(TorchFunctionMode):
         self._name_scopes.pop()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A cache object or a closure may hold a buffer too, and export swaps it only in its module.
+        if self._swapped and (aliased := self._swapped.keys() & _by_identity((args, kwargs))):
+            self.aliased |= aliased
+            args, kwargs = tree_map_only(torch.Tensor, lambda x: self._swapped.get(id(x), x), (args, kwargs))
         if func in _READS_VALUES and type(args[0]) is not torch.Tensor:
             raise data_dependence_error(current_line())
         func = _without_data_attribute(func, args)

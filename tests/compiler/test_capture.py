@@ -295,3 +295,28 @@ def test_a_model_of_torchs_own_layers_has_their_lines():
         tilesim.UnsupportedOpError, match=r"(?s)activation\.py:\d+ in 0.*called at .*support\.py:\d+"
     ):
         figures(nn.Sequential(nn.ReLU()), torch.ones(3), options=chip().disallowOps("aten::relu"))
+
+
+@pytest.mark.parametrize("changed", ["buffer", "alias", "rebound"])
+def test_a_buffer_that_is_also_held_elsewhere_is_one_state(changed):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", torch.zeros(2))
+            self.held = {"count": self.count}
+
+        def forward(self, x):
+            if changed == "buffer":
+                self.count += x
+            elif changed == "alias":
+                self.held["count"] += x
+            else:
+                self.count = self.count + x
+            return self.count + self.held["count"]
+
+    executor = tilesim.inferenceModel(Model(), chip())
+    if changed == "rebound":
+        with pytest.raises(tilesim.Error, match="also held in another place"):
+            executor(torch.ones(2))
+    else:
+        assert [executor(torch.ones(2))[0].item() for _ in range(2)] == [2, 4]

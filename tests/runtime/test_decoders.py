@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
 import tilesim
 from support import chip
@@ -64,3 +65,17 @@ def test_through_torch_compile():
         )
     assert len(profiles) == 3
     assert "transformer.h.0.attn.c_attn" in [op["module"] for op in profiles[0].to_dict()["ops"]]
+
+
+def test_a_static_cache_in_buffers_stays_on_the_tiles():
+    model = gpt2()
+    sizes = {"batch_size": 1, "max_cache_len": 6}
+    model.generation_config = transformers.GenerationConfig(
+        use_cache=True, cache_implementation="static", cache_config=sizes
+    )
+    ours, theirs = (TorchExportableModuleWithStaticCache(model) for _ in range(2))
+    executor = tilesim.inferenceModel(ours, chip())
+    for position, ids in enumerate(PROMPT.T):
+        inputs = {"input_ids": ids[None], "cache_position": torch.tensor([position])}
+        close(executor(**inputs), theirs(**inputs))
+    assert not ours.key_cache_0.any()
