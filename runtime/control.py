@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ..compiler.frontend.control import branch, loop
 from ..compiler.frontend.frames import current_line
-from ..compiler.frontend.recording import current_recording, refuse_in_trace
+from ..compiler.frontend.module_state import Snapshot, owner_of
+from ..compiler.frontend.recording import Recording, current_recording, refuse_in_trace
 from ..tiles.errors import Error, SettingValueError
 
 
@@ -35,11 +36,24 @@ def for_loop(count: int, body: Callable[..., Any], inputs: list[Tensor]) -> list
         )
     if count and (recording := current_recording()):
         with named("for_loop"):
-            return loop(recording, count, inputs, [], lambda carried, _: (_listed(body(*carried)), []))
+            return loop(recording, count, inputs, [], lambda xs, _: (_trip(recording, body, xs), []))
     carried = [x.clone() for x in inputs]
     for _ in range(count):
-        carried = _listed(body(*carried))
+        carried = [x.clone() for x in _listed(body(*carried))]  # on the chip, no two share memory
     return carried
+
+
+def _trip(recording: Recording, body: Callable[..., Any], carried: list[Tensor]) -> list[Tensor]:
+    """A body must not hand a tensor to its next trip through a variable or an attribute."""
+    before = Snapshot(body, owner_of(body)).tensors
+    results = _listed(body(*carried))
+    for name, x in Snapshot(body, owner_of(body)).tensors.items():
+        if before.get(name, x) is not x and recording.body_has_read(before[name]):
+            raise Error(
+                f"{current_line()}: the body reads {name} and assigns to it, but it is captured only once. "
+                "Pass the tensor in, and return its new value."
+            )
+    return results
 
 
 def cond(
@@ -62,7 +76,7 @@ def cond(
             return list(branch(recording, condition, then, otherwise))
     if isinstance(condition, Tensor):
         refuse_in_trace("cond")
-    return then() if condition else otherwise()
+    return [x.clone() for x in (then() if condition else otherwise())]
 
 
 def _require_list(value: Any, name: str) -> None:
@@ -80,7 +94,7 @@ def _listed(result: Any) -> list[Tensor]:
 def dynamic_slice(tensor: Tensor, dim: int, start: Tensor, size: int, step: int) -> Tensor:
     """`start : start + size : step` along `dim`, where `start` is read at run time."""
     with named("dynamic_slice"):
-        return tensor.index_select(dim, _range(tensor, start, size, step))
+        return tensor.index_select(dim, _range(tensor, dim, start, size, step))
 
 
 def dynamic_update(input: Tensor, src: Tensor, dim: int, start: Tensor, size: int) -> Tensor:
@@ -95,11 +109,16 @@ def dynamic_update(input: Tensor, src: Tensor, dim: int, start: Tensor, size: in
             f"{current_line()}: input and src tensor must have same dtype. ({input.dtype} vs {src.dtype})"
         )
     with named("dynamic_update"):
-        rows = _range(input, start, size, 1)
-        return input.index_copy(dim, rows, src.expand_as(input.narrow(dim, 0, size)))
+        rows, shape = _range(input, dim, start, size, 1), list(input.shape)
+        shape[dim] = size
+        if any(given not in (1, wanted) for given, wanted in zip(src.shape, shape, strict=True)):
+            raise Error(f"{current_line()}: src has the shape {list(src.shape)}, but the slice has {shape}.")
+        return input.index_copy(dim, rows, src.expand(shape))
 
 
-def _range(tensor: Tensor, start: Tensor | int, size: int, step: int) -> Tensor:
+def _range(tensor: Tensor, dim: int, start: Tensor | int, size: int, step: int) -> Tensor:
+    if not -tensor.dim() <= dim < tensor.dim():
+        raise Error(f"{current_line()}: a tensor of the shape {list(tensor.shape)} has no axis {dim}.")
     if size == 0:
         raise Error(f"{current_line()}: The start and end of a slice must be different.")
     if size < 0 or step < 1:

@@ -207,6 +207,9 @@ class Recording(TorchFunctionMode):
     def has_read(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._read
 
+    def body_has_read(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._met[-1]
+
     def depends_on_inputs(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._from_inputs
 

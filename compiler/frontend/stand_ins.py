@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 from unittest.mock import patch
 
 import torch
@@ -67,11 +67,13 @@ def _linear(x: Tensor, w: _Weights, role: str) -> Tensor:
     return F.linear(x, w[f"weight_{role}"], w.get(f"bias_{role}"))  # type: ignore[arg-type]
 
 
+def _refuse_packed(*_: Any) -> NoReturn:
+    raise Error(f"{current_line()} uses a packed sequence, whose shape depends on data. Pad it instead.")
+
+
 def _recurrent(cell: Callable[..., list[Tensor]], recording: Recording, *args: Any) -> tuple[Tensor, ...]:
     if not isinstance(args[3], bool):
-        raise Error(
-            f"{current_line()} passes a packed sequence, whose shape depends on data. Pad it instead."
-        )
+        _refuse_packed()
     x, first, weights, has_biases, layers, dropout, is_training, is_bidirectional, batch_first = args
     first, directions = [first] if isinstance(first, Tensor) else first, 1 + is_bidirectional
     names = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * has_biases, "weight_hr"]
@@ -101,6 +103,7 @@ def _recurrent(cell: Callable[..., list[Tensor]], recording: Recording, *args: A
 
 STAND_INS: dict[str, Callable[..., Any]] = {
     "cond": _cond,
+    "_pack_padded_sequence": _refuse_packed,
     "lstm": partial(_recurrent, _lstm_cell),
     "gru": partial(_recurrent, _gru_cell),
     "rnn_tanh": partial(_recurrent, partial(_plain_cell, torch.tanh)),

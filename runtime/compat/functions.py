@@ -32,12 +32,13 @@ def nop(tensor: torch.Tensor) -> torch.Tensor:
 
 def dynamic_slice(tensor: torch.Tensor, dim: int, start: torch.Tensor, size: int, step: int) -> torch.Tensor:
     """With the real chip's rule on sizes, which `tilesim.dynamic_slice` does not have."""
-    if current_recording() and size > 0 and tensor.shape[dim] % size:
+    result = control.dynamic_slice(tensor, dim, start, size, step)
+    if current_recording() and tensor.shape[dim] % size:
         raise Error(
             f"{current_line()}: The size of the slice ({size}) must be a factor of the slicing dimension "
             f"({tensor.shape[dim]})."
         )
-    return control.dynamic_slice(tensor, dim, start, size, step)
+    return result
 
 
 def identity_loss(x: torch.Tensor, reduction: str) -> torch.Tensor:

@@ -71,6 +71,8 @@ LOOPS = {
     "transposing": lambda x, y: for_loop(3, lambda a: a.T + y, [x]),
     "unchanged": lambda x, y: for_loop(2, lambda a, b, c: (a, y, torch.ones_like(c)), [x, x, y]),
     "outer_survives": lambda x, y: (lambda z: for_loop(3, lambda a: (z * 2).tanh() + a, [x]))(y + 1),
+    "no_shared_memory": lambda x, y: for_loop(3, lambda a, b: (a + b.add_(1), x), [x, y]),
+    "own_result": lambda x, y: cond(x[0, 0] > 0, lambda: y, [], lambda: y, [])[0].add_(1),
     "no_trips": lambda x, y: for_loop(0, torch.sin, [x]),
     "nested": nested,
     "filled": filled,
@@ -131,6 +133,15 @@ def counts_outside(x):
     return for_loop(2, lambda a: a + count.add_(1), [x])
 
 
+def carries_outside(x):
+    def body(a):
+        nonlocal x
+        x = x + 1
+        return a + x
+
+    return for_loop(2, body, [x])
+
+
 def leaks(x):
     seen = []
     for_loop(2, lambda a: seen.append(a + 1) or a, [x])
@@ -141,6 +152,10 @@ def leaks(x):
     ("model", "complaint"),
     [
         (counts_outside, "changes an outer tensor"),
+        (carries_outside, "reads x and assigns to it"),
+        (lambda x: nn.utils.rnn.pack_padded_sequence(x.view(4, 2), [4, 2]), "Pad it instead"),
+        (lambda x: poptorch.dynamic_slice(x, 1, x[0].int(), 2, 1), "has no axis 1"),
+        (lambda x: tilesim.dynamic_update(x, x[:3], 0, x[0].int(), 2), r"\[3\], but the slice has \[2\]"),
         (leaks, "aten::add .* used outside"),
         (lambda x: for_loop(2, torch.sum, [x]), r"gives torch.float32\[\], but it takes torch.float32\[8\]"),
         (lambda x: for_loop(2, torch.sin, x), "Object is not list"),
