@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
 
 from ..compiler.frontend.control import on_host, shown_to_host
 from ..compiler.frontend.frames import current_line
 from ..compiler.frontend.recording import current_recording, paused, refuse_in_trace
-from ..compiler.frontend.structure import flatten
+from ..compiler.frontend.structure import Skeleton, flatten
 from ..tiles.errors import Error, SettingError
 from .control import named
 from .printer import MOST_DIGITS, Printer
@@ -71,31 +73,67 @@ class CPU:
             refuse_in_trace("CPU")
             return self._function(*args, **kwargs)
         call, sent = flatten((args, kwargs), "arguments")
-        types, line = [x.dtype for x in sent.values()], current_line()
+        types, subject = (
+            [x.dtype for x in sent.values()],
+            f"{current_line()}: the CPU function {self._name!r}",
+        )
 
-        def run(*tensors: Tensor) -> Any:
-            args, kwargs = call.fill(x.to(dtype) for x, dtype in zip(tensors, types, strict=True))
+        def run(tensors: list[Tensor]) -> tuple[Skeleton, list[Tensor], dict[int, Tensor]]:
+            """The result, its tensors, and the arguments that were changed in place."""
+            with torch.inference_mode(False):  # so that they count their changes
+                given = [x.to(dtype, copy=True) for x, dtype in zip(tensors, types, strict=True)]
+            args, kwargs = call.fill(iter(given))
             with torch.no_grad():
-                return flatten(self._function(*args, **kwargs), "result")
+                result, outputs = flatten(self._function(*args, **kwargs), "result")
+            return result, list(outputs.values()), {n: x for n, x in enumerate(given) if x._version}
 
-        with paused(), torch._C.DisableTorchFunction(), _disable_current_modes():
-            result, likes = run(*(torch.zeros(x.shape) for x in sent.values()))
-        expected = _kinds(likes)
+        with paused(), torch._C.DisableTorchFunction(), _disable_current_modes(), _Reads() as reads:
+            try:
+                result, likes, changed = run([torch.zeros(x.shape) for x in sent.values()])
+            except Exception as error:
+                error.add_note(f"{subject} was called on zeros, to learn its shapes.")
+                raise
+        recording.host_reads += [(x, subject) for x in reads.outer.values()]
+        expected, positions = _kinds(likes), list(changed)
         if not likes:
-            raise Error(f"{line}: the CPU function {self._name!r} must give at least one tensor.")
+            raise Error(f"{subject} must give at least one tensor.")
 
         def checked(*tensors: Tensor) -> list[Tensor]:
-            results = run(*tensors)[1]
-            if _kinds(results) != expected:
+            skeleton, outputs, changes = run(list(tensors))
+            if _kinds(outputs) != expected:
                 raise Error(
-                    f"{line}: the CPU function {self._name!r} gave {_kinds(results)}, but on zeros it gave "
-                    f"{expected}. Its shapes and types must not depend on values."
+                    f"{subject} gave {_kinds(outputs)}, but on zeros it gave {expected}. "
+                    "Its shapes and types must not depend on values."
                 )
-            return list(results.values())
+            if skeleton != result or list(changes) != positions:
+                raise Error(
+                    f"{subject} gave other plain values, or changed other arguments, than on zeros. "
+                    "Return all that depends on values in tensors."
+                )
+            return [*outputs, *changes.values()]
 
         with named("CPU"):
-            return result.fill(iter(on_host(recording, checked, list(sent.values()), list(likes.values()))))
+            operands = list(sent.values())
+            received = on_host(recording, checked, operands, [*likes, *changed.values()])
+            for position, new in zip(positions, received[len(likes) :], strict=True):
+                operands[position].copy_(new)
+            return result.fill(iter(received[: len(likes)]))
 
 
-def _kinds(tensors: dict[str, Tensor]) -> str:
-    return ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors.values())
+class _Reads(TorchDispatchMode):
+    """Finds the traced tensors that a function reaches other than through its arguments."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.outer: dict[int, Tensor] = {}
+        self._own: dict[int, Any] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.outer |= {id(x): x for x in tree_leaves((args, kwargs)) if is_fake(x) and id(x) not in self._own}
+        result = func(*args, **(kwargs or {}))
+        self._own |= {id(x): x for x in tree_leaves(result)}
+        return result
+
+
+def _kinds(tensors: list[Tensor]) -> str:
+    return ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors)

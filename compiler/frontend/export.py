@@ -21,7 +21,7 @@ from .changes import observed_call
 from .decompositions import decomposed
 from .frames import current_line, failing_line
 from .module_state import Snapshot, reassigned_error
-from .origins import OP_KEY, Notes
+from .origins import OP_KEY, Notes, own_name
 from .recording import DATA_ERRORS, Call, Recording, data_dependence_error
 from .stand_ins import STAND_INS, torch_adapted
 from .strides import read_storage_densely, refuse_lost_offsets
@@ -73,10 +73,19 @@ class _Tracer:
         notes = Notes(self._seen[0])
         refuse_lost_offsets(program, self._arguments.tensors.values(), notes)
         program = _decomposed(program)
+        self._refuse_stale_reads(program)
         for module in program.graph_module.modules():
             if isinstance(module, torch.fx.GraphModule):
                 read_storage_densely(module, notes)
         return Exported(program, *self._seen)
+
+    def _refuse_stale_reads(self, program: ExportedProgram) -> None:
+        """The host has the model's own tensors, but none that the tiles compute or change."""
+        changed = {own_name(spec.target or "") for spec in program.graph_signature.output_specs}
+        for names, reader in self._host_reads:
+            if not names or names & {*changed, *self._seen[-1]}:
+                what = min(names, default="an outer tensor")
+                raise Error(f"{reader} reads {what}, whose value is on the tiles. Pass it as an argument.")
 
     def _call(
         self, inputs: Sequence[torch.Tensor], recording: Recording, snapshot: Snapshot
@@ -110,6 +119,10 @@ class _Tracer:
         for name in buffers:
             if id(self._real_buffers.get(name)) in recording.aliased:
                 raise reassigned_error("Buffer", f"{name}, which is also held in another place,")
+        self._host_reads = [
+            ({name for name, held in snapshot.tensors.items() if held is x}, reader)
+            for x, reader in recording.host_reads
+        ]
         self._stores_anew = bool(stored.keys() - snapshot.tensors.keys())
         self._seen = recording.calls, recording.host_functions, skeleton, list(buffers)
         return (*outputs.values(), *buffers.values())

@@ -134,6 +134,7 @@ class Recording(TorchFunctionMode):
         self._swapped = swapped
         self.aliased: set[int] = set()  # the real buffers that the model has reached in some other way
         self.host_functions: list[Callable[..., Sequence[torch.Tensor]]] = []
+        self.host_reads: list[tuple[torch.Tensor, str]] = []  # what those reach on their own, and who does
         self._stand_ins = stand_ins
         self._op: str | None = None
         self._scope: Scope = ()

@@ -156,6 +156,8 @@ def leaks(x):
         (lambda x: nn.utils.rnn.pack_padded_sequence(x.view(4, 2), [4, 2]), "Pad it instead"),
         (lambda x: poptorch.dynamic_slice(x, 1, x[0].int(), 2, 1), "has no axis 1"),
         (lambda x: tilesim.dynamic_update(x, x[:3], 0, x[0].int(), 2), r"\[3\], but the slice has \[2\]"),
+        (lambda x: tilesim.CPU(lambda a: a * x, "f")(x + 1), "'f' reads an outer tensor"),
+        (lambda x: tilesim.CPU(lambda a: (a, a.sum().item()), "f")(x), "'f' gave other plain values"),
         (leaks, "aten::add .* used outside"),
         (lambda x: for_loop(2, torch.sum, [x]), r"gives torch.float32\[\], but it takes torch.float32\[8\]"),
         (lambda x: for_loop(2, torch.sin, x), "Object is not list"),
@@ -219,3 +221,25 @@ def test_a_cpu_function_gets_real_values_and_costs_host_time(tmp_path):
     assert profile["cycles"]["host"] > 6 * 8.81 * 1330 > chip_cycles(profile)
     with pytest.raises(tilesim.Error, match="export_model=False"):
         executor.save(tmp_path / "file")
+
+
+def test_a_cpu_function_may_change_its_argument():
+    def model(x):
+        y = x - 1
+        return tilesim.CPU(nn.ReLU(inplace=True), "relu")(y) + y
+
+    check(model, torch.randn(9))
+    with torch.inference_mode():
+        check(model, torch.randn(9))
+
+
+def test_a_cpu_function_cannot_read_a_buffer_that_changes_on_the_tiles():
+    norm = nn.BatchNorm1d(3)
+
+    def model(x):
+        return tilesim.CPU(lambda a: a - norm.running_mean, "centre")(norm(x))
+
+    with pytest.raises(tilesim.Error, match=r"'centre' reads norm\.running_mean"):
+        check(model, torch.randn(4, 3))
+    norm.eval()
+    check(model, torch.randn(4, 3))
