@@ -214,6 +214,7 @@ def test_a_scripts_methods_are_models():
         (lambda y: y if y.sum() > 0 else -y, "needs a tensor's values"),
         (lambda y: y * y.max().item(), "needs a tensor's values"),
         (lambda y: tilesim.cond(y.sum() > 0, torch.sin, [y], torch.cos, [y]), "cond cannot"),
+        (lambda y: torch.cond(y.sum() > 0, torch.sin, torch.cos, (y,)), "torch.cond cannot"),
         (lambda y: tilesim.CPU(torch.sin, "sin")(y), "CPU cannot"),
         (tilesim.ipu_print_tensor, "ipu_print_tensor cannot"),
     ],

@@ -12,7 +12,8 @@ from ..changes import Delivery, observed_call
 from ..frames import current_line
 from ..module_state import owner_of
 from ..quantized import Codes
-from ..recording import data_dependence_error, tracing
+from ..recording import data_dependence_error, refuse_in_trace, tracing
+from ..stand_ins import torch_adapted
 from ..structure import Skeleton
 from .replay import Replay, refuse_lowered
 
@@ -53,6 +54,8 @@ class _RefuseValues(TorchFunctionMode):
         self._data = {_traced_value(x).unique() for x in data}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.higher_order.cond:
+            refuse_in_trace("torch.cond")
         if getattr(func, "__name__", "") in _READS_VALUES and self._is_data(args[0]):
             raise data_dependence_error(current_line())
         return func(*args, **(kwargs or {}))
@@ -83,7 +86,7 @@ class Traced(Replay):
 
         class Flat(torch.nn.Module):
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-                with _RefuseValues(tensors), tracing():
+                with _RefuseValues(tensors), tracing(), torch_adapted():
                     outer._result, outputs = observed_call(model, arguments, tensors)
                 return tuple(outputs.values())
 
