@@ -69,6 +69,8 @@ class CPU:
         self._function, self._name = layer_to_call, ID
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # it would trace the function onto the tiles
+            return torch.compiler.disable(self.__call__)(*args, **kwargs)
         if not (recording := current_recording()):
             refuse_in_trace("CPU")
             return self._function(*args, **kwargs)

@@ -156,3 +156,13 @@ def test_scopes_and_markers_are_inert_with_a_warning():
         y, (profile,) = run(compiled(model, fullgraph=True), x)
     close(y, model(x))
     assert [op["module"] for op in profile["ops"] if op["kind"] == "conv"] == ["left", "right"]
+
+
+def test_a_cpu_function_stays_on_the_host():
+    def model(x):
+        return tilesim.CPU(torch.linalg.pinv, "inverse")(x + 1) * 2
+
+    x = torch.randn(3, 3)
+    actual, profiles = run(compiled(model), x)
+    close(actual, model(x))
+    assert len(profiles) == 2
