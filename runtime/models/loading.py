@@ -16,12 +16,13 @@ from ...compiler.frontend.export import quietly
 from ...tiles.errors import Error
 from ..compilation import checked_model
 from .builtin import BUILT_IN
+from .hub import decoder_start, from_hub, main_input
 from .inputs import parse_input, placeholder, realised
 
 # A model, with positional and keyword inputs.
 Call: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
-_DEFAULT_IMAGE_SIZE = 224
+_HUB = "hf:"
 
 
 def load_call(
@@ -47,6 +48,8 @@ def load_model(name: str, inputs: Sequence[str], batch: int | None, with_values:
         kwargs = {keyword: tensor for keyword, tensor in given if keyword is not None}
     elif not args and not kwargs:
         raise Error(f"Say what {name} takes, as in --input 1x3x224x224. Repeat it for several inputs.")
+    if name.lower().startswith(_HUB):
+        kwargs |= decoder_start(model, args, kwargs)
     args, kwargs = tree_map_only(torch.Tensor, lambda x: realised(x, batch, with_values), (args, kwargs))
     return model, args, kwargs
 
@@ -56,8 +59,9 @@ def _find(name: str, batch: int | None) -> Call:
     if name.lower() in BUILT_IN:
         make, shape = BUILT_IN[name.lower()]
         return make().eval(), (placeholder(shape),), {}
-    if name.lower().startswith("hf:"):
-        return _from_hub(name[len("hf:") :])
+    if name.lower().startswith(_HUB):
+        model = from_hub(name[len(_HUB) :])
+        return model, main_input(model), {}
     if name.lower().endswith(".pt2"):
         return _from_export(_existing(name), batch)
     if name.lower().endswith((".pt", ".pth", ".ts")):
@@ -138,22 +142,3 @@ def _from_script(path: Path) -> Callable[..., Any]:
         reason = str(error).partition("\n")[0]
         raise Error(f"Cannot read {path} as a file from torch.jit.save: {reason}") from None
     return script.eval() if hasattr(script, "training") else script
-
-
-def _from_hub(name: str) -> Call:
-    try:
-        import transformers
-    except ImportError:
-        raise Error('hf: models need transformers. Install the extra: pip install ".[hf]"') from None
-    transformers.logging.disable_progress_bar()
-    try:
-        config = transformers.AutoConfig.from_pretrained(name)
-        kind = getattr(transformers, (config.architectures or [""])[0], None) or transformers.AutoModel
-        model = kind.from_pretrained(name, dtype=torch.float32).eval()
-    except (OSError, ValueError, ImportError) as error:
-        raise Error(f"Cannot load hf:{name}: {error}") from None
-    if model.main_input_name != "pixel_values":
-        return model, (), {}
-    size = getattr(config, "image_size", _DEFAULT_IMAGE_SIZE)
-    field = (size, size) if isinstance(size, int) else tuple(size)
-    return model, (placeholder((1, getattr(config, "num_channels", 3), *field)),), {}
