@@ -31,7 +31,7 @@ from .structure import Skeleton
 IN_FORWARD = "Raised by the model while tilesim captured it."
 
 # Export swaps a model's tensors and torch's global modes while it runs.
-_one_at_a_time = threading.RLock()
+one_at_a_time = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
         raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
     is_meta = any(x.is_meta for x in held)
     with (
-        _one_at_a_time,
+        one_at_a_time,
         quietly(),
         torch.inference_mode(any(x.is_inference() for x in held)),
         torch.no_grad(),

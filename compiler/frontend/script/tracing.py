@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..arguments import Arguments, bind
 from ..changes import Delivery, observed_call
+from ..export import one_at_a_time
 from ..frames import current_line
 from ..module_state import owner_of
 from ..quantized import Codes
@@ -93,7 +94,7 @@ class Traced(Replay):
         flat = Flat()
         flat._modules, flat._parameters, flat._buffers = owner._modules, owner._parameters, owner._buffers
         examples = tuple(torch.zeros_like(x) for x in arguments.tensors.values())
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        with one_at_a_time, warnings.catch_warnings(action="ignore"), torch.no_grad():
             # A trace really runs the model, which must not count as one of its calls.
             before = [(x, x.clone()) for x in owner.buffers() if not x.is_quantized]
             try:
