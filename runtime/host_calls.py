@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 import torch
@@ -97,8 +98,9 @@ class CPU:
                 raise
         recording.host_reads += [(x, subject) for x in reads.outer.values()]
         expected, positions = _kinds(likes), list(changed)
-        if not likes:
-            raise Error(f"{subject} must give at least one tensor.")
+        # A number would keep the value that it had on zeros.
+        if not likes or any(isinstance(x, Number) for x in tree_leaves(result.fill(iter(likes)))):
+            raise Error(f"{subject} must give at least one tensor, and no plain numbers.")
 
         def checked(*tensors: Tensor) -> list[Tensor]:
             skeleton, outputs, changes = run(list(tensors))
