@@ -76,6 +76,8 @@ def _recurrent(cell: Callable[..., list[Tensor]], recording: Recording, *args: A
         _refuse_packed()
     x, first, weights, has_biases, layers, dropout, is_training, is_bidirectional, batch_first = args
     first, directions = [first] if isinstance(first, Tensor) else first, 1 + is_bidirectional
+    if not first[0].numel():  # an empty batch, which no loop takes
+        return x.new_empty(*x.shape[:2], directions * first[0].shape[-1]), *(s.clone() for s in first)
     names = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * has_biases, "weight_hr"]
     each = len(weights) // (layers * directions)
 

@@ -26,6 +26,10 @@ def test_recurrent_layers(name):
     check(RECURRENT[name]().eval(), torch.randn(6, 3, 5))
 
 
+def test_an_empty_batch():
+    check(RECURRENT["lstm"](), torch.randn(0, 6, 5))
+
+
 def test_first_states_one_step_and_half():
     lstm = nn.LSTM(5, 7).half()
     check(lambda x, h: lstm(x, (h, -h)), torch.randn(1, 5).half(), torch.randn(1, 7).half(), tolerance=3e-3)
