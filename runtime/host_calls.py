@@ -128,7 +128,7 @@ class _Reads(TorchDispatchMode):
     """Finds the traced tensors that a function reaches other than through its arguments."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.outer: dict[int, Tensor] = {}
         self._own: dict[int, Any] = {}
 

@@ -70,7 +70,7 @@ def tracing() -> Iterator[None]:
 
 def refuse_in_trace(name: str) -> None:
     """For what a trace would silently lose."""
-    if torch.jit.is_tracing() and _is_tracing.get():
+    if not torch.compiler.is_dynamo_compiling() and _is_tracing.get():
         raise Error(
             f"{current_line()}: {name} cannot be used in a model that holds scripts or quantized layers, "
             "since such a model is traced. Use the eager float layers."

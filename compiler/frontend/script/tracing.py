@@ -63,8 +63,6 @@ class _RefuseValues(TorchFunctionMode):
 
     def _is_data(self, tensor: torch.Tensor) -> bool:
         """Asks the trace, as the calls of scripts pass by this mode."""
-        if not torch.jit.is_tracing():
-            return False
         waiting, seen = [_traced_value(tensor)], set[int]()
         while waiting:
             value = waiting.pop()
