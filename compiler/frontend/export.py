@@ -21,8 +21,8 @@ from .arguments import Arguments
 from .changes import observed_call
 from .decompositions import decomposed
 from .frames import current_line, failing_line
-from .module_state import Snapshot
-from .origins import OP_KEY, Notes
+from .module_state import Snapshot, reassigned_error
+from .origins import OP_KEY, Notes, own_name
 from .recording import DATA_ERRORS, Call, Recording, data_dependence_error
 from .stand_ins import STAND_INS, torch_adapted
 from .strides import read_storage_densely, refuse_lost_offsets
@@ -31,7 +31,7 @@ from .structure import Skeleton
 IN_FORWARD = "Raised by the model while tilesim captured it."
 
 # Export swaps a model's tensors and torch's global modes while it runs.
-_one_at_a_time = threading.RLock()
+one_at_a_time = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class _Tracer:
     def __init__(self, model: Callable[..., Any], owner: torch.nn.Module, arguments: Arguments) -> None:
         self._model, self._owner, self._arguments = model, owner, arguments
         self._modules = dict(owner.named_modules())
+        self._real_buffers = dict(owner.named_buffers())
 
     def export(self, examples: tuple[torch.Tensor, ...]) -> Exported:
         program = torch.export.export(_Wrapper(self._owner, self._run), examples, strict=False)
@@ -73,10 +74,19 @@ class _Tracer:
         notes = Notes(self._seen[0])
         refuse_lost_offsets(program, self._arguments.tensors.values(), notes)
         program = _decomposed(program)
+        self._refuse_stale_reads(program)
         for module in program.graph_module.modules():
             if isinstance(module, torch.fx.GraphModule):
                 read_storage_densely(module, notes)
         return Exported(program, *self._seen)
+
+    def _refuse_stale_reads(self, program: ExportedProgram) -> None:
+        """The host has the model's own tensors, but none that the tiles compute or change."""
+        changed = {own_name(spec.target or "") for spec in program.graph_signature.output_specs}
+        for names, reader in self._host_reads:
+            if not names or names & {*changed, *self._seen[-1]}:
+                what = min(names, default="an outer tensor")
+                raise Error(f"{reader} reads {what}, whose value is on the tiles. Pass it as an argument.")
 
     def _call(
         self, inputs: Sequence[torch.Tensor], recording: Recording, snapshot: Snapshot
@@ -91,16 +101,29 @@ class _Tracer:
 
         return observed_call(recorded, self._arguments, inputs, snapshot.holds)
 
+    def _swapped(self) -> dict[int, torch.Tensor]:
+        traced = dict(self._owner.named_buffers(remove_duplicate=False))
+        return {id(x): traced[name] for name, x in self._real_buffers.items() if traced[name] is not x}
+
     def _run(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        snapshot, recording = Snapshot(self._model, self._owner), Recording(self._modules, inputs, STAND_INS)
+        snapshot, swapped = Snapshot(self._model, self._owner), self._swapped()
+        recording = Recording(self._modules, inputs, STAND_INS, swapped)
         try:
             skeleton, outputs = self._call(inputs, recording, snapshot)
             buffers, stored = snapshot.rebound_buffers(), snapshot.stored_tensors()
         finally:
             snapshot.restore()
         for name in stored.keys() & snapshot.tensors.keys():
-            if recording.has_read(snapshot.tensors[name]):
+            old = swapped.get(id(snapshot.tensors[name]), snapshot.tensors[name])
+            if old is not stored[name] and recording.has_read(old):  # `+=` stores the same tensor again
                 raise _hidden_state_error(name)
+        for name in buffers:
+            if id(self._real_buffers.get(name)) in recording.aliased:
+                raise reassigned_error("Buffer", f"{name}, which is also held in another place,")
+        self._host_reads = [
+            ({name for name, held in snapshot.tensors.items() if held is x}, reader)
+            for x, reader in recording.host_reads
+        ]
         self._stores_anew = bool(stored.keys() - snapshot.tensors.keys())
         self._seen = recording.calls, recording.host_functions, skeleton, list(buffers)
         return (*outputs.values(), *buffers.values())
@@ -108,10 +131,7 @@ class _Tracer:
     def _probe(self, inputs: Sequence[torch.Tensor]) -> None:
         """A stored tensor is harmless if the next call ignores it, or if it is a cache that never changes."""
         snapshot = Snapshot(self._model, self._owner)
-        first, second = (
-            Recording(self._modules, inputs, STAND_INS),
-            Recording(self._modules, inputs, STAND_INS),
-        )
+        first, second = (Recording(self._modules, inputs, STAND_INS, self._swapped()) for _ in range(2))
         try:
             self._call(inputs, first, snapshot)
             stored = {name: (x, x._version) for name, x in snapshot.stored_tensors().items()}
@@ -142,7 +162,7 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
         raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
     is_meta = any(x.is_meta for x in held)
     with (
-        _one_at_a_time,
+        one_at_a_time,
         quietly(),
         torch.inference_mode(any(x.is_inference() for x in held)),
         torch.no_grad(),

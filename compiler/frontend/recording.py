@@ -18,7 +18,7 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.traceback import annotate
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...tiles.errors import Error
 from ...tiles.origin import Origin
@@ -37,6 +37,7 @@ _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
 _TRANSPOSED_ARGUMENT = 6
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+_is_tracing = ContextVar("is_tracing", default=False)
 
 
 def current_recording() -> Recording | None:
@@ -55,6 +56,25 @@ def paused() -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """While a model that export cannot run is traced on real values."""
+    token = _is_tracing.set(True)
+    try:
+        yield
+    finally:
+        _is_tracing.reset(token)
+
+
+def refuse_in_trace(name: str) -> None:
+    """For what a trace would silently lose."""
+    if not torch.compiler.is_dynamo_compiling() and _is_tracing.get():
+        raise Error(
+            f"{current_line()}: {name} cannot be used in a model that holds scripts or quantized layers, "
+            "since such a model is traced. Use the eager float layers."
+        )
 
 
 def _warn_of_dynamo() -> None:
@@ -107,9 +127,14 @@ class Recording(TorchFunctionMode):
         modules: Mapping[str, torch.nn.Module],
         inputs: Sequence[torch.Tensor],
         stand_ins: Mapping[str, Callable[..., Any]],
+        swapped: Mapping[int, torch.Tensor],
     ) -> None:
+        """`swapped` has the traced tensor for each of the model's real buffers, by identity."""
         super().__init__()
+        self._swapped = swapped
+        self.aliased: set[int] = set()  # the real buffers that the model has reached in some other way
         self.host_functions: list[Callable[..., Sequence[torch.Tensor]]] = []
+        self.host_reads: list[tuple[torch.Tensor, str]] = []  # what those reach on their own, and who does
         self._stand_ins = stand_ins
         self._op: str | None = None
         self._scope: Scope = ()
@@ -183,6 +208,9 @@ class Recording(TorchFunctionMode):
     def has_read(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._read
 
+    def body_has_read(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._met[-1]
+
     def depends_on_inputs(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._from_inputs
 
@@ -202,6 +230,10 @@ class Recording(TorchFunctionMode):
         self._name_scopes.pop()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A cache object or a closure may hold a buffer too, and export swaps it only in its module.
+        if self._swapped and (aliased := self._swapped.keys() & _by_identity((args, kwargs))):
+            self.aliased |= aliased
+            args, kwargs = tree_map_only(torch.Tensor, lambda x: self._swapped.get(id(x), x), (args, kwargs))
         if func in _READS_VALUES and type(args[0]) is not torch.Tensor:
             raise data_dependence_error(current_line())
         func = _without_data_attribute(func, args)

@@ -26,6 +26,10 @@ def test_recurrent_layers(name):
     check(RECURRENT[name]().eval(), torch.randn(6, 3, 5))
 
 
+def test_an_empty_batch():
+    check(RECURRENT["lstm"](), torch.randn(0, 6, 5))
+
+
 def test_first_states_one_step_and_half():
     lstm = nn.LSTM(5, 7).half()
     check(lambda x, h: lstm(x, (h, -h)), torch.randn(1, 5).half(), torch.randn(1, 7).half(), tolerance=3e-3)
@@ -71,6 +75,8 @@ LOOPS = {
     "transposing": lambda x, y: for_loop(3, lambda a: a.T + y, [x]),
     "unchanged": lambda x, y: for_loop(2, lambda a, b, c: (a, y, torch.ones_like(c)), [x, x, y]),
     "outer_survives": lambda x, y: (lambda z: for_loop(3, lambda a: (z * 2).tanh() + a, [x]))(y + 1),
+    "no_shared_memory": lambda x, y: for_loop(3, lambda a, b: (a + b.add_(1), x), [x, y]),
+    "own_result": lambda x, y: cond(x[0, 0] > 0, lambda: y, [], lambda: y, [])[0].add_(1),
     "no_trips": lambda x, y: for_loop(0, torch.sin, [x]),
     "nested": nested,
     "filled": filled,
@@ -131,6 +137,15 @@ def counts_outside(x):
     return for_loop(2, lambda a: a + count.add_(1), [x])
 
 
+def carries_outside(x):
+    def body(a):
+        nonlocal x
+        x = x + 1
+        return a + x
+
+    return for_loop(2, body, [x])
+
+
 def leaks(x):
     seen = []
     for_loop(2, lambda a: seen.append(a + 1) or a, [x])
@@ -141,6 +156,13 @@ def leaks(x):
     ("model", "complaint"),
     [
         (counts_outside, "changes an outer tensor"),
+        (carries_outside, "reads x and assigns to it"),
+        (lambda x: nn.utils.rnn.pack_padded_sequence(x.view(4, 2), [4, 2]), "Pad it instead"),
+        (lambda x: poptorch.dynamic_slice(x, 1, x[0].int(), 2, 1), "has no axis 1"),
+        (lambda x: tilesim.dynamic_update(x, x[:3], 0, x[0].int(), 2), r"\[3\], but the slice has \[2\]"),
+        (lambda x: tilesim.CPU(lambda a: a * x, "f")(x + 1), "'f' reads an outer tensor"),
+        (lambda x: tilesim.CPU(lambda a: (a, a.sum().item()), "f")(x)[1] * x, "no plain numbers"),
+        (lambda x: tilesim.CPU(lambda a: (a, str(a)), "f")(x), "'f' gave other plain values"),
         (leaks, "aten::add .* used outside"),
         (lambda x: for_loop(2, torch.sum, [x]), r"gives torch.float32\[\], but it takes torch.float32\[8\]"),
         (lambda x: for_loop(2, torch.sin, x), "Object is not list"),
@@ -204,3 +226,25 @@ def test_a_cpu_function_gets_real_values_and_costs_host_time(tmp_path):
     assert profile["cycles"]["host"] > 6 * 8.81 * 1330 > chip_cycles(profile)
     with pytest.raises(tilesim.Error, match="export_model=False"):
         executor.save(tmp_path / "file")
+
+
+def test_a_cpu_function_may_change_its_argument():
+    def model(x):
+        y = x - 1
+        return tilesim.CPU(nn.ReLU(inplace=True), "relu")(y) + y
+
+    check(model, torch.randn(9))
+    with torch.inference_mode():
+        check(model, torch.randn(9))
+
+
+def test_a_cpu_function_cannot_read_a_buffer_that_changes_on_the_tiles():
+    norm = nn.BatchNorm1d(3)
+
+    def model(x):
+        return tilesim.CPU(lambda a: a - norm.running_mean, "centre")(norm(x))
+
+    with pytest.raises(tilesim.Error, match=r"'centre' reads norm\.running_mean"):
+        check(model, torch.randn(4, 3))
+    norm.eval()
+    check(model, torch.randn(4, 3))

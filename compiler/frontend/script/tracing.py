@@ -1,28 +1,30 @@
 """Export cannot run eager models that are quantized or hold scripts, so they are traced first."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from ..arguments import Arguments, bind
 from ..changes import Delivery, observed_call
+from ..export import one_at_a_time
 from ..frames import current_line
 from ..module_state import owner_of
 from ..quantized import Codes
-from ..recording import data_dependence_error
+from ..recording import data_dependence_error, refuse_in_trace, tracing
+from ..stand_ins import torch_adapted
 from ..structure import Skeleton
 from .replay import Replay, refuse_lowered
 
 _READS_VALUES = ("__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "__array__")
-_READS_SHAPE = ("size", "__get__", "numel", "__len__")
+_READS_SHAPE = ("aten::size", "aten::numel")
+_traced_value = torch._C._get_value_trace  # type: ignore[attr-defined]
 
 
-def is_quantized(model: Callable[..., Any], arguments: Arguments) -> bool:
-    """A script may hide quantized ops, and needs the same route in any case."""
+def needs_trace(model: Callable[..., Any], arguments: Arguments) -> bool:
+    """Whether an eager call has quantized parts or scripts, which may hide some."""
     return (
         arguments.skeleton.holds(Codes)
         or _quantizes(model)
@@ -48,19 +50,28 @@ def _quantizes(function: Any) -> bool:
 class _RefuseValues(TorchFunctionMode):
     """A trace would freeze a branch on data."""
 
-    def __init__(self, inputs: tuple[torch.Tensor, ...]) -> None:
+    def __init__(self, data: Iterable[torch.Tensor]) -> None:
         super().__init__()
-        self._from_inputs = {id(x): x for x in inputs}
+        self._data = {_traced_value(x).unique() for x in data}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        is_data = any(id(x) in self._from_inputs for x in tree_leaves((args, kwargs)))
-        if is_data and name in _READS_VALUES:
+        if func is torch.ops.higher_order.cond:
+            refuse_in_trace("torch.cond")
+        if getattr(func, "__name__", "") in _READS_VALUES and self._is_data(args[0]):
             raise data_dependence_error(current_line())
-        result = func(*args, **(kwargs or {}))
-        if is_data and name not in _READS_SHAPE:
-            self._from_inputs |= {id(x): x for x in tree_leaves(result) if isinstance(x, torch.Tensor)}
-        return result
+        return func(*args, **(kwargs or {}))
+
+    def _is_data(self, tensor: torch.Tensor) -> bool:
+        """Asks the trace, as the calls of scripts pass by this mode."""
+        waiting, seen = [_traced_value(tensor)], set[int]()
+        while waiting:
+            value = waiting.pop()
+            if value.unique() in self._data:
+                return True
+            if value.unique() not in seen and value.node().kind() not in _READS_SHAPE:
+                seen.add(value.unique())
+                waiting += value.node().inputs()
+        return False
 
 
 class Traced(Replay):
@@ -74,14 +85,14 @@ class Traced(Replay):
 
         class Flat(torch.nn.Module):
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-                with _RefuseValues(tensors):
+                with _RefuseValues(tensors), tracing(), torch_adapted():
                     outer._result, outputs = observed_call(model, arguments, tensors)
                 return tuple(outputs.values())
 
         flat = Flat()
         flat._modules, flat._parameters, flat._buffers = owner._modules, owner._parameters, owner._buffers
         examples = tuple(torch.zeros_like(x) for x in arguments.tensors.values())
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        with one_at_a_time, warnings.catch_warnings(action="ignore"), torch.no_grad():
             # A trace really runs the model, which must not count as one of its calls.
             before = [(x, x.clone()) for x in owner.buffers() if not x.is_quantized]
             try:
