@@ -31,11 +31,13 @@ _Members: TypeAlias = Sequence[tuple[Site, Node, Conv]]
 def lower_alone(storage: Storage, settings: Settings, site: Site, node: Node, op: Conv | Matmul) -> Lowered:
     target, limit = settings.target, settings.temp_limit(op.hints)
     operands = operands_of(node, op)
+    home = storage.homes.get(operands.image.root)
     problem = replace(
         operands.problem(op, settings, storage.can_suit),
         activation_run=storage.run_bytes(operands.image),
         weight_run=storage.run_bytes(operands.weights),
         may_relay=True,
+        rests_by_batch=home is None or home.region.layout.slot_count == 1,
     )
     if op.hints.serial:
         axis, trips = op.hints.serial

@@ -37,6 +37,7 @@ class Problem:
     activation_run: int = LONG_RUN_BYTES
     weight_run: int = LONG_RUN_BYTES
     may_relay: bool = False
+    rests_by_batch: bool = False  # whether each part of the batch is on tiles of its own
 
     @property
     def macs(self) -> int:

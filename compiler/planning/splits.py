@@ -41,7 +41,7 @@ def _useful_parts(units: int, tiles: int) -> Ints:
 
 
 def receipt(size: Count, run_bytes: Count, is_shared: Count = False) -> Traffic:
-    """What a tile receives, if the senders are spread well enough to keep up. Some tile has a part already."""
+    """What a tile receives, if the senders keep up. Some tile always has a part already."""
     runs = ceil_div(size, run_bytes)
     return Traffic(
         received_bytes=size, received_runs=runs, shared_bytes=size * is_shared, copied_runs=size > 0

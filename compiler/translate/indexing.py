@@ -156,6 +156,15 @@ def _index_reduce(b: Builder, x: Node, dim: int, indices: Node, source: Node, *h
     return _scatter(b, x, dim, indices, source, *how)
 
 
+translates("index_copy")(_index_reduce)
+
+
+@translates("index_add")
+def _index_add(b: Builder, x: Node, dim: int, indices: Node, source: Node, alpha: float) -> Node:
+    scaled = source if alpha == 1 else b.compute(call("mul", source, alpha))
+    return _index_reduce(b, x, dim, indices, scaled, "sum")
+
+
 @translates("put")
 def _put(b: Builder, x: Node, indices: Node, source: Node, accumulates: bool) -> Node:
     x, indices, source = (b.along(operand, 0, 1) for operand in (x, indices, source))

@@ -169,6 +169,7 @@ def test_a_cache_is_written_in_place():
             -1,
             "aten::embedding .*index -1 is out of range for an axis of size 4",
         ),
+        (lambda x, i: x.index_add(0, i, x[:2], alpha=2), -1, "index -1 is out of range"),
         (lambda x, i: x[i], -5, "aten::index .*index -5 is out of range"),
         (lambda x, i: x[0, i], 2**40, f"index {2**40} is out of range"),
         (lambda x, i: x[i * 0, i], 9, r"out of range for the axes of sizes \[4, 9\]"),

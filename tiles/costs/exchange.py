@@ -51,7 +51,7 @@ def _wire_cycles(target: Target, size: Count, runs: Count) -> Count:
 
 
 def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:
-    """A tile sends and receives at once. Copy vertices pack short runs before, and do the local part after."""
+    """A tile sends and receives at once. Copy vertices pack short runs first, and do the local part last."""
     sending = sum(send_cycles(target, traffic) for traffic in transfers)
     receiving = sum(receive_cycles(target, traffic) for traffic in transfers)
     copying = sum(copy_cycles(target, traffic) for traffic in transfers)
