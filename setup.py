@@ -37,6 +37,7 @@ setup(
     package_data={
         "": ["py.typed"],
         "tilesim.tiles": ["presets/*.toml"],
+        "tilesim.reports": ["templates/*"],
         "tilesim.simulator": ["*.pyi"],
     },
     include_package_data=False,

@@ -1,10 +1,16 @@
 """Profile: where the cycles and the bytes of one call went."""
 
 import copy
+import os
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from ..tiles.errors import Error
 from .summary import summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SCHEMA = 1
 
@@ -13,13 +19,22 @@ Adviser: TypeAlias = Callable[[dict[str, Any]], list[dict[str, Any]]]
 
 
 class Profile:
-    """Print it for a summary. `to_dict` has every figure."""
+    """Print it for a summary, or `save` it as a report. `to_dict` has every figure."""
+
+    # The methods import what they draw and read with, since most profiles are only printed.
 
     def __init__(self, data: dict[str, Any], adviser: Adviser | None = None) -> None:
         self._data, self._adviser = data, adviser
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Profile, (self._data,)  # the adviser holds the model
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """From a profile.json, or the folder of a report."""
+        from .reading import read_profile
+
+        return cls(read_profile(Path(path), SCHEMA))
 
     @property
     def fits(self) -> bool:
@@ -35,6 +50,26 @@ class Profile:
     def to_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON."""
         return copy.deepcopy(self._data)
+
+    def save(self, directory: str | os.PathLike[str]) -> Path:
+        """Writes report.html, whose path it gives, with the plots, trace.json, ops.csv and profile.json."""
+        from .folder import write_report
+
+        self.advice()
+        return write_report(self._data, Path(directory))
+
+    def plot(self, name: str) -> "Figure":
+        """One of the report's plots: memory, liveness, cycles, timeline, tiles or roofline."""
+        from .plots import PLOTS
+
+        if name not in PLOTS:
+            raise Error(f"There is no plot {name!r}. They are: {', '.join(PLOTS)}.")
+        return PLOTS[name](self._data)
+
+    def _repr_html_(self) -> str:
+        from .page import notebook_frame
+
+        return notebook_frame(self._data)
 
     def __str__(self) -> str:
         return summary(self._data)

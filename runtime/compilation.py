@@ -1,6 +1,5 @@
 """Compiles a model for one call's arguments, and prices the result."""
 
-import json
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -116,7 +115,7 @@ def compile_call(
     adviser = partial(advise, Setup(model, arguments.map(torch.empty_like), config, captured), replanned)
     times, profile = priced(executable, config.ignored, adviser)
     if config.report_folder:
-        write_bytes(config.report_folder / "profile.json", json.dumps(profile.to_dict()).encode())
+        profile.save(config.report_folder)
     for note in executable.notes:
         warnings.warn(note, stacklevel=callers_stack_level())
     return Compilation(

@@ -10,11 +10,11 @@ from .errors import Error
 _LARGEST_FILE_BYTES = 1_000_000
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, largest_bytes: int = _LARGEST_FILE_BYTES) -> str:
     with path.open("rb") as file:
-        data = file.read(_LARGEST_FILE_BYTES + 1)
-    if len(data) > _LARGEST_FILE_BYTES:
-        raise Error(f"such a file has at most {_LARGEST_FILE_BYTES:,} bytes.")
+        data = file.read(largest_bytes + 1)
+    if len(data) > largest_bytes:
+        raise Error(f"such a file has at most {largest_bytes:,} bytes.")
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
@@ -24,7 +24,7 @@ def read_text(path: Path) -> str:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    unfinished = path.parent / f".{path.name}.{uuid.uuid4().hex}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -142,7 +142,7 @@ class Options(OptionGroup):
         return self
 
     def enableProfiling(self, profile_dir: str | os.PathLike[str] | None = None) -> Self:
-        """Each compile writes `<profile_dir>/<model name>/profile.json`, also if the model does not fit."""
+        """Each compile writes a report to `<profile_dir>/<model name>/`, also if the model does not fit."""
         require_type("enableProfiling", profile_dir, str, os.PathLike, _NONE)
         return self._set("profile_dir", os.fspath(profile_dir or "."))
 

@@ -1,0 +1,22 @@
+"""Writes all the files of a report."""
+
+import json
+from pathlib import Path
+
+from ..tiles.files import write_bytes
+from .page import drawn, report_page
+from .perfetto import trace_json
+from .spreadsheet import ops_csv
+from .text import Data
+
+
+def write_report(data: Data, folder: Path) -> Path:
+    # First, since all the rest can be drawn again from it.
+    write_bytes(folder / "profile.json", json.dumps(data).encode())
+    write_bytes(folder / "ops.csv", ops_csv(data))
+    write_bytes(folder / "trace.json", trace_json(data))
+    pictures = drawn(data)
+    for name, picture in pictures.items():
+        write_bytes(folder / f"{name}.png", picture.png)
+    write_bytes(folder / "report.html", report_page(data, pictures).encode())
+    return folder / "report.html"

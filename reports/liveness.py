@@ -1,0 +1,28 @@
+"""The bytes that are in use at each step, from the lifetimes in a profile."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .text import Data
+
+OVERHEADS = ("stack", "code", "exchange_code", "vertex_state")
+
+
+def live_bytes(data: Data, on_fullest_tile: bool) -> dict[str, NDArray[np.float64]]:
+    """By category, on the fullest tile with its code and stack, or else in the buffers of all tiles."""
+    memory, moments = data["memory"], len(data["steps"]) + 2
+    changes: dict[str, NDArray[np.float64]] = {}
+
+    def hold(category: str, count: int, first: int, last: int) -> None:
+        own = changes.setdefault(category, np.zeros(moments + 1))
+        own[first] += count
+        own[last + 1] -= count
+
+    for buffer in memory["buffers"]:
+        if not on_fullest_tile:
+            hold(buffer["category"], buffer["bytes"], *buffer["live"])
+        elif buffer["on_fullest_tile"]:
+            hold(buffer["category"], buffer["bytes_per_tile"], *buffer["live"])
+    for category in OVERHEADS if on_fullest_tile else ():
+        hold(category, memory["fullest_tile"]["by_category"].get(category, 0), 0, moments - 1)
+    return {category: own.cumsum()[:-1] for category, own in changes.items()}

@@ -1,0 +1,105 @@
+"""report.html: one file with the plots, the tables, and the data for its script."""
+
+import base64
+import html
+from dataclasses import dataclass
+
+from .ops import STEP_PHASES, plan_text, row_by_step, rows, shares, step_name, tile_count
+from .palette import stacked
+from .plots import PLOTS
+from .templating import rendered
+from .text import Data, source_line
+
+_LISTED_BUFFERS = 200
+_OP_KEYS = (
+    *("name", "kind", "module", "origins", "cycles", "cycles_by_phase", "macs", "peak_macs_per_cycle"),
+    *("utilisation", "balance", "exchange_bytes", "tiles", "temp_bytes", "plan", "steps"),
+)
+
+
+@dataclass(frozen=True)
+class Picture:
+    png: bytes
+    panels: list[Data]  # where each is and what it spans, so that the script can tell what is pointed at
+
+    @property
+    def address(self) -> str:
+        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+
+
+def drawn(data: Data) -> dict[str, Picture]:
+    pictures = {}
+    for name, draw in PLOTS.items():
+        plot = draw(data)
+        panels = [
+            {"along": a.get_label(), "box": a.get_position().bounds, "x": a.get_xlim(), "y": a.get_ylim()}
+            for a in plot.axes
+            if a.get_label()
+        ]
+        pictures[name] = Picture(plot.png(), panels)
+    return pictures
+
+
+def report_page(data: Data, pictures: dict[str, Picture]) -> str:
+    memory, fullest = data["memory"], data["memory"]["fullest_tile"]
+    at_peak = [memory["buffers"][number] for number in fullest["buffers"]]
+    parts = list(shares(data["ops"], opens_groups=False))
+    on_chip = sum(op["cycles"] for op in data["ops"])
+    at_full_rate = sum(p.macs / rate for p in parts if (rate := p.op["peak_macs_per_cycle"]) >= 1)
+    return rendered(
+        "report.html",
+        data=data,
+        pictures=pictures,
+        overflowing=sum(peak > memory["tile_bytes"] for peak in memory["peak_by_tile"]),
+        categories=[
+            (kind, fullest["by_category"].get(kind, 0), sum(memory["by_category"][kind]))
+            for kind in stacked(memory["by_category"])
+            if any(memory["by_category"][kind])
+        ],
+        peak_step=step_name(data, fullest["step"]),
+        at_peak=at_peak[:_LISTED_BUFFERS],
+        unlisted=at_peak[_LISTED_BUFFERS:],
+        on_chip=on_chip,
+        dearest=max(parts, key=lambda part: part.cycles, default=None),
+        at_full_rate=at_full_rate,
+        script_data=_script_data(data, pictures),
+    )
+
+
+def notebook_frame(data: Data) -> str:
+    """A frame keeps the page's styles and script apart from the notebook's."""
+    page = html.escape(report_page(data, drawn(data)))
+    style = "width: 100%; height: 720px; border: 0"
+    return f'<iframe title="tilesim report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def _script_data(data: Data, pictures: dict[str, Picture]) -> Data:
+    found = rows(data)
+    numbers = {id(row.op): number for number, row in enumerate(found)}
+    return {
+        "ops": [
+            {key: row.op[key] for key in _OP_KEYS}
+            | {
+                "parent": row.parent,
+                "tile_count": tile_count(row.op),
+                "plan_text": plan_text(row.op["plan"]),
+                "line": source_line(row.op),
+            }
+            for row in found
+        ],
+        "shares": [
+            {
+                "op": numbers[id(part.op)],
+                "cycles": part.cycles,
+                "cycles_by_phase": part.phases,
+                "macs": part.macs,
+                "exchange_bytes": part.exchange_bytes,
+            }
+            for part in shares(data["ops"])
+        ],
+        "steps": [{key: step[key] for key in ("start", *STEP_PHASES, "busy")} for step in data["steps"]],
+        "op_by_step": row_by_step(data),
+        "peak_by_tile": data["memory"]["peak_by_tile"],
+        "by_category": data["memory"]["by_category"],
+        "panels": {name: picture.panels for name, picture in pictures.items()},
+    }

@@ -1,0 +1,25 @@
+"""The colours that the plots and the pages share."""
+
+from collections.abc import Iterable
+
+INK, FAINT, RULE, ALARM, OTHER = "#1c2430", "#5b6675", "#dde2e9", "#c62f3e", "#a58f7b"
+PHASES = {"compute": "#2f6fd0", "exchange": "#f2a031", "sync": "#b5367f", "host": "#98a2b0"}
+
+# From the bottom of a stack to its top: what always stays, and then what comes and goes.
+CATEGORIES = {
+    "stack": "#4d5766",
+    "code": "#778292",
+    "exchange_code": "#a3adba",
+    "vertex_state": "#cdd3dc",
+    "weight": "#2f6fd0",
+    "state": "#8a5cc9",
+    "input": "#7cc7e8",
+    "activation": "#2aa581",
+    "temporary": "#f2a031",
+    "gaps": "#efd9d4",
+}
+
+
+def stacked(categories: Iterable[str]) -> list[str]:
+    order = {category: number for number, category in enumerate(CATEGORIES)}
+    return sorted(categories, key=lambda category: order.get(category, len(order)))

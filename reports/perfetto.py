@@ -1,0 +1,78 @@
+"""trace.json: the first iteration as Chrome trace events, which Perfetto opens."""
+
+import json
+
+from .liveness import live_bytes
+from .ops import STEP_PHASES, plan_text, rows, source, step_end, steps_of, tile_ranges
+from .text import Data
+
+_OP_FIGURES = ("kind", "cycles", "macs", "utilisation", "balance", "exchange_bytes", "temp_bytes")
+
+
+class _Events:
+    def __init__(self, target: Data) -> None:
+        self._clock_mhz = target["clock_mhz"]
+        self._tracks: dict[str, int] = {}
+        self.entries: list[Data] = [
+            {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": target["name"]}}
+        ]
+
+    def span(self, track: str, name: str, start: int, end: int, figures: Data) -> None:
+        if track not in self._tracks:
+            self._tracks[track] = number = len(self._tracks) + 1
+            self.entries.append(
+                {"ph": "M", "name": "thread_name", "pid": 1, "tid": number, "args": {"name": track}}
+            )
+        first, last = self._microseconds(start), self._microseconds(end)
+        place = {"pid": 1, "tid": self._tracks[track], "ts": first, "dur": round(last - first, 3)}
+        self.entries.append({"ph": "X", "name": name, **place, "args": figures})
+
+    def counter(self, name: str, start: int, value: float) -> None:
+        self.entries.append(
+            {"ph": "C", "name": name, "pid": 1, "ts": self._microseconds(start), "args": {"value": value}}
+        )
+
+    def _microseconds(self, cycles: int) -> float:
+        # Perfetto keeps whole nanoseconds, and drops spans that its own rounding makes overlap.
+        return float(round(cycles / self._clock_mhz, 3))
+
+
+def trace_json(data: Data) -> bytes:
+    events = _Events(data["target"])
+    _add_ops(events, data)
+    _add_steps(events, data)
+    for copy in data["host_transfers"]:
+        track = f"Host {copy['direction']}: {copy['name']}"
+        events.span(track, copy["name"], copy["start"], copy["end"], {"bytes": copy["bytes"]})
+    return json.dumps({"displayTimeUnit": "ns", "traceEvents": events.entries}).encode()
+
+
+def _add_ops(events: _Events, data: Data) -> None:
+    found = rows(data)
+    for number, row in enumerate(found):
+        op = row.op
+        if not (steps := steps_of(data, op)):
+            continue
+        track, start, end = (
+            f"Members, level {row.depth}" if row.depth else "Ops",
+            op["start"],
+            step_end(steps[-1]),
+        )
+        if row.parent is not None and found[row.parent].op["plan"].get("type") == "parallel":
+            track, end = f"MultiConv member {number - row.parent}", start + op["cycles"]
+        figures = {key: op[key] for key in _OP_FIGURES}
+        figures |= {"tiles": tile_ranges(op), "plan": plan_text(op["plan"]), "source": source(op)}
+        events.span(track, op["name"], start, end, figures)
+
+
+def _add_steps(events: _Events, data: Data) -> None:
+    held = live_bytes(data, on_fullest_tile=True).values()
+    for number, step in enumerate(data["steps"], 1):
+        start = step["start"]
+        events.counter("Bytes on the fullest tile", start, sum(float(sizes[number]) for sizes in held))
+        events.counter("Busy tiles, %", start, round(sum(step["busy"]) / len(step["busy"]), 1))
+        for phase in STEP_PHASES:
+            if cycles := step[phase]:
+                figures = {"op": data["ops"][step["op"]]["name"], "step": number, "cycles": cycles}
+                events.span("Phases", phase, start, start + cycles, figures)
+                start += cycles

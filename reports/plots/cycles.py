@@ -1,0 +1,53 @@
+"""The ops, and the kinds of op, that take most cycles."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ..ops import CHIP_PHASES, Share, repeats, shares
+from ..palette import FAINT, PHASES, RULE
+from ..text import Data, counted
+from .canvas import NAME_MARGIN, SMALL, Plot, blank, legend, name_rows, nothing, panel, whole_numbers
+
+_MOST_OPS, _MOST_KINDS = 12, 8
+_ROW = 0.24
+
+
+def cycles_plot(data: Data) -> Plot:
+    parts = sorted(shares(data["ops"], opens_groups=False), key=lambda part: -part.cycles)
+    total = sum(part.cycles for part in parts)
+    if not total:
+        return nothing("Cycles by op", "No op takes any time on the chip.")
+    by_kind = defaultdict(list)
+    for part in parts:
+        by_kind[part.op["kind"]].append(part)
+    kinds = [(f"{kind} ({counted(len(own), 'op')})", own) for kind, own in by_kind.items()]
+    kinds = sorted(kinds, key=lambda bar: -sum(part.cycles for part in bar[1]))[:_MOST_KINDS]
+    dearest = repeats(parts)[:_MOST_OPS]
+
+    first, second = _ROW * len(kinds), _ROW * len(dearest)
+    plot = blank(first + second + 1.9)
+    upper = panel(plot, "Cycles by kind of op", 0.45, first, NAME_MARGIN, 1.3)
+    shown = sum(len(own) for _, own in dearest)
+    title = f"The {shown:,} costliest of {len(parts):,} ops" if shown < len(parts) else "Cycles by op"
+    lower = panel(plot, title, first + 1.3, second, NAME_MARGIN, 1.3)
+    _bars(upper, kinds, total, "")
+    _bars(lower, dearest, total, "Cycles, and their share of the time on the chip")
+    legend(upper, {phase: PHASES[phase] for phase in CHIP_PHASES})
+    return plot
+
+
+def _bars(axes: Axes, bars: Sequence[tuple[str, list[Share]]], total: int, label: str) -> None:
+    ends = np.zeros(len(bars))
+    for phase in CHIP_PHASES:
+        lengths = np.array([sum(part.phases[phase] for part in parts) for _, parts in bars], float)
+        axes.barh(range(len(bars)), lengths, 0.72, left=ends, color=PHASES[phase])
+        ends = ends + lengths
+    for row, end in enumerate(ends):
+        axes.text(end, row, f" {end / total:.1%}", va="center", fontsize=SMALL, color=FAINT)
+    axes.set(xlim=(0, 1.1 * ends.max()), ylim=(len(bars) - 0.5, -0.5))
+    axes.grid(axis="x", color=RULE, linewidth=0.6)
+    name_rows(axes, {row: name for row, (name, _) in enumerate(bars)})
+    whole_numbers(axes.xaxis, label, most=6)

@@ -1,0 +1,168 @@
+"""What a profile.json must hold to be drawn. Unknown keys pass, so that the format can grow."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+
+def _rising(pair: list[int]) -> list[int]:
+    if pair[0] > pair[1]:
+        raise ValueError("the range ends before it starts")
+    return pair
+
+
+_LARGEST = 2**63
+_Count = Annotated[int, Field(ge=0, lt=_LARGEST)]
+_Positive = Annotated[int, Field(ge=1, lt=_LARGEST)]
+_Amount = Annotated[float, Field(ge=0, le=1e20)]
+_Rate = Annotated[float, Field(ge=1e-9, le=1e20)]
+_Range = Annotated[list[_Count], Field(min_length=2, max_length=2), AfterValidator(_rising)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class _Target(_Part):
+    name: str
+    tiles: _Positive
+    tile_bytes: _Positive
+    clock_mhz: _Rate
+    exchange_bytes_per_cycle: _Rate
+
+
+class _ChipPhases(_Part):
+    compute: _Count
+    exchange: _Count
+    sync: _Count
+
+
+class _Cycles(_ChipPhases):
+    host: _Count
+    total: _Count
+
+
+class _Origin(_Part):
+    op: str
+    source: str
+    module: str
+
+
+class _Buffer(_Part):
+    name: str
+    category: str
+    bytes: _Count
+    bytes_per_tile: _Count
+    tile_count: _Count
+    on_fullest_tile: bool
+    live: _Range
+    origins: list[_Origin]
+
+
+class _FullestTile(_Part):
+    tile: _Count
+    bytes: _Count
+    step: _Count
+    by_category: dict[str, _Count]
+    buffers: list[_Count]
+
+
+class _Memory(_Part):
+    tile_bytes: _Positive
+    peak_by_tile: Annotated[list[_Count], Field(min_length=1)]
+    by_category: dict[str, list[_Count]]
+    fullest_tile: _FullestTile
+    buffers: list[_Buffer]
+
+
+class _Op(_Part):
+    name: str
+    kind: str
+    module: str
+    origins: list[_Origin]
+    cycles: _Count
+    cycles_by_phase: _ChipPhases
+    macs: _Count
+    peak_macs_per_cycle: _Amount
+    utilisation: _Amount
+    balance: _Amount
+    exchange_bytes: _Count
+    tiles: list[_Range]
+    temp_bytes: _Count
+    plan: dict[str, Any]
+    start: _Count
+    steps: _Range
+    members: list["_Op"] = []
+
+
+class _Step(_ChipPhases):
+    op: _Count
+    start: _Count
+    host: _Count
+    # Rounding up can give 101.
+    busy: Annotated[list[Annotated[int, Field(ge=0, le=101)]], Field(min_length=1)]
+
+
+class _Transfer(_Part):
+    name: str
+    direction: str
+    bytes: _Count
+    start: _Count
+    end: _Count
+
+
+class _Result(_Part):
+    fits: bool
+    cycles: _Count
+    samples_per_second: _Amount
+    fullest_tile_bytes: _Count
+
+
+class _Advice(_Part):
+    title: str
+    text: str
+    code: list[str]
+    layers: list[str]
+    result: _Result | None
+
+
+class ProfileFile(_Part):
+    version: _Positive = Field(alias="schema")
+    target: _Target
+    fits: bool
+    cycles: _Cycles
+    seconds: _Amount
+    iterations: _Positive
+    samples: _Count
+    samples_per_second: _Amount
+    memory: _Memory
+    ops: list[_Op]
+    steps: list[_Step]
+    tiles_per_band: _Positive
+    host_transfers: list[_Transfer]
+    advice: list[_Advice] | None
+    notes: list[str]
+    ignored_options: list[str]
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        memory, fullest, steps = self.memory, self.memory.fullest_tile, self.steps
+        tiles, last_step = len(memory.peak_by_tile), len(steps) + 1
+        ops = list(self.ops)
+        for op in ops:
+            ops.extend(op.members)
+        agreements = {
+            "fits and memory.peak_by_tile": self.fits == (max(memory.peak_by_tile) <= memory.tile_bytes),
+            "memory.by_category and the tiles": all(len(own) == tiles for own in memory.by_category.values()),
+            "memory.fullest_tile and the tiles": fullest.tile < tiles,
+            "memory.fullest_tile and the steps": fullest.step <= last_step,
+            "memory.fullest_tile and the buffers": all(n < len(memory.buffers) for n in fullest.buffers),
+            "memory.buffers and the steps": all(buffer.live[1] <= last_step for buffer in memory.buffers),
+            "the ops and the steps": all(op.steps[1] < last_step for op in ops)
+            and all(step.op < len(self.ops) for step in steps),
+            "the ops and the tiles": all(last < tiles for op in ops for _, last in op.tiles),
+            "the steps' bands and the tiles": all(len(s.busy) == len(steps[0].busy) <= tiles for s in steps),
+        }
+        if broken := [pair for pair, holds in agreements.items() if not holds]:
+            raise ValueError(f"{broken[0]} do not agree")
+        return self

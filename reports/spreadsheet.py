@@ -1,0 +1,48 @@
+"""ops.csv: a row for each op and each member."""
+
+import csv
+import io
+from collections.abc import Callable
+
+from .ops import plan_text, rows, source, tile_count, tile_ranges
+from .text import Data, printable
+
+_COLUMNS: dict[str, Callable[[Data], str | float]] = {
+    "name": lambda op: op["name"],
+    "kind": lambda op: op["kind"],
+    "module": lambda op: op["module"],
+    "start": lambda op: op["start"],
+    "cycles": lambda op: op["cycles"],
+    "compute_cycles": lambda op: op["cycles_by_phase"]["compute"],
+    "exchange_cycles": lambda op: op["cycles_by_phase"]["exchange"],
+    "sync_cycles": lambda op: op["cycles_by_phase"]["sync"],
+    "macs": lambda op: op["macs"],
+    "utilisation": lambda op: round(op["utilisation"], 4),
+    "balance": lambda op: round(op["balance"], 4),
+    "exchange_bytes": lambda op: op["exchange_bytes"],
+    "temp_bytes": lambda op: op["temp_bytes"],
+    "tile_count": tile_count,
+    # The brackets keep a spreadsheet from taking 1-12 for a date.
+    "tiles": lambda op: f"[{tile_ranges(op)}]",
+    "plan": lambda op: plan_text(op["plan"]),
+    "torch_ops": lambda op: " ".join(dict.fromkeys(origin["op"] for origin in op["origins"])),
+    "source": source,
+}
+
+
+def ops_csv(data: Data) -> bytes:
+    text, found = io.StringIO(), rows(data)
+    writer = csv.writer(text)
+    writer.writerow([*_COLUMNS, "member_of"])
+    for row in found:
+        parent = "" if row.parent is None else found[row.parent].op["name"]
+        writer.writerow(map(_inert, [*(column(row.op) for column in _COLUMNS.values()), parent]))
+    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses another encoding
+
+
+def _inert(cell: str | float) -> str | float:
+    """A spreadsheet would run a name that starts like a formula."""
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,39 @@
+"""Fills the templates of the pages. Everything that goes into one is escaped."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from . import palette, text
+
+
+def breakable(name: str) -> Markup:
+    """A long path wraps between its parts."""
+    return Markup("<wbr>").join(re.split(r"(?<=[./:])(?!\d)", name))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters = (text.chip, text.counted, text.layer, text.share, text.size, breakable)
+    environment.filters |= {function.__name__: function for function in filters}
+    environment.filters["number"] = "{:,.0f}".format
+    environment.filters["duration"] = lambda seconds: text.duration(seconds).replace("us", "\N{MICRO SIGN}s")
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals["palette"] = palette
+    return environment
+
+
+def rendered(template: str, **values: Any) -> str:
+    page = _environment().get_template(template).render(values)
+    return page.encode(errors="backslashreplace").decode()  # a file's name may hold half a letter

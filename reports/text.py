@@ -1,0 +1,70 @@
+"""How figures and names are written, in every kind of report."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+Data: TypeAlias = dict[str, Any]  # a profile's data, or a part of it
+
+
+def share(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}" if whole else "0%"
+
+
+def size_unit(count: float) -> tuple[str, int]:
+    units = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
+    return next((unit for unit in units if count >= unit[1]), ("B", 1))
+
+
+def size(count: float) -> str:
+    unit, scale = size_unit(count)
+    return f"{count / scale:.1f}".removesuffix(".0") + f" {unit}"
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.4g} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def chip(target: Data) -> str:
+    tiles = f"{target['tiles']} tiles of {size(target['tile_bytes'])}"
+    return f"{target['name']} ({tiles}, {target['clock_mhz']:g} MHz)"
+
+
+def source_line(entry: Data) -> str:
+    """Of an op or a buffer."""
+    return os.path.basename(entry["origins"][0]["source"]) if entry["origins"] else ""
+
+
+def layer(entry: Data) -> str:
+    module = entry["origins"][0]["module"] if entry["origins"] else ""
+    return f"{module} ({source_line(entry)})" if module else source_line(entry)
+
+
+def shortened(name: str, width: int) -> str:
+    """The end of a path tells layers apart."""
+    return name if len(name) <= width else "..." + name[3 - width :]
+
+
+def escaped(letter: str) -> str:
+    return letter.encode("unicode_escape").decode()
+
+
+def printable(name: str) -> str:
+    """A name must not break a line, or steer a terminal."""
+    return "".join(letter if letter.isprintable() else escaped(letter) for letter in name)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> list[str]:
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(widths[n]) if n in numeric else cell.ljust(widths[n]) for n, cell in enumerate(line)
+        ).rstrip()
+        for line in lines
+    ]
