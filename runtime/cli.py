@@ -5,29 +5,29 @@ import json
 import math
 import sys
 import traceback
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
-from ..tiles.errors import Error
+from ..reports.diff import Comparison
+from ..reports.profile import Profile
+from ..reports.summary import out_of_memory_text
+from ..tiles.errors import Error, OutOfMemoryError
 from ..tiles.files import write_bytes
 from ..tiles.target import Target
 from ..tiles.target_file import PRESETS, preset_path
+from .budget import excesses
+from .terminal import working
 
 if TYPE_CHECKING:
     from ..compiler.pipeline import Progress
-    from ..reports.profile import Profile
     from .verification import Verification
 
-MISMATCH, FAILED = 1, 2
+MISMATCH, FAILED, OVER_BUDGET = 1, 2, 3
 
 app = typer.Typer(
     help="Compile PyTorch models for a simulated IPU-like tile processor, and see where cycles and bytes go.",
@@ -78,6 +78,20 @@ Grouping = Annotated[
 
 
 Destination = Annotated[Path | None, typer.Option("--output", "-o", help="Save the executable to this file.")]
+ReportFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--report", metavar="DIR", help="Write report.html, with advice, plots and data, to this folder."
+    ),
+]
+MaxCycles = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", help="Exit with 3 if a call takes more cycles, host time included."),
+]
+MaxTileBytes = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Exit with 3 if the fullest tile needs more bytes.")
+]
+_PROFILE_HELP = "A profile.json, or the folder of a report."
 
 
 def _simulation(name: str, summary: str, computes_values: bool) -> None:
@@ -95,10 +109,13 @@ def _simulation(name: str, summary: str, computes_values: bool) -> None:
         auto_multiconv: Grouping = False,
         as_json: AsJson = False,
         output: Destination = None,
+        report: ReportFolder = None,
+        max_cycles: MaxCycles = None,
+        max_tile_bytes: MaxTileBytes = None,
     ) -> None:
         if (output is None) == (name == "compile"):
-            raise Error("`tilesim compile` needs --output FILE, and the other commands save nothing.")
-        with _working() as progress:
+            raise Error("`tilesim compile` needs --output FILE, and the other commands save no executable.")
+        with working() as progress:
             chip = Target.load(target)
             import torch
 
@@ -115,12 +132,19 @@ def _simulation(name: str, summary: str, computes_values: bool) -> None:
             call = load_call(
                 model, inputs or [], batch, getattr(torch, dtype) if dtype else None, computes_values
             )
-            result = verify_call(*call, options, progress) if computes_values else None
-            compilation = None if computes_values else compile_call(*call, config_of(options), progress)
-            if output and compilation:
-                write_bytes(output, to_bytes(snapshot(compilation, {})))
-        _show(next(done.profile for done in (result, compilation) if done is not None), result, as_json)
-        raise typer.Exit(0 if result is None or result.ok else MISMATCH)
+            try:
+                result = verify_call(*call, options, progress) if computes_values else None
+                compilation = None if computes_values else compile_call(*call, config_of(options), progress)
+                if output and compilation:
+                    write_bytes(output, to_bytes(snapshot(compilation, {})))
+            except OutOfMemoryError as error:
+                page = _advise(error.profile, report, progress)
+                text = out_of_memory_text(error.profile.to_dict())
+                raise Error(f"{text}\nReport: {page}" if page else text) from None
+            profile = next(done.profile for done in (result, compilation) if done is not None)
+            page = _advise(profile, report, progress)
+        _show(profile, result, as_json)
+        _finish(profile, page, max_cycles, max_tile_bytes, matches=result is None or result.ok)
 
 
 _simulation("run", "Simulate a call and check it against CPU torch. Exits with 1 on a mismatch.", True)
@@ -132,7 +156,34 @@ _simulation(
 _simulation("compile", "Save an executable with its weights, for `tilesim.load`.", False)
 
 
-def _show(profile: "Profile", result: "Verification | None", as_json: bool) -> None:
+def _advise(profile: Profile, report: Path | None, progress: "Progress") -> Path | None:
+    """Advice takes several compiles, so a model that fits gets it only with a report."""
+    if report or not profile.fits:
+        progress("Trying changes, for advice", 0, 1)
+        profile.advice()
+    if report is None:
+        return None
+    progress("Writing the report", 0, 1)
+    return profile.save(report)
+
+
+def _finish(
+    profile: Profile,
+    page: Path | None,
+    max_cycles: int | None,
+    max_tile_bytes: int | None,
+    matches: bool = True,
+) -> None:
+    sys.stdout.flush()  # so that a log of both streams ends with these lines
+    if page:
+        print(f"Report: {page}", file=sys.stderr)
+    over = excesses(profile, max_cycles, max_tile_bytes)
+    for excess in over:
+        print(f"Over budget: {excess}", file=sys.stderr)
+    raise typer.Exit(MISMATCH if not matches else OVER_BUDGET if over else 0)
+
+
+def _show(profile: Profile, result: "Verification | None", as_json: bool) -> None:
     if not as_json:
         print(profile if result is None else f"{profile}\n\n{result}")
         return
@@ -145,6 +196,50 @@ def _show(profile: "Profile", result: "Verification | None", as_json: bool) -> N
             "first_mismatch": result.first_mismatch,
         }
     print(json.dumps(data))
+
+
+@app.command()
+def report(
+    path: Annotated[Path, typer.Argument(metavar="PROFILE", help=_PROFILE_HELP)],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="The folder to write to. By default, beside the profile."
+        ),
+    ] = None,
+    max_cycles: MaxCycles = None,
+    max_tile_bytes: MaxTileBytes = None,
+) -> None:
+    """Draw a report from a saved profile, without the model."""
+    profile = Profile.load(path)
+    folder = output or _own_folder(path)
+    page = profile.save(folder)
+    print(profile)
+    _finish(profile, page, max_cycles, max_tile_bytes)
+
+
+def _own_folder(path: Path) -> Path:
+    """A file with another name gets a new folder, so that it never replaces the profile.json beside it."""
+    if path.is_dir():
+        return path
+    return path.parent if path.name == "profile.json" else path.with_name(f"{path.stem}-report")
+
+
+@app.command()
+def diff(
+    before: Annotated[Path, typer.Argument(metavar="A", help=_PROFILE_HELP)],
+    after: Annotated[Path, typer.Argument(metavar="B", help="The profile to compare with it.")],
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the comparison as a page.")
+    ] = None,
+) -> None:
+    """Compare two saved profiles, layer by layer."""
+    comparison = Comparison(
+        (str(before), str(after)), *(Profile.load(path).to_dict() for path in (before, after))
+    )
+    if html:
+        write_bytes(html, comparison.page().encode())
+    print(comparison.text())
 
 
 @app.command()
@@ -170,38 +265,6 @@ def targets(
             chip.name, str(chip.tiles), *sizes, f"{chip.clock_mhz:g}", *(f"{rate:.1f}" for rate in rates)
         )
     Console(markup=False, emoji=False).print(table)
-
-
-@contextmanager
-def _working() -> Iterator["Progress"]:
-    """Shows progress on a terminal, and keeps whatever the model prints out of the result."""
-    console = Console(file=sys.stderr)
-    columns = (
-        bars.SpinnerColumn(),
-        bars.TextColumn("{task.description}"),
-        bars.BarColumn(),
-        bars.TimeElapsedColumn(),
-    )
-    bar = bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    # The summary repeats our own warnings as notes.
-    with bar, redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
-        task = bar.add_task("Loading the model", total=None)
-        try:
-            yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
-        except Error:
-            raise
-        except Exception as error:
-            from ..compiler.frontend.export import IN_FORWARD
-            from ..compiler.frontend.frames import failing_line
-
-            # A fault in the user's model gets its line. One of ours keeps its traceback.
-            place = (
-                f"{error.filename}:{error.lineno}" if isinstance(error, SyntaxError) else failing_line(error)
-            )
-            if place or IN_FORWARD in getattr(error, "__notes__", ()):
-                where = place or "The model fails on these inputs"
-                raise Error(f"{where}: {type(error).__name__}: {error}") from None
-            raise
 
 
 def main() -> None:
