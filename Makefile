@@ -4,7 +4,7 @@ BIN := .venv/bin
 LAYERS := tiles compiler simulator reports runtime
 ENGINE := simulator/_engine.pyx $(wildcard simulator/engine/*)
 
-.PHONY: demo test lint format test-long fuzz conformance ops-page benchmark clean
+.PHONY: demo test lint format test-long test-browser fuzz conformance ops-page benchmark clean
 
 demo: .venv/built
 	$(BIN)/tilesim run resnet50
@@ -27,6 +27,10 @@ format: .venv/built
 test-long: .venv/built
 	$(BIN)/pytest -q -m long
 
+# Needs Chromium on the PATH, or in the variable CHROMIUM.
+test-browser: .venv/built
+	$(BIN)/pytest -q -m browser tests/reports
+
 fuzz: .venv/built
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 -m hypothesis --hypothesis-profile fuzz
 
@@ -39,6 +43,7 @@ ops-page: .venv/built
 
 benchmark: .venv/built
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/report.py
 
 clean:
 	rm -rf .venv build dist *.egg-info simulator/_engine.c simulator/_engine.*.so

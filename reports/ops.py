@@ -158,7 +158,7 @@ def plan_text(plan: Data) -> str:
 
 def _split_text(split: Any) -> str:
     if isinstance(split, dict):
-        texts = {axis: _split_text(parts) for axis, parts in split.items()}
+        texts = {axis: _split_text(parts) for axis, parts in sorted(split.items())}
         return " x ".join(f"{axis} {text}" for axis, text in texts.items() if text)
     if isinstance(split, list):
         joint = " then " if any(isinstance(parts, list | dict) for parts in split) else "x"

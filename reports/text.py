@@ -47,7 +47,11 @@ def layer(entry: Data) -> str:
 
 def shortened(name: str, width: int) -> str:
     """The end of a path tells layers apart."""
-    return name if len(name) <= width else "..." + name[3 - width :]
+    if len(name) <= width:
+        return name
+    end = name[3 - width :]
+    whole_parts = end.partition(".")[2]
+    return "..." + (whole_parts if 2 * len(whole_parts) > len(end) else end)
 
 
 def escaped(letter: str) -> str:

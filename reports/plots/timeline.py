@@ -104,18 +104,19 @@ def _whole_call(axes: Axes, data: Data, start: int, end: int) -> None:
 
 
 def _picture(steps: list[Data], start: int, end: int) -> NDArray[np.float64]:
-    """A pixel mixes the phases by their time in it, so steps narrower than a pixel still count."""
+    """A pixel has the colour of its main phase, paler for its waiting. Mixed colours would match no legend."""
     edges = np.linspace(0, end - start, _COLUMNS + 1)
     busy = np.array([step["busy"] for step in steps], float).clip(0, 100) / 100
     begins = np.array([step["start"] - start for step in steps], float)
-    picture = np.ones((busy.shape[1], _COLUMNS, 3))
-    for phase in STEP_PHASES:
+    cover = np.zeros((len(STEP_PHASES), busy.shape[1], _COLUMNS))
+    for phase, own in zip(STEP_PHASES, cover, strict=True):
         lengths = np.array([step[phase] for step in steps], float)
-        for band, row in enumerate(picture):
+        for band in range(len(own)):
             working = lengths * busy[:, band] if phase in ("compute", "exchange") else lengths
             times = np.column_stack([begins, begins + working]).ravel()
             done = np.column_stack([working.cumsum() - working, working.cumsum()]).ravel()
-            cover = np.diff(np.interp(edges, times, done)) / edges[1]
-            row -= np.outer(cover, 1 - np.array(to_rgb(PHASES[phase])))
+            own[band] = np.diff(np.interp(edges, times, done)) / edges[1]
         begins += lengths
-    return picture.clip(0, 1).round(4)
+    inks = 1 - np.array([to_rgb(PHASES[phase]) for phase in STEP_PHASES])
+    strength = cover.sum(axis=0).clip(0, 1).round(4)
+    return np.asarray(1 - inks[cover.argmax(axis=0)] * strength[..., None])

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from support import line_of
-from tilesim import load
+from tilesim import Profile, load
 from tilesim.runtime.cli import main
 
 SOURCE = """
@@ -141,9 +141,36 @@ def test_a_model_that_does_not_fit_is_estimated_but_not_run(tilesim):
     code, out, _ = tilesim("estimate cnn --target tiny.toml")
     assert code == 0
     assert out.startswith("Does not fit on tiny")
-    code, _, err = tilesim("run cnn --target tiny.toml")
+    assert "It then fits" in " ".join(out.split())
+    assert "What to try" not in out
+    code, _, err = tilesim("run cnn --target tiny.toml --report out")
     assert code == 2
-    assert "Out of memory on tile" in err
+    assert all(text in err for text in ("Out of memory on tile", "Advice", "Report: out/report.html"))
+    assert not Profile.load("out").fits
+
+
+def test_budgets(tilesim):
+    command = "estimate nets.py:Net --input 2x6"
+    data = json.loads(tilesim(f"{command} --json")[1])
+    cycles, peak = data["cycles"]["total"], max(data["memory"]["peak_by_tile"])
+    assert tilesim(f"{command} --max-cycles {cycles} --max-tile-bytes {peak}")[0] == 0
+    code, out, err = tilesim(f"{command} --json --max-cycles {cycles - 1} --max-tile-bytes {peak - 1}")
+    assert (code, json.loads(out), err.count("Over budget")) == (3, data, 2)
+    code, _, err = tilesim("estimate nets.py:Net --input 2000x6 --target tiny.toml --max-cycles 1000000000")
+    assert (code, "Over budget: the model does not fit" in err) == (3, True)
+
+
+def test_report_and_diff_need_neither_the_model_nor_torch(tilesim, tmp_path):
+    (tmp_path / "a.json").write_text(tilesim("estimate nets.py:Net --input 2x6 --json")[1])
+    (tmp_path / "b.json").write_text(tilesim("run nets.py:Net --input 64x6 --json")[1])
+    for line, text in (("report a.json", "Fits on mk2"), ("diff a-report b.json --html d.html", "\nfc ")):
+        command = [sys.executable, "-X", "importtime", "-m", "tilesim", *line.split()]
+        result = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert text in result.stdout
+        assert " torch\n" not in result.stderr
+        assert "pyplot" not in result.stderr
+    assert "holds no advice" in (tmp_path / "a-report" / "report.html").read_text(encoding="utf-8")
+    assert "Layer by layer" in (tmp_path / "d.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -164,6 +191,9 @@ def test_a_model_that_does_not_fit_is_estimated_but_not_run(tilesim):
         ("run broken.py:net", "broken.py:2: SyntaxError"),
         ("run cnn --input 1x3x8x8:float16", "mixes float16 and float32"),
         ("run cut.pt2", "Cannot read cut.pt2"),
+        ("report absent", "Cannot read the profile absent: No such file"),
+        ("diff tiny.toml tiny.toml", "tiny.toml: it is cut short, or not JSON"),
+        ("estimate nets.py:Net --input 1x6 --report tiny.toml", "Cannot write tiny.toml/profile.json"),
         ("estimate cnn --target mk9", "Unknown target 'mk9'"),
     ],
 )

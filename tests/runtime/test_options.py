@@ -146,5 +146,5 @@ def test_profiling_writes_the_profile_also_when_the_model_does_not_fit(tmp_path,
     engine = {"autoReport.all": "true", "autoReport.directory": str(tmp_path / "env")}
     monkeypatch.setenv("POPLAR_ENGINE_OPTIONS", json.dumps(engine))
     poptorch.inferenceModel(model, chip().enableProfiling(tmp_path / "unused"))(x)
-    assert sorted(path.parent.name for path in tmp_path.rglob("*.json")) == ["big", "inference"]
+    assert sorted(path.parent.name for path in tmp_path.rglob("report.html")) == ["big", "inference"]
     assert not (tmp_path / "unused").exists()
