@@ -104,7 +104,7 @@ def _whole_call(axes: Axes, data: Data, start: int, end: int) -> None:
 
 
 def _picture(steps: list[Data], start: int, end: int) -> NDArray[np.float64]:
-    """A pixel has the colour of its main phase, paler for its waiting. Mixed colours would match no legend."""
+    """A pixel has its main phase's colour, paler for its waiting. Mixed colours would match no legend."""
     edges = np.linspace(0, end - start, _COLUMNS + 1)
     busy = np.array([step["busy"] for step in steps], float).clip(0, 100) / 100
     begins = np.array([step["start"] - start for step in steps], float)
