@@ -4,7 +4,7 @@ BIN := .venv/bin
 LAYERS := tiles compiler simulator reports runtime
 ENGINE := simulator/_engine.pyx $(wildcard simulator/engine/*)
 
-.PHONY: demo test lint format test-long test-browser fuzz conformance ops-page benchmark clean
+.PHONY: demo test lint format test-long test-browser fuzz conformance ops-page benchmark accuracy clean
 
 demo: .venv/built
 	$(BIN)/tilesim run resnet50
@@ -44,6 +44,10 @@ ops-page: .venv/built
 benchmark: .venv/built
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/report.py
+
+# As in: make accuracy TABLES="layers.csv models.csv"
+accuracy: .venv/built
+	$(BIN)/python benchmarks/accuracy.py $(TABLES)
 
 clean:
 	rm -rf .venv build dist *.egg-info simulator/_engine.c simulator/_engine.*.so
