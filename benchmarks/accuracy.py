@@ -7,9 +7,11 @@ docs/accuracy.md gives the columns of a table.
 
 import argparse
 import csv
+import inspect
 import io
 import json
 import math
+import re
 import warnings
 import zlib
 from dataclasses import dataclass
@@ -18,12 +20,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from workloads import build
+from workloads import KINDS, build
 
 import tilesim
 from tilesim.tiles.files import read_text
 
 COLUMNS = ("name", "target", "kind", "dtype", "shape", "cycles", "total_bytes")
+SETTINGS = ("tiles", "memory_proportion", "partials")
 
 
 @dataclass
@@ -45,11 +48,35 @@ class Result:
 
 
 def rows_of(path):
-    reader = csv.DictReader(io.StringIO(read_text(path)))
+    reader = csv.DictReader(io.StringIO(read_text(path)), restval="")
     reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
     if lacking := [name for name in COLUMNS if name not in reader.fieldnames]:
-        raise SystemExit(f"{path} lacks the columns {', '.join(lacking)}.")
-    return [row for row in reader if row["name"]]
+        raise SystemExit(f"{path} lacks the columns {', '.join(lacking)}. Separate columns with commas.")
+    rows = []
+    for cells in reader:
+        row = {name: cells[name].strip() for name in COLUMNS}
+        row |= {name: row[name].lower() for name in ("kind", "dtype", "cycles")}
+        if any(row.values()):
+            if fault := fault_of(row):
+                raise SystemExit(f"{path}, line {reader.line_num}: {fault}.")
+            rows.append(row)
+    return rows
+
+
+def fault_of(row):
+    if row["kind"] not in KINDS:
+        return f"kind is {row['kind']!r}, but must be one of {', '.join(KINDS)}"
+    if row["dtype"] not in ("float", "half"):
+        return f"dtype is {row['dtype']!r}, but must be float or half"
+    for name, other in (("cycles", "out_of_memory"), ("total_bytes", "")):
+        if row[name] != other and not re.fullmatch("0*[1-9][0-9]*", row[name]):
+            return f"{name} is {row[name]!r}, but must be a count in plain digits, or {other or 'empty'}"
+    try:
+        shape = {key: value for key, value in json.loads(row["shape"]).items() if key not in SETTINGS}
+        inspect.signature(KINDS[row["kind"]]).bind(**shape)
+    except (ValueError, AttributeError, TypeError) as error:
+        return f"shape must be a JSON object with the arguments of {row['kind']} ({error})"
+    return None
 
 
 def estimated(row):
@@ -126,15 +153,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("tables", nargs="+", type=Path)
     parser.add_argument("--plot", default="accuracy.png", help="where to draw")
-    parser.add_argument("--kind", help="only the rows of this kind")
+    parser.add_argument("--kind", choices=KINDS, help="only the rows of this kind")
     parser.add_argument("--rows", action="store_true", help="print each row's error")
     args, by_kind = parser.parse_args(), {}
     for path in args.tables:
         try:
-            rows = [row for row in rows_of(path) if args.kind in (None, row["kind"])]
+            results = [estimated(row) for row in rows_of(path) if args.kind in (None, row["kind"])]
         except (OSError, tilesim.Error) as error:
-            raise SystemExit(f"Cannot read {path}: {error}") from None
-        results = [estimated(row) for row in rows]
+            raise SystemExit(f"Cannot score {path}: {error}") from None
         for result in results if args.rows else ():
             error = f"{result.error:+.1%}" if result.row["cycles"].isdigit() else ""
             print(f"{result.row['name']:44} {result.row['target']:5} {error:>7}")
