@@ -20,6 +20,7 @@ _LOW_UTILISATION = 0.4
 _LARGE_SHARE = 0.25
 _LOWER_PROPORTIONS = (0.3, 0.15, 0.05)
 _NAMED_LAYERS = 3
+_NAMED_INPUTS = 3
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,13 @@ def _ways_to_speed(setup: Setup, data: Data) -> Iterator[_Change]:
         )
     use = sum(op["utilisation"] * op["cycles"] for op in planned) / sum(op["cycles"] for op in planned)
     if use < _LOW_UTILISATION:
-        batch = 4 * setup.arguments.samples
+        samples = setup.arguments.samples
+        batch = 4 * samples
+        names = [name for name, x in setup.arguments.tensors.items() if x.shape[:1] == (samples,)]
+        repeated = _assignments(names, "torch.cat([{}] * 4)")
         yield _Change(
             f"Use a batch of {batch}",
-            f"x.shape[0] == {batch}",
+            f"{repeated}  # a batch of {batch}" if repeated else f"# give the inputs a first axis of {batch}",
             lambda own: own.with_batch(batch),
             f"Convolutions and matrix products reach {use:.0%} of the peak rate. A larger batch shares "
             "out their fixed costs, but each call takes longer.",
@@ -144,13 +148,23 @@ def _to_half(setup: Setup, data: Data) -> Iterator[_Change]:
     if any(
         x.is_floating_point() and x.dtype != torch.half for x in (*held, *setup.arguments.tensors.values())
     ):
+        names = [name for name, x in setup.arguments.tensors.items() if x.is_floating_point()]
+        halved = _assignments(names, "{}.half()")
+        inputs = f"; {halved}" if halved else "  # and each floating-point input" if names else ""
         yield _Change(
             "Use float16",
-            "model.half() and x.half()",
+            f"model.half(){inputs}",
             lambda own: own.with_dtype(torch.half),
             "It halves the bytes, and speeds up the matrix unit. Check that the accuracy is enough.",
             _dearest(_contractions(data["ops"])) if data["fits"] else _largest(data, "weight", "activation"),
         )
+
+
+def _assignments(names: list[str], change: str) -> str:
+    """Empty for inputs that are many, or inside containers."""
+    if len(names) > _NAMED_INPUTS or not all(name.isidentifier() for name in names):
+        return ""
+    return "; ".join(f"{name} = {change.format(name)}" for name in names)
 
 
 def _lower_proportions(setup: Setup, data: Data) -> Iterator[_Change]:

@@ -1,0 +1,37 @@
+"""What a card of advice says must suit the model that it is about."""
+
+import torch
+from torch import nn
+
+import tilesim
+from support import chip, figures
+
+
+def card(title, model, *inputs, options):
+    advice = tilesim.estimate(model, *inputs, options=options).advice()
+    return next(tip for tip in advice if title in tip["title"])
+
+
+class Tokens(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.project = nn.Embedding(50, 64), nn.Linear(64, 256)
+
+    def forward(self, ids, mask):
+        return self.project(self.embed(ids)) * mask
+
+
+def test_the_code_of_a_card_runs_and_gives_what_it_promises():
+    for title in ("float16", "batch"):
+        model, ids, mask = Tokens(), torch.ones(2, 16, dtype=torch.long), torch.ones(2, 16, 1)
+        tip = card(title, model, ids, mask, options=chip(16))
+        names = {"torch": torch, "model": model, "ids": ids, "mask": mask}
+        exec("\n".join(tip["code"]), names)
+        after = figures(model, names["ids"], names["mask"], options=chip(16))
+        assert after["cycles"]["total"] == tip["result"]["cycles"]
+
+
+def test_inputs_inside_containers_are_left_to_a_comment():
+    state = torch.ones(1, 2, 64), torch.ones(1, 2, 64)
+    tip = card("float16", nn.LSTM(64, 64), torch.ones(8, 2, 64), state, options=chip(4))
+    assert tip["code"] == ["model.half()  # and each floating-point input"]
