@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import torch
 
 from ..compiler.frontend.capture import Captured
+from ..reports.ops import shares
 from ..tiles.numbers import HALF, round_up
 from .setup import Setup
 
@@ -93,8 +94,7 @@ def _ways_to_speed(setup: Setup, data: Data) -> Iterator[_Change]:
             lambda own: own.with_settings(groups_convolutions=True),
             "Small convolutions cannot fill the chip, and each pays for its own barriers.",
         )
-    use = sum(op["utilisation"] * op["cycles"] for op in planned) / sum(op["cycles"] for op in planned)
-    if use < _LOW_UTILISATION:
+    if (use := _utilisation(data)) < _LOW_UTILISATION:
         samples = setup.arguments.samples
         batch = 4 * samples
         names = [name for name, x in setup.arguments.tensors.items() if x.shape[:1] == (samples,)]
@@ -107,6 +107,13 @@ def _ways_to_speed(setup: Setup, data: Data) -> Iterator[_Change]:
             "out their fixed costs, but each call takes longer.",
             _dearest(planned),
         )
+
+
+def _utilisation(data: Data) -> float:
+    """Of the products. A parallel group counts whole, since its members share their cycles."""
+    parts = [part for part in shares(data["ops"], opens_groups=False) if part.macs]
+    at_full_rate = sum(part.macs / rate for part in parts if (rate := part.op["peak_macs_per_cycle"]))
+    return float(at_full_rate / max(1, sum(part.cycles for part in parts)))
 
 
 def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:

@@ -35,3 +35,16 @@ def test_inputs_inside_containers_are_left_to_a_comment():
     state = torch.ones(1, 2, 64), torch.ones(1, 2, 64)
     tip = card("float16", nn.LSTM(64, 64), torch.ones(8, 2, 64), state, options=chip(4))
     assert tip["code"] == ["model.half()  # and each floating-point input"]
+
+
+class Branches(nn.ModuleList):
+    def forward(self, x):
+        with tilesim.MultiConv():
+            return [conv(x) for conv in self]
+
+
+def test_a_parallel_group_has_the_utilisation_of_its_row_in_the_table():
+    model, x = Branches(nn.Conv2d(16, 16, 3) for _ in range(3)), torch.ones(1, 16, 8, 8)
+    [group] = [op for op in figures(model, x, options=chip(48))["ops"] if op["macs"]]
+    assert group["plan"]["type"] == "parallel"
+    assert f"reach {group['utilisation']:.0%} of" in card("batch", model, x, options=chip(48))["text"]
