@@ -204,12 +204,17 @@ def _more_iterations(setup: Setup, data: Data) -> Iterator[_Change]:
             f"Run the batch of {samples} in parts of {samples // count}",
             f"options.deviceIterations({count})",
             partial(Setup.with_iterations, count=count),
-            f"Inputs, activations and temporaries take {_held(data, *kinds):,} bytes of the fullest tile.",
+            f"Inputs, activations and temporaries take {_held(data, *kinds):,} bytes of the fullest tile. "
+            "The parts run apart, so the results change unless the first axis holds independent samples.",
             _largest(data, *kinds),
         )
 
 
 def _larger_tiles(data: Data) -> Iterator[_Change]:
+    reason = (
+        f"No setting is enough. On the fullest tile, weights take {_held(data, 'weight', 'state'):,} bytes, "
+        f"and inputs, activations and temporaries {_held(data, 'input', 'activation', 'temporary'):,}."
+    )
     # Larger tiles let the planner take more for temporaries, so the present peak may not be enough.
     for factor in (1, 1.25, 2.5):
         size = round_up(int(factor * data["memory"]["fullest_tile"]["bytes"]), 2**14)
@@ -221,7 +226,7 @@ def _larger_tiles(data: Data) -> Iterator[_Change]:
             f"Model a chip with {size // 2**10:,} KiB on each tile",
             f"options.setTarget(options.target.replace(tile_bytes={size}))",
             enlarged,
-            f"No setting is enough. Weights take {_held(data, 'weight', 'state'):,} bytes of one tile.",
+            reason,
             _largest(data, "weight", "state", "input", "activation", "temporary"),
         )
 
@@ -305,4 +310,5 @@ def _held(data: Data, *categories: str) -> int:
 
 def _largest(data: Data, *categories: str) -> tuple[str, ...]:
     buffers = (data["memory"]["buffers"][number] for number in data["memory"]["fullest_tile"]["buffers"])
-    return tuple(buffer["name"] for buffer in buffers if buffer["category"] in categories)[:_NAMED_LAYERS]
+    largest = [buffer for buffer in buffers if buffer["category"] in categories][:_NAMED_LAYERS]
+    return tuple(own["name"] for own in largest if 10 * own["bytes_per_tile"] >= largest[0]["bytes_per_tile"])

@@ -48,3 +48,15 @@ def test_a_parallel_group_has_the_utilisation_of_its_row_in_the_table():
     [group] = [op for op in figures(model, x, options=chip(48))["ops"] if op["macs"]]
     assert group["plan"]["type"] == "parallel"
     assert f"reach {group['utilisation']:.0%} of" in card("batch", model, x, options=chip(48))["text"]
+
+
+def test_splitting_the_batch_comes_with_its_condition():
+    tip = card("in parts", lambda x: (x @ x.T) @ x, torch.ones(512, 16), options=chip(4, tile_bytes=2**17))
+    assert "independent samples" in tip["text"]
+
+
+def test_weights_are_not_blamed_for_a_large_image():
+    model, x = nn.Conv2d(4, 4, 1), torch.ones(1, 4, 256, 256)
+    tip = card("Model a chip", model, x, options=chip(4, tile_bytes=2**17))
+    assert "activations" in tip["text"]
+    assert not {"weight", "bias"} & set(tip["layers"])
