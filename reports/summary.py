@@ -67,7 +67,8 @@ def out_of_memory_text(data: dict[str, Any]) -> str:
 def _advice(data: dict[str, Any]) -> list[str]:
     lines = []
     for tip in data["advice"] or ():
-        lines.append(_wrapped(f"{tip['title']}. {tip['text']}", "  - "))
+        title = tip["title"] if tip["result"] else f"{tip['title']} (an observation, not checked)"
+        lines.append(_wrapped(f"{title}. {tip['text']}", "  - "))
         lines += [f"      {printable(code)}" for code in tip["code"]]
     return ["Advice (each change was checked by planning again):", *lines] if lines else []
 

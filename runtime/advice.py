@@ -10,7 +10,10 @@ import torch
 
 from ..compiler.frontend.capture import Captured
 from ..reports.ops import shares
+from ..reports.text import counted
+from ..tiles.costs.exchange import host_stream_cycles
 from ..tiles.numbers import HALF, round_up
+from ..tiles.target import Target
 from .setup import Setup
 
 Data: TypeAlias = dict[str, Any]
@@ -45,7 +48,7 @@ def advise(setup: Setup, replan: Replan, data: Data) -> list[Data]:
     start, attempt = _Trial((), setup, data), partial(_attempt, replan)
     trials = _faster(start, attempt) if data["fits"] else _smaller(start, attempt)
     trials.sort(key=lambda trial: (not trial.data["fits"], -trial.data["samples_per_second"]))
-    return [*(_entry(data, trial) for trial in trials), *_observations(data)]
+    return [*(_entry(data, trial) for trial in trials), *_observations(setup.config.settings.target, data)]
 
 
 def _attempt(replan: Replan, start: _Trial, change: _Change) -> _Trial | None:
@@ -265,7 +268,7 @@ def _entry(before: Data, trial: _Trial) -> Data:
     }
 
 
-def _observations(data: Data) -> Iterator[Data]:
+def _observations(target: Target, data: Data) -> Iterator[Data]:
     """Waste that no setting mends. These promise nothing."""
 
     def observed(title: str, text: str, layers: Iterable[str]) -> Data:
@@ -273,11 +276,17 @@ def _observations(data: Data) -> Iterator[Data]:
 
     cycles, transfers = data["cycles"], sorted(data["host_transfers"], key=lambda copy: -copy["bytes"])
     if data["fits"] and transfers and cycles["host"] > _LARGE_SHARE * cycles["total"]:
+        streaming = data["iterations"] * sum(host_stream_cycles(target, copy["bytes"]) for copy in transfers)
+        remedy = (
+            f"The largest is {transfers[0]['name']}, with {transfers[0]['bytes']:,} bytes. Return only what "
+            "you need, and send narrow types, such as uint8 images."
+            if 2 * streaming > cycles["host"]
+            else f"Even the smallest takes {target.host_latency_microseconds:g} microseconds, so fewer bytes "
+            "would help little. Do more work for each transfer, as with a larger batch."
+        )
         yield observed(
             "The chip waits for the host",
-            f"Transfers take {cycles['host'] / cycles['total']:.0%} of a call. The largest is "
-            f"{transfers[0]['name']}, with {transfers[0]['bytes']:,} bytes. Return only what you need, "
-            "and send narrow types, such as uint8 images.",
+            f"Transfers take {cycles['host'] / cycles['total']:.0%} of a call. {remedy}",
             (),
         )
     others = [op for op in data["ops"] if not op["macs"]]
@@ -285,7 +294,8 @@ def _observations(data: Data) -> Iterator[Data]:
     if data["fits"] and len(others) < len(data["ops"]) and theirs > _LARGE_SHARE * on_chip:
         yield observed(
             "Much of the time is outside the matrix unit",
-            f"{len(others)} ops without products take {theirs / on_chip:.0%} of the chip's cycles.",
+            f"{theirs / on_chip:.0%} of the chip's cycles go to {counted(len(others), 'op')} "
+            "without products.",
             _dearest(others),
         )
 

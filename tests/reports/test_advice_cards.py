@@ -60,3 +60,15 @@ def test_weights_are_not_blamed_for_a_large_image():
     tip = card("Model a chip", model, x, options=chip(4, tile_bytes=2**17))
     assert "activations" in tip["text"]
     assert not {"weight", "bias"} & set(tip["layers"])
+
+
+def test_narrow_types_are_advised_only_where_the_bytes_take_the_time():
+    small, large = (card("host", torch.relu, torch.ones(n), options=chip(16)) for n in (4, 2**17))
+    assert "fewer bytes would help little" in small["text"]
+    assert "narrow types" in large["text"]
+
+
+def test_the_summary_tells_observations_from_checked_changes():
+    profile = tilesim.estimate(torch.relu, torch.ones(4), options=chip(16))
+    profile.advice()
+    assert "host (an observation, not checked)" in str(profile)
