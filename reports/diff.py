@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .ops import Share, plan_text, shares
 from .palette import PHASES, stacked
-from .text import Data, chip, counted, duration, printable, shortened, size, table
+from .text import Data, chip, counted, duration, printable, rate, shortened, size, table
 
 _LISTED_LAYERS = 20
 _NAME_WIDTH = 52
@@ -112,7 +112,9 @@ def _verdict(a: Data, b: Data) -> str:
 
 def _totals(a: Data, b: Data) -> list[Change]:
     return [
-        Change("Samples a second", a["samples_per_second"], b["samples_per_second"], more_is_better=True),
+        Change(
+            "Samples a second", a["samples_per_second"], b["samples_per_second"], rate, more_is_better=True
+        ),
         Change("Samples in a call", a["samples"], b["samples"], more_is_better=True),
         Change("Time of a call", a["seconds"], b["seconds"], duration),
         Change("Cycles", a["cycles"]["total"], b["cycles"]["total"]),

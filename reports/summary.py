@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .ops import CHIP_PHASES, tile_count
-from .text import chip, duration, layer, printable, share, shortened, size, source_line, table
+from .text import chip, duration, layer, printable, rate, share, shortened, size, source_line, table
 
 _DEAREST_LAYERS = 8
 _DEAREST_MEMBERS = 3
@@ -20,7 +20,7 @@ def summary(data: dict[str, Any]) -> str:
     phases = [f"{phase} {share(cycles[phase], cycles['total'])}" for phase in (*CHIP_PHASES, "host")]
     parts = sorted(fullest["by_category"].items(), key=lambda item: -item[1])
     rows = {
-        "Time": f"{duration(data['seconds'])} per call, {data['samples_per_second']:,.0f} samples/s "
+        "Time": f"{duration(data['seconds'])} per call, {rate(data['samples_per_second'])} samples/s "
         f"at batch {data['samples'] // iterations}"
         + (f", {iterations} iterations" if iterations > 1 else ""),
         "Cycles": f"{cycles['total']:,} ({', '.join(phases)})",

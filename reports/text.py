@@ -26,6 +26,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.4g} {unit}"
 
 
+def rate(per_second: float) -> str:
+    return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

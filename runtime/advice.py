@@ -10,7 +10,7 @@ import torch
 
 from ..compiler.frontend.capture import Captured
 from ..reports.ops import shares
-from ..reports.text import counted
+from ..reports.text import counted, rate
 from ..tiles.costs.exchange import host_stream_cycles
 from ..tiles.numbers import HALF, round_up
 from ..tiles.target import Target
@@ -115,7 +115,7 @@ def _ways_to_speed(setup: Setup, data: Data) -> Iterator[_Change]:
 def _utilisation(data: Data) -> float:
     """Of the products. A parallel group counts whole, since its members share their cycles."""
     parts = [part for part in shares(data["ops"], opens_groups=False) if part.macs]
-    at_full_rate = sum(part.macs / rate for part in parts if (rate := part.op["peak_macs_per_cycle"]))
+    at_full_rate = sum(part.macs / peak for part in parts if (peak := part.op["peak_macs_per_cycle"]))
     return float(at_full_rate / max(1, sum(part.cycles for part in parts)))
 
 
@@ -236,7 +236,7 @@ def _larger_tiles(data: Data) -> Iterator[_Change]:
 
 def _entry(before: Data, trial: _Trial) -> Data:
     after, memory = trial.data, trial.data["memory"]
-    speed = f"{after['samples_per_second']:,.0f} samples/s"
+    speed = f"{rate(after['samples_per_second'])} samples/s"
     gain = after["samples_per_second"] / before["samples_per_second"] if before["samples_per_second"] else 1
     outcome = (
         f"It then runs {speed}, {gain:.2f} times as many"

@@ -110,3 +110,10 @@ def test_a_comparison_adds_up_and_names_what_only_one_side_has(data, odd_name):
     assert "only in B" in lines["0"]
     assert not re.search("<blink>|<b>b", comparison.page())
     assert Comparison("ab", data, json.loads(json.dumps(data, sort_keys=True))).layers == []
+
+
+def test_a_slow_model_does_not_run_zero_samples_a_second(data):
+    slow = data | {"samples_per_second": 0.25}
+    assert "0.25 samples/s" in str(tilesim.Profile(slow))
+    assert "<strong>0.25</strong>" in html.unescape(tilesim.Profile(slow)._repr_html_())
+    assert Comparison("ab", slow, slow).totals[0].cells[0] == "0.25"
