@@ -31,7 +31,9 @@ def cycles_plot(data: Data) -> Plot:
     plot = blank(first + second + 1.9)
     upper = panel(plot, "Cycles by kind of op", 0.45, first, NAME_MARGIN, 1.3)
     shown = sum(len(own) for _, own in dearest)
-    title = f"The {shown:,} costliest of {len(parts):,} ops" if shown < len(parts) else "Cycles by op"
+    title = "Cycles by op" + (
+        f" (the longest bars, with {shown:,} of {len(parts):,} ops)" if shown < len(parts) else ""
+    )
     lower = panel(plot, title, first + 1.3, second, NAME_MARGIN, 1.3)
     _bars(upper, kinds, total, "")
     _bars(lower, dearest, total, "Cycles, and their share of the time on the chip")

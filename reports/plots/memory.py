@@ -51,7 +51,8 @@ def _stack(axes: Axes, layers: Mapping[str, ArrayLike], count: int, peak: float,
     """Gives the bytes in one unit of the vertical axis."""
     shown_limit = limit if limit and limit <= _FURTHEST_LIMIT * peak else 0
     top = max(peak, shown_limit, 1)
-    unit, scale = size_unit(top)
+    # In the unit of the limit's label, unless that makes the ticks long.
+    unit, scale = size_unit(max(shown_limit, top / 16) if shown_limit else top)
     edges, floor = np.arange(count + 1) - 0.5, np.zeros(count + 1)
     colours = {kind: CATEGORIES.get(kind, OTHER) for kind in stacked(layers) if np.any(layers[kind])}
     for kind, colour in colours.items():

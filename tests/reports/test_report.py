@@ -117,3 +117,15 @@ def test_a_slow_model_does_not_run_zero_samples_a_second(data):
     assert "0.25 samples/s" in str(tilesim.Profile(slow))
     assert "<strong>0.25</strong>" in html.unescape(tilesim.Profile(slow)._repr_html_())
     assert Comparison("ab", slow, slow).totals[0].cells[0] == "0.25"
+
+
+def test_an_overflow_is_drawn_in_the_unit_of_the_limit():
+    axes = tilesim.estimate(torch.relu, torch.ones(2**19), options=chip(1)).plot("memory").axes[0]
+    assert (axes.get_ylabel(), axes.get_title("right")) == ("KiB", "limit 624 KiB (dashed)")
+
+
+def test_the_page_says_what_its_figures_mean(report, data):
+    page = (report / "report.html").read_text(encoding="utf-8")
+    assert "For more samples a second" in page
+    assert "more parts than there are samples" in page
+    assert tilesim.Profile(data).plot("cycles").axes[1].get_title("left").startswith("Cycles by op")
