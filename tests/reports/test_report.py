@@ -128,4 +128,5 @@ def test_the_page_says_what_its_figures_mean(report, data):
     page = (report / "report.html").read_text(encoding="utf-8")
     assert "For more samples a second" in page
     assert "more parts than there are samples" in page
+    assert "only one runs" in page
     assert tilesim.Profile(data).plot("cycles").axes[1].get_title("left").startswith("Cycles by op")
