@@ -9,7 +9,11 @@ from typing import Any, TypeAlias
 import torch
 
 from ..compiler.frontend.capture import Captured
+from ..reports.ops import shares
+from ..reports.text import counted, rate
+from ..tiles.costs.exchange import host_stream_cycles
 from ..tiles.numbers import HALF, round_up
+from ..tiles.target import Target
 from .setup import Setup
 
 Data: TypeAlias = dict[str, Any]
@@ -20,6 +24,7 @@ _LOW_UTILISATION = 0.4
 _LARGE_SHARE = 0.25
 _LOWER_PROPORTIONS = (0.3, 0.15, 0.05)
 _NAMED_LAYERS = 3
+_NAMED_INPUTS = 3
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ def advise(setup: Setup, replan: Replan, data: Data) -> list[Data]:
     start, attempt = _Trial((), setup, data), partial(_attempt, replan)
     trials = _faster(start, attempt) if data["fits"] else _smaller(start, attempt)
     trials.sort(key=lambda trial: (not trial.data["fits"], -trial.data["samples_per_second"]))
-    return [*(_entry(data, trial) for trial in trials), *_observations(data)]
+    return [*(_entry(data, trial) for trial in trials), *_observations(setup.config.settings.target, data)]
 
 
 def _attempt(replan: Replan, start: _Trial, change: _Change) -> _Trial | None:
@@ -92,17 +97,26 @@ def _ways_to_speed(setup: Setup, data: Data) -> Iterator[_Change]:
             lambda own: own.with_settings(groups_convolutions=True),
             "Small convolutions cannot fill the chip, and each pays for its own barriers.",
         )
-    use = sum(op["utilisation"] * op["cycles"] for op in planned) / sum(op["cycles"] for op in planned)
-    if use < _LOW_UTILISATION:
-        batch = 4 * setup.arguments.samples
+    if (use := _utilisation(data)) < _LOW_UTILISATION:
+        samples = setup.arguments.samples
+        batch = 4 * samples
+        names = [name for name, x in setup.arguments.tensors.items() if x.shape[:1] == (samples,)]
+        repeated = _assignments(names, "torch.cat([{}] * 4)")
         yield _Change(
             f"Use a batch of {batch}",
-            f"x.shape[0] == {batch}",
+            f"{repeated}  # a batch of {batch}" if repeated else f"# give the inputs a first axis of {batch}",
             lambda own: own.with_batch(batch),
             f"Convolutions and matrix products reach {use:.0%} of the peak rate. A larger batch shares "
             "out their fixed costs, but each call takes longer.",
             _dearest(planned),
         )
+
+
+def _utilisation(data: Data) -> float:
+    """Of the products. A parallel group counts whole, since its members share their cycles."""
+    parts = [part for part in shares(data["ops"], opens_groups=False) if part.macs]
+    at_full_rate = sum(part.macs / peak for part in parts if (peak := part.op["peak_macs_per_cycle"]))
+    return float(at_full_rate / max(1, sum(part.cycles for part in parts)))
 
 
 def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
@@ -144,13 +158,23 @@ def _to_half(setup: Setup, data: Data) -> Iterator[_Change]:
     if any(
         x.is_floating_point() and x.dtype != torch.half for x in (*held, *setup.arguments.tensors.values())
     ):
+        names = [name for name, x in setup.arguments.tensors.items() if x.is_floating_point()]
+        halved = _assignments(names, "{}.half()")
+        inputs = f"; {halved}" if halved else "  # and each floating-point input" if names else ""
         yield _Change(
             "Use float16",
-            "model.half() and x.half()",
+            f"model.half(){inputs}",
             lambda own: own.with_dtype(torch.half),
             "It halves the bytes, and speeds up the matrix unit. Check that the accuracy is enough.",
             _dearest(_contractions(data["ops"])) if data["fits"] else _largest(data, "weight", "activation"),
         )
+
+
+def _assignments(names: list[str], change: str) -> str:
+    """Empty for inputs that are many, or inside containers."""
+    if len(names) > _NAMED_INPUTS or not all(name.isidentifier() for name in names):
+        return ""
+    return "; ".join(f"{name} = {change.format(name)}" for name in names)
 
 
 def _lower_proportions(setup: Setup, data: Data) -> Iterator[_Change]:
@@ -183,12 +207,17 @@ def _more_iterations(setup: Setup, data: Data) -> Iterator[_Change]:
             f"Run the batch of {samples} in parts of {samples // count}",
             f"options.deviceIterations({count})",
             partial(Setup.with_iterations, count=count),
-            f"Inputs, activations and temporaries take {_held(data, *kinds):,} bytes of the fullest tile.",
+            f"Inputs, activations and temporaries take {_held(data, *kinds):,} bytes of the fullest tile. "
+            "The parts run apart, so the results change unless the first axis holds independent samples.",
             _largest(data, *kinds),
         )
 
 
 def _larger_tiles(data: Data) -> Iterator[_Change]:
+    reason = (
+        f"No setting is enough. On the fullest tile, weights take {_held(data, 'weight', 'state'):,} bytes, "
+        f"and inputs, activations and temporaries {_held(data, 'input', 'activation', 'temporary'):,}."
+    )
     # Larger tiles let the planner take more for temporaries, so the present peak may not be enough.
     for factor in (1, 1.25, 2.5):
         size = round_up(int(factor * data["memory"]["fullest_tile"]["bytes"]), 2**14)
@@ -200,14 +229,14 @@ def _larger_tiles(data: Data) -> Iterator[_Change]:
             f"Model a chip with {size // 2**10:,} KiB on each tile",
             f"options.setTarget(options.target.replace(tile_bytes={size}))",
             enlarged,
-            f"No setting is enough. Weights take {_held(data, 'weight', 'state'):,} bytes of one tile.",
+            reason,
             _largest(data, "weight", "state", "input", "activation", "temporary"),
         )
 
 
 def _entry(before: Data, trial: _Trial) -> Data:
     after, memory = trial.data, trial.data["memory"]
-    speed = f"{after['samples_per_second']:,.0f} samples/s"
+    speed = f"{rate(after['samples_per_second'])} samples/s"
     gain = after["samples_per_second"] / before["samples_per_second"] if before["samples_per_second"] else 1
     outcome = (
         f"It then runs {speed}, {gain:.2f} times as many"
@@ -239,7 +268,7 @@ def _entry(before: Data, trial: _Trial) -> Data:
     }
 
 
-def _observations(data: Data) -> Iterator[Data]:
+def _observations(target: Target, data: Data) -> Iterator[Data]:
     """Waste that no setting mends. These promise nothing."""
 
     def observed(title: str, text: str, layers: Iterable[str]) -> Data:
@@ -247,11 +276,17 @@ def _observations(data: Data) -> Iterator[Data]:
 
     cycles, transfers = data["cycles"], sorted(data["host_transfers"], key=lambda copy: -copy["bytes"])
     if data["fits"] and transfers and cycles["host"] > _LARGE_SHARE * cycles["total"]:
+        streaming = data["iterations"] * sum(host_stream_cycles(target, copy["bytes"]) for copy in transfers)
+        remedy = (
+            f"The largest is {transfers[0]['name']}, with {transfers[0]['bytes']:,} bytes. Return only what "
+            "you need, and send narrow types, such as uint8 images."
+            if 2 * streaming > cycles["host"]
+            else f"Even the smallest takes {target.host_latency_microseconds:g} microseconds, so fewer bytes "
+            "would help little. Do more work for each transfer, as with a larger batch."
+        )
         yield observed(
             "The chip waits for the host",
-            f"Transfers take {cycles['host'] / cycles['total']:.0%} of a call. The largest is "
-            f"{transfers[0]['name']}, with {transfers[0]['bytes']:,} bytes. Return only what you need, "
-            "and send narrow types, such as uint8 images.",
+            f"Transfers take {cycles['host'] / cycles['total']:.0%} of a call. {remedy}",
             (),
         )
     others = [op for op in data["ops"] if not op["macs"]]
@@ -259,7 +294,8 @@ def _observations(data: Data) -> Iterator[Data]:
     if data["fits"] and len(others) < len(data["ops"]) and theirs > _LARGE_SHARE * on_chip:
         yield observed(
             "Much of the time is outside the matrix unit",
-            f"{len(others)} ops without products take {theirs / on_chip:.0%} of the chip's cycles.",
+            f"{theirs / on_chip:.0%} of the chip's cycles go to {counted(len(others), 'op')} "
+            "without products.",
             _dearest(others),
         )
 
@@ -284,4 +320,5 @@ def _held(data: Data, *categories: str) -> int:
 
 def _largest(data: Data, *categories: str) -> tuple[str, ...]:
     buffers = (data["memory"]["buffers"][number] for number in data["memory"]["fullest_tile"]["buffers"])
-    return tuple(buffer["name"] for buffer in buffers if buffer["category"] in categories)[:_NAMED_LAYERS]
+    largest = [buffer for buffer in buffers if buffer["category"] in categories][:_NAMED_LAYERS]
+    return tuple(own["name"] for own in largest if 10 * own["bytes_per_tile"] >= largest[0]["bytes_per_tile"])
