@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import resource
 import struct
 import subprocess
@@ -141,7 +142,9 @@ def fuzz(path, count, seed):
         except tilesim.Error as error:
             # A changed program can be sound, and yet compute an index that is out of range.
             outcomes["refused"] += "fuzzed.tilesim" in str(error) or isinstance(error, IndexError)
-    print(json.dumps({**outcomes, "peak_kib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}))
+    # getrusage would give the peak of the parent, which a child inherits.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    print(json.dumps({**outcomes, "peak_kib": int(peak[1])}))
 
 
 @pytest.mark.hypothesis
@@ -160,7 +163,7 @@ def test_no_mutation_crashes_the_loader_or_the_engine(saved, tmp_path):
     outcomes = json.loads(printed.stdout)
     assert outcomes["refused"] + outcomes["ran"] == count
     assert outcomes["refused"] > count / 2 > outcomes["ran"] > 0
-    assert sys.platform != "linux" or outcomes["peak_kib"] < 2**20
+    assert outcomes["peak_kib"] < 2**20
 
 
 def test_poptorch_exports_offline_and_loads_with_or_without_the_model(tmp_path):
