@@ -21,7 +21,12 @@ _TARGET_KEYS = ("name", "tiles", "tile_bytes", "clock_mhz", "exchange_bytes_per_
 
 
 def collect(
-    trace: Trace, samples: int, notes: Sequence[str], ignored_options: Sequence[str], adviser: Adviser | None
+    trace: Trace,
+    model: dict[str, Any],
+    samples: int,
+    notes: Sequence[str],
+    ignored_options: Sequence[str],
+    adviser: Adviser | None,
 ) -> Profile:
     program, target = trace.program, trace.program.target
     spans, schedule = lifetimes(program), step_entries(trace)
@@ -48,6 +53,7 @@ def collect(
     return Profile(
         {
             "schema": SCHEMA,
+            "model": model,
             "target": {key: getattr(target, key) for key in _TARGET_KEYS},
             "fits": max(memory["peak_by_tile"]) <= target.tile_bytes,
             "cycles": cycles,

@@ -23,6 +23,17 @@ class _Part(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
 
+class _Input(_Part):
+    name: str
+    shape: list[_Count]
+    dtype: str
+
+
+class _Model(_Part):
+    name: str
+    inputs: list[_Input]
+
+
 class _Target(_Part):
     name: str
     tiles: _Positive
@@ -128,6 +139,7 @@ class _Advice(_Part):
 
 class ProfileFile(_Part):
     version: _Positive = Field(alias="schema")
+    model: _Model
     target: _Target
     fits: bool
     cycles: _Cycles

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 Data: TypeAlias = dict[str, Any]  # a profile's data, or a part of it
+_LISTED_INPUTS = 6
 
 
 def share(part: float, whole: float) -> str:
@@ -76,3 +77,13 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequenc
         ).rstrip()
         for line in lines
     ]
+
+
+def call(model: Data) -> str:
+    """As in `Net(x: float32 1x3x224x224)`."""
+    inputs = [
+        f"{x['name']}: {x['dtype']} {'x'.join(map(str, x['shape']))}".rstrip()
+        for x in model["inputs"][:_LISTED_INPUTS]
+    ]
+    more = [f"and {hidden} more"] if (hidden := len(model["inputs"]) - len(inputs)) else []
+    return f"{model['name']}({', '.join(inputs + more)})"

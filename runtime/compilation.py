@@ -13,7 +13,7 @@ import torch
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
 from ..compiler.frontend.frames import NO_LINE, callers_stack_level, current_line
-from ..compiler.frontend.module_state import owner_of
+from ..compiler.frontend.module_state import name_of, owner_of
 from ..compiler.frontend.stored import as_module
 from ..compiler.graph import Graph, Node
 from ..compiler.lowering.driver import Probe
@@ -103,17 +103,18 @@ def compile_call(
             "The executable was compiled from another model, or with other options. Compile it again."
         )
 
-    entry = _cache_entry(graph, captured, outputs, arguments, config)
+    name = name_of(model)
+    entry = _cache_entry(name, graph, captured, outputs, arguments, config)
     executable, probes = given or _cached(entry), tuple[Probe, ...]()
     if executable is None:
-        executable, probes = _built(graph, captured, outputs, arguments, config, progress)
+        executable, probes = _built(name, graph, captured, outputs, arguments, config, progress)
         if entry:
             write_bytes(entry, to_bytes(Saved(executable, arguments, captured.result, None, "", None)))
 
     progress("Counting", 0, 1)
     called = arguments.map(lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta"))
     adviser = partial(advise, Setup(model, arguments.map(torch.empty_like), config, captured), replanned)
-    times, profile = priced(executable, config.ignored, adviser)
+    times, profile = priced(executable, arguments, config.ignored, adviser)
     if config.report_folder:
         profile.save(config.report_folder)
     for note in executable.notes:
@@ -155,6 +156,7 @@ def _optimised(
 
 
 def _built(
+    model_name: str,
     graph: Graph,
     captured: Captured,
     outputs: Returned,
@@ -183,6 +185,7 @@ def _built(
         states=built.states,
         totals=tuple(outputs.totals),
         printers=_printers(captured),
+        model_name=model_name,
         samples=max(arguments.samples, config.iterations),
         notes=(*_type_notes(captured), *_mode_notes(graph), *_plan_notes(program)),
         graph_digest=graph_digest(graph),
@@ -191,13 +194,14 @@ def _built(
 
 
 def _cache_entry(
-    graph: Graph, captured: Captured, outputs: Returned, arguments: Arguments, config: Config
+    model_name: str, graph: Graph, captured: Captured, outputs: Returned, arguments: Arguments, config: Config
 ) -> Path | None:
     if config.cache_folder is None:
         return None
     settings, target = config.settings, config.settings.target
     key = digest(
         compiler_digest(),
+        model_name,
         graph_digest(graph),
         [node.origins for node in graph.all_nodes()],
         {**vars(settings), "disallowed_ops": None, "target": Encoder().encode(target)},

@@ -28,6 +28,7 @@ class Executable:
     states: Mapping[str, HostCopy]  # reads back those that calls change
     totals: tuple[str, ...]  # the states in which outputs add up, which each call starts at zero
     printers: tuple[Printer | None, ...]  # for each host function; None where it is Python code of the user's
+    model_name: str
     samples: int
     notes: tuple[str, ...]
     graph_digest: str  # of the final graph, without its origins

@@ -45,10 +45,18 @@ class Runnable(abc.ABC):
 
 
 def priced(
-    executable: Executable, ignored_options: Sequence[str] = (), adviser: Adviser | None = None
+    executable: Executable,
+    arguments: Arguments,
+    ignored_options: Sequence[str] = (),
+    adviser: Adviser | None = None,
 ) -> tuple[CallTimes, Profile]:
     traced = trace(executable.program)
-    profile = collect(traced, executable.samples, executable.notes, ignored_options, adviser)
+    inputs = [
+        {"name": name, "shape": list(x.shape), "dtype": str(x.dtype).removeprefix("torch.")}
+        for name, x in arguments.tensors.items()
+    ]
+    model = {"name": executable.model_name, "inputs": inputs}
+    profile = collect(traced, model, executable.samples, executable.notes, ignored_options, adviser)
     if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
         audit(executable.program)
     return traced.times, profile

@@ -32,6 +32,13 @@ def _named_by(model: Callable[..., Any]) -> dict[str, Any]:
     return {**variables.globals, **variables.nonlocals}
 
 
+def name_of(model: Callable[..., Any]) -> str:
+    """That of its class or function."""
+    if isinstance(model, torch.jit.ScriptModule):
+        return str(getattr(model, "original_name", type(model).__name__))
+    return model.__name__ if inspect.isroutine(model) else type(model).__name__
+
+
 def owner_of(model: Callable[..., Any]) -> torch.nn.Module:
     """The model if it is a module. For a function, a module that holds the modules which it names."""
     if isinstance(model, torch.ScriptMethod):

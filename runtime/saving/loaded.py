@@ -71,7 +71,12 @@ def restore(data: bytes, name: str) -> Restored:
         saved = from_bytes(data)
         check_inside_tiles(saved.executable.program)
         restored = Restored(
-            saved.executable, saved.arguments, saved.result, *priced(saved.executable), saved, name
+            saved.executable,
+            saved.arguments,
+            saved.result,
+            *priced(saved.executable, saved.arguments),
+            saved,
+            name,
         )
         # Whatever else could be wrong with it should show now, under the file's name.
         Chip(saved.executable.program), str(restored.profile)

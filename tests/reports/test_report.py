@@ -130,3 +130,17 @@ def test_the_page_says_what_its_figures_mean(report, data):
     assert "more parts than there are samples" in page
     assert "only one runs" in page
     assert tilesim.Profile(data).plot("cycles").axes[1].get_title("left").startswith("Cycles by op")
+
+
+def test_the_page_names_the_model_and_its_inputs():
+    def blend(x, scale, rest):
+        return x * scale + sum(rest)
+
+    inputs = torch.ones(2, 3).half(), torch.tensor(2), [torch.ones(3)] * 6
+    profile = tilesim.estimate(blend, *inputs, options=chip(2))
+    assert profile.to_dict()["model"]["inputs"][0] == {"name": "x", "shape": [2, 3], "dtype": "float16"}
+    page = html.unescape(profile._repr_html_())
+    assert "blend(x: float16 2x3, scale: int64, " in page
+    assert "and 2 more)" in page
+    traced = torch.jit.trace(torch.nn.ReLU(), inputs[0])
+    assert tilesim.estimate(traced, inputs[0], options=chip(2)).to_dict()["model"]["name"] == "ReLU"
