@@ -123,6 +123,8 @@ def report(path, results):
     if on_silicon := [result for result in results if not result.row["total_bytes"]]:
         right = sum(result.fits == result.row["cycles"].isdigit() for result in on_silicon)
         print(f"\nWhether it fits: {right} of {len(on_silicon)} right.")
+    if misfits := [f"{r.row['name']} ({r.row['target']})" for r in timed if not r.fits]:
+        print(f"\nTimed in the table, but overflowing here: {', '.join(misfits)}.")
     return groups
 
 
