@@ -32,6 +32,10 @@ class _View(NamedTuple):
     )  # shape, strides and offset, unless it is the base
 
 
+class CompiledGraph(torch.nn.Module):
+    """Profiles show this name, since a graph may be any part of a model."""
+
+
 class DynamoGraph:
     def __init__(self, module: fx.GraphModule, examples: Sequence[Any]) -> None:
         self._module, self._placeholders = module, module.graph.find_nodes(op="placeholder")
@@ -67,7 +71,7 @@ class DynamoGraph:
 
     def as_module(self, weights: Mapping[str, torch.Tensor]) -> torch.nn.Module:
         """It takes `inputs` as keywords, and its result is for `outputs`."""
-        root = torch.nn.Module()
+        root = CompiledGraph()
         for name, x in weights.items():
             *path, leaf = name.split(".")
             owner = root

@@ -45,7 +45,9 @@ def test_the_profile_is_that_of_an_executor():
         assert torch.is_grad_enabled()
     close(y, model(x))
     assert not y.requires_grad
-    assert profiles == [figures(model, x)]
+    expected = figures(model, x)
+    expected["model"]["name"] = "CompiledGraph"
+    assert profiles == [expected]
 
 
 def test_weights_are_never_stale():
