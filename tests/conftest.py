@@ -6,6 +6,10 @@ from hypothesis import HealthCheck, settings
 
 os.environ["TILESIM_CHECK"] = "1"
 
+# The default engine picks its kernels by CPU, and those for VNNI round a few sums the other way.
+if "fbgemm" in torch.backends.quantized.supported_engines:
+    torch.backends.quantized.engine = "fbgemm"
+
 # `make fuzz` draws many more examples, from a fresh seed.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_common)
