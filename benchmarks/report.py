@@ -5,6 +5,7 @@ import tempfile
 import time
 
 import torch
+from limits import judged
 from workloads import build
 
 import tilesim
@@ -31,9 +32,7 @@ def main():
         ("writing / compile", writing / compiling, 2, f"{writing:.2f} / {compiling:.2f} s"),
     ]
     print(f"BERT-base, float32, 128 tokens, mk2. Advice took {advising:.1f} s.")
-    for name, value, limit, detail in rows:
-        print(f"{name:28}{value:6.2f}   at most {limit:<4}  {detail}")
-    return int(any(value > limit for _, value, limit, _ in rows))
+    return judged(rows)
 
 
 if __name__ == "__main__":

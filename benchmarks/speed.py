@@ -9,6 +9,7 @@ import time
 import warnings
 
 import torch
+from limits import judged
 
 import tilesim
 from tilesim.runtime.models.loading import load_model
@@ -57,9 +58,7 @@ def main():
         ("peak memory, GB", peak / 1e9, 2.5, ""),
     ]
     print(f"{args.model}, float32, batch 1, mk2, {THREADS} threads")
-    for name, value, limit, detail in rows:
-        print(f"{name:28}{value:6.2f}   at most {limit:<4}  {detail}")
-    return int(any(value > limit for _, value, limit, _ in rows))
+    return judged(rows)
 
 
 if __name__ == "__main__":
