@@ -12,6 +12,7 @@ import torch
 
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
+from ..compiler.frontend.dtypes import type_name
 from ..compiler.frontend.frames import NO_LINE, callers_stack_level, current_line
 from ..compiler.frontend.module_state import name_of, owner_of
 from ..compiler.frontend.stored import as_module
@@ -177,7 +178,7 @@ def _built(
         outputs=tuple(
             Output(node.shape, period) for node, period in zip(graph.outputs, outputs.periods, strict=True)
         ),
-        result_types=tuple(str(dtype).removeprefix("torch.") for dtype in captured.result_types),
+        result_types=tuple(type_name(dtype) for dtype in captured.result_types),
         changed_inputs=captured.changed_inputs,
         anchors=tuple(config.anchors),
         weight_nodes=tuple(numbers[node] for node in built.weights),
@@ -241,7 +242,7 @@ def _mode_notes(graph: Graph) -> list[str]:
 
 
 def _type_notes(captured: Captured) -> list[str]:
-    names = " and ".join(str(dtype).removeprefix("torch.") for dtype in captured.approximated)
+    names = " and ".join(type_name(dtype) for dtype in captured.approximated)
     return [f"The tiles have no {names} arithmetic, and compute it in float32."] if names else []
 
 

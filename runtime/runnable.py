@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from ..compiler.frontend.arguments import Arguments
+from ..compiler.frontend.dtypes import type_name
 from ..compiler.frontend.structure import Skeleton
 from ..reports.collect import collect
 from ..reports.profile import Adviser, Profile
@@ -52,7 +53,7 @@ def priced(
 ) -> tuple[CallTimes, Profile]:
     traced = trace(executable.program)
     inputs = [
-        {"name": name, "shape": list(x.shape), "dtype": str(x.dtype).removeprefix("torch.")}
+        {"name": name, "shape": list(x.shape), "dtype": type_name(x.dtype)}
         for name, x in arguments.tensors.items()
     ]
     model = {"name": executable.model_name, "inputs": inputs}

@@ -11,3 +11,7 @@ APPROXIMATED = (torch.float64, torch.bfloat16)
 
 TILE_TYPES: dict[torch.dtype, DType] = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
 TILE_TYPES |= dict.fromkeys(APPROXIMATED, FLOAT)
+
+
+def type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

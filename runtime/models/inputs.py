@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ...compiler.frontend.dtypes import TILE_TYPES
+from ...compiler.frontend.dtypes import TILE_TYPES, type_name
 from ...tiles.errors import Error
 
 _SHAPE = re.compile(r"[(\[]?\s*(\d+(?:\s*[x,]\s*\d+)*)\s*,?\s*[)\]]?(?::(\w+))?", re.IGNORECASE)
@@ -26,7 +26,7 @@ def parse_input(text: str) -> tuple[str | None, torch.Tensor]:
         )
     dtype = getattr(torch, (match[2] or "float32").lower(), None)
     if not isinstance(dtype, torch.dtype) or dtype not in TILE_TYPES:
-        names = ", ".join(str(known).removeprefix("torch.") for known in TILE_TYPES)
+        names = ", ".join(type_name(known) for known in TILE_TYPES)
         raise Error(f"Unknown type '{match[2]}' in --input {text}. Choose from {names}.")
     return keyword, placeholder([int(size) for size in re.findall(r"\d+", match[1])], dtype)
 

@@ -10,14 +10,14 @@ import torch
 from numpy.typing import NDArray
 
 from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.dtypes import TILE_TYPES
+from ...compiler.frontend.dtypes import TILE_TYPES, type_name
 from ...compiler.frontend.quantized import Codes
 from ...compiler.frontend.structure import Skeleton, flatten
 from ...tiles.errors import Error
 
 Tree: TypeAlias = list[Any]
 
-TORCH_TYPE_NAMED = {str(dtype).removeprefix("torch."): dtype for dtype in TILE_TYPES}
+TORCH_TYPE_NAMED = {type_name(dtype): dtype for dtype in TILE_TYPES}
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -40,7 +40,7 @@ def tree_of(skeleton: Skeleton, tensors: Iterator[torch.Tensor] | None = None) -
         return [
             "tensor",
             list(x.shape),
-            str(x.dtype).removeprefix("torch."),
+            type_name(x.dtype),
             [] if x.is_contiguous() else list(x.stride()),
         ]
     if skeleton.children is None:
