@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..tiles.liveness import lifetimes
+from ..tiles.liveness import Lifetime, lifetimes
 from ..tiles.numbers import Ints
 from ..tiles.program import Buffer, Program
 
@@ -12,9 +12,15 @@ _NOWHERE = np.iinfo(np.int64).max // 2
 
 
 def allocate(program: Program) -> Program:
+    spans, addresses = lifetimes(program), dict[Buffer, Ints]()
+    for buffers in program.buffers_by_chip(spans):
+        addresses |= _on_chip({buffer: spans[buffer] for buffer in buffers}, program.target.tiles)
+    return replace(program, addresses=addresses)
+
+
+def _on_chip(spans: dict[Buffer, Lifetime], tiles: int) -> dict[Buffer, Ints]:
     """Weights are stacked from address 0. Above them the others, largest first, take the lowest gap."""
-    spans = lifetimes(program)
-    floor = np.zeros(program.target.tiles, np.int64)
+    floor = np.zeros(tiles, np.int64)
     addresses: dict[Buffer, Ints] = {}
     for buffer in spans:
         if buffer.is_resident:
@@ -25,13 +31,13 @@ def allocate(program: Program) -> Program:
     first = np.array([spans[buffer].first for buffer in transient])
     last = np.array([spans[buffer].last for buffer in transient])
     sizes = np.array([buffer.tile_bytes for buffer in transient], np.int64)
-    starts = np.full((len(transient), program.target.tiles), _NOWHERE)
+    starts = np.full((len(transient), tiles), _NOWHERE)
     for index, buffer in enumerate(transient):
         rivals = np.flatnonzero((first[:index] <= last[index]) & (last[:index] >= first[index]))
         taken = starts[rivals][:, buffer.tiles]
         addresses[buffer] = _lowest_gap(taken, sizes[rivals], floor[buffer.tiles], buffer.tile_bytes)
         starts[index, buffer.tiles] = addresses[buffer]
-    return replace(program, addresses=addresses)
+    return addresses
 
 
 def _lowest_gap(starts: Ints, sizes: Ints, floor: Ints, needed: int) -> Ints:

@@ -5,12 +5,24 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
+from typing import NamedTuple
 
 from ..tiles.index_map import IndexMap
 from ..tiles.numbers import DType, Shape
 from ..tiles.origin import Origins
 from .ops import Control, Operation, View
+
+
+class Place(NamedTuple):
+    """Stages run in the order of their numbers."""
+
+    stage: int
+    chip: int
+
+
+FIRST_PLACE = Place(0, 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +33,7 @@ class Node:
     dtype: DType
     origins: Origins = ()
     label: str | None = None  # the captured value that it equals, if any
+    place: Place = FIRST_PLACE
 
     @property
     def size(self) -> int:
@@ -87,7 +100,7 @@ class Graph:
         return replace(self, nodes=tuple(node for node in self.nodes if node in live))
 
 
-# Whether a node feeds nothing but the one being rewritten.
+# Whether a node feeds nothing but the one being rewritten, and is in its stage.
 IsExclusive = Callable[[Node], bool]
 
 
@@ -97,6 +110,7 @@ def rewrite(graph: Graph, rule: Callable[[Node, IsExclusive], Node | None]) -> G
     uses: Counter[Node] = Counter()
     replacements: dict[Node, Node] = {}
     order: dict[Node, None] = {}
+    moved: dict[Node, Node] = {}
 
     def emit(nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -104,10 +118,22 @@ def rewrite(graph: Graph, rule: Callable[[Node, IsExclusive], Node | None]) -> G
                 emit(node.inputs)
                 order[node] = None
 
+    def at(place: Place, node: Node) -> Node:
+        """What a rule makes takes the place of what it replaces."""
+        if node not in order and node not in moved:
+            inputs = tuple(at(place, operand) for operand in node.inputs)
+            is_there = (node.place, node.inputs) == (place, inputs)
+            moved[node] = node if is_there else replace(node, inputs=inputs, place=place)
+        return moved.get(node, node)
+
+    def is_exclusive(reader: Node, operand: Node) -> bool:
+        return uses[operand] <= max(1, reader.inputs.count(operand)) and operand.place == reader.place
+
     for old in graph.nodes:
         inputs = tuple(replacements[operand] for operand in old.inputs)
         node = old if inputs == old.inputs else replace(old, inputs=inputs)
-        new = rule(node, lambda operand, own=inputs: uses[operand] <= max(1, own.count(operand))) or node  # type: ignore[misc]
+        new = rule(node, partial(is_exclusive, node)) or node
+        new = new if old.place == FIRST_PLACE else at(old.place, new)
         if new in order:
             uses[new] -= inputs.count(new)
         elif new.label != old.label:

@@ -28,3 +28,15 @@ class Hints:
 
 
 NO_HINTS = Hints()
+
+
+@dataclass(frozen=True)
+class Mark:
+    """The block that an op is in."""
+
+    name: str
+    chip: int | None
+    source: str  # the line that opened it, or that closed the one before
+
+
+NO_BLOCK = ""  # the name of what follows the end of a block

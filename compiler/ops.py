@@ -219,6 +219,11 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Link:
+    """Its input, brought from another chip before the stage starts."""
+
+
+@dataclass(frozen=True)
 class Control:
     """An op with graphs of its own. `Member` nodes give the results."""
 
@@ -278,6 +283,7 @@ Operation: TypeAlias = (
     | Scan
     | Sort
     | Parameter
+    | Link
     | Loop
     | Branch
     | HostCall
@@ -286,7 +292,7 @@ Operation: TypeAlias = (
 
 
 # These compute nothing: they rest on the tiles, or are a way to read something that does.
-Resting: TypeAlias = Input | Constant | State | Parameter | View
+Resting: TypeAlias = Input | Constant | State | Parameter | Link | View
 
 
 def bias_epilogue(dtype: DType, has_bias: bool) -> VectorProgram:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..tiles.vertices import Window
 from . import ops
-from .graph import Graph, Node
+from .graph import FIRST_PLACE, Graph, Node
 from .recipe import ModelTensor, main_tensor
 
 
@@ -21,8 +21,11 @@ def graph_text(graph: Graph) -> str:
 
 
 def _lines(graph: Graph, names: dict[Node, _Name]) -> list[str]:
-    lines = []
+    lines, place = [], FIRST_PLACE
     for node in graph.nodes:
+        if node.place != place and not isinstance(node.op, ops.Constant | ops.State | ops.View):
+            place = node.place
+            lines.append(f"stage {place.stage}, on chip {place.chip}:")
         call = _describe(node, tuple(names[operand] for operand in node.inputs))
         has_members = isinstance(node.op, ops.MultiConv | ops.Control | ops.HostCall)
         kind = "" if has_members else f": {node.dtype}{list(node.shape)}"
@@ -90,6 +93,8 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call("sort" if op.run == 1 else "merge", names)
         case ops.Parameter():
             return f"parameter {op.index}"
+        case ops.Link():
+            return _call("link", names)
         case ops.Loop():
             return _call("loop", names, trips=op.trips, carried=op.carried, sequences=op.sequences)
         case ops.Branch():

@@ -14,6 +14,7 @@ from ..tiles.target import Target
 from ..tiles.vertices import Contract
 from .memory import memory_section, origin_entries, temp_bytes
 from .profile import SCHEMA, Adviser, Profile
+from .system import cycles_section, system_section
 from .timeline import balance, step_entries, tiles_per_band, transfer_entries
 
 _PHASES = ("compute", "exchange", "sync")
@@ -26,28 +27,29 @@ def collect(
     samples: int,
     notes: Sequence[str],
     ignored_options: Sequence[str],
+    split: Sequence[str],
     adviser: Adviser | None,
 ) -> Profile:
     program, target = trace.program, trace.program.target
     spans, schedule = lifetimes(program), step_entries(trace)
 
-    def entry(op: Op, timeline: dict[int, Leaf], runs: int = 1) -> dict[str, Any]:
+    def entry(op: Op, chip: int, timeline: dict[int, Leaf], runs: int = 1) -> dict[str, Any]:
         # The members of a group have steps of their own, which run at the group's moments.
         steps = {step for step, _ in leaves(op.steps)}
         timeline = {moment: step for moment, step in timeline.items() if step in steps} or timeline
         own = _op_entry(target, op, runs, trace.steps[op], temp_bytes(op, timeline, spans, target.tiles))
+        own["chip"], own["tiles"] = chip, [[chip * target.tiles + n for n in pair] for pair in own["tiles"]]
         own["steps"] = [min(timeline, default=0), max(timeline, default=0)]
         own["start"] = schedule[min(timeline) - 1]["start"] if timeline else 0
-        members = [entry(member, timeline, runs * op.member_runs) for member in op.members]
+        members = [entry(member, chip, timeline, runs * op.member_runs) for member in op.members]
         return {**own, "members": members} if members else own
 
     moments = count(1)
-    ops = [entry(op, {next(moments): step for step, _ in leaves(op.steps)}) for op in program.ops]
-    on_chip = {
-        phase: program.iterations * sum(op["cycles_by_phase"][phase] for op in ops) for phase in _PHASES
-    }
-    total = trace.times.total_cycles
-    cycles = {"total": total, **on_chip, "host": total - sum(on_chip.values())}
+    ops = [
+        entry(op, program.stage_chips[op.stage], {next(moments): step for step, _ in leaves(op.steps)})
+        for op in program.ops
+    ]
+    cycles = cycles_section(trace)
     seconds = cycles["total"] / (target.clock_mhz * 1e6)
     memory = memory_section(trace, spans)
     return Profile(
@@ -61,6 +63,7 @@ def collect(
             "iterations": program.iterations,
             "samples": samples,
             "samples_per_second": samples / seconds if seconds else 0.0,
+            "system": system_section(trace, list(split)),
             "memory": memory,
             "ops": ops,
             "steps": schedule,

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..simulator.trace import Trace
-from ..tiles.check import data_bytes_by_tile
-from ..tiles.liveness import Lifetime
+from ..tiles.liveness import Lifetime, live_bytes
 from ..tiles.numbers import Ints, round_up
 from ..tiles.origin import Origins
 from ..tiles.program import ALIGNMENT_BYTES, Buffer, Compute, Leaf, Op, buffers_of, leaves
@@ -20,23 +19,30 @@ def origin_entries(origins: Origins) -> list[dict[str, str]]:
 
 
 def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any]:
-    """A tile's peak is its highest address in use, so it includes the gaps between buffers."""
-    program = trace.program
-    peaks = data_bytes_by_tile(program) + sum(trace.overhead_bytes.values())
-    tile, moments = int(peaks.argmax()), _fullest_moments(spans, program.target.tiles)
-    categories: dict[str, Ints] = defaultdict(lambda: np.zeros(program.target.tiles, np.int64))
+    """The lists by tile cover every replica. The buffers are those of one."""
+    program, peaks, tiles = trace.program, trace.peak_bytes(), trace.program.target.tiles
+    moments = np.concatenate(
+        [
+            live_bytes({buffer: spans[buffer] for buffer in buffers}, tiles).argmax(axis=0)
+            for buffers in program.buffers_by_chip(spans)
+        ]
+    )
+    categories: dict[str, Ints] = defaultdict(lambda: np.zeros_like(peaks))
     for buffer, span in spans.items():
-        is_live = (span.first <= moments[buffer.tiles]) & (moments[buffer.tiles] <= span.last)
-        categories[buffer.category][buffer.tiles] += buffer.tile_bytes * is_live
+        own = buffer.chip * tiles + buffer.tiles
+        categories[buffer.category][own] += buffer.tile_bytes * (
+            (span.first <= moments[own]) & (moments[own] <= span.last)
+        )
     categories |= trace.overhead_bytes
     categories["gaps"] = peaks - sum(categories.values())
-    held = {buffer for buffer in spans if tile in buffer.tiles}
+    tile = int(peaks.argmax())
+    held = {buffer for buffer in spans if buffer.chip == tile // tiles and tile % tiles in buffer.tiles}
     live = [b for b, span in spans.items() if b in held and span.first <= moments[tile] <= span.last]
     numbers = {buffer: number for number, buffer in enumerate(spans)}
     return {
         "tile_bytes": program.target.tile_bytes,
-        "peak_by_tile": peaks.tolist(),
-        "by_category": {kind: sizes.tolist() for kind, sizes in categories.items()},
+        "peak_by_tile": peaks.tolist() * program.replicas,
+        "by_category": {kind: sizes.tolist() * program.replicas for kind, sizes in categories.items()},
         "fullest_tile": {
             "tile": tile,
             "bytes": int(peaks[tile]),
@@ -50,6 +56,7 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any
                 "category": buffer.category,
                 "bytes": buffer.tile_bytes * len(buffer.tiles),
                 "bytes_per_tile": buffer.tile_bytes,
+                "chip": buffer.chip,
                 "tile_count": len(buffer.tiles),
                 "on_fullest_tile": buffer in held,
                 "live": [span.first, span.last],
@@ -58,15 +65,6 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any
             for buffer, span in spans.items()
         ],
     }
-
-
-def _fullest_moments(spans: dict[Buffer, Lifetime], tiles: int) -> Ints:
-    """When each tile holds most."""
-    changes = np.zeros((max((span.last for span in spans.values()), default=0) + 2, tiles), np.int64)
-    for buffer, span in spans.items():
-        changes[span.first, buffer.tiles] += buffer.tile_bytes
-        changes[span.last + 1, buffer.tiles] -= buffer.tile_bytes
-    return changes.cumsum(axis=0, out=changes).argmax(axis=0)  # type: ignore[no-any-return]
 
 
 def temp_bytes(op: Op, timeline: Mapping[int, Leaf], spans: dict[Buffer, Lifetime], tiles: int) -> int:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from .ops import STEP_PHASES, plan_text, row_by_step, rows, shares, step_name, tile_count
 from .palette import stacked
-from .plots import PLOTS
+from .plots import PLOTS, SYSTEM_PLOTS
+from .stages import chip_count, is_system, manner, stage_rows
 from .templating import rendered
-from .text import Data, source_line
+from .text import Data, batching, source_line
 
 _LISTED_BUFFERS = 200
 _OP_KEYS = (
@@ -30,6 +31,8 @@ class Picture:
 def drawn(data: Data) -> dict[str, Picture]:
     pictures = {}
     for name, draw in PLOTS.items():
+        if name in SYSTEM_PLOTS and not is_system(data):
+            continue
         plot = draw(data)
         panels = [
             {"along": a.get_label(), "box": a.get_position().bounds, "x": a.get_xlim(), "y": a.get_ylim()}
@@ -50,6 +53,10 @@ def report_page(data: Data, pictures: dict[str, Picture]) -> str:
         "report.html",
         data=data,
         pictures=pictures,
+        batching=batching(data),
+        stages=stage_rows(data),
+        manner=manner(data),
+        chips_in_replica=chip_count(data),
         overflowing=sum(peak > memory["tile_bytes"] for peak in memory["peak_by_tile"]),
         categories=[
             (kind, fullest["by_category"].get(kind, 0), sum(memory["by_category"][kind]))

@@ -1,9 +1,10 @@
-"""trace.json: the first iteration as Chrome trace events, which Perfetto opens."""
+"""trace.json: the first iteration, and the turns of the stages, as Chrome trace events for Perfetto."""
 
 import json
 
 from .liveness import live_bytes
 from .ops import STEP_PHASES, plan_text, rows, source, step_end, steps_of, tile_ranges
+from .stages import is_system
 from .text import Data
 
 _OP_FIGURES = ("kind", "cycles", "macs", "utilisation", "balance", "exchange_bytes", "temp_bytes")
@@ -44,7 +45,17 @@ def trace_json(data: Data) -> bytes:
     for copy in data["host_transfers"]:
         track = f"Host {copy['direction']}: {copy['name']}"
         events.span(track, copy["name"], copy["start"], copy["end"], {"bytes": copy["bytes"]})
+    _add_stages(events, data)
     return json.dumps({"displayTimeUnit": "ns", "traceEvents": events.entries}).encode()
+
+
+def _add_stages(events: _Events, data: Data) -> None:
+    system = data["system"]
+    for key, name in (("turns", "stage"), ("receipts", "links to stage")) if is_system(data) else ():
+        for part in system[key]:
+            chip, figures = system["stages"][part["stage"]]["chip"], {"iteration": part["iteration"]}
+            track = f"Chip {chip}" if key == "turns" else f"Links to stage {part['stage']}"
+            events.span(track, f"{name} {part['stage']}", part["start"], part["end"], figures)
 
 
 def _add_ops(events: _Events, data: Data) -> None:

@@ -59,7 +59,7 @@ class Profile:
         return write_report(self._data, Path(directory))
 
     def plot(self, name: str) -> "Figure":
-        """One of the report's plots: memory, liveness, cycles, timeline, tiles or roofline."""
+        """One of the report's: memory, liveness, cycles, timeline, tiles, roofline, chips or pipeline."""
         from .plots import PLOTS
 
         if name not in PLOTS:

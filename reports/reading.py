@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,4 +61,22 @@ def _check(data: Any, newest_schema: int) -> None:
         level = [child for children in inner for child in children if isinstance(child, dict | list)]
     if level:
         raise Error("it is nested too deeply.")
+    with suppress(KeyError, TypeError, AttributeError):  # the check below says what is wrong
+        _add_one_chip(data)
     ProfileFile.model_validate(data)
+
+
+def _add_one_chip(data: Any) -> None:
+    """A profile without the keys for several chips is of one."""
+    if "system" not in data:
+        data["cycles"].setdefault("chips", [{**data["cycles"], "idle": 0}])
+        stage = {
+            "chip": 0,
+            "first_op": data["ops"][0]["name"] if data["ops"] else "",
+            "cycles": sum(op["cycles"] for op in data["ops"]),
+            "host_cycles": data["cycles"]["host"] // max(1, data["iterations"]),
+            "link_cycles": 0,
+            "link_bytes": 0,
+        }
+        lists = {"split": [], "stages": [stage], "turns": [], "receipts": []}
+        data["system"] = {"replicas": 1, "is_pipelined": False, **lists}

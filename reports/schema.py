@@ -48,9 +48,47 @@ class _ChipPhases(_Part):
     sync: _Count
 
 
-class _Cycles(_ChipPhases):
+class _Phases(_ChipPhases):
     host: _Count
     total: _Count
+
+
+class _Chip(_Phases):
+    idle: _Count
+
+
+class _Cycles(_Phases):
+    chips: Annotated[list[_Chip], Field(min_length=1)]
+
+
+class _Stage(_Part):
+    chip: _Count
+    first_op: str
+    cycles: _Count
+    host_cycles: _Count
+    link_cycles: _Count
+    link_bytes: _Count
+
+
+class _Receipt(_Part):
+    stage: _Count
+    iteration: _Count
+    start: _Count
+    end: _Count
+
+
+class _Turn(_Receipt):
+    first_op: _Count
+    last_op: _Count
+
+
+class _System(_Part):
+    replicas: _Positive
+    is_pipelined: bool
+    split: list[str]
+    stages: Annotated[list[_Stage], Field(min_length=1)]
+    turns: list[_Turn]
+    receipts: list[_Receipt]
 
 
 class _Origin(_Part):
@@ -101,6 +139,7 @@ class _Op(_Part):
     tiles: list[_Range]
     temp_bytes: _Count
     plan: dict[str, Any]
+    chip: _Count = 0
     start: _Count
     steps: _Range
     members: list["_Op"] = []
@@ -147,6 +186,7 @@ class ProfileFile(_Part):
     iterations: _Positive
     samples: _Count
     samples_per_second: _Amount
+    system: _System
     memory: _Memory
     ops: list[_Op]
     steps: list[_Step]
@@ -163,7 +203,13 @@ class ProfileFile(_Part):
         ops = list(self.ops)
         for op in ops:
             ops.extend(op.members)
+        system, chips = self.system, len(self.cycles.chips)
         agreements = {
+            "cycles.chips and the tiles": chips * self.target.tiles == tiles,
+            "the stages and the chips": all(own.chip < chips // system.replicas for own in system.stages),
+            "the turns and the stages": all(
+                own.stage < len(system.stages) for own in (*system.turns, *system.receipts)
+            ),
             "fits and memory.peak_by_tile": self.fits == (max(memory.peak_by_tile) <= memory.tile_bytes),
             "memory.by_category and the tiles": all(len(own) == tiles for own in memory.by_category.values()),
             "memory.fullest_tile and the tiles": fullest.tile < tiles,

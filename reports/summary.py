@@ -5,7 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from .ops import CHIP_PHASES, tile_count
-from .text import chip, duration, layer, printable, rate, share, shortened, size, source_line, table
+from .stages import chip_count, manner, stage_rows
+from .text import (
+    batching,
+    duration,
+    layer,
+    printable,
+    rate,
+    share,
+    shortened,
+    size,
+    source_line,
+    system,
+    table,
+)
 
 _DEAREST_LAYERS = 8
 _DEAREST_MEMBERS = 3
@@ -21,18 +34,21 @@ def summary(data: dict[str, Any]) -> str:
     parts = sorted(fullest["by_category"].items(), key=lambda item: -item[1])
     rows = {
         "Time": f"{duration(data['seconds'])} per call, {rate(data['samples_per_second'])} samples/s "
-        f"at batch {data['samples'] // iterations}"
-        + (f", {iterations} iterations" if iterations > 1 else ""),
+        f"at {batching(data)}",
         "Cycles": f"{cycles['total']:,} ({', '.join(phases)})",
         "Work": f"{sum(op['macs'] for op in data['ops']):,} multiply-accumulates in {len(data['ops'])} ops"
-        + (", per iteration" if iterations > 1 else ""),
+        + (", per iteration" if iterations * data["system"]["replicas"] > 1 else ""),
         "Memory": f"{size(sum(peaks))} of {size(len(peaks) * target['tile_bytes'])} over all tiles",
-        "Fullest": f"tile {fullest['tile']} with {size(fullest['bytes'])} "
+        "Fullest": f"{_tile_name(data)} with {size(fullest['bytes'])} "
         f"({share(fullest['bytes'], target['tile_bytes'])}): "
         + ", ".join(f"{kind.replace('_', ' ')} {size(held)}" for kind, held in parts if held),
     }
-    lines = [f"{'Fits' if data['fits'] else 'Does not fit'} on {printable(chip(target))}", ""]
+    lines = [f"{'Fits' if data['fits'] else 'Does not fit'} on {printable(system(data))}", ""]
     lines += [_hanging(label, text) for label, text in rows.items()]
+    if len(data["system"]["stages"]) > 1:
+        lines += ["", f"{manner(data)}:", *_stages(data)]
+    if split := data["system"]["split"]:
+        lines += ["", "The same split by hand:", *(f"    {printable(line)}" for line in split)]
     if data["ops"]:
         lines += ["", *_dearest_layers(data)]
     if not data["fits"]:
@@ -47,6 +63,25 @@ def summary(data: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def _tile_name(data: dict[str, Any]) -> str:
+    tile = data["memory"]["fullest_tile"]["tile"]
+    return f"tile {tile}" + (f" (on chip {tile // data['target']['tiles']})" if chip_count(data) > 1 else "")
+
+
+def _stages(data: dict[str, Any]) -> list[str]:
+    rows = [
+        (
+            str(row["number"]),
+            str(row["chip"]),
+            *(f"{row[key]:,}" for key in ("cycles", "host_cycles", "link_cycles")),
+            share(row["fullest_bytes"], data["memory"]["tile_bytes"]),
+            shortened(row["first_op"], _NAME_WIDTH) + (" (slowest)" if row["is_slowest"] else ""),
+        )
+        for row in stage_rows(data)
+    ]
+    return table(("Stage", "Chip", "Cycles", "Host", "Link", "Fullest", "First op"), rows, numeric=range(6))
+
+
 def out_of_memory_text(data: dict[str, Any]) -> str:
     memory = data["memory"]
     fullest, limit, peaks = memory["fullest_tile"], memory["tile_bytes"], memory["peak_by_tile"]
@@ -56,7 +91,7 @@ def out_of_memory_text(data: dict[str, Any]) -> str:
         for buffer in buffers
     ]
     lines = [
-        f"Out of memory on tile {fullest['tile']}: {fullest['bytes']} bytes used but tiles only have {limit} "
+        f"Out of memory on {_tile_name(data)}: {fullest['bytes']} bytes used but tiles only have {limit} "
         f"bytes of memory. {sum(peak > limit for peak in peaks)} of {len(peaks)} tiles overflow.",
         *(table(("Largest buffers there", "Bytes", "Kind", "Layer"), rows, numeric=(1,)) if rows else ()),
     ]
@@ -82,7 +117,7 @@ def _remedies(memory: dict[str, Any]) -> list[str]:
     capacity = memory["tile_bytes"] * len(memory["peak_by_tile"])
     halve = "float16, with model.half() and half inputs"
     if weights > capacity:
-        halve += f"; the weights alone take {size(weights)}, and the chip has {size(capacity)}"
+        halve += f"; the weights alone take {size(weights)}, and the tiles have {size(capacity)}"
     remedies = {
         'a lower memory proportion, as in Options().setAvailableMemoryProportion({"IPU0": 0.2})': [
             "temporary"
@@ -92,7 +127,11 @@ def _remedies(memory: dict[str, Any]) -> list[str]:
     }
     sizes = {remedy: sum(held.get(kind, 0) for kind in kinds) for remedy, kinds in remedies.items()}
     useful = sorted((remedy for remedy in sizes if sizes[remedy]), key=lambda remedy: -sizes[remedy])
-    return [*useful, "a larger target, as in Target.load().replace(tiles=..., tile_bytes=...)"]
+    return [
+        *useful,
+        'more chips, with Options().setChips("auto")',
+        "a larger target, as in Target.load().replace(tiles=..., tile_bytes=...)",
+    ]
 
 
 def _dearest_layers(data: dict[str, Any]) -> list[str]:

@@ -40,6 +40,21 @@ def chip(target: Data) -> str:
     return f"{target['name']} ({tiles}, {target['clock_mhz']:g} MHz)"
 
 
+def system(data: Data) -> str:
+    chips = len(data["cycles"]["chips"])
+    return (f"{chips} chips of " if chips > 1 else "") + chip(data["target"])
+
+
+def micro_batch(data: Data) -> int:
+    return int(data["samples"] // (data["iterations"] * data["system"]["replicas"]))
+
+
+def batching(data: Data) -> str:
+    """As in `batch 4, 16 iterations, 2 replicas`."""
+    counts = {"iterations": data["iterations"], "replicas": data["system"]["replicas"]}
+    return ", ".join([f"batch {micro_batch(data)}", *(f"{n} {name}" for name, n in counts.items() if n > 1)])
+
+
 def source_line(entry: Data) -> str:
     """Of an op or a buffer."""
     return os.path.basename(entry["origins"][0]["source"]) if entry["origins"] else ""

@@ -16,8 +16,9 @@ def tiles_per_band(tiles: int) -> int:
 
 def step_entries(trace: Trace) -> list[dict[str, Any]]:
     """Of the first iteration."""
-    entries, start = [], first_start(trace)
+    entries, start = [], 0
     for number, op in enumerate(trace.program.ops):
+        start = trace.times.first_starts.get(op, start)
         for step in trace.steps[op]:
             phases = {
                 "sync": step.sync,
@@ -30,10 +31,6 @@ def step_entries(trace: Trace) -> list[dict[str, Any]]:
             )
             start += sum(phases.values())
     return entries
-
-
-def first_start(trace: Trace) -> int:
-    return max((spans[0].end for spans in trace.times.inputs), default=0)
 
 
 def _bands(step: StepTrace, tiles: int) -> list[int]:

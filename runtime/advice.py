@@ -10,11 +10,13 @@ import torch
 
 from ..compiler.frontend.capture import Captured
 from ..reports.ops import shares
+from ..reports.stages import chip_count
 from ..reports.text import counted, rate
 from ..tiles.costs.exchange import host_stream_cycles
 from ..tiles.numbers import HALF, round_up
 from ..tiles.target import Target
 from .setup import Setup
+from .stages.automatic import proportion_code
 
 Data: TypeAlias = dict[str, Any]
 Replan: TypeAlias = Callable[[Setup], tuple[Captured, Data]]
@@ -23,6 +25,7 @@ _WORTHWHILE_GAIN = 1.03
 _LOW_UTILISATION = 0.4
 _LARGE_SHARE = 0.25
 _LOWER_PROPORTIONS = (0.3, 0.15, 0.05)
+_IO_TILES = 32
 _NAMED_LAYERS = 3
 _NAMED_INPUTS = 3
 
@@ -74,6 +77,7 @@ def _ways_to_speed(setup: Setup, data: Data) -> Iterator[_Change]:
     if not planned:
         return
     yield from _to_half(setup, data)
+    yield from _overlap(setup, data)
     if mixed := [
         op for op in planned if (op["plan"]["dtype"], op["plan"]["partials"]) == ("float16", "float32")
     ]:
@@ -88,7 +92,7 @@ def _ways_to_speed(setup: Setup, data: Data) -> Iterator[_Change]:
     if looped and settings.memory_proportion < 0.9:
         reason = f"{len(looped)} of {len(planned)} contractions run as loops, to keep within the proportion."
         yield _proportion(
-            min(0.9, round(settings.memory_proportion + 0.3, 2)), "Raise", reason, _dearest(looped)
+            data, min(0.9, round(settings.memory_proportion + 0.3, 2)), "Raise", reason, _dearest(looped)
         )
     if sum(op["kind"] == "conv" for op in data["ops"]) > 1 and not settings.groups_convolutions:
         yield _Change(
@@ -120,7 +124,7 @@ def _utilisation(data: Data) -> float:
 
 
 def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
-    """Each remedy alone. If none is enough, one on top of the other; and last, a larger chip."""
+    """Each remedy alone. If none is enough, one on top of the other; then more chips, or larger ones."""
     remedies = (_to_half, _lower_proportions, _more_iterations)
     alone = [_until_it_fits(start, remedy(start.setup, start.data), attempt) for remedy in remedies]
     if fitting := [trial for trial in alone if trial.data["fits"]]:
@@ -131,6 +135,9 @@ def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
         best = best if best.data["fits"] else _until_it_fits(best, remedy(best.setup, best.data), attempt)
     if best.data["fits"]:
         return [best]
+    split = _until_it_fits(start, _more_chips(start.setup, start.data), attempt)
+    if split.data["fits"]:
+        return [split]
     larger = _until_it_fits(start, _larger_tiles(start.data), attempt)
     return [trial for trial in (larger, best) if trial.changes]
 
@@ -182,20 +189,26 @@ def _lower_proportions(setup: Setup, data: Data) -> Iterator[_Change]:
     reason = f"Temporaries take up to {largest:,} bytes of a tile. Loops need fewer."
     for share in _LOWER_PROPORTIONS:
         if share < setup.config.settings.memory_proportion and share * data["memory"]["tile_bytes"] < largest:
-            yield _proportion(share, "Lower", reason, _largest(data, "temporary"))
+            yield _proportion(data, share, "Lower", reason, _largest(data, "temporary"))
             if _held(data, "weight", "state") > data["memory"]["tile_bytes"]:
                 break  # nothing of this kind will do
 
 
-def _proportion(share: float, verb: str, reason: str, layers: tuple[str, ...]) -> _Change:
-    code = f'options.setAvailableMemoryProportion({{"IPU0": {share}}})'
+def _proportion(data: Data, share: float, verb: str, reason: str, layers: tuple[str, ...]) -> _Change:
+    code = proportion_code(share, chip_count(data))
     title = f"{verb} the memory proportion to {share}"
-    return _Change(title, code, lambda own: own.with_settings(memory_proportion=share), reason, layers)
+    return _Change(
+        title,
+        code,
+        lambda own: own.with_settings(memory_proportion=share, later_proportions=()),
+        reason,
+        layers,
+    )
 
 
 def _more_iterations(setup: Setup, data: Data) -> Iterator[_Change]:
     samples, now, kinds = (
-        setup.arguments.samples,
+        setup.arguments.samples // setup.config.replicas,
         setup.config.iterations,
         ("input", "activation", "temporary"),
     )
@@ -210,6 +223,36 @@ def _more_iterations(setup: Setup, data: Data) -> Iterator[_Change]:
             f"Inputs, activations and temporaries take {_held(data, *kinds):,} bytes of the fullest tile. "
             "The parts run apart, so the results change unless the first axis holds independent samples.",
             _largest(data, *kinds),
+        )
+
+
+def _more_chips(setup: Setup, data: Data) -> Iterator[_Change]:
+    if setup.config.chips != "auto":
+        yield _Change(
+            "Split the model among more chips",
+            'options.setChips("auto")',
+            lambda own: replace(own, config=replace(own.config, chips="auto")),
+            f"Weights take {_held(data, 'weight', 'state'):,} bytes of the fullest tile.",
+            _largest(data, "weight", "state"),
+        )
+
+
+def _overlap(setup: Setup, data: Data) -> Iterator[_Change]:
+    config, cycles = setup.config, data["cycles"]
+    waits = cycles["host"] > (_WORTHWHILE_GAIN - 1) * cycles["total"]
+    if (
+        waits
+        and config.iterations > 1
+        and not config.settings.io_tiles
+        and config.settings.target.tiles > _IO_TILES
+    ):
+        yield _Change(
+            "Overlap the host's transfers with the work",
+            f"options.enableOverlappedIO(True).TensorLocations.numIOTiles({_IO_TILES})",
+            lambda own: replace(own, config=replace(own.config, overlaps_all=True)).with_settings(
+                io_tiles=_IO_TILES
+            ),
+            f"The chip waits for the host for {cycles['host'] / cycles['total']:.0%} of a call.",
         )
 
 
@@ -238,10 +281,11 @@ def _entry(before: Data, trial: _Trial) -> Data:
     after, memory = trial.data, trial.data["memory"]
     speed = f"{rate(after['samples_per_second'])} samples/s"
     gain = after["samples_per_second"] / before["samples_per_second"] if before["samples_per_second"] else 1
+    on_chips = f" on {chip_count(after)} chips" if chip_count(after) != chip_count(before) else ""
     outcome = (
         f"It then runs {speed}, {gain:.2f} times as many"
         if before["fits"]
-        else f"It then fits, and runs {speed}"
+        else f"It then fits{on_chips}, and runs {speed}"
         if after["fits"]
         else "That helps, but it still does not fit"
     )

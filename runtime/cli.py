@@ -18,6 +18,7 @@ from ..reports.profile import Profile
 from ..reports.summary import out_of_memory_text
 from ..tiles.errors import Error, OutOfMemoryError
 from ..tiles.files import write_bytes
+from ..tiles.program import MOST_CHIPS
 from ..tiles.target import Target
 from ..tiles.target_file import PRESETS, preset_path
 from .budget import excesses
@@ -53,9 +54,29 @@ Inputs = Annotated[
 Batch = Annotated[int | None, typer.Option(min=1, help="Set the first axis of every input.")]
 TargetName = Annotated[str, typer.Option("--target", help="mk1, mk2, bow, c600, or a TOML file.")]
 Proportion = Annotated[
-    float,
-    typer.Option(min=0, max=1, help="The share of a tile for the temporaries of one convolution or matmul."),
+    float | None,
+    typer.Option(
+        min=0,
+        max=1,
+        show_default="0.6",
+        help="The share of a tile for the temporaries of one convolution or matmul.",
+    ),
 ]
+ChipCount = Annotated[
+    str | None,
+    typer.Option(metavar="N|auto", help="Split the model among N chips, or the fewest that hold it."),
+]
+Iterations = Annotated[
+    int,
+    typer.Option(
+        min=1, help="Batches in a call, for each replica. With one for each chip, they form a pipeline."
+    ),
+]
+Replicas = Annotated[int, typer.Option(min=1, help="Copies of all the chips, each with batches of its own.")]
+IoTiles = Annotated[
+    int | None, typer.Option(metavar="N", help="Set N tiles aside, to overlap host transfers with the work.")
+]
+Synthetic = Annotated[bool, typer.Option("--synthetic-data", help="Leave host transfers out of the time.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole profile as JSON.")]
 
 
@@ -105,8 +126,13 @@ def _simulation(name: str, summary: str, computes_values: bool) -> None:
         target: TargetName = "mk2",
         dtype: Precision = None,
         partials: Partials = FloatType.float32,
-        memory_proportion: Proportion = 0.6,
+        memory_proportion: Proportion = None,
         auto_multiconv: Grouping = False,
+        chips: ChipCount = None,
+        iterations: Iterations = 1,
+        replicas: Replicas = 1,
+        io_tiles: IoTiles = None,
+        synthetic_data: Synthetic = False,
         as_json: AsJson = False,
         output: Destination = None,
         report: ReportFolder = None,
@@ -127,14 +153,22 @@ def _simulation(name: str, summary: str, computes_values: bool) -> None:
             from .saving.file import to_bytes
             from .verification import verify_call
 
-            options = Options().setTarget(chip).setAvailableMemoryProportion({"IPU0": memory_proportion})
+            options = Options().setTarget(chip).deviceIterations(iterations).replicationFactor(replicas)
+            options.setChips(int(chips) if chips and chips.isdecimal() else chips and chips.lower())
+            options.enableSyntheticData(synthetic_data)
+            if memory_proportion is not None:
+                options.setAvailableMemoryProportion(
+                    {f"IPU{n}": memory_proportion for n in range(MOST_CHIPS)}
+                )
+            if io_tiles is not None:
+                options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
             options.enableAutoMultiConv(auto_multiconv).Precision.setPartialsType(getattr(torch, partials))
-            call = load_call(
-                model, inputs or [], batch, getattr(torch, dtype) if dtype else None, computes_values
-            )
+            config, precision = config_of(options), getattr(torch, dtype) if dtype else None
+            loaded, arguments = load_call(model, inputs or [], batch, precision, computes_values)
+            call = loaded, arguments.repeated(config.micro_batches)
             try:
                 result = verify_call(*call, options, progress) if computes_values else None
-                compilation = None if computes_values else compile_call(*call, config_of(options), progress)
+                compilation = None if computes_values else compile_call(*call, config, progress)
                 if output and compilation:
                     write_bytes(output, to_bytes(snapshot(compilation, {})))
             except OutOfMemoryError as error:

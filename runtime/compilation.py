@@ -12,30 +12,28 @@ import torch
 
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
-from ..compiler.frontend.dtypes import type_name
-from ..compiler.frontend.frames import NO_LINE, callers_stack_level, current_line
+from ..compiler.frontend.frames import callers_stack_level
 from ..compiler.frontend.module_state import name_of, owner_of
 from ..compiler.frontend.stored import as_module
 from ..compiler.graph import Graph, Node
 from ..compiler.lowering.driver import Probe
-from ..compiler.ops import Constant, Elementwise, State
-from ..compiler.pipeline import Progress, build, optimise
+from ..compiler.ops import Constant, State
+from ..compiler.pipeline import Progress
 from ..compiler.printing import graph_text
 from ..compiler.recipe import ModelTensor
-from ..tiles.errors import Error, UnsupportedOpError
+from ..tiles.errors import Error
 from ..tiles.files import write_bytes
-from ..tiles.origin import Origin
-from ..tiles.program import Program, with_members
 from .advice import advise
-from .executable import Executable, Output
+from .building import Draft
+from .executable import Executable
 from .options.config import Config
-from .outputs import Returned, returned
-from .printer import Printer
 from .runnable import Runnable, priced
 from .saving.codec import Encoder
 from .saving.digest import compiler_digest, digest, graph_digest
 from .saving.file import Saved, from_bytes, reading, to_bytes
 from .setup import Setup
+from .stages.automatic import split_as, split_automatically
+from .stages.placing import marks_of, places_of_blocks
 from .weights import evaluate
 
 
@@ -91,31 +89,34 @@ def compile_call(
 ) -> Compilation:
     """`given` is a program to use in place of planning one. It must be of this very graph.
 
-    `captured` is from an earlier compile of the same call, with the same device iterations.
+    `captured` is from an earlier compile of the same call, with as many micro-batches.
     """
     progress("Capturing", 0, 1)
-    captured, outputs, graphs = _optimised(model, arguments, config, captured)
-    graph = [*graphs.values()][-1]
-    if given is not None and (given.graph_digest, given.program.iterations) != (
-        graph_digest(graph),
-        config.iterations,
-    ):
-        raise Error(
-            "The executable was compiled from another model, or with other options. Compile it again."
-        )
+    owner, name = owner_of(model), name_of(model)
+    buffers = dict(owner.named_buffers(remove_duplicate=False))
+    if unknown := [name for name in config.updatable_buffers if name not in buffers]:
+        raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
+    captured = captured or capture(model, arguments.micro_batch(0, config.micro_batches))
+    places = places_of_blocks(
+        captured.graph, {} if config.chips else marks_of(captured, owner), config.strategy
+    )
+    draft = Draft(captured, config, places, progress)
 
-    name = name_of(model)
-    entry = _cache_entry(name, graph, captured, outputs, arguments, config)
+    entry = _cache_entry(name, draft, arguments.samples)
     executable, probes = given or _cached(entry), tuple[Probe, ...]()
     if executable is None:
-        executable, probes = _built(name, graph, captured, outputs, arguments, config, progress)
+        draft = split_automatically(draft, owner, progress) if config.chips else draft
+        executable, probes = draft.executable(name, arguments.samples), draft.built.probes
         if entry:
             write_bytes(entry, to_bytes(Saved(executable, arguments, captured.result, None, "", None)))
+    else:
+        draft = split_as(draft, executable.split, progress) if executable.split else draft
+        _require_same(executable, draft)
 
     progress("Counting", 0, 1)
     called = arguments.map(lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta"))
     adviser = partial(advise, Setup(model, arguments.map(torch.empty_like), config, captured), replanned)
-    times, profile = priced(executable, arguments, config.ignored, adviser)
+    times, profile = priced(executable, arguments, config.ignored_with(executable.program.chips), adviser)
     if config.report_folder:
         profile.save(config.report_folder)
     for note in executable.notes:
@@ -128,9 +129,18 @@ def compile_call(
         profile,
         config=config,
         captured=captured,
-        graphs=graphs,
+        graphs=draft.graphs,
         probes=probes,
     )
+
+
+def _require_same(executable: Executable, draft: Draft) -> None:
+    program, config = executable.program, draft.config
+    ours = graph_digest(draft.graph), config.iterations, config.replicas, draft.settings.is_pipelined
+    if ours != (executable.graph_digest, program.iterations, program.replicas, program.is_pipelined):
+        raise Error(
+            "The executable was compiled from another model, or with other options. Compile it again."
+        )
 
 
 def replanned(setup: Setup) -> tuple[Captured, dict[str, Any]]:
@@ -141,73 +151,20 @@ def replanned(setup: Setup) -> tuple[Captured, dict[str, Any]]:
     return compilation.captured, compilation.profile.to_dict()
 
 
-def _optimised(
-    model: Callable[..., Any], arguments: Arguments, config: Config, captured: Captured | None
-) -> tuple[Captured, Returned, dict[str, Graph]]:
-    buffers = dict(owner_of(model).named_buffers(remove_duplicate=False))
-    if unknown := [name for name in config.updatable_buffers if name not in buffers]:
-        raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
-    captured = captured or capture(model, arguments.micro_batch(0, config.iterations))
-    outputs = returned(captured, config)
-    try:
-        return captured, outputs, optimise(outputs.graph, config.settings)
-    except UnsupportedOpError as error:
-        called = "" if current_line() == NO_LINE else f" The model was called at {current_line()}."
-        raise UnsupportedOpError(error.message + called, error.ops) from None
-
-
-def _built(
-    model_name: str,
-    graph: Graph,
-    captured: Captured,
-    outputs: Returned,
-    arguments: Arguments,
-    config: Config,
-    progress: Progress,
-) -> tuple[Executable, tuple[Probe, ...]]:
-    built = build(graph, config.settings, progress)
-    program = replace(
-        built.program,
-        outputs=tuple(replace(copy, period=outputs.periods[copy.key]) for copy in built.program.outputs),
-        iterations=config.iterations,
-        times_host_copies=not config.is_synthetic,
-    )
-    numbers = {node: number for number, node in enumerate(graph.all_nodes())}
-    executable = Executable(
-        program,
-        outputs=tuple(
-            Output(node.shape, period) for node, period in zip(graph.outputs, outputs.periods, strict=True)
-        ),
-        result_types=tuple(type_name(dtype) for dtype in captured.result_types),
-        changed_inputs=captured.changed_inputs,
-        anchors=tuple(config.anchors),
-        weight_nodes=tuple(numbers[node] for node in built.weights),
-        state_names=tuple(node.op.name if isinstance(node.op, State) else None for node in built.weights),
-        states=built.states,
-        totals=tuple(outputs.totals),
-        printers=_printers(captured),
-        model_name=model_name,
-        samples=max(arguments.samples, config.iterations),
-        notes=(*_type_notes(captured), *_mode_notes(graph), *_plan_notes(program)),
-        graph_digest=graph_digest(graph),
-    )
-    return executable, built.probes
-
-
-def _cache_entry(
-    model_name: str, graph: Graph, captured: Captured, outputs: Returned, arguments: Arguments, config: Config
-) -> Path | None:
+def _cache_entry(model_name: str, draft: Draft, samples: int) -> Path | None:
+    config, captured, graph = draft.config, draft.captured, draft.graph
     if config.cache_folder is None:
         return None
-    settings, target = config.settings, config.settings.target
     key = digest(
         compiler_digest(),
         model_name,
         graph_digest(graph),
         [node.origins for node in graph.all_nodes()],
-        {**vars(settings), "disallowed_ops": None, "target": Encoder().encode(target)},
-        (config.iterations, config.is_synthetic, tuple(config.anchors), outputs.periods, arguments.samples),
-        (captured.result_types, captured.changed_inputs, captured.approximated, _printers(captured)),
+        {**vars(draft.settings), "disallowed_ops": None, "target": Encoder().encode(draft.settings.target)},
+        (config.iterations, config.is_synthetic, tuple(config.anchors), draft.outputs.periods, samples),
+        (config.replicas, config.chips, config.fixes_proportion, config.overlaps_all, repr(config.strategy)),
+        (captured.result_types, captured.changed_inputs, captured.approximated, draft.printers),
+        (captured.overlaps, bool(captured.blocks)),
     )
     return config.cache_folder / f"{key}.tilesim"
 
@@ -221,44 +178,3 @@ def _cached(entry: Path | None) -> Executable | None:
     except Error as error:
         warnings.warn(f"{error} It is compiled again.", stacklevel=callers_stack_level())
         return None
-
-
-def _printers(captured: Captured) -> tuple[Printer | None, ...]:
-    return tuple(function if isinstance(function, Printer) else None for function in captured.host_functions)
-
-
-def random_origins(graph: Graph) -> list[Origin]:
-    return [
-        origin
-        for node in graph.all_nodes()
-        if isinstance(node.op, Elementwise) and any(i.op == "random" for i in node.op.program.instructions)
-        for origin in node.origins
-    ]
-
-
-def _mode_notes(graph: Graph) -> list[str]:
-    drops = [origin for origin in random_origins(graph) if "dropout" in origin.op][:1]
-    return [f"{op} is in training mode, and drops values. model.eval() turns it off." for op in drops]
-
-
-def _type_notes(captured: Captured) -> list[str]:
-    names = " and ".join(type_name(dtype) for dtype in captured.approximated)
-    return [f"The tiles have no {names} arithmetic, and compute it in float32."] if names else []
-
-
-def _plan_notes(program: Program) -> list[str]:
-    notes = [
-        f"{op.name} runs serially: {op.plan['fallback']}."
-        for op in with_members(program.ops)
-        if "fallback" in op.plan
-    ]
-    limited = [op for op in with_members(program.ops) if "temp_limit_bytes" in op.plan]
-    if any(op.plan["partials"] == "int32" for op in limited):
-        notes.append(
-            "Real IPUs have no integer matrix unit. These cycles assume one with "
-            f"{program.target.amp_units_int8} units (the target's amp_units_int8)."
-        )
-    if over := [op for op in limited if op.plan["predicted"]["temp_bytes"] > op.plan["temp_limit_bytes"]]:
-        names = over[0].name + (f" and {len(over) - 1} more ops" if len(over) > 1 else "")
-        notes.append(f"No plan for {names} meets the memory proportion. The plan with least memory is used.")
-    return notes

@@ -1,9 +1,10 @@
-"""A simulated chip with one compiled program on it, seen from torch's side."""
+"""The simulated chips with one compiled program on them, seen from torch's side."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, TypeAlias
 
 import torch
 from numpy.typing import NDArray
@@ -11,12 +12,15 @@ from numpy.typing import NDArray
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.changes import require_independent
 from ..compiler.frontend.dtypes import TILE_TYPES
-from ..simulator.chip import Chip
+from ..simulator.chip import Chips
 from ..tiles.errors import Error
 from ..tiles.program import HostCopy, Op
+from ..tiles.schedule import beats, stages_of
 from .runnable import Runnable
 from .saving.file import Saved
 from .weights import as_array
+
+States: TypeAlias = dict[str, list[torch.Tensor]]  # by name, for each replica
 
 
 @dataclass
@@ -42,67 +46,77 @@ class Device:
 
     def __init__(self, runnable: Runnable) -> None:
         runnable.require_fit()
-        self.runnable, self._executable, self._program = (
-            runnable,
-            runnable.executable,
-            runnable.executable.program,
-        )
-        self.chip = Chip(self._program)
+        self.runnable, self._executable = runnable, runnable.executable
+        self._program = runnable.executable.program
+        self._stages = stages_of(self._program)
+        self.replicas = [Chips(self._program) for _ in range(self._program.replicas)]
 
-    def load_weights(self, states: Mapping[str, torch.Tensor], only: Collection[str] | None = None) -> None:
+    def load_weights(self, states: States, only: Collection[str] | None = None) -> None:
         """As they are now, but for `states`, which take the place of the model's own."""
+        by_replica = [dict(zip(states, own, strict=True)) for own in zip(*states.values(), strict=True)]
         for copy in self._program.weights:
             if only is None or self._executable.state_names[copy.key] in only:
-                self._write(copy, _weight(self.runnable, copy, states))
+                values = [_weight(self.runnable, copy, own) for own in by_replica or [{}]]
+                for replica in range(len(self.replicas)):
+                    self._write(copy, values[replica % len(values)], replica)
 
-    def read_states(self) -> dict[str, torch.Tensor]:
-        states, totals = self._executable.states, self._executable.totals
-        return {name: self.read(copy) for name, copy in states.items() if name not in totals}
+    def read_states(self) -> States:
+        states, totals, replicas = self._executable.states, self._executable.totals, range(len(self.replicas))
+        return {
+            name: [self.read(copy, n) for n in replicas]
+            for name, copy in states.items()
+            if name not in totals
+        }
 
     def call(self, arguments: Arguments, noise: Noise) -> Outcome:
-        executable, iterations = self._executable, self._program.iterations
+        executable, program = self._executable, self._program
         require_separate(arguments, executable.changed_inputs)
         if executable.totals:
             self.load_weights({}, only=executable.totals)
         written_back = dict(enumerate(executable.changed_inputs, len(executable.result_types)))
         received: dict[int, list[torch.Tensor]] = defaultdict(list)
-        for iteration in range(iterations):
-            part = arguments.micro_batch(iteration, iterations)
-            self.send_inputs(part)
-            self.run(self._program.ops, noise.draw())
-            for copy in self._program.outputs:
-                if copy.key in written_back:
-                    [*part.tensors.values()][written_back[copy.key]].detach().copy_(self.read(copy))
-                elif (iteration + 1) % copy.period == 0:
-                    received[copy.key].append(self.read(copy))
+        seeds = [noise.draw() for _ in range(program.micro_batches)]
+        for beat, replica in product(beats(program, self._stages), range(program.replicas)):
+            for stage, iteration in beat.working:
+                number = iteration * program.replicas + replica
+                tensors = list(arguments.micro_batch(number, program.micro_batches).tensors.values())
+                self.send(stage.inputs, tensors, replica)
+                self.run(stage.ops, (seeds[number] + stage.number) % 2**64, replica)
+                for copy in stage.outputs:
+                    if copy.key in written_back:
+                        tensors[written_back[copy.key]].detach().copy_(self.read(copy, replica))
+                    elif (iteration + 1) % copy.period == 0:
+                        received[copy.key].append(self.read(copy, replica))
+            if links := [op for stage, _ in beat.receiving for op in stage.links]:
+                self.run(links, 0, replica)
 
         def joined(key: int) -> torch.Tensor:
             # An empty tensor takes no room on the tiles, and has no copy.
             output = executable.outputs[key]
-            return concatenated(received[key] or [torch.empty(output.shape)] * (iterations // output.period))
+            count = program.iterations // output.period * program.replicas
+            return concatenated(received[key] or [torch.empty(output.shape)] * count)
 
         anchors = enumerate(executable.anchors, len(executable.result_types) + len(written_back))
         tensors = [joined(key).to(getattr(torch, name)) for key, name in enumerate(executable.result_types)]
         return Outcome(tensors, {name: joined(key) for key, name in anchors})
 
-    def send_inputs(self, arguments: Arguments) -> None:
-        tensors = list(arguments.tensors.values())
-        for copy in self._program.inputs:
-            self._write(copy, tensors[copy.key])
+    def send(self, inputs: Sequence[HostCopy], tensors: Sequence[torch.Tensor], replica: int = 0) -> None:
+        for copy in inputs:
+            self._write(copy, tensors[copy.key], replica)
 
-    def run(self, ops: Sequence[Op], seed: int) -> None:
-        self.chip.run(ops, torch.get_num_threads(), seed, self._on_host)
+    def run(self, ops: Sequence[Op], seed: int, replica: int = 0) -> None:
+        self.replicas[replica].run(ops, torch.get_num_threads(), seed, self._on_host)
 
     def _on_host(self, number: int, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         results = self.runnable.host_function(number)(*map(torch.from_numpy, arrays))
         return [as_array(x, TILE_TYPES[x.dtype], "A CPU function's result") for x in results]
 
-    def read(self, copy: HostCopy) -> torch.Tensor:
-        return torch.from_numpy(self.chip.read(copy, torch.get_num_threads()))
+    def read(self, copy: HostCopy, replica: int = 0) -> torch.Tensor:
+        return torch.from_numpy(self.replicas[replica].read(copy, torch.get_num_threads()))
 
-    def _write(self, copy: HostCopy, tensor: torch.Tensor) -> None:
+    def _write(self, copy: HostCopy, tensor: torch.Tensor, replica: int) -> None:
         array = as_array(tensor, copy.region.dtype, copy.region.buffer.name)
-        self.chip.write(copy, array, torch.get_num_threads())
+        self.replicas[replica].write(copy, array, torch.get_num_threads())
 
 
 def _weight(runnable: Runnable, copy: HostCopy, states: Mapping[str, torch.Tensor]) -> torch.Tensor:

@@ -15,6 +15,16 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Split:
+    """What the automatic split chose."""
+
+    starts: tuple[int, ...]  # for each chip but the first, the number of its first captured op
+    memory_proportion: float | None  # if it had to lower that
+    is_pipelined: bool
+    lines: tuple[str, ...]  # Python that gives the same by hand
+
+
+@dataclass(frozen=True)
 class Executable:
     """The outputs are the tensors of the result, the inputs that a call changes, and then the anchors."""
 
@@ -32,3 +42,4 @@ class Executable:
     samples: int
     notes: tuple[str, ...]
     graph_digest: str  # of the final graph, without its origins
+    split: Split | None = None

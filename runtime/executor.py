@@ -16,8 +16,9 @@ from ..compiler.frontend.module_state import owner_of
 from ..reports.profile import Profile
 from ..tiles.errors import Error, SettingError
 from ..tiles.files import write_bytes
+from . import latency
 from .compilation import Compilation, checked_model, compile_call
-from .device import Device, Noise, snapshot
+from .device import Device, Noise, States, snapshot
 from .enums import ConnectionType
 from .names import tensor_names
 from .options.config import checked_options, config_of
@@ -41,7 +42,8 @@ class Executor:
         self._compilations: list[tuple[object, Compilation]] = []  # by signature
         self._current: Runnable | None = None
         self._device: Device | None = None
-        self._states: dict[str, torch.Tensor] = {}  # as earlier programs left them
+        self._has_run = False
+        self._states: States = {}  # as earlier programs left them
         self._anchors: dict[str, torch.Tensor] = {}
         self._noise = Noise(self._options.random_seed or 0)
 
@@ -77,12 +79,40 @@ class Executor:
         return self._compiled().graph_text(after)
 
     def sram(self, tile: int) -> NDArray[np.uint8]:
-        """A writable view of one tile's memory, until a call needs another program."""
-        tiles = self._compiled().executable.program.target.tiles
+        """A writable view of one tile's memory, until a call needs another program. Chip follows chip."""
+        program = self._compiled().executable.program
+        tiles = program.target.tiles * program.chips * program.replicas
         if not 0 <= operator.index(tile) < tiles:
-            raise Error(f"There is no tile {tile}. This target has tiles 0 to {tiles - 1}.")
+            raise Error(f"There is no tile {tile}. This system has tiles 0 to {tiles - 1}.")
+        replica, own = divmod(tile, tiles // program.replicas)
         with self._lock:
-            return self._loaded().chip.sram(tile)
+            return self._loaded().replicas[replica].sram(own)
+
+    def getPerfCounters(self) -> dict[str, list[list[float]]]:
+        """When each host copy was asked for and done, in simulated seconds from the last call's start."""
+        if not self._has_run:
+            return latency.counters(None, 1)
+        return latency.counters(self._compiled().times, self._compiled().executable.program.target.clock_mhz)
+
+    def getHostIpuLatency(self) -> tuple[float, float, float]:
+        return self._latency("input", "input_complete")
+
+    def getComputeLatency(self) -> tuple[float, float, float]:
+        return self._latency("input_complete", "output")
+
+    def getIpuHostLatency(self) -> tuple[float, float, float]:
+        return self._latency("output", "output_complete")
+
+    def getLatency(self) -> tuple[float, float, float]:
+        """The least, greatest and mean time from a micro-batch's inputs to its outputs."""
+        return self._latency("input", "output_complete")
+
+    def _latency(self, start: str, end: str) -> tuple[float, float, float]:
+        if not self._has_run:
+            return 0.0, 0.0, 0.0
+        program = self._compiled().executable.program
+        period = min((copy.period for copy in program.outputs), default=1)
+        return latency.latency(self.getPerfCounters(), start, end, program.replicas, period)
 
     def copyWeightsToDevice(self) -> None:
         """Load the model's parameters and buffers again. Until then, changes to them have no effect."""
@@ -103,10 +133,10 @@ class Executor:
             device.load_weights({}, only=names)
 
     def copyWeightsToHost(self) -> None:
-        """Copy the buffers that calls have changed on the tiles back into the model."""
+        """Copy the buffers that calls have changed on the tiles, of the first replica, into the model."""
         with self._lock:
             self._with_model()
-            for name, value in (self._states | self._loaded().read_states()).items():
+            for name, (value, *_) in (self._states | self._loaded().read_states()).items():
                 operator.attrgetter(name)(owner_of(self._model)).detach().copy_(value)
 
     def save(
@@ -115,7 +145,8 @@ class Executor:
         """Write the last call's program, with the model's weights and the states on the tiles, for `load`."""
         with self._lock:
             states = self._states | (self._device.read_states() if self._device else {})
-            saved = snapshot(self._compiled(), states, export_model, self._noise if save_rng_state else None)
+            firsts = {name: values[0] for name, values in states.items()}
+            saved = snapshot(self._compiled(), firsts, export_model, self._noise if save_rng_state else None)
         write_bytes(file_of(filename), to_bytes(saved))
 
     def getTensorNames(self) -> list[str]:
@@ -164,11 +195,11 @@ class Executor:
         self._current = runnable
 
     def _delivery(self, runnable: Runnable, given: Arguments) -> Delivery:
-        return Delivery(runnable.result, given.values, runnable.executable.program.iterations)
+        return Delivery(runnable.result, given.values, runnable.executable.program.micro_batches)
 
     def _run(self, runnable: Runnable, arguments: Arguments) -> list[torch.Tensor]:
         outcome = self._loaded(runnable).call(arguments, self._noise)
-        self._anchors = outcome.anchors
+        self._anchors, self._has_run = outcome.anchors, True
         return outcome.tensors
 
     def _matched(self, arguments: Arguments) -> tuple[Runnable, Arguments]:

@@ -1,14 +1,16 @@
 """Functions for `forward` that steer the planner. Their values are the same on the CPU."""
 
 import numbers
+from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ..compiler.frontend.frames import current_line
-from ..compiler.frontend.recording import current_recording
+from ..compiler.frontend.recording import current_recording, refuse_in_trace
 from ..tiles.errors import Error, SettingError
 from ..tiles.numbers import FLOAT
-from .enums import MatMulSerializationMode
+from .enums import MatMulSerializationMode, OverlapMode
 
 _SERIAL_AXES = {
     MatMulSerializationMode.InputChannels: "rows",
@@ -65,3 +67,24 @@ def serializedMatMul(
         result, serial=(axis, factor), partials=FLOAT if keep_precision and axis == "depth" else None
     )
     return result
+
+
+def set_overlap_for_input(input_tensors: Any, mode: OverlapMode) -> Any:
+    """Let the next iteration's values of these inputs arrive on the I/O tiles while this one computes."""
+    return _overlapped(input_tensors, mode)
+
+
+def set_overlap_for_output(output_tensors: Any, mode: OverlapMode) -> Any:
+    """Let these outputs leave from the I/O tiles while the next iteration computes."""
+    return _overlapped(output_tensors, mode)
+
+
+def _overlapped(tensors: Any, mode: OverlapMode) -> Any:
+    if not isinstance(mode, OverlapMode):
+        raise SettingError(f"{current_line()}: the mode must be an OverlapMode, not {mode!r}.")
+    if mode != OverlapMode.NoOverlap:
+        refuse_in_trace("an overlap marker, unlike Options.enableOverlappedIO,")
+        if recording := current_recording():
+            marked = (x for x in tree_leaves(tensors) if isinstance(x, torch.Tensor))
+            recording.overlapped |= {id(x): (x, current_line()) for x in marked}
+    return tensors

@@ -40,7 +40,8 @@ def returned(captured: Captured, config: Config) -> Returned:
         if rule.mode == OutputMode.Sum and config.iterations > 1 and output.size:
             name = f"sum of output {index}"
             totals[name] = Node(State(name), (), output.shape, output.dtype)
-            outputs[index] = elementwise(call("add", totals[name], output), output.dtype, output.origins)
+            total = elementwise(call("add", totals[name], output), output.dtype, output.origins)
+            outputs[index] = replace(total, place=output.place)
             updates.append((totals[name], outputs[index]))
     nodes = tuple(dict.fromkeys([*graph.nodes, *totals.values(), *outputs]))
     graph = _with_updatable(

@@ -57,7 +57,8 @@ def priced(
         for name, x in arguments.tensors.items()
     ]
     model = {"name": executable.model_name, "inputs": inputs}
-    profile = collect(traced, model, executable.samples, executable.notes, ignored_options, adviser)
+    split = executable.split.lines if executable.split else ()
+    profile = collect(traced, model, executable.samples, executable.notes, ignored_options, split, adviser)
     if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
         audit(executable.program)
     return traced.times, profile

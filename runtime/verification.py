@@ -19,11 +19,11 @@ from ..compiler.lowering.driver import Probe
 from ..compiler.pipeline import Progress
 from ..reports.profile import Profile
 from ..tiles.errors import Error
-from ..tiles.program import Op
-from .compilation import Compilation, compile_call, no_progress, random_origins
+from .compilation import Compilation, compile_call, no_progress
 from .device import Device, Noise, concatenated
 from .enums import OutputMode
 from .executor import unwrapped
+from .notes import random_origins
 from .options.config import checked_options, config_of
 from .options.options import Options, OutputRule
 
@@ -73,7 +73,7 @@ def verify_call(
     device.load_weights({})
     ours = _cloned(arguments)
     actual = [*device.call(ours, Noise(options.random_seed or 0)).tensors, *ours.tensors.values()]
-    expected = _on_cpu(model, arguments, config.iterations)
+    expected = _on_cpu(model, arguments, config.iterations, config.replicas)
 
     tolerance = _tolerance(compilation.captured)
     errors = [_error(*pair) for pair in zip(actual, expected, strict=False)]
@@ -84,7 +84,7 @@ def verify_call(
         None
         if ok
         else _first_mismatch(
-            model, compilation, device, arguments.micro_batch(0, config.iterations), tolerance
+            model, compilation, device, arguments.micro_batch(0, config.micro_batches), tolerance
         )
     )
     return Verification(ok, max(errors, default=0.0), layer, compilation.profile)
@@ -94,14 +94,18 @@ def _cloned(arguments: Arguments) -> Arguments:
     return arguments.map(lambda x: x.detach().clone())
 
 
-def _on_cpu(model: Callable[..., Any], arguments: Arguments, iterations: int = 1) -> list[torch.Tensor]:
-    """The outputs, and then the inputs as the call leaves them."""
-    arguments, results = _cloned(arguments), []
-    with torch.no_grad(), _tensors_restored(model):
-        for iteration in range(iterations):
-            inputs = arguments.micro_batch(iteration, iterations).tensors.values()
-            results.append([x.clone() for x in observed_call(model, arguments, inputs)[1].values()])
-    return [*map(concatenated, zip(*results, strict=True)), *arguments.tensors.values()]
+def _on_cpu(
+    model: Callable[..., Any], arguments: Arguments, iterations: int = 1, replicas: int = 1
+) -> list[torch.Tensor]:
+    """The outputs, and then the inputs as the call leaves them. Each replica has buffers of its own."""
+    arguments, count, results = _cloned(arguments), iterations * replicas, {}
+    for replica in range(replicas):
+        with torch.no_grad(), _tensors_restored(model):
+            for number in range(replica, count, replicas):
+                inputs = arguments.micro_batch(number, count).tensors.values()
+                results[number] = [x.clone() for x in observed_call(model, arguments, inputs)[1].values()]
+    outputs = zip(*(results[number] for number in range(count)), strict=True)
+    return [*map(concatenated, outputs), *arguments.tensors.values()]
 
 
 @contextlib.contextmanager
@@ -174,14 +178,14 @@ def _first_wrong_op(
     compilation: Compilation, device: Device, arguments: Arguments, values: dict[str, Any], tolerance: float
 ) -> str | None:
     """Run op by op, and read each result from the tiles."""
-    probes: dict[Op, list[Probe]] = defaultdict(list)
+    probes: dict[str, list[Probe]] = defaultdict(list)
     for probe in compilation.probes:
         probes[probe.op].append(probe)
     device.load_weights({})
-    device.send_inputs(arguments)
+    device.send(compilation.executable.program.inputs, list(arguments.tensors.values()))
     for op in compilation.executable.program.ops:
         device.run([op], seed=0)
-        for probe in probes[op]:
+        for probe in probes[op.name]:
             if not _is_close(device.read(probe.copy), values[probe.label], tolerance):
                 return probe.module
     return None

@@ -1,4 +1,4 @@
-"""A chip with a program loaded: every tile's memory, and the engine's tasks that work on it."""
+"""The chips of one replica, with a program loaded: the tiles' memories, and the engine's tasks for them."""
 
 import mmap
 from collections.abc import Callable, Sequence
@@ -53,13 +53,13 @@ _BATCH_TASKS = 2**16  # given to the engine at once, so that a long loop takes n
 Host: TypeAlias = Callable[[int, list[NDArray[Any]]], Sequence[NDArray[Any]]]
 
 
-class Chip:
+class Chips:
     def __init__(self, program: Program) -> None:
         check_inside_tiles(program)
         self._program = program
         target = program.target
         self._tile_stride = round_up(target.tile_bytes, _PAGE_BYTES) + _STAGGER_BYTES
-        self._memory = _map_lazily(target.tiles * self._tile_stride)
+        self._memory = _map_lazily(program.chips * target.tiles * self._tile_stride)
         self._routes = Routes()
         self._lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}
         own_steps = [step for op in program.ops for step, _ in leaves(op.steps)]
@@ -67,6 +67,7 @@ class Chip:
         self._tasks = {step: self._tasks_of(owners[step], step) for step in own_steps}
 
     def sram(self, tile: int) -> NDArray[np.uint8]:
+        """Tiles are numbered chip after chip."""
         start = tile * self._tile_stride
         return self._memory[start : start + self._program.target.tile_bytes]
 
@@ -119,7 +120,8 @@ class Chip:
     def _addresses(self, buffer: Buffer, layout: Layout) -> Ints:
         """The host address of each piece, as `[way, block]`."""
         in_tile = self._program.address_by_tile(buffer)[layout.tiles] + layout.slots * buffer.piece_bytes
-        on_host = self._memory.ctypes.data + layout.tiles * self._tile_stride + in_tile
+        tiles = buffer.chip * self._program.target.tiles + layout.tiles
+        on_host = self._memory.ctypes.data + tiles * self._tile_stride + in_tile
         return np.ascontiguousarray(on_host.reshape(layout.ways, -1))
 
     def _pieces(self, region: Region) -> Ints:

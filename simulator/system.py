@@ -1,69 +1,181 @@
-"""Times a call on the system around the chip: the host, its link, and the chip as one process."""
+"""Times a call on a system of chips. Each stage and each copy is a SimPy process, with counted cycles."""
 
-from collections.abc import Generator, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import simpy
 
-from ..tiles.costs.exchange import host_latency_cycles, host_stream_cycles
-from ..tiles.program import Program
-from ..tiles.target import Target
+from ..tiles.costs.exchange import link_latency_cycles
+from ..tiles.program import HostCopy, Op, Program, linked_transfers
+from ..tiles.schedule import Stage, beats, stages_of
+from .links import ChipLinks, HostLink, Process, Span
 
-_Process: TypeAlias = Generator[simpy.Event, Any, None]
+PHASES = ("compute", "exchange", "sync", "host")
+
+Cycles: TypeAlias = Counter[str]  # by phase
+_Activity: TypeAlias = Generator[simpy.Event, Any, Cycles]  # gives where all of its time went
 
 
-class Span(NamedTuple):
-    """In cycles from the start of the call."""
+class Turn(NamedTuple):
+    """One stage's work on one iteration. Before `first_op` and after `last_op` it waits for the host."""
 
+    stage: int
+    iteration: int
     start: int
+    first_op: int
+    last_op: int
     end: int
 
 
 @dataclass(frozen=True)
 class CallTimes:
-    """For each tensor, each of its copies, from the request to the delivery."""
-
-    inputs: list[list[Span]]
+    inputs: list[list[Span]]  # for each tensor, each copy from request to delivery; replicas take turns
     outputs: list[list[Span]]
-    total_cycles: int
+    critical_path: Cycles
+    chips: list[Cycles]  # replica after replica, without the time in which each waits for the others
+    turns: list[Turn]  # of the first replica, as are these:
+    receipts: list[tuple[int, int, Span]]  # a stage, an iteration, and when the links brought its operands
+    first_starts: dict[Op, int]  # of the ops that need not follow the one before at once
+
+    @property
+    def total_cycles(self) -> int:
+        return self.critical_path.total()
 
 
-class _HostLink:
-    """Streams wait out their latency side by side, and then take turns on the wire."""
+def time_call(program: Program, costs: Mapping[Op, Cycles]) -> CallTimes:
+    """`costs` has what each op takes when nothing is in its way."""
+    clock, target = simpy.Environment(), program.target
+    host_links: dict[tuple[int, bool], HostLink] = defaultdict(
+        lambda: HostLink(clock, target, program.times_host_copies)
+    )
+    replicas = [_Replica(clock, program, costs, number, host_links) for number in range(program.replicas)]
+    calls = [clock.process(replica.call()) for replica in replicas]
+    clock.run()
 
-    def __init__(self, clock: simpy.Environment, target: Target, is_timed: bool) -> None:
-        self._clock, self._target, self._is_timed = clock, target, is_timed
-        self._wire = simpy.Resource(clock)
+    def logs(copies: Sequence[HostCopy]) -> list[list[Span]]:
+        by_replica = ([replica.copied[copy] for replica in replicas] for copy in copies)
+        return [[span for spans in zip(*own, strict=True) for span in spans] for own in by_replica]
 
-    def carry(self, streams: Iterable[tuple[int, list[Span]]]) -> simpy.Event:
-        """Copy so many bytes for each stream, and log when."""
-        return self._clock.all_of([self._clock.process(self._stream(*stream)) for stream in streams])
-
-    def _stream(self, size: int, log: list[Span]) -> _Process:
-        start = int(self._clock.now)
-        if self._is_timed:
-            yield self._clock.timeout(host_latency_cycles(self._target))
-            with self._wire.request() as turn:
-                yield turn
-                yield self._clock.timeout(host_stream_cycles(self._target, size))
-        log.append(Span(start, int(self._clock.now)))
-
-
-def time_call(program: Program, chip_cycles: int) -> CallTimes:
-    """The chip takes `chip_cycles` for each iteration, and waits for the copies between them."""
-    clock = simpy.Environment()
-    link = _HostLink(clock, program.target, program.times_host_copies)
-    inputs, outputs = (
-        [(copy.size_bytes, list[Span]()) for copy in copies] for copies in (program.inputs, program.outputs)
+    return CallTimes(
+        logs(program.inputs),
+        logs(program.outputs),
+        max(_results(calls), key=Counter.total),
+        [own for replica in replicas for own in replica.spent],
+        replicas[0].turns,
+        replicas[0].receipts,
+        replicas[0].first_starts,
     )
 
-    def call() -> _Process:
-        for iteration in range(1, program.iterations + 1):
-            yield link.carry(inputs)
-            yield clock.timeout(chip_cycles)
-            yield link.carry(compress(outputs, (iteration % copy.period == 0 for copy in program.outputs)))
 
-    clock.run(clock.process(call()))
-    return CallTimes([log for _, log in inputs], [log for _, log in outputs], int(clock.now))
+def _results(activities: Iterable[simpy.Process]) -> list[Cycles]:
+    return [cast(Cycles, activity.value) for activity in activities]
+
+
+class _Replica:
+    def __init__(
+        self,
+        clock: simpy.Environment,
+        program: Program,
+        costs: Mapping[Op, Cycles],
+        number: int,
+        host_links: Mapping[tuple[int, bool], HostLink],
+    ) -> None:
+        self._clock, self._program, self._costs, self._host_links = clock, program, costs, host_links
+        self._first_chip = number * program.chips
+        self._links = ChipLinks(clock, program.chips)
+        self._stages = stages_of(program)
+        self._sums: dict[Op, Cycles] = {}  # of a part of a stage, by its first op
+        self.copied: dict[HostCopy, list[Span]] = defaultdict(list)
+        # The overlapped copies that are under way.
+        self._arriving = {stage: self._copy(stage, stage.inputs, True, True) for stage in self._stages}
+        self._leaving: dict[Stage, simpy.Event] = {}
+        self.spent = [Cycles() for _ in range(program.chips)]
+        self.turns: list[Turn] = []
+        self.receipts: list[tuple[int, int, Span]] = []
+        self.first_starts: dict[Op, int] = {}
+
+    @property
+    def _now(self) -> int:
+        return int(self._clock.now)
+
+    def call(self) -> _Activity:
+        """Each half of a beat lasts as long as its slowest chip, which is then on the critical path."""
+        path = Cycles()
+        for beat in beats(self._program, self._stages):
+            by_chip = defaultdict(list)
+            for stage, iteration in beat.working:
+                by_chip[stage.chip].append((stage, iteration))
+            path.update((yield from self._together([({n}, self._work(own)) for n, own in by_chip.items()])))
+            receiving = [(self._ends(s), self._receive(s, n)) for s, n in beat.receiving if s.links]
+            path.update((yield from self._together(receiving)))
+        start = self._now
+        yield self._clock.all_of(self._leaving.values())
+        path["host"] += self._now - start
+        return path
+
+    def _together(self, activities: Sequence[tuple[set[int], _Activity]]) -> _Activity:
+        """Each comes with the chips that it keeps busy. Gives the longest."""
+        if len(activities) == 1:
+            results = [(yield from activities[0][1])]
+        else:
+            running = [self._clock.process(activity) for _, activity in activities]
+            yield self._clock.all_of(running)
+            results = _results(running)
+        pairs = sorted(zip(results, activities, strict=True), key=lambda pair: pair[0].total())
+        for chip, cycles in {chip: cycles for cycles, (chips, _) in pairs for chip in chips}.items():
+            self.spent[chip].update(cycles)
+        return pairs[-1][0] if pairs else Cycles()
+
+    def _work(self, turns: Iterable[tuple[Stage, int]]) -> _Activity:
+        """The stages that share a chip, one after the other."""
+        cycles, began = Cycles(), self._now
+        for stage, iteration in turns:
+            start = self._now
+            yield self._copy(stage, stage.inputs, True, False) & self._arriving[stage]
+            first_op = self._now
+            yield from self._run(stage.from_io_tiles, cycles)
+            if stage.from_io_tiles and iteration + 1 < self._program.iterations:
+                self._arriving[stage] = self._copy(stage, stage.inputs, True, True)
+            yield from self._run(stage.work, cycles)
+            due = [copy for copy in stage.outputs if (iteration + 1) % copy.period == 0]
+            if stage in self._leaving:
+                yield self._leaving[stage]
+            yield from self._run(stage.to_io_tiles, cycles)
+            if stage.to_io_tiles:
+                self._leaving[stage] = self._copy(stage, due, False, True)
+            last_op = self._now
+            yield self._copy(stage, due, False, False)
+            self.turns.append(Turn(stage.number, iteration, start, first_op, last_op, self._now))
+        cycles["host"] += self._now - began - cycles.total()
+        return cycles
+
+    def _run(self, ops: Sequence[Op], cycles: Cycles) -> Process:
+        if ops:
+            if ops[0] not in self._sums:
+                self._sums[ops[0]] = sum((self._costs[op] for op in ops), Cycles())
+                self.first_starts[ops[0]] = self._now
+            cycles.update(self._sums[ops[0]])
+            yield self._clock.timeout(self._sums[ops[0]].total())
+
+    def _copy(self, stage: Stage, copies: Iterable[HostCopy], is_input: bool, overlaps: bool) -> simpy.Event:
+        group = (self._first_chip + stage.chip) // self._program.target.chips_per_host_link
+        streams = ((copy.size_bytes, self.copied[copy]) for copy in copies if copy.overlaps == overlaps)
+        return self._host_links[group, is_input].carry(streams)
+
+    def _ends(self, stage: Stage) -> set[int]:
+        return {stage.chip, *(transfer.source.buffer.chip for transfer in linked_transfers(stage.links))}
+
+    def _receive(self, stage: Stage, iteration: int) -> _Activity:
+        start, sync = self._now, 0
+        for op in stage.links:
+            self.first_starts.setdefault(op, self._now)
+            sender, cost = linked_transfers([op])[0].source.buffer.chip, self._costs[op]
+            latency = link_latency_cycles(self._program.target, abs(stage.chip - sender))
+            yield from self._links.carry(
+                sender, stage.chip, cost["sync"] + latency, cost["exchange"] - latency
+            )
+            sync += cost["sync"]
+        self.receipts.append((stage.number, iteration, Span(start, self._now)))
+        return Cycles(sync=sync, exchange=self._now - start - sync)

@@ -5,23 +5,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..tiles.check import data_bytes_by_tile
 from ..tiles.costs.exchange import (
-    Traffic,
     exchange_code_bytes,
     exchange_cycles,
     host_trip_cycles,
+    link_latency_cycles,
+    link_stream_cycles,
     local_copy_cycles,
-    multicast,
 )
 from ..tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
-from ..tiles.layout import Layout
 from ..tiles.numbers import Ints
-from ..tiles.program import Branch, Compute, Exchange, HostCall, Op, Program, Repeat, Step, Transfer
-from . import _engine
-from .routes import Routes, fills
-from .system import CallTimes, time_call
+from ..tiles.program import (
+    LINK,
+    Branch,
+    Compute,
+    Exchange,
+    HostCall,
+    Op,
+    Program,
+    Repeat,
+    Step,
+    Transfer,
+    linked_transfers,
+)
+from .census import Census
+from .system import PHASES, CallTimes, Cycles, time_call
 
 
 @dataclass(frozen=True)
@@ -44,25 +54,52 @@ class StepTrace:
 class Trace:
     program: Program
     steps: dict[Op, list[StepTrace]]  # of one iteration, with an entry for each of the op's leaves
-    overhead_bytes: dict[str, Ints]  # what each tile holds besides buffers, by kind
+    overhead_bytes: dict[str, Ints]  # what each tile holds besides buffers, by kind, chip after chip
     times: CallTimes
+
+    def peak_bytes(self) -> Ints:
+        """Each tile's highest address in use, so the gaps between buffers count too."""
+        return data_bytes_by_tile(self.program) + np.sum(list(self.overhead_bytes.values()), axis=0)  # type: ignore[no-any-return]
 
 
 def trace(program: Program) -> Trace:
-    counter = _Counter(program)
-    steps = {op: counter.count(op.steps, 1) for op in program.ops}
-    chip_cycles = sum(map(_duration, steps.values()))
-    overhead_bytes = counter.overhead_bytes()
+    census = Census(program.target)
+    counters = [_Counter(program, census) for _ in range(program.chips)]
+    steps = {}
+    for op in program.ops:
+        counter, linked = counters[program.stage_chips[op.stage]], linked_transfers([op])
+        steps[op] = (
+            [_link(program, census, counters, linked)] if op.kind == LINK else counter.count(op.steps, 1)
+        )
+    costs = {
+        op: Cycles({phase: sum(getattr(step, phase) for step in own) for phase in PHASES})
+        for op, own in steps.items()
+    }
+    by_chip = [counter.overhead_bytes() for counter in counters]
+    overhead_bytes = {kind: np.concatenate([own[kind] for own in by_chip]) for kind in by_chip[0]}
 
     # The code is counted by now. Members are counted again, each as if the others were idle.
     def count_members(op: Op, runs: int) -> None:
         for member in op.members:
-            steps[member] = counter.count(member.steps, runs * op.member_runs)
+            steps[member] = counters[0].count(member.steps, runs * op.member_runs)
             count_members(member, runs * op.member_runs)
 
     for op in program.ops:
         count_members(op, 1)
-    return Trace(program, steps, overhead_bytes, time_call(program, chip_cycles))
+    return Trace(program, steps, overhead_bytes, time_call(program, costs))
+
+
+def _link(
+    program: Program, census: Census, counters: list["_Counter"], transfers: list[Transfer]
+) -> StepTrace:
+    """On idle links."""
+    target, traffic = program.target, [census.between_chips(transfer) for transfer in transfers]
+    chips = transfers[0].source.buffer.chip, transfers[0].destination.buffer.chip
+    for chip, code in zip(chips, np.split(exchange_code_bytes(target, traffic), 2), strict=True):
+        counters[chip].add_link(code)
+    cycles = link_latency_cycles(target, abs(chips[1] - chips[0])) + link_stream_cycles(target, traffic)
+    received = np.sum([part.received_bytes for part in traffic], axis=0)[target.tiles :]
+    return StepTrace(0, cycles, target.sync_cycles, int(received.sum()), busy=cycles * (received > 0))
 
 
 def _duration(steps: list[StepTrace]) -> int:
@@ -70,11 +107,12 @@ def _duration(steps: list[StepTrace]) -> int:
 
 
 class _Counter:
-    def __init__(self, program: Program) -> None:
+    """For one chip."""
+
+    def __init__(self, program: Program, census: Census) -> None:
         self._target = target = program.target
         self._times_host_copies = program.times_host_copies
-        self._routes = Routes()
-        self._traffic: dict[object, Traffic] = {}
+        self._census = census
         self._steps = 0
         self._coded: set[object] = set()
         self._vertex_state = np.zeros(target.tiles, np.int64)
@@ -103,6 +141,10 @@ class _Counter:
                     wait = sum(host_trip_cycles(self._target, one_way) for one_way in sizes)
                     traced.append(StepTrace(host=runs * wait * self._times_host_copies))
         return traced
+
+    def add_link(self, code_bytes: Ints) -> None:
+        self._steps += 1
+        self._exchange_code += code_bytes
 
     def overhead_bytes(self) -> dict[str, Ints]:
         target = self._target
@@ -135,7 +177,7 @@ class _Counter:
     def _exchange(self, step: Exchange, trips: int) -> StepTrace:
         """One piece of exchange code serves every trip of a loop, so each costs as the first does."""
         target = self._target
-        traffic = [self._traffic_of(transfer) for transfer in step.transfers]
+        traffic = [self._census.on_chip(transfer) for transfer in step.transfers]
         copying = sum(part.copied_runs > 0 for part in traffic)
         new = [part for part in traffic if self._is_new(id(part))]
         descriptor_bytes = target.vertex_state_bytes + 2 * target.vertex_pointer_bytes
@@ -150,31 +192,3 @@ class _Counter:
         return StepTrace(
             0, trips * int(cycles.max()), trips * target.sync_cycles, trips * received, busy=trips * busy
         )
-
-    def _traffic_of(self, transfer: Transfer) -> Traffic:
-        source, destination = transfer.source.layout, transfer.destination.layout
-        dtype = transfer.source.dtype
-        key = (source.key, destination.key, transfer.index, transfer.pads, dtype)
-        if key not in self._traffic:
-            counts = _engine.count_traffic(
-                self._routes.of(transfer),
-                fills(transfer.index, dtype, transfer.pads),
-                dtype.itemsize,
-                source.tiles.ravel(),
-                np.ascontiguousarray(destination.tiles.reshape(destination.ways, -1)),
-                self._shares_bus(destination),
-                self._target.tiles,
-            )
-            held = np.bincount(source.tiles.ravel(), minlength=self._target.tiles) * source.chunk
-            self._traffic[key] = multicast(Traffic(*counts), held * dtype.itemsize)
-        return self._traffic[key]
-
-    def _shares_bus(self, layout: Layout) -> NDArray[np.uint8]:
-        """For each copy of each block, whether the other tiles on its bus want that block or none."""
-        width = self._target.tiles_per_bus
-        tiles = layout.tiles.reshape(layout.ways, -1)
-        wanted = np.full((self._target.tiles // width + 1, width), -1)
-        wanted[tiles // width, tiles % width] = np.arange(tiles.shape[1])
-        is_multicast = layout.ways > 1 and not layout.is_cut
-        agree = ((wanted == wanted.max(axis=1, keepdims=True)) | (wanted < 0)).all(axis=1) & is_multicast
-        return np.ascontiguousarray(agree[tiles // width], np.uint8)

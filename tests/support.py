@@ -68,3 +68,19 @@ def small_cnn():
     layers = [nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)]
     layers += [nn.Conv2d(8, 12, 3), nn.ReLU(), nn.Flatten(), nn.Linear(12 * 3 * 3, 5)]
     return with_statistics(nn.Sequential(*layers)), torch.randn(2, 3, 10, 10)
+
+
+def stack(layers=4, width=32, chips=1):
+    """Equal layers, spread over some chips by hand."""
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(layers))).eval()
+    for number in range(1, chips):
+        tilesim.BeginBlock(model[number * layers // chips], ipu_id=number)
+    return model
+
+
+def sharded(options=None):
+    return (options or chip()).setExecutionStrategy(tilesim.ShardedExecution())
+
+
+def stage_chips(data):
+    return [stage["chip"] for stage in data["system"]["stages"]]

@@ -8,9 +8,10 @@ import numpy as np
 from .errors import InvalidProgramError
 from .index_map import IndexMap
 from .layout import Layout
-from .liveness import lifetimes
+from .liveness import Lifetime, lifetimes
 from .numbers import Ints, ceil_div
 from .program import (
+    LINK,
     Branch,
     Buffer,
     Compute,
@@ -21,14 +22,16 @@ from .program import (
     Region,
     Transfer,
     VertexSet,
+    buffers_of,
     leaves,
+    linked_transfers,
     with_members,
 )
 
 
 def check_program(program: Program) -> None:
     """Steps stay inside their buffers, and buffers that are live together do not overlap."""
-    _check_copies(program, program.outputs, (*program.weights, *program.inputs))
+    check_copies(program, program.outputs, (*program.weights, *program.inputs))
     for step, trips in {leaf: None for op in with_members(program.ops) for leaf in leaves(op.steps)}:
         match step:
             case Exchange():
@@ -40,16 +43,20 @@ def check_program(program: Program) -> None:
             case Branch():
                 _check_region(program, step.flag)
             case HostCall():
-                _check_copies(program, step.sends, step.receives)
-    _check_no_overlap(program)
+                check_copies(program, step.sends, step.receives)
+    _check_stages(program)
+    spans = lifetimes(program)
+    for buffers in program.buffers_by_chip(spans):
+        _check_no_overlap(program, {buffer: spans[buffer] for buffer in buffers})
 
 
 def data_bytes_by_tile(program: Program) -> Ints:
-    """Where each tile's highest buffer ends."""
-    ends = np.zeros(program.target.tiles, np.int64)
+    """Where each tile's highest buffer ends, chip after chip."""
+    ends = np.zeros((program.chips, program.target.tiles), np.int64)
     for buffer, addresses in program.addresses.items():
-        ends[buffer.tiles] = np.maximum(ends[buffer.tiles], addresses + buffer.tile_bytes)
-    return ends
+        own = ends[buffer.chip]
+        own[buffer.tiles] = np.maximum(own[buffer.tiles], addresses + buffer.tile_bytes)
+    return ends.ravel()
 
 
 def check_inside_tiles(program: Program) -> None:
@@ -62,7 +69,7 @@ def _require(holds: object, fault: str) -> None:
         raise InvalidProgramError(f"Invalid program: {fault}. This is a bug in tilesim.")
 
 
-def _check_copies(program: Program, to_host: Sequence[HostCopy], from_host: Sequence[HostCopy]) -> None:
+def check_copies(program: Program, to_host: Sequence[HostCopy], from_host: Sequence[HostCopy]) -> None:
     for copy in from_host:
         _check_region(program, copy.region)
         _check_map(copy.index, copy.region.layout.shape, prod(copy.shape))
@@ -116,9 +123,32 @@ def _check_vertices(program: Program, vertices: VertexSet, trips: int) -> None:
         _check_pieces(program, port.buffer, vertices.layout, size, (trips - 1) * port.slots_per_trip)
 
 
-def _check_no_overlap(program: Program) -> None:
-    """Go through the buffers by birth, and hold each against those still live."""
-    spans = lifetimes(program)
+def _check_stages(program: Program) -> None:
+    """Only links reach another chip. In a pipeline, only they and weights join one stage to another."""
+    stage_of: dict[Buffer, int] = {}
+
+    def use(buffer: Buffer, stage: int) -> None:
+        _require(buffer.chip == program.stage_chips[stage], f"{buffer.name} is used on another chip")
+        is_own = stage_of.setdefault(buffer, stage) == stage
+        _require(is_own or buffer.is_resident or not program.is_pipelined, f"two stages use {buffer.name}")
+
+    for copy in (*program.inputs, *program.outputs):
+        use(copy.region.buffer, copy.stage)
+    for op in program.ops:
+        for step, _ in leaves(op.steps) if op.kind != LINK else ():
+            for buffer in buffers_of(step):
+                use(buffer, op.stage)
+        for transfer in linked_transfers([op]):
+            use(transfer.destination.buffer, op.stage)
+            if program.is_pipelined:
+                use(transfer.source.buffer, op.stage - 1)
+    links = linked_transfers(program.ops)
+    passed_on = {t.source.buffer for t in links} & {t.destination.buffer for t in links}
+    _require(not (program.is_pipelined and passed_on), "a buffer is sent while it receives")
+
+
+def _check_no_overlap(program: Program, spans: dict[Buffer, Lifetime]) -> None:
+    """Go through one chip's buffers by birth, and hold each against those still live."""
     resident_end = np.zeros(program.target.tiles, np.int64)
     live: list[tuple[Buffer, Ints]] = []
     for buffer in sorted(spans, key=lambda b: (not b.is_resident, spans[b].first)):

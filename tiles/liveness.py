@@ -1,9 +1,12 @@
 """When each buffer of a program holds something that is still needed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .program import Branch, Buffer, Program, Repeat, Step, buffers_of
+import numpy as np
+
+from .numbers import Ints
+from .program import Branch, Buffer, Program, Repeat, Step, buffers_of, linked_transfers
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,25 @@ def lifetimes(program: Program) -> dict[Buffer, Lifetime]:
     moment += 1
     use([copy.region.buffer for copy in program.outputs])
 
+    # These hold one iteration's values while the chip works on another.
+    waiting = {copy.region.buffer for copy in (*program.inputs, *program.outputs) if copy.overlaps}
+    for transfer in linked_transfers(program.ops) if program.is_pipelined else ():
+        waiting |= {transfer.source.buffer, transfer.destination.buffer}
+
     for buffer, span in spans.items():
-        first, last = (0, moment) if buffer.is_resident else (span.first, span.last)
+        first, last = (0, moment) if buffer.is_resident or buffer in waiting else (span.first, span.last)
         for loop in loops:
             # What enters or leaves a loop must survive all of its trips.
             if first < loop.first <= last or first <= loop.last < last:
                 first, last = min(first, loop.first), max(last, loop.last)
         spans[buffer] = Lifetime(first, last)
     return spans
+
+
+def live_bytes(spans: Mapping[Buffer, Lifetime], tiles: int) -> Ints:
+    """As `[moment, tile]`, for some buffers of one chip."""
+    changes = np.zeros((max((span.last for span in spans.values()), default=0) + 2, tiles), np.int64)
+    for buffer, span in spans.items():
+        changes[span.first, buffer.tiles] += buffer.tile_bytes
+        changes[span.last + 1, buffer.tiles] -= buffer.tile_bytes
+    return changes.cumsum(axis=0, out=changes)

@@ -2,11 +2,12 @@
 
 A chip alternates between two kinds of step. In a compute step every tile works on its own memory.
 In an exchange the tiles meet at a barrier, and then move bytes between their memories.
+On several chips a program is a series of stages, each on one chip. Each chip numbers its tiles from 0.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Literal, TypeAlias
@@ -24,6 +25,10 @@ Category: TypeAlias = Literal["weight", "state", "input", "activation", "tempora
 
 ALIGNMENT_BYTES = 8
 MOST_TRIPS = 2**20
+MOST_CHIPS = 64  # replicas included
+
+# The kinds of op that only bring a stage its operands, or take its results away.
+LINK, FROM_IO_TILES, TO_IO_TILES = "link", "io_input", "io_output"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +42,7 @@ class Buffer:
     chunk: int
     slots: int
     origins: Origins
+    chip: int = 0
 
     @property
     def piece_bytes(self) -> int:
@@ -131,6 +137,8 @@ class HostCopy:
     region: Region
     index: IndexMap
     period: int = 1  # an output is copied after every so many iterations
+    stage: int = 0  # which copies it, before or after its ops
+    overlaps: bool = False  # its region is on the I/O tiles, so the other tiles need not wait for it
 
     @property
     def size_bytes(self) -> int:
@@ -162,6 +170,7 @@ class Op:
     plan: Mapping[str, Any] = field(default_factory=dict)
     members: tuple[Op, ...] = ()  # the parts of a group, loop or branch, each with its own share of the steps
     member_runs: int = 1  # how often each of them runs when this does
+    stage: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,9 +186,27 @@ class Program:
     rounds_stochastically: bool = False  # to float16
     iterations: int = 1
     times_host_copies: bool = True  # False leaves them out, to benchmark the chip alone
+    stage_chips: Shape = (0,)  # the chip of each stage
+    is_pipelined: bool = False  # the stages work at once, each on another iteration
+    replicas: int = 1  # copies of all the chips, which take the micro-batches in turn
+
+    @property
+    def chips(self) -> int:
+        """Of one replica."""
+        return max(self.stage_chips) + 1
+
+    @property
+    def micro_batches(self) -> int:
+        return self.iterations * self.replicas
+
+    def buffers_by_chip(self, buffers: Iterable[Buffer]) -> list[list[Buffer]]:
+        groups: list[list[Buffer]] = [[] for _ in range(self.chips)]
+        for buffer in buffers:
+            groups[buffer.chip].append(buffer)
+        return groups
 
     def address_by_tile(self, buffer: Buffer) -> Ints:
-        """A buffer's address on every tile, or -1 where it has none."""
+        """A buffer's address on every tile of its chip, or -1 where it has none."""
         addresses = np.full(self.target.tiles, -1, np.int64)
         addresses[buffer.tiles] = self.addresses[buffer]
         return addresses
@@ -226,3 +253,9 @@ def buffers_of(step: Leaf) -> list[Buffer]:
             return [step.flag.buffer]
         case HostCall():
             return [copy.region.buffer for copy in (*step.sends, *step.receives)]
+
+
+def linked_transfers(ops: Iterable[Op]) -> list[Transfer]:
+    """Those that go from one chip to another."""
+    steps = (step for op in ops if op.kind == LINK for step in op.steps)
+    return [transfer for step in steps if isinstance(step, Exchange) for transfer in step.transfers]

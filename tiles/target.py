@@ -60,6 +60,10 @@ class Target:
     copy_setup_cycles: int
     host_gigabytes_per_second: float
     host_latency_microseconds: float
+    chips_per_host_link: int
+    link_gigabytes_per_second: float
+    link_latency_microseconds: float
+    link_hop_microseconds: float
     amp_units_half: int
     amp_units_mixed: int
     amp_units_float: int

@@ -14,6 +14,8 @@ from .layout import Layout
 from .numbers import FLOAT, HALF, INT, LONG, DType
 from .program import (
     ALIGNMENT_BYTES,
+    LINK,
+    MOST_CHIPS,
     MOST_TRIPS,
     Branch,
     Exchange,
@@ -22,6 +24,7 @@ from .program import (
     Program,
     Repeat,
     Step,
+    linked_transfers,
     with_members,
 )
 from .vector_program import RESULT_TYPES, VectorProgram
@@ -34,7 +37,9 @@ _MOST_HOST_ELEMENTS = 2**34
 
 def validate(program: Program) -> None:
     _require(0 < program.iterations <= MOST_TRIPS, "the number of iterations")
+    _validate_stages(program)
     for buffer, addresses in program.addresses.items():
+        _require(0 <= buffer.chip < program.chips, "a buffer's chip")
         is_ascending = buffer.tiles.ndim == 1 and buffer.tiles.size and (np.diff(buffer.tiles) > 0).all()
         _require(
             is_ascending and 0 <= buffer.tiles[0] <= buffer.tiles[-1] < program.target.tiles,
@@ -50,6 +55,19 @@ def validate(program: Program) -> None:
     for op in with_members(program.ops):
         _require(0 < op.member_runs <= MOST_TRIPS, "a loop's trips")
         _validate_steps(program, op.steps, 1)
+
+
+def _validate_stages(program: Program) -> None:
+    has_chips = (
+        min(program.stage_chips, default=-1) >= 0 and 0 < program.chips * program.replicas <= MOST_CHIPS
+    )
+    _require(has_chips, "the number of chips")
+    stages = [part.stage for part in program.ops]
+    used = {*stages, *(copy.stage for copy in (*program.inputs, *program.outputs))}
+    _require(stages == sorted(stages) and used <= set(range(len(program.stage_chips))), "the stages")
+    for op in (op for op in program.ops if op.kind == LINK):
+        senders = {transfer.source.buffer.chip for transfer in linked_transfers([op])}
+        _require(op.stage and len(op.steps) == len(senders) == 1, "a link")
 
 
 def _validate_copies(program: Program, *copies: HostCopy) -> None:

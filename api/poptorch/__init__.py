@@ -26,18 +26,11 @@ from tilesim.runtime.compat.functions import (
     nop,
     recomputationCheckpoint,
     registerCustomArgParser,
-    removeBlocks,
-    set_overlap_for_input,
-    set_overlap_for_output,
 )
 from tilesim.runtime.compat.missing import (
-    BeginBlock,
-    Block,
-    BlockFunction,
     ParallelPhasedExecution,
     Phase,
     SerialPhasedExecution,
-    Stage,
     custom_op,
     trainingModel,
 )
@@ -58,10 +51,17 @@ from tilesim.runtime.enums import (
     SyncPattern,
 )
 from tilesim.runtime.host_calls import CPU, ipu_print_tensor
-from tilesim.runtime.markers import serializedMatMul, set_available_memory
+from tilesim.runtime.markers import (
+    serializedMatMul,
+    set_available_memory,
+    set_overlap_for_input,
+    set_overlap_for_output,
+)
 from tilesim.runtime.options.file import ConfigFileError
-from tilesim.runtime.options.subgroups import PipelinedExecution, ShardedExecution, TensorLocationSettings
+from tilesim.runtime.options.subgroups import TensorLocationSettings
 from tilesim.runtime.scopes import MultiConv, NameScope
+from tilesim.runtime.stages.blocks import BeginBlock, Block, BlockFunction, removeBlocks
+from tilesim.runtime.stages.strategies import PipelinedExecution, ShardedExecution, Stage
 from tilesim.tiles.errors import Error
 
 __all__ = [

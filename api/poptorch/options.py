@@ -2,6 +2,7 @@
 
 from tilesim.runtime.compat.environment import Options
 from tilesim.runtime.options.file import ConfigFileError
-from tilesim.runtime.options.subgroups import PipelinedExecution, ShardedExecution, TensorLocationSettings
+from tilesim.runtime.options.subgroups import TensorLocationSettings
+from tilesim.runtime.stages.strategies import PipelinedExecution, ShardedExecution
 
 __all__ = ["ConfigFileError", "Options", "PipelinedExecution", "ShardedExecution", "TensorLocationSettings"]

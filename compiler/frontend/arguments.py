@@ -61,6 +61,10 @@ class Arguments:
     def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Arguments:
         return replace(self, tensors={name: change(x) for name, x in self.tensors.items()}, values={})
 
+    def repeated(self, count: int) -> Arguments:
+        """A call whose `count` micro-batches all equal this one."""
+        return self.map(lambda x: x.repeat(count, *[1] * (x.dim() - 1))) if count > 1 else self
+
     def micro_batch(self, index: int, count: int) -> Arguments:
         """Views of one of `count` equal, consecutive parts of every tensor."""
         if count == 1:
@@ -68,8 +72,9 @@ class Arguments:
         for name, x in self.tensors.items():
             if not x.dim() or len(x) % count:
                 raise SettingError(
-                    f"Invalid batch dimension: {name} has the shape {list(x.shape)}, but {count} device "
-                    f"iterations need a first axis that is a multiple of {count}."
+                    f"Invalid batch dimension: {name} has the shape {list(x.shape)}, but {count} "
+                    f"micro-batches (device iterations times replicas) need a first axis that is a multiple "
+                    f"of {count}."
                 )
         return self.map(lambda x: x.detach().narrow(0, len(x) // count * index, len(x) // count))
 

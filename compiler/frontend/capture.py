@@ -16,6 +16,7 @@ from ...tiles.errors import Error
 from ...tiles.numbers import INT
 from ...tiles.origin import Origins
 from ..graph import Graph, Node
+from ..hints import Mark
 from ..ops import (
     FOREIGN,
     Aten,
@@ -35,7 +36,7 @@ from ..recipe import ModelTensor
 from .arguments import Arguments
 from .bodies import Bodies
 from .dtypes import APPROXIMATED, TILE_TYPES
-from .export import Exported, export
+from .export import Exported, Overlaps, export
 from .module_state import owner_of
 from .origins import Notes, op_name, own_name
 from .recording import CALL_KEY, SCOPE_KEY, SYMBOLS, Level, Scope, data_dependence_error
@@ -64,6 +65,9 @@ class Captured:
     approximated: tuple[torch.dtype, ...]  # the types in it that the tiles compute as float32
     exported: torch.export.ExportedProgram
     host_functions: tuple[Callable[..., Sequence[torch.Tensor]], ...]
+    blocks: Mapping[Node, Mark]  # for the ops that are in one
+    overlaps: Overlaps
+    is_replayed: bool = False  # from a script or a trace, so the hooks of its modules have not run
     is_quantized: bool = False  # if so, the program itself holds weights and scales
 
 
@@ -80,7 +84,7 @@ def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
     else:
         return _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()
     captured = _Importer(owner, export(replay, replay.owner, arguments), list(arguments.tensors)).captured()
-    return replace(captured, is_quantized=replay.is_quantized)
+    return replace(captured, is_replayed=True, is_quantized=replay.is_quantized)
 
 
 class _Importer:
@@ -93,6 +97,8 @@ class _Importer:
         self._by_name: dict[str, Node] = {}
         self._model_tensors: dict[str, Callable[[], torch.Tensor]] = {}
         self._approximated: dict[torch.dtype, None] = {}
+        self._block: Mark | None = None
+        self._blocks: dict[Node, Mark] = {}
         self._changed_names = {
             own_name(spec.target or "")
             for spec in self._signature.output_specs
@@ -105,6 +111,7 @@ class _Importer:
             self._placeholder(node, spec)
         for node in graph.nodes:
             if node.op == "call_function":
+                self._block = self._notes.block(node, self._block)
                 self._call(node)
 
         returned: list[fx.Node] = []
@@ -131,6 +138,8 @@ class _Importer:
             tuple(self._approximated),
             self._exported.program,
             tuple(self._exported.host_functions),
+            self._blocks,
+            self._exported.overlaps,
         )
 
     def _placeholder(self, node: fx.Node, spec: InputSpec) -> None:
@@ -247,6 +256,8 @@ class _Importer:
             op, operands, shape, dtype, origins, node.name if isinstance(value, torch.Tensor) else None
         )
         self._nodes[node] = self._bodies.add(made, scope, is_check=node.target in _CHECKS)
+        if self._block and origins:
+            self._blocks[made] = self._block
         return made
 
 

@@ -35,6 +35,15 @@ one_at_a_time = threading.RLock()
 
 
 @dataclass(frozen=True)
+class Overlaps:
+    """The tensors whose host copies the model wants to overlap with its work."""
+
+    inputs: frozenset[int]
+    outputs: frozenset[int]
+    strays: tuple[str, ...]  # the lines that mark some other tensor
+
+
+@dataclass(frozen=True)
 class Exported:
     """The program returns the result's tensors, and then the new value of each rebound buffer."""
 
@@ -42,6 +51,7 @@ class Exported:
     calls: list[Call]
     host_functions: list[Callable[..., Sequence[torch.Tensor]]]
     result: Skeleton
+    overlaps: Overlaps
     rebound_buffers: list[str]
 
 
@@ -125,7 +135,8 @@ class _Tracer:
             for x, reader in recording.host_reads
         ]
         self._stores_anew = bool(stored.keys() - snapshot.tensors.keys())
-        self._seen = recording.calls, recording.host_functions, skeleton, list(buffers)
+        overlaps = _overlaps(recording, inputs, list(outputs.values()))
+        self._seen = recording.calls, recording.host_functions, skeleton, overlaps, list(buffers)
         return (*outputs.values(), *buffers.values())
 
     def _probe(self, inputs: Sequence[torch.Tensor]) -> None:
@@ -144,6 +155,12 @@ class _Tracer:
             if changes and second.has_read(x):
                 raise _hidden_state_error(name)
         raise _ProbeDoneError
+
+
+def _overlaps(recording: Recording, *ends: Sequence[torch.Tensor]) -> Overlaps:
+    marked, copied = recording.overlapped, {id(x) for tensors in ends for x in tensors}
+    inputs, outputs = (frozenset(n for n, x in enumerate(tensors) if id(x) in marked) for tensors in ends)
+    return Overlaps(inputs, outputs, tuple(line for key, (_, line) in marked.items() if key not in copied))
 
 
 def _hidden_state_error(name: str) -> Error:

@@ -6,7 +6,7 @@ import torch
 from torch import fx
 
 from ...tiles.origin import Origin
-from ..hints import NO_HINTS, Hints
+from ..hints import NO_HINTS, Hints, Mark
 from .frames import NO_LINE
 from .recording import CALL_KEY, Call
 
@@ -38,6 +38,11 @@ class Notes:
     def hints(self, node: fx.Node) -> Hints:
         number = node.meta.get("custom", {}).get(CALL_KEY)
         return NO_HINTS if number is None else self._calls[number].hints
+
+    def block(self, node: fx.Node, before: Mark | None) -> Mark | None:
+        """A node that export has made anew stays in the block of the one before it."""
+        number = node.meta.get("custom", {}).get(CALL_KEY)
+        return before if number is None else self._calls[number].block
 
     def origin(self, node: fx.Node) -> Origin:
         # Views that export makes anew after an in-place op have no notes, and take those of their input.

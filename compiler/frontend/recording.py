@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...tiles.errors import Error
 from ...tiles.origin import Origin
-from ..hints import NO_HINTS, Hints
+from ..hints import NO_HINTS, Hints, Mark
 from .frames import callers_stack_level, current_line, model_line
 
 CALL_KEY = "tilesim_call"  # on a node: which of the recording's calls made it
@@ -117,6 +117,7 @@ class Call:
     hints: Hints = NO_HINTS
     replayed: Origin | None = None  # the op of a script that the call stands for
     op: str | None = None  # the name that the user knows, if the call is a part of that
+    block: Mark | None = None
 
 
 class Recording(TorchFunctionMode):
@@ -143,6 +144,9 @@ class Recording(TorchFunctionMode):
         self._met: list[dict[int, tuple[torch.Tensor, int | None]]] = []
         self.calls: list[Call] = []
         self.convolutions: list[Call] | None = None  # in the open MultiConv scope, if there is one
+        self.block: Mark | None = None  # None before the first
+        self.anonymous_blocks = 0
+        self.overlapped: dict[int, tuple[torch.Tensor, str]] = {}  # by identity, with the line that marks it
         self._replayed: Origin | None = None
         self._paths = {id(module): path for path, module in modules.items()}
         self._name_scopes: list[tuple[str, str]] = []
@@ -241,7 +245,9 @@ class Recording(TorchFunctionMode):
         # Code for the real chip may name it as a device.
         args = tuple(map(_on_host, args)) if func is torch.Tensor.to else args
         kwargs = {key: _on_host(value) if key == "device" else value for key, value in (kwargs or {}).items()}
-        call = Call(model_line(), tuple(self._name_scopes), replayed=self._replayed, op=self._op)
+        call = Call(
+            model_line(), tuple(self._name_scopes), replayed=self._replayed, op=self._op, block=self.block
+        )
         self.calls.append(call)
         if _name(func) in self._stand_ins and isinstance(func, _BUILT_IN):
             call.op, func = f"aten::{_name(func)}", partial(self._stand_ins[_name(func)], self)

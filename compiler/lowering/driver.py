@@ -1,24 +1,26 @@
-"""Lowers a graph node by node."""
+"""Lowers a graph stage by stage, and node by node."""
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
 
 from ...tiles.origin import Origins, merge_origins
-from ...tiles.program import HostCopy, Op, Program
+from ...tiles.program import LINK, HostCopy, Op, Program
 from .. import ops
-from ..graph import Graph, Node
+from ..graph import FIRST_PLACE, Graph, Node, Place
 from ..settings import Settings
 from ..value import Value
 from .concat import lower_concat
 from .control import lower_branch, lower_host_call, lower_loop, lower_print
 from .elementwise import lower_elementwise
 from .groups import lower_alone, lower_group
+from .io_tiles import through_io_tiles
 from .lookup import lower_gather, lower_scatter
 from .pool import lower_pool
 from .reduction import lower_reduce, lower_sweep
 from .steps import Lowered, exchange
-from .storage import Home, Site, Storage
+from .storage import FromHost, Home, Site, Storage
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Probe:
 
     label: str
     module: str
-    op: Op
+    op: str  # its name
     copy: HostCopy
 
 
@@ -43,21 +45,48 @@ class Build:
 
 def lower(graph: Graph, settings: Settings, progress: Callable[[int, int], None]) -> Build:
     """The program has no addresses yet."""
-    lowering = _Lowering(settings)
-    made = []
-    for done, node in enumerate(graph.nodes):
-        progress(done, len(graph.nodes))
-        made += lowering.add(node)
-    return lowering.finish(graph, made)
+    places = sorted({node.place for node in graph.nodes}) or [FIRST_PLACE]
+    from_host, names = FromHost(), Counter[str]()
+    chips = {place.chip: _Lowering(settings, place.chip, from_host, names) for place in places}
+    made: list[Op] = []
+    reads: list[HostCopy] = []
+    done = count()
+    for place in places:
+        lowering, own = chips[place.chip], list[Op]()
+        for node in (node for node in graph.nodes if node.place == place):
+            progress(next(done), len(graph.nodes))
+            own += lowering.add(node)
+        reads += lowering.end_stage(graph, place, own)
+        made += [replace(op, stage=place.stage) for op in (*lowering.links(graph, place, chips), *own)]
+    program = Program(
+        settings.target,
+        tuple(from_host.weights),
+        tuple(from_host.inputs),
+        tuple(made),
+        tuple(sorted(reads, key=lambda copy: copy.key)),
+        {},
+        settings.rounds_stochastically,
+        stage_chips=tuple(place.chip for place in places),
+        is_pipelined=settings.is_pipelined and len(places) > 1,
+    )
+    states = {
+        state.op.name: chips[state.place.chip].read(0, state)
+        for state, _ in graph.updates
+        if isinstance(state.op, ops.State)
+    }
+    probes = tuple(probe for lowering in chips.values() for probe in lowering.probes(graph))
+    return Build(through_io_tiles(program, settings), tuple(from_host.weight_nodes), states, probes)
 
 
 class _Lowering:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._storage = Storage(settings.target)
+    """For one chip."""
+
+    def __init__(self, settings: Settings, chip: int, from_host: FromHost, names: Counter[str]) -> None:
+        self._settings = settings.for_planning(chip)
+        self._storage = Storage(self._settings.target, chip, from_host)
         self._makers: dict[Node, Op] = {}
         self._member_homes: dict[Node, list[Home]] = {}
-        self._names: Counter[str] = Counter()
+        self._names = names
 
     def add(self, node: Node) -> list[Op]:
         """The op that computes a node, if it needs one."""
@@ -92,11 +121,13 @@ class _Lowering:
             for node in graph.outputs
         ]
 
-    def updates_of(self, graph: Graph) -> list[Op]:
+    def updates_of(self, graph: Graph, place: Place = FIRST_PLACE) -> list[Op]:
         """Copy each new value into its state's buffer, unless it was computed there."""
         storage, made = self._storage, list[Op]()
         for state, new in [
-            (state, self._apart_from_states(graph, new, made)) for state, new in graph.updates
+            (state, self._apart_from_states(graph, new, made))
+            for state, new in graph.updates
+            if state.place == place
         ]:
             value = Value.of(new)
             site = self._site("update", merge_origins(value.root.origins, _view_origins(new)))
@@ -117,7 +148,9 @@ class _Lowering:
         return self._site(_kind(node), merge_origins(node.origins, *map(_view_origins, node.inputs)))
 
     def _site(self, kind: str, origins: Origins) -> Site:
-        name = f"{origins[0].path}/{kind}".lstrip("/") if origins else kind
+        return self._named(f"{origins[0].path}/{kind}".lstrip("/") if origins else kind, origins)
+
+    def _named(self, name: str, origins: Origins) -> Site:
         self._names[name] += 1
         return Site(name if self._names[name] == 1 else f"{name}#{self._names[name]}", origins)
 
@@ -144,31 +177,38 @@ class _Lowering:
                 return lower_print(storage, site, node, op)
         raise AssertionError(f"the passes left a {type(op).__name__}")
 
-    def finish(self, graph: Graph, made: list[Op]) -> Build:
-        storage = self._storage
-        outputs = [self._apart_from_states(graph, node, made) for node in graph.outputs]
-        made += self.updates_of(graph)
-        reads = tuple(self._read(key, node) for key, node in enumerate(outputs) if node.size)
-        states = {
-            state.op.name: self._read(0, state)
-            for state, _ in graph.updates
-            if isinstance(state.op, ops.State)
+    def end_stage(self, graph: Graph, place: Place, made: list[Op]) -> list[HostCopy]:
+        """Adds the stage's updates to its ops, and gives the copies of its outputs."""
+        outputs = {
+            key: self._apart_from_states(graph, node, made)
+            for key, node in enumerate(graph.outputs)
+            if node.through_views()[0].place == place
         }
-        probes = tuple(
-            Probe(
-                node.label,
-                root.origins[0].module if root.origins else "",
-                self._makers[root],
-                self._read(0, node),
-            )
-            for node in graph.nodes
-            if node.label and (root := node.through_views()[0]) in self._makers
-        )
-        copies = tuple(storage.weights), tuple(storage.inputs)
-        program = Program(
-            storage.target, *copies, tuple(made), reads, {}, self._settings.rounds_stochastically
-        )
-        return Build(program, tuple(storage.weight_nodes), states, probes)
+        made += self.updates_of(graph, place)
+        return [
+            replace(self.read(key, node), stage=place.stage) for key, node in outputs.items() if node.size
+        ]
+
+    def links(self, graph: Graph, place: Place, chips: Mapping[int, "_Lowering"]) -> Iterator[Op]:
+        """One for each chip that sends. Made last, so that each tensor lands where its reader wants it."""
+        by_sender = defaultdict(list)
+        for node in graph.nodes:
+            if isinstance(node.op, ops.Link) and node.place == place:
+                by_sender[node.inputs[0].place.chip].append(node)
+        for sender, nodes in by_sender.items():
+            origins = merge_origins(*(node.origins for node in nodes))
+            site, transfers = self._named(f"link {sender} to {place.chip}", origins), []
+            for node in nodes:
+                self._storage.spread(site, Value.of(node))
+                value = Value.of(node.inputs[0])
+                transfers.append(self._storage.assign(site, node, value, chips[sender]._storage))
+            yield Op(site.name, LINK, origins, tuple(exchange(transfers)))
+
+    def probes(self, graph: Graph) -> Iterator[Probe]:
+        for node in graph.nodes:
+            if node.label and (root := node.through_views()[0]) in self._makers:
+                module = root.origins[0].module if root.origins else ""
+                yield Probe(node.label, module, self._makers[root].name, self.read(0, node))
 
     def _apart_from_states(self, graph: Graph, node: Node, made: list[Op]) -> Node:
         """A copy of a result that is a state's old value, as the update will overwrite that."""
@@ -180,7 +220,7 @@ class _Lowering:
         made += self.add(copy)
         return copy.view(copy.index.reshape(node.shape))
 
-    def _read(self, key: int, node: Node) -> HostCopy:
+    def read(self, key: int, node: Node) -> HostCopy:
         return self._storage.to_host(Site("output", node.origins), key, Value.of(node))
 
 

@@ -1,6 +1,6 @@
 """Keeps track of where every tensor rests, and brings operands to the tiles that want them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
@@ -12,7 +12,7 @@ from ...tiles.origin import Origins, merge_origins
 from ...tiles.program import Buffer, Category, HostCopy, Port, Region, Transfer
 from ...tiles.target import Target
 from ..graph import Node
-from ..ops import Concat, Constant, Input, Parameter, State
+from ..ops import Concat, Constant, Input, Link, Parameter, State
 from ..planning.problem import LONG_RUN_BYTES
 from ..recipe import ModelTensor, main_tensor
 from ..value import Value
@@ -51,15 +51,21 @@ class Fetched:
     transfers: tuple[Transfer, ...]  # none, if the operand rests where it is wanted
 
 
-class Storage:
-    """Inputs and weights get their home when they are first used, in the layout that suits that use."""
+@dataclass(frozen=True)
+class FromHost:
+    """What the host copies, to any of the chips."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    inputs: list[HostCopy] = field(default_factory=list)
+    weights: list[HostCopy] = field(default_factory=list)
+    weight_nodes: list[Node] = field(default_factory=list)  # for each of the weights
+
+
+class Storage:
+    """One chip's. Inputs and weights get their home when first used, in the layout that suits that use."""
+
+    def __init__(self, target: Target, chip: int, from_host: FromHost) -> None:
+        self.target, self._chip, self._from_host = target, chip, from_host
         self.homes: dict[Node, Home] = {}
-        self.inputs: list[HostCopy] = []
-        self.weights: list[HostCopy] = []
-        self.weight_nodes: list[Node] = []  # for each of the weights
         self._resident_bytes = np.zeros(target.tiles, np.int64)
 
     @property
@@ -75,7 +81,7 @@ class Storage:
             f"{site.name}:{role}" if role else site.name,
             max(min_slots, layout.slot_count),
         )
-        buffer = Buffer(name, category, tiles, dtype.itemsize, layout.chunk, slots, site.origins)
+        buffer = Buffer(name, category, tiles, dtype.itemsize, layout.chunk, slots, site.origins, self._chip)
         return Region(buffer, layout, dtype)
 
     def in_home(self, value: Value) -> IndexMap:
@@ -153,7 +159,7 @@ class Storage:
         fills_trips = not loop or whole.grid[loop.axis] == loop.trips * layout.grid[loop.axis]
         # Vertices also compute on padding, and may leave anything there.
         is_padded = summed is not None and layout.shape[summed] % layout.block[summed]
-        is_clean = not is_padded or isinstance(value.root.op, Input | Constant)
+        is_clean = not is_padded or isinstance(value.root.op, Input | Constant | Link)
         if fills_trips and is_clean and self.rests_in(value, whole):
             return Fetched(Port(source.buffer, slots_per_trip=int(bool(loop))), ())
         destination = self.region(site, "temporary", layout, value.dtype, role)
@@ -165,15 +171,15 @@ class Storage:
         return Transfer(self.homes[value.root].region, destination, self.in_home(value), pads=pads)
 
     def as_resting(self, leaf: Node) -> IndexMap:
-        """The region of a state or a loop's parameter, as a map of its node."""
+        """The region of a state, a link or a loop's parameter, as a map of its node."""
         home = self.homes[leaf]
         inverse = home.index.inverse(home.region.layout.shape)
         assert inverse is not None
         return inverse
 
-    def assign(self, site: Site, leaf: Node, value: Value) -> Transfer:
-        """Overwrites a state or a loop's parameter, which keeps its place."""
-        return self.transfer(
+    def assign(self, site: Site, leaf: Node, value: Value, holder: "Storage | None" = None) -> Transfer:
+        """Overwrites such a node, which keeps its place. `holder` has the value, if this chip does not."""
+        return (holder or self).transfer(
             site, value.viewed(self.as_resting(leaf).then(value.index)), self.homes[leaf].region
         )
 
@@ -196,9 +202,10 @@ class Storage:
         origins = merge_origins(site.origins, root.origins)
         if isinstance(op, Input):
             region = self.region(Site(op.name, origins), "input", layout, root.dtype)
-            self.inputs.append(HostCopy(op.index, shape, region, index))
-        elif isinstance(op, Parameter):
-            region = self.region(Site(site.name, origins), "activation", layout, root.dtype, "carried")
+            self._from_host.inputs.append(HostCopy(op.index, shape, region, index, stage=root.place.stage))
+        elif isinstance(op, Parameter | Link):
+            role = "carried" if isinstance(op, Parameter) else "received"
+            region = self.region(Site(site.name, origins), "activation", layout, root.dtype, role)
         else:
             assert isinstance(op, Constant | State)
             recipe = op.recipe if isinstance(op, Constant) else ModelTensor(op.name)
@@ -208,8 +215,8 @@ class Storage:
             )
             if isinstance(op, Constant) and op.packing:
                 index, shape = index.then(op.packing), op.recipe_shape
-            self.weights.append(HostCopy(len(self.weights), shape, region, index))
-            self.weight_nodes.append(root)
+            self._from_host.weights.append(HostCopy(len(self._from_host.weights), shape, region, index))
+            self._from_host.weight_nodes.append(root)
             self._resident_bytes[region.buffer.tiles] += region.buffer.tile_bytes
         inverse = value.index.inverse(root.shape)
         assert inverse is not None

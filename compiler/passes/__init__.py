@@ -12,6 +12,7 @@ from .convolutions import conv1d_as_conv2d, transposed_as_conv
 from .fusion import fuse_bias_and_clamp, fuse_elementwise
 from .grouping import group_convolutions
 from .in_place import update_in_place
+from .links import link_stages
 from .packing import pack_weights
 
 
@@ -27,7 +28,10 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "pack_weights": pack_weights,
         "group_convolutions": partial(group_convolutions, settings=settings),
         "fuse_elementwise": fuse_elementwise,
+        "link_stages": partial(link_stages, is_pipelined=settings.is_pipelined),
         "update_in_place": update_in_place,
     }
     # Translation visits the bodies itself, so that one error can list every unsupported op.
-    return {name: run if name == "translate" else partial(everywhere, run) for name, run in local.items()}
+    # A body has no stages.
+    whole = ("translate", "link_stages")
+    return {name: run if name in whole else partial(everywhere, run) for name, run in local.items()}

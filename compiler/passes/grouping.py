@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...tiles.errors import Error
 from ...tiles.origin import merge_origins
-from ..graph import Graph, Node
+from ..graph import Graph, Node, Place
 from ..hints import Group
 from ..ops import Conv, Member, MultiConv
 from ..planning.contraction import plan_contraction
@@ -27,6 +27,11 @@ def group_convolutions(graph: Graph, settings: Settings) -> Graph:
     for members in scopes.values():
         members.sort(key=lambda member: _conv(member).hints.position)
         _require_independent(graph, members)
+        if strays := [member for member in members if member.place != members[0].place]:
+            raise Error(
+                f"The convolutions in a MultiConv must be in one stage, but {members[0].origins[0]} and "
+                f"{strays[0].origins[0]} are not. Start the block outside the scope."
+            )
     graph = _joined(graph, scopes)
     if settings.groups_convolutions:
         graph = _joined(graph, dict(filter(None, (_worthwhile(level, settings) for level in _levels(graph)))))
@@ -54,12 +59,12 @@ def _require_independent(graph: Graph, members: list[Node]) -> None:
 def _levels(graph: Graph) -> list[list[Node]]:
     """Convolutions with equally many others on their longest path from the inputs are independent."""
     depths: dict[Node, int] = {}
-    levels: dict[int, list[Node]] = defaultdict(list)
+    levels: dict[tuple[Place, int], list[Node]] = defaultdict(list)
     for node in graph.nodes:
         depths[node] = max((depths[operand] for operand in node.inputs), default=0)
         depths[node] += isinstance(node.op, Conv | MultiConv)
         if isinstance(node.op, Conv):
-            levels[depths[node]].append(node)
+            levels[node.place, depths[node]].append(node)
     return [
         level[n : n + _MOST_MEMBERS] for level in levels.values() for n in range(0, len(level), _MOST_MEMBERS)
     ]
@@ -71,6 +76,7 @@ def _worthwhile(convs: list[Node], settings: Settings) -> tuple[Group, list[Node
     def is_unplaced(value: Value) -> bool:
         return not value.root.inputs and value.index.inverse(value.root.shape) is not None
 
+    settings = settings.for_planning(convs[0].place.chip)
     target, group = settings.target, Group()
     while 1 < len(convs) <= target.tiles:
         requests = group_requests(
@@ -115,7 +121,8 @@ def _joined(graph: Graph, groups: dict[Group, list[Node]]) -> Graph:
             continue
         members = groups[group_of[node]]
         op = MultiConv(group_of[node], tuple(replace(member, inputs=()) for member in members))
-        joined = Node(op, inputs, (), node.dtype, merge_origins(*(member.origins for member in members)))
+        origins = merge_origins(*(member.origins for member in members))
+        joined = Node(op, inputs, (), node.dtype, origins, place=node.place)
         new |= {m: replace(m, op=Member(index), inputs=(joined,)) for index, m in enumerate(members)}
         order += [joined, *(new[member] for member in members)]
 

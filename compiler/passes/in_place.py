@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import Constant, Elementwise, Parameter, Scatter, State, View
+from ..ops import Constant, Elementwise, Link, Parameter, Scatter, State, View
 
 
 def update_in_place(graph: Graph) -> Graph:
@@ -21,7 +21,8 @@ def update_in_place(graph: Graph) -> Graph:
         if not is_same_size or last_reader[root] is not node or not index.inverse(root.shape):
             return False
         if root not in new_value:
-            return not isinstance(root.op, Constant | State | Parameter)
+            # In a pipeline, a link's buffer is filled again while the result is still being sent.
+            return not isinstance(root.op, Constant | State | Parameter | Link)
         # A state keeps one layout, so it is overwritten only element for element.
         maker, final = new_value[root].through_views()
         return maker is node and final.then(index) == root.index

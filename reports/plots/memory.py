@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ..liveness import live_bytes
 from ..ops import step_name
 from ..palette import ALARM, CATEGORIES, FAINT, INK, OTHER, RULE, stacked
+from ..stages import chip_count, on_chip
 from ..text import Data, shortened, size, size_unit
 from .canvas import SMALL, Plot, blank, legend, panel, whole_numbers
 from .lettering import lettering
@@ -19,13 +20,31 @@ _BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.9, "pad": 1.5}
 
 def memory_plot(data: Data) -> Plot:
     memory, plot = data["memory"], blank(4.0)
-    fullest, tiles = memory["fullest_tile"], len(memory["peak_by_tile"])
+    fullest, chips, per_chip = memory["fullest_tile"], chip_count(data), data["target"]["tiles"]
+    layers = {kind: sizes[: chips * per_chip] for kind, sizes in memory["by_category"].items()}
     axes = panel(plot, "Memory of each tile at its fullest", 0.45, 2.95, along="tile")
-    scale = _stack(axes, memory["by_category"], tiles, fullest["bytes"], memory["tile_bytes"])
+    scale = _stack(axes, layers, chips * per_chip, fullest["bytes"], memory["tile_bytes"])
     _mark(
         axes, fullest["tile"], fullest["bytes"] / scale, f"tile {fullest['tile']}: {size(fullest['bytes'])}"
     )
-    whole_numbers(axes.xaxis, "Tile")
+    for chip in range(1, chips):
+        axes.axvline(chip * per_chip - 0.5, color="white", linewidth=1)
+    whole_numbers(axes.xaxis, "Tile" if chips == 1 else "Tile, chip after chip")
+    return plot
+
+
+def chips_plot(data: Data) -> Plot:
+    memory, plot, chips = data["memory"], blank(3.4), range(chip_count(data))
+    peaks = [on_chip(data, memory["peak_by_tile"], chip) for chip in chips]
+    fullest = [chip * len(own) + int(np.argmax(own)) for chip, own in enumerate(peaks)]
+    axes = panel(plot, "The fullest tile of each chip", 0.45, 2.35)
+    layers = {kind: np.take(sizes, fullest) for kind, sizes in memory["by_category"].items()}
+    scale = _stack(axes, layers, len(chips), memory["fullest_tile"]["bytes"], memory["tile_bytes"])
+    axes.vlines(
+        np.arange(len(chips) + 1) - 0.5, 0, axes.get_ylim()[1], color="white", linewidth=4, zorder=1.5
+    )
+    axes.plot(chips, np.mean(peaks, axis=1) / scale, "o", color=INK, markeredgecolor="white", markersize=6)
+    whole_numbers(axes.xaxis, "Chip. The dot is its average tile", most=16)
     return plot
 
 

@@ -6,6 +6,7 @@ from matplotlib.collections import PolyCollection
 
 from ..ops import Row, rows
 from ..palette import RULE
+from ..stages import chip_count
 from ..text import Data
 from .canvas import NAME_MARGIN, Plot, blank, legend, name_rows, nothing, panel, whole_numbers
 
@@ -37,7 +38,7 @@ def tile_map_plot(data: Data) -> Plot:
     corners = [[(a, y - half), (b, y - half), (b, y + half), (a, y + half)] for a, b, y in boxes]
     colours = [_COLOURS[roles[number]] for _, _, number in boxes]
     axes.add_collection(PolyCollection(corners, facecolors=colours, linewidths=0, antialiaseds=False))
-    axes.set(xlim=(-0.5, len(data["memory"]["peak_by_tile"]) - 0.5), ylim=(len(found) - 0.5, -0.5))
+    axes.set(xlim=(-0.5, chip_count(data) * data["target"]["tiles"] - 0.5), ylim=(len(found) - 0.5, -0.5))
     axes.spines["right"].set(visible=True, color=RULE)
     name_rows(axes, {number: found[number].op["name"] for number in range(0, len(found), stride)})
     whole_numbers(axes.xaxis, "Tile")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..ops import STEP_PHASES, row_by_step, rows, step_end
 from ..palette import INK, PHASES, RULE
+from ..stages import chip_count
 from ..text import Data
 from .canvas import SMALL, Plot, blank, legend, nothing, panel, whole_numbers
 from .lettering import lettering
@@ -54,14 +55,14 @@ def timeline_plot(data: Data) -> Plot:
 
 
 def _tiles_over_time(axes: Axes, data: Data, start: int, end: int, names_ops: bool) -> None:
-    tiles = len(data["memory"]["peak_by_tile"])
+    tiles = data["target"]["tiles"]
     banded = float(len(data["steps"][0]["busy"]) * data["tiles_per_band"])
     picture, extent = _picture(data["steps"], start, end), (float(start), float(end), banded - 0.5, -0.5)
     axes.imshow(picture, extent=extent, aspect="auto", interpolation="nearest", origin="upper")
     shown = min(tiles, banded)
     axes.set_ylim(shown - 0.5, -0.5 - (0.11 * shown if names_ops else 0))
     whole_numbers(axes.xaxis, "", most=7)
-    whole_numbers(axes.yaxis, "Tile", most=5)
+    whole_numbers(axes.yaxis, "Tile" if chip_count(data) == 1 else "Tile, on the op's chip", most=5)
     axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick < shown])
     if names_ops:
         _name_ops(axes, data, start, end, 0.11 * shown)

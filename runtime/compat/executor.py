@@ -25,7 +25,6 @@ from ..options.config import config_of
 from ..runnable import Runnable
 from ..saving.file import Saved, file_of, from_bytes, reading
 from ..saving.loaded import AbsentModel, Restored, restore_file
-from . import latency
 from .environment import Options, emulated_target, logger
 from .popart_ir import popart_ir
 from .signature import bind_as_poptorch, conformed
@@ -81,7 +80,6 @@ class PoplarExecutor(Executor):
         self._first_call: Arguments | None = None
         self._from_file: Saved | None = None  # what `loadExecutable` read
         self._compile_seconds = 0.0
-        self._has_run = False
         self._warned: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
@@ -120,7 +118,6 @@ class PoplarExecutor(Executor):
             tensors = self._run(runnable, fed)
             for name in changed:
                 given.tensors[name].detach().copy_(fed.tensors[name])
-            self._has_run = True
             return delivery.finish(map(as_output, tensors))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
@@ -252,24 +249,6 @@ class PoplarExecutor(Executor):
             raise Error("Please run the model at least once before obtaining cycle count.")
         return self._compiled().times.total_cycles
 
-    def getPerfCounters(self) -> dict[str, list[list[float]]]:
-        """In simulated seconds from the start of the last call."""
-        if not self._has_run:
-            return latency.counters(None, 1)
-        return latency.counters(self._compiled().times, self._compiled().executable.program.target.clock_mhz)
-
-    def getHostIpuLatency(self) -> tuple[float, float, float]:
-        return latency.latency(self.getPerfCounters(), "input", "input_complete")
-
-    def getComputeLatency(self) -> tuple[float, float, float]:
-        return latency.latency(self.getPerfCounters(), "input_complete", "output")
-
-    def getIpuHostLatency(self) -> tuple[float, float, float]:
-        return latency.latency(self.getPerfCounters(), "output", "output_complete")
-
-    def getLatency(self) -> tuple[float, float, float]:
-        return latency.latency(self.getPerfCounters(), "input", "output_complete")
-
     def _debugGetPopartIR(self) -> str:
         return popart_ir([*self._with_model().graphs.values()][-1])
 
@@ -308,12 +287,13 @@ def load(
     restored = restore_file(filename)
     program = restored.executable.program
     options = Options().setTarget(program.target).deviceIterations(program.iterations)
+    options.replicationFactor(program.replicas)
     if edit_opts_fn:
         edit_opts_fn(options)
-    if options.device_iterations != program.iterations:
+    if (options.device_iterations, options.replication_factor) != (program.iterations, program.replicas):
         raise SettingError(
-            f"{filename} was compiled for {program.iterations} device iterations. Compile the model again "
-            "to change that."
+            f"{filename} was compiled for {program.iterations} device iterations and a replication factor "
+            f"of {program.replicas}. Compile the model again to change that."
         )
     executor = PoplarExecutor(AbsentModel(restored), options)
     executor._restore(restored)

@@ -1,4 +1,4 @@
-"""PopTorch's small functions for `forward`. Most only mark tensors for training or for several chips."""
+"""PopTorch's small functions for `forward`. Most only mark tensors for training."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -11,7 +11,6 @@ from ...compiler.frontend.structure import ICustomArgParser as ICustomArgParser
 from ...compiler.frontend.structure import registerCustomArgParser as registerCustomArgParser
 from ...tiles.errors import Error, SettingError
 from .. import control
-from ..enums import OverlapMode
 from ..scopes import pop_name_scope, push_name_scope
 
 _library = torch.library.Library("poptorch", "FRAGMENT")
@@ -53,20 +52,6 @@ def recomputationCheckpoint(*tensors: Any) -> Any:
     return tensors[0] if len(tensors) == 1 else tensors
 
 
-def set_overlap_for_input(input_tensors: Any, mode: OverlapMode) -> Any:
-    return _marked(input_tensors, mode)
-
-
-def set_overlap_for_output(output_tensors: Any, mode: OverlapMode) -> Any:
-    return _marked(output_tensors, mode)
-
-
-def _marked(tensors: Any, mode: OverlapMode) -> Any:
-    if not isinstance(mode, OverlapMode):
-        raise SettingError(f"{current_line()}: the mode must be an OverlapMode, not {mode!r}.")
-    return tensors
-
-
 class Attribute(nullcontext[None]):
     """Attributes for the ops of PopTorch's back end, which is not ours."""
 
@@ -90,7 +75,3 @@ def unwrapModelIfNecessary(model: Any) -> None:
 
 def rewrapModelIfNecessary(model: Any) -> None:
     """See `unwrapModelIfNecessary`."""
-
-
-def removeBlocks(module: torch.nn.Module) -> None:
-    """No module can be in a block, so there are none to remove."""

@@ -7,7 +7,7 @@ from ...compiler.frontend.frames import current_line
 from ...tiles.errors import Error
 
 TRAINING = "tilesim simulates inference only. Train on the CPU or a GPU, and use poptorch.inferenceModel here"
-CHIPS = "tilesim simulates one chip. Remove the blocks and stages, or use a larger target"
+PHASES = "tilesim does not simulate phased execution. Use PipelinedExecution or ShardedExecution"
 
 
 def missing(name: str, reason: str) -> Callable[..., NoReturn]:
@@ -39,13 +39,9 @@ AdamW = missing_class("optim.AdamW", TRAINING)
 RMSprop = missing_class("optim.RMSprop", TRAINING)
 LAMB = missing_class("optim.LAMB", TRAINING)
 
-BeginBlock = missing_class("BeginBlock", CHIPS)
-Block = missing_class("Block", CHIPS)
-BlockFunction = missing("BlockFunction", CHIPS)
-Stage = missing_class("Stage", CHIPS)
-Phase = missing_class("Phase", CHIPS)
-SerialPhasedExecution = missing_class("SerialPhasedExecution", CHIPS)
-ParallelPhasedExecution = missing_class("ParallelPhasedExecution", CHIPS)
+Phase = missing_class("Phase", PHASES)
+SerialPhasedExecution = missing_class("SerialPhasedExecution", PHASES)
+ParallelPhasedExecution = missing_class("ParallelPhasedExecution", PHASES)
 
 
 def custom_op(inputs: Any, name: str, *args: Any, **kwargs: Any) -> NoReturn:

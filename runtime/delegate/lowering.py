@@ -178,7 +178,7 @@ def _check_outputs(name: str, compilation: Compilation, wanted: list[torch.Tenso
     executable = compilation.executable
     given = []
     for output, dtype in zip(executable.outputs, executable.result_types, strict=False):
-        joined = executable.program.iterations // output.period
+        joined = executable.program.iterations // output.period * executable.program.replicas
         first, *rest = output.shape or (1,)
         given.append(f"{dtype}{[first * joined, *rest] if joined > 1 else list(output.shape)}")
     plain = (x.int_repr() if x.is_quantized else x for x in wanted)

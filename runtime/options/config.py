@@ -9,8 +9,10 @@ from typing import Any
 
 from ...compiler.frontend.dtypes import TILE_TYPES
 from ...compiler.settings import Settings
-from ...tiles.errors import Error
+from ...tiles.errors import Error, SettingError
+from ...tiles.program import MOST_CHIPS, MOST_TRIPS
 from ...tiles.target import Target
+from ..stages.strategies import ExecutionStrategy
 from .options import Options, OutputRule
 
 _REPORT, _DIRECTORY, _OVERFLOW = "autoReport.all", "autoReport.directory", "debug.allowOutOfMemory"
@@ -28,11 +30,30 @@ class Config:
     allows_overflow: bool  # whether compiling, though not running, succeeds for a model that does not fit
     ignored: tuple[str, ...]
     cache_folder: Path | None
+    replicas: int
+    strategy: ExecutionStrategy
+    chips: int | str | None  # for the automatic split, a number or "auto"
+    proportions: Mapping[int, float]  # as given, by chip
+    overlaps_all: bool  # every input and output, whether marked or not
     computes_in_half: bool = False  # while float32 goes in and out
+
+    @property
+    def micro_batches(self) -> int:
+        return self.iterations * self.replicas
+
+    @property
+    def fixes_proportion(self) -> bool:
+        return bool(self.proportions) or self.settings.memory_proportion != Settings.memory_proportion
+
+    def ignored_with(self, chips: int) -> list[str]:
+        """A proportion for a chip that is not there matters only if it says something new."""
+        first = self.proportions.get(0)
+        unused = [chip for chip, share in self.proportions.items() if chip >= chips and share != first]
+        return [*self.ignored, *(f"setAvailableMemoryProportion for IPU{chip}" for chip in unused)]
 
 
 def checked_options(options: Options | None) -> Options:
-    """A frozen copy, which suits inference on one chip."""
+    """A frozen copy, which suits inference."""
     if options is not None and not isinstance(options, Options):
         raise Error(
             f"Expected poptorch.Options or tilesim.Options as the options, not {type(options).__name__}."
@@ -48,21 +69,31 @@ def checked_options(options: Options | None) -> Options:
 
 
 def config_of(options: Options, target: Target | None = None) -> Config:
-    if options.replication_factor > 1:
-        raise Error("replicationFactor needs several chips, which tilesim does not simulate. Leave it at 1.")
+    target, io_tiles = target or options.target, options.TensorLocations.io_tiles
+    if io_tiles >= target.tiles:
+        raise SettingError(f"numIOTiles({io_tiles}) leaves none of the {target.tiles} tiles to compute on.")
+    if options.replication_factor > MOST_CHIPS:
+        raise too_many_chips(options.replication_factor)
+    if options.device_iterations > MOST_TRIPS:
+        raise SettingError(f"A call has at most {MOST_TRIPS:,} device iterations.")
+    proportions = options.available_memory_proportion
+    first = proportions.get(0, Settings.memory_proportion)
+    # With the automatic split, the user cannot know how many chips there will be.
+    unnamed = first if options.chips else Settings.memory_proportion
     settings = Settings(
-        target or options.target,
-        options.available_memory_proportion.get(0, Settings.memory_proportion),
+        target,
+        first,
         TILE_TYPES[options.Precision.partials_type],
         options.Precision.stochastic_rounding,
         options.auto_multi_conv,
         frozenset(options.disallowed_ops),
+        tuple(proportions.get(chip, unnamed) for chip in range(1, MOST_CHIPS)),
+        io_tiles=io_tiles,
     )
     engine = _engine_options(options)
     reports = _is_true(engine.get(_REPORT))
     outputs = OutputRule(options.output_mode, options.output_return_period)
-    unused = [f"setAvailableMemoryProportion for IPU{n}" for n in options.available_memory_proportion if n]
-    unused += [f"engine option {key}" for key in engine if key not in (_REPORT, _DIRECTORY, _OVERFLOW)]
+    unused = [f"engine option {key}" for key in engine if key not in (_REPORT, _DIRECTORY, _OVERFLOW)]
     return Config(
         settings,
         options.device_iterations,
@@ -74,7 +105,16 @@ def config_of(options: Options, target: Target | None = None) -> Config:
         _is_true(engine.get(_OVERFLOW)),
         (*options._ignored_settings(), *unused),
         Path(options.executable_cache) if options.executable_cache else None,
+        options.replication_factor,
+        options.execution_strategy,
+        options.chips,
+        proportions,
+        options.overlapped_io,
     )
+
+
+def too_many_chips(count: int) -> SettingError:
+    return SettingError(f"Too many IPUs requested ({count}). The most are {MOST_CHIPS}, replicas included.")
 
 
 def json_variable(name: str) -> dict[str, Any]:

@@ -13,10 +13,11 @@ import torch
 from ...tiles.errors import Error
 from ...tiles.files import read_text
 from .. import enums
+from ..stages.strategies import PipelinedExecution, ShardedExecution, Stage
 from . import subgroups
 from .group import FrozenOptionsError, OptionGroup
 
-_MAKERS = (subgroups.PipelinedExecution, subgroups.ShardedExecution, subgroups.TensorLocationSettings)
+_MAKERS = (PipelinedExecution, ShardedExecution, Stage, subgroups.TensorLocationSettings)
 _OURS = {
     name: value for name, value in vars(enums).items() if getattr(value, "__module__", "") == enums.__name__
 }
@@ -93,6 +94,8 @@ def _member(owner: Any, name: str) -> Any:
         setters = [key for key in dir(type(owner)) if not key.startswith("_") and key not in _NOT_SETTERS]
         members = {key: getattr(owner, key) for key in setters if callable(getattr(owner, key))}
         members |= owner._subgroups()
+    elif isinstance(owner, Stage):
+        members = {"ipu": owner.ipu}
     elif isinstance(owner, EnumType):
         members = dict(owner.__members__)
     else:

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from ...tiles.errors import SettingError
+from ...tiles.program import MOST_CHIPS
 from ...tiles.target import Target
 from ..enums import ConnectionType, OutputMode, SyncPattern
+from ..stages.strategies import ExecutionStrategy, PipelinedExecution
 from . import subgroups
 from .file import apply_file
 from .group import OptionGroup, Setting, at_least_one, require_type
@@ -28,12 +30,20 @@ class OutputRule(NamedTuple):
     period: int  # for EveryN
 
 
+def _check_chips(chips: int | str | None) -> None:
+    if chips not in (None, "auto") and not (type(chips) is int and 1 <= chips <= MOST_CHIPS):
+        raise SettingError(f'The number of chips must be from 1 to {MOST_CHIPS}, or "auto", not {chips!r}.')
+
+
 class Options(OptionGroup):
     """Setters return the object that they belong to, so calls chain. Values are readable in snake case."""
 
     enableAutoMultiConv = Setting("auto_multi_conv", bool, False, has_effect=True, omitted=(True,))
     deviceIterations = Setting("device_iterations", int, 1, has_effect=True, check=at_least_one)
     replicationFactor = Setting("replication_factor", int, 1, has_effect=True, check=at_least_one)
+    setChips = Setting("chips", (int, str, _NONE), has_effect=True, check=_check_chips)
+    setExecutionStrategy = Setting("execution_strategy", ExecutionStrategy, has_effect=True)
+    enableOverlappedIO = Setting("overlapped_io", bool, False, has_effect=True, omitted=(True,))
     enableSyntheticData = Setting("synthetic_data", bool, False, has_effect=True)
     connectionType = Setting("connection_type", ConnectionType, ConnectionType.Always, has_effect=True)
     updatableNamedBuffers = Setting("updatable_named_buffers", (list, tuple), (), has_effect=True)
@@ -49,9 +59,6 @@ class Options(OptionGroup):
     enableStableNorm = Setting("stable_norm", bool, False)
     logDir = Setting("log_dir", (str, os.PathLike), ".")
     maxRepeatLogs = Setting("max_repeat_logs", (int, _NONE))
-    setExecutionStrategy = Setting(
-        "execution_strategy", subgroups.PipelinedExecution, subgroups.PipelinedExecution()
-    )
     showCompilationProgressBar = Setting("show_compilation_progress_bar", bool, False, omitted=(True,))
     syncPattern = Setting("sync_pattern", SyncPattern, SyncPattern.Full)
     useIpuId = Setting("ipu_id", int)
@@ -59,6 +66,7 @@ class Options(OptionGroup):
     def __init__(self) -> None:
         super().__init__(
             chosen_target=None,
+            execution_strategy=PipelinedExecution(),
             available_memory_proportion={},
             output_mode=OutputMode.Default,
             output_return_period=1,

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from ...tiles.errors import SettingError, SettingValueError
-from ..enums import AutoStage, MeanReductionStrategy, ReductionType
+from ..enums import MeanReductionStrategy, ReductionType
 from .group import OptionGroup, Setting, at_least_one, require_type
 
 
@@ -93,7 +93,7 @@ class TensorLocationOptions(OptionGroup):
     setActivationLocation = Setting("activation_location", TensorLocationSettings)
     setOptimizerLocation = Setting("optimizer_location", TensorLocationSettings)
     setAccumulatorLocation = Setting("accumulator_location", TensorLocationSettings)
-    numIOTiles = Setting("io_tiles", int, 0, check=_check_io_tiles)
+    numIOTiles = Setting("io_tiles", int, 0, has_effect=True, check=_check_io_tiles)
 
 
 class PopartOptions(OptionGroup):
@@ -117,20 +117,3 @@ class PopartOptions(OptionGroup):
     def _ignored_settings(self) -> list[str]:
         # Engine options are read together with those of the environment, which win.
         return [*super()._ignored_settings(), *(key for key in self.options if key != "engineOptions")]
-
-
-class PipelinedExecution:
-    """With one chip there is one stage, so the strategy changes nothing."""
-
-    def __init__(self, *stages: Any) -> None:
-        if len(stages) > 1 or not all(isinstance(stage, AutoStage) for stage in stages):
-            raise SettingError(
-                "Stages need several chips, which tilesim does not simulate. Give at most an AutoStage."
-            )
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
-
-
-class ShardedExecution(PipelinedExecution):
-    pass

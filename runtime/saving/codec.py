@@ -21,14 +21,14 @@ from ...tiles.origin import Origin
 from ...tiles.target import Target
 from ...tiles.vector_program import Instruction, VectorProgram
 from ...tiles.view import View
-from ..executable import Executable, Output
+from ..executable import Executable, Output, Split
 from ..printer import Printer
 
 # Nothing else is ever built from a file.
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        *(Executable, Output, Printer, Origin, IndexMap, View, Layout, Instruction, VectorProgram),
+        *(Executable, Output, Split, Printer, Origin, IndexMap, View, Layout, Instruction, VectorProgram),
         *(vertices.Window, vertices.Method, vertices.Contract, vertices.Pool, vertices.Reduce, vertices.Map),
         *(vertices.Winners, vertices.Unpool, vertices.Gather, vertices.Scatter, vertices.Scan, vertices.Sort),
         *(program.Buffer, program.Region, program.Transfer, program.Port, program.VertexSet, program.Compute),
@@ -91,9 +91,9 @@ class Decoder:
         self._arrays, self._objects = arrays, list[Any]()
         for name, fields in objects:
             hints = _annotations(_CLASSES[name])
-            self._objects.append(
-                _CLASSES[name](**{key: self.decode(fields[key], hints[key]) for key in hints})
-            )
+            # A field that a file lacks has its default, as for one chip.
+            known = {key: self.decode(value, hints[key]) for key, value in fields.items()}
+            self._objects.append(_CLASSES[name](**known))
 
     def decode(self, value: Any, hint: Any) -> Any:
         origin, args = typing.get_origin(hint), typing.get_args(hint)

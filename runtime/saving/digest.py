@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ...compiler.graph import Graph, Node
+from ...compiler.graph import FIRST_PLACE, Graph, Node
 from ...compiler.ops import Constant, Control, MultiConv
 from ...compiler.recipe import main_tensor
 
@@ -26,6 +26,7 @@ def graph_digest(graph: Graph) -> str:
             op = (op.group, [described(member) for member in op.members])
         elif isinstance(op, Control):
             op = {**vars(op), "bodies": [graph_digest(body) for body in op.bodies]}
+        op = op if node.place == FIRST_PLACE else (op, node.place)
         return op, [numbers[operand] for operand in node.inputs], node.shape, node.dtype.name
 
     ends = [numbers[node] for node in (*graph.outputs, *(node for pair in graph.updates for node in pair))]

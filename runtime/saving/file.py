@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.structure import Skeleton, flatten
-from ...tiles.check import check_program
+from ...tiles.check import check_copies, check_program
 from ...tiles.errors import Error, InvalidProgramError
 from ...tiles.program import HostCall, leaves
 from ...tiles.validate import validate
@@ -90,7 +90,7 @@ def from_bytes(data: bytes) -> Saved:
 
 def _agreements(saved: Saved) -> Iterator[bool]:
     executable, program = saved.executable, saved.executable.program
-    inputs = list(saved.arguments.micro_batch(0, program.iterations).tensors.values())
+    inputs = list(saved.arguments.micro_batch(0, program.micro_batches).tensors.values())
     yield len(executable.outputs) == len(executable.result_types + executable.anchors) + len(
         executable.changed_inputs
     )
@@ -118,6 +118,5 @@ def _agreements(saved: Saved) -> Iterator[bool]:
         pairs = zip(saved.weights, program.weights, strict=True)
         yield all((array.size, array.dtype) == (prod(copy.shape), copy.region.dtype) for array, copy in pairs)
     # Reading a state back is a copy like that of an output, and needs the same checks.
-    with_states = replace(program, outputs=tuple(executable.states.values()))
-    validate(with_states)
-    check_program(with_states)
+    validate(replace(program, outputs=tuple(executable.states.values())))
+    check_copies(program, tuple(executable.states.values()), ())

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from ...compiler.frontend.arguments import Arguments
-from ...simulator.chip import Chip
+from ...simulator.chip import Chips
 from ...tiles.check import check_inside_tiles
 from ...tiles.errors import Error, SettingError
 from ..compat.signature import conformed
@@ -79,7 +79,7 @@ def restore(data: bytes, name: str) -> Restored:
             name,
         )
         # Whatever else could be wrong with it should show now, under the file's name.
-        Chip(saved.executable.program), str(restored.profile)
+        Chips(saved.executable.program), str(restored.profile)
     if saved.weights is None:
         raise SettingError(
             f"{name} was created with 'export_model=False', and has no weights. Wrap the model again, and "

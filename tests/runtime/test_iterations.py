@@ -42,7 +42,9 @@ def test_iterations_repeat_the_cycles_of_one_micro_batch():
     synthetic = figures(
         layer, torch.ones(10, 64), options=chip().deviceIterations(5).enableSyntheticData(True)
     )
-    assert looped["cycles"] == {phase: 5 * cycles for phase, cycles in once["cycles"].items()}
+    assert all(
+        looped["cycles"][key] == 5 * cycles for key, cycles in once["cycles"].items() if key != "chips"
+    )
     assert (looped["ops"], looped["memory"]) == (once["ops"], once["memory"])
     assert looped["samples_per_second"] == pytest.approx(once["samples_per_second"])
     assert (

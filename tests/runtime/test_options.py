@@ -60,9 +60,9 @@ def test_wrapping_freezes_the_options_and_copies_are_free():
         (lambda o: o.Training.accumulationAndReplicationReductionType(2), ValueError, "Mean or"),
         (lambda o: setattr(o, "device_iterations", 2), AttributeError, "can only be read"),
         (
-            lambda o: figures(nn.ReLU(), torch.ones(2), options=o.replicationFactor(2)),
+            lambda o: figures(nn.ReLU(), torch.ones(2), options=o.replicationFactor(65)),
             tilesim.Error,
-            "several chips",
+            "Too many IPUs",
         ),
         (
             lambda o: (o.Training.gradientAccumulation(2), poptorch.inferenceModel(abs, o)),
@@ -79,14 +79,14 @@ def test_wrong_settings(change, kind, complaint):
 def test_settings_without_effect_are_listed():
     options = chip().enableStableNorm(True).setAvailableMemoryProportion({"IPU1": 0.1})
     options._Popart.set("outlineThreshold", 10).setEngineOptions({"opt.x": "1"})
-    options.TensorLocations.numIOTiles(32)
+    options.TensorLocations.setWeightLocation(poptorch.TensorLocationSettings())
     profile = tilesim.estimate(nn.ReLU(), torch.ones(1), options=options)
     assert profile.to_dict()["ignored_options"] == [
         "enableStableNorm",
-        "TensorLocations.numIOTiles",
+        "TensorLocations.setWeightLocation",
         "_Popart.outlineThreshold",
-        "setAvailableMemoryProportion for IPU1",
         "engine option opt.x",
+        "setAvailableMemoryProportion for IPU1",
     ]
     assert "no effect here: enableStableNorm" in str(profile)
 

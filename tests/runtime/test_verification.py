@@ -19,8 +19,8 @@ def test_a_match_leaves_the_model_and_its_input_alone():
 def test_a_fault_on_the_tiles_is_traced_to_its_layer(monkeypatch):
     write = Device._write
 
-    def faulty_write(device, copy, tensor):
-        write(device, copy, tensor * 1.5 if copy.region.buffer.name == "4.weight" else tensor)
+    def faulty_write(device, copy, tensor, replica):
+        write(device, copy, tensor * 1.5 if copy.region.buffer.name == "4.weight" else tensor, replica)
 
     monkeypatch.setattr(Device, "_write", faulty_write)
     result = tilesim.verify(*small_cnn(), options=chip())

@@ -11,7 +11,7 @@ from torch import nn
 import tilesim
 from support import check, chip, figures, program_of, small_cnn
 from tilesim.simulator import _engine
-from tilesim.simulator.system import time_call
+from tilesim.simulator.system import Cycles, time_call
 from tilesim.tiles.costs.vector import RATE_OF
 from tilesim.tiles.numbers import FLOAT, LONG
 from tilesim.tiles.vector_program import Instruction, VectorProgram
@@ -82,7 +82,9 @@ def test_a_forked_process_runs_on_its_own_copy_of_the_tiles():
 def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
     model, x = nn.Linear(512, 512), torch.randn(512, 512)
     executor = check(model, x, options=chip(64))
-    hours_of_work = [(task, 0) for tasks in executor._device.chip._tasks.values() for task in tasks] * 200_000
+    hours_of_work = [
+        (task, 0) for tasks in executor._device.replicas[0]._tasks.values() for task in tasks
+    ] * 200_000
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         _engine.run(hours_of_work, 2)
@@ -92,7 +94,7 @@ def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
 def test_host_streams_overlap_their_latency_and_share_the_wire():
     options = chip(clock_mhz=1000, host_latency_microseconds=2, host_gigabytes_per_second=4)
     program = program_of(lambda x, y: x[:100] + y[:100], torch.ones(1000), torch.ones(2000), options=options)
-    times = time_call(program, chip_cycles=500)
+    times = time_call(program, {program.ops[0]: Cycles(compute=500)})
     assert (times.inputs, times.outputs) == ([[(0, 3000)], [(0, 5000)]], [[(5500, 7600)]])
     assert times.total_cycles == 7600
 

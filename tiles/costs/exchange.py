@@ -1,4 +1,4 @@
-"""What moving bytes costs: between tiles, inside one, and to or from the host."""
+"""What moving bytes costs: between tiles, inside one, between chips, and to or from the host."""
 
 import math
 from dataclasses import dataclass, replace
@@ -87,3 +87,20 @@ def host_stream_cycles(target: Target, size: int) -> int:
 def host_trip_cycles(target: Target, sizes: list[int]) -> int:
     """Some copies in one direction, on an idle link."""
     return host_latency_cycles(target) * bool(sizes) + sum(host_stream_cycles(target, size) for size in sizes)
+
+
+def link_latency_cycles(target: Target, hops: int) -> int:
+    """The measured time of the smallest transfer includes its barrier, which is counted apart."""
+    microseconds = target.link_latency_microseconds + (hops - 1) * target.link_hop_microseconds
+    return max(0, math.ceil(microseconds * target.clock_mhz) - target.sync_cycles)
+
+
+def link_wire_cycles(target: Target, size: Count) -> Count:
+    return size * target.clock_mhz / (1000 * target.link_gigabytes_per_second)
+
+
+def link_stream_cycles(target: Target, transfers: list[Traffic]) -> int:
+    """The link sets the pace, unless the bytes start or end on few tiles."""
+    size = sum(int(np.sum(traffic.received_bytes)) for traffic in transfers)
+    at_ends = (sum(cycles(target, t) for t in transfers) for cycles in (send_cycles, receive_cycles))
+    return math.ceil(float(max(link_wire_cycles(target, size), *map(np.max, at_ends))))

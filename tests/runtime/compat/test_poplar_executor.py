@@ -321,8 +321,7 @@ def test_wrong_variables(monkeypatch, name, value, complaint):
     [
         (lambda: poptorch.trainingModel(nn.ReLU()), "inference only"),
         (lambda: poptorch.optim.AdamW([], lr=1), "inference only"),
-        (lambda: poptorch.BeginBlock(nn.ReLU(), ipu_id=1), "one chip"),
-        (lambda: poptorch.Block.useAutoId(), "one chip"),
+        (lambda: poptorch.Phase("a").ipus(0), "phased execution"),
     ],
 )
 def test_what_is_missing_says_so(use, complaint):

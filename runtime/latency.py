@@ -1,9 +1,9 @@
-"""PopTorch's performance counters, from the simulated times of a call."""
+"""Performance counters as PopTorch has them, from the simulated times of a call."""
 
 import statistics
 from collections.abc import Sequence
 
-from ...simulator.system import CallTimes
+from ..simulator.system import CallTimes
 
 _Counter = list[list[float]]  # seconds, as [tensor][step]
 
@@ -16,12 +16,18 @@ def counters(times: CallTimes | None, clock_mhz: float) -> dict[str, _Counter]:
     return found
 
 
-def latency(found: dict[str, _Counter], start: str, end: str) -> tuple[float, float, float]:
+def latency(
+    found: dict[str, _Counter], start: str, end: str, replicas: int, period: int
+) -> tuple[float, float, float]:
     """The least, greatest and mean time from one counter to another, over the steps that have both."""
     starts, ends = _steps(found[start], "complete" in start), _steps(found[end], True)
     # Where outputs are rarer than inputs, each belongs to the last input of its period.
-    period = max(1, len(starts) // max(1, len(ends)))
-    gaps = [stop - begin for begin, stop in zip(starts[period - 1 :: period], ends, strict=False)]
+    period = period if start.startswith("input") and end.startswith("output") else 1
+    gaps = [
+        stop - begin
+        for own in range(replicas)
+        for begin, stop in zip(starts[own::replicas][period - 1 :: period], ends[own::replicas], strict=False)
+    ]
     return (min(gaps), max(gaps), statistics.fmean(gaps)) if gaps else (0.0, 0.0, 0.0)
 
 

@@ -1,0 +1,40 @@
+"""The stages and chips of a profile, as rows to list and to draw."""
+
+from .text import Data
+
+
+def chip_count(data: Data) -> int:
+    """Of one replica."""
+    return int(len(data["cycles"]["chips"]) // data["system"]["replicas"])
+
+
+def is_system(data: Data) -> bool:
+    """Whether there is more to see than one chip that takes its iterations in turn."""
+    return len(data["cycles"]["chips"]) > 1 or any(op["kind"].startswith("io_") for op in data["ops"])
+
+
+def on_chip(data: Data, by_tile: list[int], chip: int) -> list[int]:
+    tiles = data["target"]["tiles"]
+    return by_tile[chip * tiles : (chip + 1) * tiles]
+
+
+def stage_rows(data: Data) -> list[Data]:
+    stages, peaks = data["system"]["stages"], data["memory"]["peak_by_tile"]
+    slowest = max(stages, key=lambda stage: stage["cycles"] + stage["host_cycles"])
+    return [
+        {
+            **stage,
+            "number": number,
+            "is_slowest": stage is slowest and len(stages) > 1,
+            "fullest_bytes": max(on_chip(data, peaks, stage["chip"])),
+        }
+        for number, stage in enumerate(stages)
+    ]
+
+
+def manner(data: Data) -> str:
+    system = data["system"]
+    if len(system["stages"]) == 1:
+        return "Each replica is one chip" if system["replicas"] > 1 else "There is one stage"
+    count = len(system["stages"])
+    return f"{count} stages work {'at once, as a pipeline' if system['is_pipelined'] else 'one at a time'}"

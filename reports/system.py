@@ -1,0 +1,58 @@
+"""How a call's time divides among chips and stages."""
+
+from typing import Any
+
+from ..simulator.system import PHASES, Cycles
+from ..simulator.trace import Trace
+from ..tiles.program import Op
+from ..tiles.schedule import stages_of
+
+_STEADY_BEATS = 4  # kept after the fill and before the drain; those between look the same
+
+
+def cycles_section(trace: Trace) -> dict[str, Any]:
+    def by_phase(cycles: Cycles) -> dict[str, int]:
+        return {"total": cycles.total(), **{phase: cycles[phase] for phase in PHASES}}
+
+    times = trace.times
+    chips = [{**by_phase(own), "idle": times.total_cycles - own.total()} for own in times.chips]
+    return {**by_phase(times.critical_path), "chips": chips}
+
+
+def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
+    program, times, stages = trace.program, trace.times, stages_of(trace.program)
+    # A pipeline's beat, or else an iteration.
+    lag = int(program.is_pipelined)
+    beats, kept = program.iterations + lag * (len(stages) - 1), lag * (len(stages) - 1) + _STEADY_BEATS
+
+    def is_kept(stage: int, iteration: int) -> bool:
+        return not kept <= iteration + lag * stage < beats - kept
+
+    def cycles(ops: list[Op]) -> int:
+        return sum(step.cycles + step.host for op in ops for step in trace.steps[op])
+
+    taken = [0] * len(stages)
+    for turn in times.turns:
+        taken[turn.stage] += turn.end - turn.start
+    return {
+        "replicas": program.replicas,
+        "is_pipelined": program.is_pipelined,
+        "split": split,
+        "stages": [
+            {
+                "chip": stage.chip,
+                "first_op": stage.work[0].name if stage.work else "",
+                "cycles": cycles(stage.ops),
+                "host_cycles": taken[stage.number] // program.iterations - cycles(stage.ops),
+                "link_cycles": cycles(stage.links),
+                "link_bytes": sum(step.exchanged_bytes for op in stage.links for step in trace.steps[op]),
+            }
+            for stage in stages
+        ],
+        "turns": [turn._asdict() for turn in times.turns if is_kept(turn.stage, turn.iteration)],
+        "receipts": [
+            {"stage": stage, "iteration": iteration, **span._asdict()}
+            for stage, iteration, span in times.receipts
+            if is_kept(stage - 1, iteration)
+        ],
+    }

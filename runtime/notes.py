@@ -1,0 +1,71 @@
+"""What a user should know about a compile. Each note is a warning, and a line of the profile."""
+
+from collections.abc import Iterator
+
+from ..compiler.frontend.capture import Captured
+from ..compiler.frontend.dtypes import type_name
+from ..compiler.graph import Graph
+from ..compiler.ops import Elementwise
+from ..tiles.origin import Origin
+from ..tiles.program import Program, with_members
+from .options.config import Config
+
+
+def notes_on(captured: Captured, config: Config, graph: Graph, program: Program) -> list[str]:
+    system = _system_notes(captured, config, program)
+    return [*_type_notes(captured), *_mode_notes(graph), *_plan_notes(program), *system]
+
+
+def _system_notes(captured: Captured, config: Config, program: Program) -> Iterator[str]:
+    overlaps, io_tiles = captured.overlaps, config.settings.io_tiles
+    wants_overlap = config.overlaps_all or overlaps.inputs or overlaps.outputs
+    if wants_overlap and not io_tiles:
+        yield "Host transfers overlap only by way of I/O tiles. Add options.TensorLocations.numIOTiles(32)."
+    if io_tiles and not wants_overlap:
+        yield (
+            f"The {io_tiles} I/O tiles are idle. Add options.enableOverlappedIO(True), or mark tensors with "
+            "set_overlap_for_input and set_overlap_for_output."
+        )
+    for line in overlaps.strays[:1]:
+        yield f"{line} asks to overlap a tensor that is no input or output of the model, which has no effect."
+    if config.chips and captured.blocks:
+        yield "setChips splits the model by itself, so the model's own blocks have no effect."
+    if isinstance(config.chips, int) and program.chips < config.chips:
+        yield f"The model cannot be cut into {config.chips} parts, and uses {program.chips} of the chips."
+
+
+def random_origins(graph: Graph) -> list[Origin]:
+    return [
+        origin
+        for node in graph.all_nodes()
+        if isinstance(node.op, Elementwise) and any(i.op == "random" for i in node.op.program.instructions)
+        for origin in node.origins
+    ]
+
+
+def _mode_notes(graph: Graph) -> list[str]:
+    drops = [origin for origin in random_origins(graph) if "dropout" in origin.op][:1]
+    return [f"{op} is in training mode, and drops values. model.eval() turns it off." for op in drops]
+
+
+def _type_notes(captured: Captured) -> list[str]:
+    names = " and ".join(type_name(dtype) for dtype in captured.approximated)
+    return [f"The tiles have no {names} arithmetic, and compute it in float32."] if names else []
+
+
+def _plan_notes(program: Program) -> list[str]:
+    notes = [
+        f"{op.name} runs serially: {op.plan['fallback']}."
+        for op in with_members(program.ops)
+        if "fallback" in op.plan
+    ]
+    limited = [op for op in with_members(program.ops) if "temp_limit_bytes" in op.plan]
+    if any(op.plan["partials"] == "int32" for op in limited):
+        notes.append(
+            "Real IPUs have no integer matrix unit. These cycles assume one with "
+            f"{program.target.amp_units_int8} units (the target's amp_units_int8)."
+        )
+    if over := [op for op in limited if op.plan["predicted"]["temp_bytes"] > op.plan["temp_limit_bytes"]]:
+        names = over[0].name + (f" and {len(over) - 1} more ops" if len(over) > 1 else "")
+        notes.append(f"No plan for {names} meets the memory proportion. The plan with least memory is used.")
+    return notes

@@ -1,0 +1,1 @@
+"""Which chip runs which part of a model: blocks, strategies, and the automatic split."""

@@ -1,0 +1,77 @@
+"""Splits a model among chips by itself, and says how to get the same split by hand."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+
+from ...compiler.graph import Node, Place
+from ...compiler.pipeline import Progress
+from ...simulator.trace import trace
+from ...tiles.program import MOST_CHIPS
+from ..building import Draft
+from ..executable import Split
+from ..options.config import too_many_chips
+from .cuts import Cut, Pieces, measured, possible_cuts
+from .placing import ops_of
+from .search import Trial, search
+
+_LOWER_PROPORTIONS = (0.3, 0.1)
+
+
+def split_automatically(whole: Draft, model: torch.nn.Module, progress: Progress) -> Draft:
+    """`whole` has all of the model on one chip."""
+    captured, config = whole.captured, whole.config
+    most, ops = MOST_CHIPS // config.replicas, ops_of(captured.graph)
+    if isinstance(config.chips, int) and config.chips > most:
+        raise too_many_chips(config.chips * config.replicas)
+    counts = range(config.chips, config.chips + 1) if isinstance(config.chips, int) else range(1, most + 1)
+    may_pipeline = config.strategy._overlaps_stages and config.iterations >= max(2, counts[0])
+    cuts = possible_cuts(captured, model, may_pipeline)
+
+    def draft(chosen: Sequence[Cut], proportion: float | None) -> Draft:
+        is_pipelined = may_pipeline and config.iterations > len(chosen)
+        lines = tuple(_lines(ops, chosen, proportion, is_pipelined))
+        split = Split(tuple(cut.start for cut in chosen), proportion, is_pipelined, lines)
+        return split_as(whole, split, progress)
+
+    unsplit = dict[float | None, Draft]({None: whole})
+
+    def measure(proportion: float | None) -> Pieces:
+        unsplit[proportion] = unsplit.get(proportion) or draft((), proportion)
+        return measured(captured, cuts, trace(replace(unsplit[proportion].program, iterations=1, replicas=1)))
+
+    def attempt(chosen: list[Cut], proportion: float | None) -> Trial[Draft]:
+        progress(f"Trying {len(chosen) + 1} chips" if chosen else "Trying one chip", 0, 1)
+        own = draft(chosen, proportion) if chosen else unsplit[proportion]
+        peaks = trace(replace(own.program, iterations=1, replicas=1)).peak_bytes()
+        return Trial(own, peaks.reshape(own.program.chips, -1).max(axis=1))
+
+    proportions = [None, *(() if config.fixes_proportion else _LOWER_PROPORTIONS)]
+    return search(counts, proportions, config.settings.target.tile_bytes, measure, attempt)
+
+
+def split_as(whole: Draft, split: Split, progress: Progress) -> Draft:
+    chips = {node: bisect_right(split.starts, n) for n, node in enumerate(ops_of(whole.captured.graph))}
+    places = {node: Place(chip, chip) for node, chip in chips.items()}
+    return Draft(whole.captured, whole.config, places, progress, split)
+
+
+def _lines(
+    ops: Sequence[Node], cuts: Sequence[Cut], proportion: float | None, is_pipelined: bool
+) -> Iterator[str]:
+    for chip, cut in enumerate(cuts, 1):
+        if cut.module:
+            yield f'tilesim.BeginBlock(model.get_submodule("{cut.module}"), ipu_id={chip})'
+        else:
+            yield f"# in forward, before {ops[cut.start].origins[0]}: tilesim.Block.start(ipu_id={chip})"
+    if cuts and not is_pipelined:
+        yield "options.setExecutionStrategy(tilesim.ShardedExecution())"
+    if proportion is not None:
+        yield proportion_code(proportion, len(cuts) + 1)
+
+
+def proportion_code(share: float, chips: int) -> str:
+    shares = f'f"IPU{{n}}": {share} for n in range({chips})' if chips > 1 else f'"IPU0": {share}'
+    return f"options.setAvailableMemoryProportion({{{shares}}})"

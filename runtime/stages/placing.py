@@ -1,0 +1,97 @@
+"""Gives each node of a captured graph its stage and its chip."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import torch
+
+from ...compiler.frontend.capture import Captured
+from ...compiler.graph import FIRST_PLACE, Graph, Node, Place
+from ...compiler.hints import NO_BLOCK, Mark
+from ...compiler.ops import Control
+from ...tiles.errors import Error
+from .blocks import opening_of
+from .strategies import ExecutionStrategy
+
+
+def ops_of(graph: Graph) -> list[Node]:
+    """What the model computes, without its inputs and weights."""
+    return [node for node in graph.pruned().nodes if node.origins]
+
+
+def modules_around(node: Node) -> list[str]:
+    """Their paths, from the outermost inwards, without the model itself."""
+    parts = node.origins[0].module.split(".") if node.origins[0].module else []
+    return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+
+
+def entries(ops: Sequence[Node]) -> Iterator[tuple[Node, list[str]]]:
+    """Each op, with the modules that it is the first of."""
+    before: list[str] = []
+    for node in ops:
+        around = modules_around(node)
+        yield node, [path for path in around if path not in before]
+        before = around
+
+
+def marks_of(captured: Captured, model: torch.nn.Module) -> Mapping[Node, Mark]:
+    if not captured.is_replayed:
+        return captured.blocks
+    openings = {path: opening for path, module in model.named_modules() if (opening := opening_of(module))}
+    marks, mark, anonymous = dict[Node, Mark](), None, 0
+    for number, (node, paths) in enumerate(entries(ops_of(captured.graph))):
+        for opening in filter(None, map(openings.get, paths if number else ["", *paths])):
+            mark = Mark(opening.name or str(anonymous), opening.chip, opening.source)
+            anonymous += not opening.name
+        marks |= {node: mark} if mark else {}
+    return marks
+
+
+def places_of_blocks(
+    graph: Graph, marks: Mapping[Node, Mark], strategy: ExecutionStrategy
+) -> dict[Node, Place]:
+    """What comes before the first block runs on chip 0."""
+    if not marks:
+        return {}
+    ops = ops_of(graph)
+    for node in graph.pruned().all_nodes():
+        if node in marks and marks[node].name == NO_BLOCK:
+            raise Error(
+                f"No active Block: {node.origins[0]} comes after the end of the block from "
+                f"{marks[node].source}. Once there are blocks, put every op in one."
+            )
+    has_start = bool(ops) and ops[0] not in marks
+    named = strategy._places(dict.fromkeys(mark for mark in marks.values() if mark.name), int(has_start))
+    places = {
+        node: named.get(marks[node], FIRST_PLACE) if node in marks else FIRST_PLACE
+        for node in graph.all_nodes()
+    }
+    for node in (node for node in ops if isinstance(node.op, Control)):
+        inside = (n for n in Graph((node,), ()).all_nodes() if n.origins)
+        if stray := next((n for n in inside if places[n].chip != places[node].chip), None):
+            raise Error(
+                f"A loop or a branch runs on one chip, but {stray.origins[0]} is in a block on another than "
+                f"{node.origins[0]}. Start the blocks outside it."
+            )
+    if all(places[x] <= places[node] for node in ops for x in node.inputs if x.origins):
+        return {node: places[node] for node in ops}
+    # The model returns to an earlier stage's chip, which is then one more stage.
+    visits = groupby(ops, lambda node: places[node].chip)
+    return {node: Place(number, chip) for number, (chip, own) in enumerate(visits) for node in own}
+
+
+def stage_count(places: Mapping[Node, Place]) -> int:
+    return max(1, len(list(groupby(place.chip for place in sorted(set(places.values()))))))
+
+
+def placed(graph: Graph, places: Mapping[Node, Place]) -> Graph:
+    """A node without a place follows its operands."""
+    if set(places.values()) <= {FIRST_PLACE}:
+        return graph
+    first, new = min(places.values()), dict[Node, Node]()
+    for node in graph.nodes:
+        inputs = tuple(new[operand] for operand in node.inputs)
+        place = places.get(node) or max((operand.place for operand in inputs), default=first)
+        new[node] = replace(node, inputs=inputs, place=place)
+    return graph.with_nodes(new.values(), new)
