@@ -19,6 +19,8 @@ from ..value import Value
 
 _SHORTEST_PIECE_BYTES = 128  # spreading a tensor thinner costs more in messages than it saves
 _PIECE_GRAIN_BYTES = 32
+_NEARLY_ALL = 0.8
+_SHARING_SLACK_BYTES = 8192  # by which a tile may get fuller for the sake of shared code
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Storage:
     def __init__(self, target: Target, chip: int, from_host: FromHost) -> None:
         self.target, self._chip, self._from_host = target, chip, from_host
         self.homes: dict[Node, Home] = {}
+        self._usual_cuts: dict[object, Layout] = {}
         self._resident_bytes = np.zeros(target.tiles, np.int64)
 
     @property
@@ -195,7 +198,14 @@ class Storage:
     def _held_once(self, layout: Layout, dtype: DType) -> Layout:
         """Cut each block among the tiles that have a copy, the emptiest first."""
         share = round_up(ceil_div(prod(layout.block), layout.ways), _PIECE_GRAIN_BYTES // dtype.itemsize)
-        return layout.cut(max(share, _SHORTEST_PIECE_BYTES // dtype.itemsize), self._resident_bytes)
+        cut = layout.cut(max(share, _SHORTEST_PIECE_BYTES // dtype.itemsize), self._resident_bytes)
+        if cut.ways < _NEARLY_ALL * layout.ways:
+            return cut
+        # Where there is little to choose, equal layers rest alike, and so share their exchange code.
+        usual, held = self._usual_cuts.setdefault((layout.key, dtype), cut), self._resident_bytes
+        if held[usual.tiles].max() > held[cut.tiles].max() + _SHARING_SLACK_BYTES:
+            usual = self._usual_cuts[layout.key, dtype] = cut
+        return usual
 
     def _settle(self, site: Site, value: Value, layout: Layout) -> None:
         root, op, index, shape = value.root, value.root.op, value.index, value.root.shape

@@ -29,7 +29,7 @@ def pipeline_plot(data: Data) -> Plot:
     plot = blank(row * chips + 1.45)
     title = manner(data) + (", in the first replica" if system["replicas"] > 1 and len(stages) > 1 else "")
     axes = panel(plot, title, 0.45, row * chips + 0.35)
-    cut, resumed = _left_out(turns)
+    cut, resumed = _left_out(turns, system["receipts"])
     gap = _GAP * (total - (resumed - cut)) if resumed > cut else 0.0
     width = total - (resumed - cut) + gap
 
@@ -77,12 +77,13 @@ def _is_drawn(boxes: dict[tuple[int, str], list[tuple[float, float]]], kind: str
     return any(length for (_, own), spans in boxes.items() if own == kind for _, length in spans)
 
 
-def _left_out(turns: list[Data]) -> tuple[int, int]:
+def _left_out(turns: list[Data], receipts: list[Data]) -> tuple[int, int]:
     """From when to when the profile has no turns."""
     first_stage = sorted((turn for turn in turns if turn["stage"] == 0), key=lambda turn: turn["iteration"])
     for before, after in pairwise(first_stage):
         if after["iteration"] > before["iteration"] + 1:
-            return max(turn["end"] for turn in turns if turn["start"] < after["start"]), after["start"]
+            ends = (part["end"] for part in (*turns, *receipts) if part["start"] < after["start"])
+            return max(ends, default=0), after["start"]
     return 0, 0
 
 
@@ -99,7 +100,8 @@ def _periods(axes: Axes, data: Data, x: Callable[[float], float], top: float) ->
     for name, (first, end) in zip(names, pairwise(edges), strict=True):
         axes.axvline(x(first), color=RULE if not first else FAINT, linewidth=0.8, linestyle=(0, (3, 2)))
         share = (x(end) - x(first)) / axes.get_xlim()[1]
-        name = name if _DIGITS_ACROSS * 1.3 * share > len(name) or len(name) < 6 else "full"
+        room = _DIGITS_ACROSS * 1.3 * share
+        name = next((own for own in (name, "full" if "busy" in name else "") if len(own) < room), "")
         axes.text(
             (x(first) + x(end)) / 2,
             (top - 0.5) / 2,

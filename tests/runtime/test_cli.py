@@ -207,3 +207,14 @@ def test_mistakes_get_a_message_and_no_traceback(tilesim, line, complaint):
 def test_a_printed_preset_is_a_valid_target_file(tilesim, tmp_path):
     (tmp_path / "copy.toml").write_text(tilesim("targets mk2")[1].replace("1472", "100"))
     assert tilesim("targets copy.toml")[1].split()[-7:-4] == ["mk2", "100", "624"]
+
+
+def test_the_flags_for_several_chips(tilesim):
+    code, out, _ = tilesim("run cnn --chips 2 --iterations 3 --replicas 2 --io-tiles 32 --batch 2 --json")
+    data = json.loads(out)
+    assert (code, data["samples"], len(data["cycles"]["chips"])) == (0, 12, 4)
+    assert (data["system"]["is_pipelined"], data["ops"][0]["kind"]) == (True, "io_input")
+    code, out, _ = tilesim("estimate cnn --chips AUTO --synthetic-data --json")
+    assert (code, json.loads(out)["cycles"]["host"]) == (0, 0)
+    code, _, err = tilesim("estimate cnn --chips lots")
+    assert (code, 'or "auto"' in err) == (2, True)
