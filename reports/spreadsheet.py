@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from .ops import plan_text, rows, source, tile_count, tile_ranges
 from .text import Data, printable
@@ -31,12 +31,17 @@ _COLUMNS: dict[str, Callable[[Data], str | float]] = {
 
 
 def ops_csv(data: Data) -> bytes:
-    text, found = io.StringIO(), rows(data)
-    writer = csv.writer(text)
-    writer.writerow([*_COLUMNS, "member_of"])
+    found = rows(data)
+    lines: list[list[str | float]] = [[*_COLUMNS, "member_of"]]
     for row in found:
         parent = "" if row.parent is None else found[row.parent].op["name"]
-        writer.writerow(map(_inert, [*(column(row.op) for column in _COLUMNS.values()), parent]))
+        lines.append([*(column(row.op) for column in _COLUMNS.values()), parent])
+    return csv_bytes(lines)
+
+
+def csv_bytes(lines: Iterable[Iterable[str | float]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, line) for line in lines)
     return text.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses another encoding
 
 

@@ -22,6 +22,7 @@ from ..tiles.program import MOST_CHIPS
 from ..tiles.target import Target
 from ..tiles.target_file import PRESETS, preset_path
 from .budget import excesses
+from .sweeps.command import sweep
 from .terminal import working
 
 if TYPE_CHECKING:
@@ -188,6 +189,7 @@ _simulation(
 
 
 _simulation("compile", "Save an executable with its weights, for `tilesim.load`.", False)
+app.command()(sweep)
 
 
 def _advise(profile: Profile, report: Path | None, progress: "Progress") -> Path | None:

@@ -30,6 +30,7 @@ _HOMES = {
     "Profile": "reports.profile",
     "ShardedExecution": "runtime.stages.strategies",
     "Stage": "runtime.stages.strategies",
+    "Sweep": "reports.sweep",
     "Target": "tiles.target",
     "UnsupportedOpError": "tiles.errors",
     "Verification": "runtime.verification",
@@ -47,6 +48,7 @@ _HOMES = {
     "set_available_memory": "runtime.markers",
     "set_overlap_for_input": "runtime.markers",
     "set_overlap_for_output": "runtime.markers",
+    "sweep": "runtime.sweeps.sweep",
     "to_backend": "runtime.delegate.lowering",
     "torch_compile_profiles": "runtime.dynamo",
     "verify": "runtime.verification",
@@ -56,6 +58,7 @@ __version__ = "0.1.0"
 
 if _TYPE_CHECKING:
     from tilesim.reports.profile import Profile as Profile
+    from tilesim.reports.sweep import Sweep as Sweep
     from tilesim.runtime.control import cond as cond
     from tilesim.runtime.control import dynamic_slice as dynamic_slice
     from tilesim.runtime.control import dynamic_update as dynamic_update
@@ -89,6 +92,7 @@ if _TYPE_CHECKING:
     from tilesim.runtime.stages.strategies import PipelinedExecution as PipelinedExecution
     from tilesim.runtime.stages.strategies import ShardedExecution as ShardedExecution
     from tilesim.runtime.stages.strategies import Stage as Stage
+    from tilesim.runtime.sweeps.sweep import sweep as sweep
     from tilesim.runtime.verification import Verification as Verification
     from tilesim.runtime.verification import verify as verify
     from tilesim.tiles.errors import Error as Error

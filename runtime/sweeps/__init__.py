@@ -1,0 +1,1 @@
+"""Design-space sweeps. The caller captures the graphs, and workers plan and price them."""

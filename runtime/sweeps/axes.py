@@ -1,0 +1,118 @@
+"""What a sweep can vary, and the values that each axis takes."""
+
+import dataclasses
+import difflib
+import numbers
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...tiles.errors import Error
+from ...tiles.target import Target
+from ..options.options import Options
+
+TARGET_FIELDS = tuple(field.name for field in dataclasses.fields(Target) if field.type in ("int", "float"))
+
+_LARGEST_COUNT = 1_000_000
+_BYTE_UNITS = {"kib": 2**10, "mib": 2**20}
+_FLOAT_TYPES = {
+    **dict.fromkeys(("float32", "float", "fp32"), "float32"),
+    **dict.fromkeys(("float16", "half", "fp16"), "float16"),
+}
+_OTHER_WORDS = {
+    "batch_size": "batch",
+    "clock": "clock_mhz",
+    "device_iterations": "iterations",
+    "dtype": "precision",
+    "exchange_width": "exchange_bytes_per_cycle",
+    "memory_per_tile": "tile_bytes",
+    "preset": "target",
+    "replication_factor": "replicas",
+}
+
+
+def axis_name(given: Any) -> str:
+    name, known = re.sub(r"[-\s]", "_", str(given).strip().lower()), [*_CHECKS, *TARGET_FIELDS]
+    if name in known:
+        return name
+    close = difflib.get_close_matches(name, [*known, *_OTHER_WORDS], n=1)
+    hint = f" Did you mean '{_OTHER_WORDS.get(close[0], close[0])}'?" if close else ""
+    raise Error(
+        f"A sweep cannot vary {given!r}.{hint} The axes are {', '.join(_CHECKS)}, and the numbers that "
+        "`tilesim targets mk2` lists."
+    )
+
+
+def checked_value(name: str, value: Any) -> Any:
+    """A plain number or word, or a Target. Text is read as the command line gives it."""
+    try:
+        return _CHECKS.get(name, partial(_target_field, name))(value)
+    except Error as error:
+        raise Error(f"Bad value {value!r} for {name}: {error}") from None
+
+
+def _number(value: Any, in_bytes: bool = False) -> Any:
+    if isinstance(value, str):
+        text = value.strip().lower()
+        if re.match(r"0\d", text):
+            raise Error("commas separate values. Write numbers without them, as in 1024.")
+        scale = _BYTE_UNITS.get(text[-3:], 1) if in_bytes else 1
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(text[:-3] if scale > 1 else text) * scale
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return value
+    raise Error("give a number" + (" of bytes, as in 262144 or 256KiB." if in_bytes else ", without a unit."))
+
+
+def _count(value: Any) -> int:
+    number = _number(value)
+    if not 1 <= number <= _LARGEST_COUNT or number != int(number):
+        raise Error(f"give a whole number from 1 to {_LARGEST_COUNT:,}.")
+    return int(number)
+
+
+def _proportion(value: Any) -> float:
+    if not 0 <= (number := _number(value)) <= 1:
+        raise Error("give a number from 0 to 1.")
+    return float(number)
+
+
+def _float_type(value: Any) -> str:
+    name = str(value).strip().lower().removeprefix("torch.")
+    if not isinstance(value, str | torch.dtype) or name not in _FLOAT_TYPES:
+        raise Error("give float32 or float16.")
+    return _FLOAT_TYPES[name]
+
+
+def _chips(value: Any) -> Any:
+    is_auto = isinstance(value, str) and value.strip().lower() == "auto"
+    return Options().setChips("auto" if is_auto else _count(value)).chips
+
+
+def _replicas(value: Any) -> Any:
+    return Options().replicationFactor(_count(value)).replication_factor
+
+
+def _target(value: Any) -> Target:
+    return value if isinstance(value, Target) else Target.load(value)
+
+
+def _target_field(name: str, value: Any) -> Any:
+    return getattr(Target.load().replace(**{name: _number(value, name.endswith("_bytes"))}), name)
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "batch": _count,
+    "precision": _float_type,
+    "partials": _float_type,
+    "memory_proportion": _proportion,
+    "chips": _chips,
+    "replicas": _replicas,
+    "iterations": _count,
+    "target": _target,
+}

@@ -1,0 +1,75 @@
+"""Runs points on a Dask cluster."""
+
+import time
+import warnings
+from concurrent.futures import Future
+from typing import Any
+
+from ...tiles.errors import Error
+from ..saving.digest import compiler_digest
+from .pools import Pool
+from .worker import Outcome, evaluate
+
+_CONNECT_SECONDS = 10
+_SECONDS_WITHOUT_WORKERS = 120
+
+
+class Cluster(Pool):
+    def __init__(self, scheduler: Any) -> None:
+        """From a scheduler's address, or a client that stays the caller's."""
+        try:
+            import distributed
+        except ImportError:
+            raise Error(
+                'A sweep on a cluster needs Dask. Install it with: pip install ".[cluster]"'
+            ) from None
+
+        self.deaths = (distributed.KilledWorker,)
+        self._owns_client = not isinstance(scheduler, distributed.Client)
+        self._client: Any = scheduler
+        if self._owns_client:
+            try:
+                self._client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+            except (OSError, ValueError, TypeError) as error:
+                raise Error(
+                    f"Cannot reach a Dask scheduler at {scheduler}: {error}. "
+                    "Give the address that `dask scheduler` prints, as in tcp://HOST:8786."
+                ) from None
+        self._executor = self._client.get_executor(pure=False)
+        self._graphs: dict[bytes, Any] = {}
+        self._workers_seen = time.monotonic()
+
+    def submit(self, graph: bytes, settings: bytes) -> "Future[Outcome]":
+        self._require_scheduler()
+        if graph not in self._graphs:
+            # As a task it is sent once, and unlike scattered data it survives the worker that holds it.
+            with warnings.catch_warnings(action="ignore"):
+                self._graphs[graph] = self._client.submit(bytes, graph, pure=False)
+        future: Future[Outcome] = self._executor.submit(
+            evaluate, self._graphs[graph], settings, compiler_digest()
+        )
+        return future
+
+    def check(self) -> None:
+        self._require_scheduler()
+        try:
+            has_workers = bool(self._client.nthreads())
+        except OSError:
+            has_workers = False
+        if has_workers:
+            self._workers_seen = time.monotonic()
+        elif time.monotonic() - self._workers_seen > _SECONDS_WITHOUT_WORKERS:
+            raise Error(
+                f"The cluster has had no workers for {_SECONDS_WITHOUT_WORKERS} seconds. "
+                "Start some with `dask worker`, and run the sweep again."
+            )
+
+    def _require_scheduler(self) -> None:
+        if self._client.status != "running":
+            raise Error("The connection to the Dask scheduler is lost. Start it, and run the sweep again.")
+
+    def close(self) -> None:
+        if self._client.status == "running":
+            self._client.cancel(list(self._graphs.values()))  # and with them, the points that wait
+        if self._owns_client:
+            self._client.close()

@@ -1,0 +1,117 @@
+"""`tilesim sweep`. Like the other commands, it imports torch only once it runs."""
+
+import json
+import re
+import sys
+import warnings
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...tiles.errors import Error
+from ..terminal import working
+
+_INTERRUPTED = 130
+
+Values = list[str] | None
+
+
+def _axis(text: str, *flags: str, metavar: str = "N,...") -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel="Axes")
+
+
+def sweep(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="As for `tilesim run`.")],
+    inputs: Annotated[Values, typer.Option("--input", help="As for `tilesim run`.")] = None,
+    batch: Annotated[Values, _axis("Micro-batch sizes.")] = None,
+    precision: Annotated[
+        Values, _axis("float32 or float16.", "--precision", "--dtype", metavar="TYPE,...")
+    ] = None,
+    partials: Annotated[Values, _axis("The types in which float16 accumulates.", metavar="TYPE,...")] = None,
+    memory_proportion: Annotated[Values, _axis("Shares of a tile for temporaries.", metavar="P,...")] = None,
+    chips: Annotated[Values, _axis("Numbers of chips to split the model over, or auto.")] = None,
+    replicas: Annotated[Values, _axis("Replication factors.")] = None,
+    iterations: Annotated[Values, _axis("Device iterations.")] = None,
+    target: Annotated[Values, _axis("Presets, or target files.", metavar="NAME,...")] = None,
+    tiles: Annotated[Values, _axis("Tiles on a chip.")] = None,
+    tile_bytes: Annotated[Values, _axis("Memory per tile, as in `256KiB`.")] = None,
+    exchange_bytes_per_cycle: Annotated[Values, _axis("Exchange widths.")] = None,
+    clock_mhz: Annotated[Values, _axis("Clock rates.")] = None,
+    vary: Annotated[Values, _axis("Any number of a target. Repeat it.", metavar="NAME=N,...")] = None,
+    file: Annotated[Path | None, _axis("A TOML file of axes. Flags replace its own.", metavar="FILE")] = None,
+    auto_multiconv: Annotated[bool, typer.Option("--auto-multiconv", help="As for `tilesim run`.")] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="For the CSV, plot and journal. By default, `sweep-MODEL`."
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Local processes. With 0, points run in this one.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on the cluster of this Dask scheduler.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the rows and the best one as JSON.")] = False,
+) -> None:
+    """Estimate every combination of some options and chips, and name the fastest that fits.
+
+    An axis takes values with commas between them, as in `--batch 1,2,4`. Run it again to resume.
+    """
+    flags = {
+        "batch": batch,
+        "precision": precision,
+        "partials": partials,
+        "memory_proportion": memory_proportion,
+        "chips": chips,
+        "replicas": replicas,
+        "iterations": iterations,
+        "target": target,
+        "tiles": tiles,
+        "tile_bytes": tile_bytes,
+        "exchange_bytes_per_cycle": exchange_bytes_per_cycle,
+        "clock_mhz": clock_mhz,
+    }
+    given = [(name, text) for name, texts in flags.items() for text in texts or []]
+    folder = output or Path("sweep-" + re.sub(r"[^\w.-]+", "-", Path(model).name))
+    with working():
+        from ..models.loading import load_call
+        from ..options.options import Options
+        from .graphs import Graphs
+        from .grid import points_of
+        from .sweep import check_workers, run
+
+        axes = _axes([*given, *map(_named, vary or [])], file)
+        check_workers(workers, scheduler)
+        call = load_call(model, inputs or [], None, None, with_values=False)
+        graphs = Graphs(*call, Options().enableAutoMultiConv(auto_multiconv), "batch" in axes)
+    try:
+        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+            result = run(graphs, points_of(axes), folder, workers, scheduler, progress=True)
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+        raise typer.Exit(_INTERRUPTED) from None
+    print(json.dumps({"best": result.best, "rows": result.rows}) if as_json else result, flush=True)
+    print(f"CSV, plot and journal: {folder}", file=sys.stderr)
+    if all(row["error"] for row in result.rows):
+        raise Error("Every point of the sweep failed.")
+
+
+def _named(text: str) -> tuple[str, str]:
+    name, equals, values = text.partition("=")
+    if not equals:
+        raise Error(f"Cannot read --vary {text}. Give a name and values, as in --vary sync_cycles=100,200.")
+    return name, values
+
+
+def _axes(given: list[tuple[str, str]], file: Path | None) -> dict[str, list[Any]]:
+    from .axes import axis_name
+    from .file import read_axes
+    from .grid import checked_axes
+
+    flags: dict[str, list[Any]] = {}
+    for name, text in given:
+        flags.setdefault(axis_name(name), []).extend(filter(None, map(str.strip, text.split(","))))
+    return checked_axes((read_axes(file) if file else {}) | flags)

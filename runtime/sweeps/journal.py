@@ -1,0 +1,116 @@
+"""The journal of a sweep: a line of JSON that says what is swept, and then one for each finished point."""
+
+import fcntl
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from ...tiles.errors import Error
+from .worker import Outcome
+
+FORMAT = 1
+FILE_NAME = "journal.jsonl"
+
+_DIFFERENCES = {
+    "inputs": "other inputs",
+    "model": "another model",
+    "options": "other options",
+    "tilesim": "another version of tilesim",
+}
+
+
+class _Figures(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    fits: bool
+    samples_per_second: NonNegativeFloat
+    seconds: NonNegativeFloat
+    cycles: NonNegativeInt
+    fullest_tile_bytes: NonNegativeInt
+    chips_used: PositiveInt
+    sram_bytes: PositiveInt
+
+
+class Journal:
+    """`priced` has the figures of earlier runs by key. Their failures are left out, to be tried again."""
+
+    def __init__(self, folder: Path, identity: Mapping[str, str]) -> None:
+        self._path = folder / FILE_NAME
+        self.priced: dict[str, Outcome] = {}
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._file = self._path.open("a+b", buffering=0)
+        except OSError as error:
+            raise self._write_error(error) from None
+        try:
+            self._lock()
+            self._resume({"format": FORMAT, **identity})
+        except BaseException:
+            self.close()
+            raise
+
+    def add(self, key: str, outcome: Outcome) -> None:
+        self._append(_line({"point": json.loads(key), **outcome}))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _lock(self) -> None:
+        with suppress(OSError):  # some network file systems have no locks
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Error(
+                    f"Another sweep is writing {self._path}. Wait, or choose another folder."
+                ) from None
+
+    def _resume(self, header: dict[str, Any]) -> None:
+        self._file.seek(0)
+        data = self._file.read()
+        if _line(header).startswith(data):
+            self._append(_line(header)[len(data) :])
+            return
+        first, *lines = data.split(b"\n")
+        self._require_same(first, header)
+        for line in lines:
+            with suppress(ValueError, TypeError, KeyError, RecursionError):  # that point runs again
+                entry = json.loads(line)
+                key = json.dumps(entry["point"], sort_keys=True)
+                self.priced[key] = _Figures.model_validate(entry).model_dump()
+        if not data.endswith(b"\n"):
+            self._append(b"\n")  # so that a torn line does not take the next one with it
+
+    def _require_same(self, line: bytes, header: dict[str, Any]) -> None:
+        remedy = "Choose another folder, or delete that file to start again."
+        try:
+            found = json.loads(line)
+            version = found["format"]
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise Error(f"{self._path} is not the journal of a sweep. {remedy}") from None
+        if version != FORMAT:
+            raise Error(
+                f"{self._path} has format {version!r}, but this tilesim reads format {FORMAT}. {remedy}"
+            )
+        for part, difference in _DIFFERENCES.items():
+            if found.get(part) != header[part]:
+                raise Error(f"{self._path} holds the results of a sweep with {difference}. {remedy}")
+
+    def _append(self, data: bytes) -> None:
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            raise self._write_error(error) from None
+
+    def _write_error(self, error: OSError) -> Error:
+        return Error(f"Cannot write {self._path}: {error.strerror}.")
+
+
+def _line(entry: Mapping[str, Any]) -> bytes:
+    return json.dumps(entry).encode() + b"\n"

@@ -1,0 +1,45 @@
+"""What runs in a worker. It loads without torch, since a Dask scheduler imports it too."""
+
+import os
+import pickle
+import re
+import signal
+import threading
+import time
+from typing import Any, TypeAlias
+
+from ...tiles.errors import Error
+
+Outcome: TypeAlias = dict[str, Any]  # a point's figures, or just "error"
+
+_PARENT_CHECK_SECONDS = 0.5
+
+
+def evaluate(graph: bytes, settings: bytes, version: str) -> Outcome:
+    from ..saving.digest import compiler_digest
+    from .pricing import figures
+
+    if version != compiler_digest():
+        return {"error": "The worker has another version of tilesim. Install the same one everywhere."}
+    try:
+        return figures(pickle.loads(graph), *pickle.loads(settings))
+    except Exception as error:
+        return failure(error)
+
+
+def failure(error: BaseException) -> Outcome:
+    text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    # In a worker, the caller is not the user's code.
+    return {"error": re.sub(r" The model was called at .*\Z", "", text).strip()}
+
+
+def serve(parent: int) -> None:
+    """Leaves Ctrl-C to the parent, and does not outlive it even if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_CHECK_SECONDS)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
