@@ -1,6 +1,7 @@
 """The speed of a sweep's points against each of their costs, with the points that no other beats."""
 
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -79,7 +80,7 @@ def _speed(row: Data) -> float:
 
 def _draw(axes: Axes, rows: Sequence[Data], cost: str, named: Sequence[int]) -> None:
     priced, unbeaten, best = [row for row in rows if not row["error"]], front(rows, cost), fastest(rows)
-    unit, scale = _unit(cost, max(row[cost] for row in priced))
+    unit, scale = _unit(cost, median(row[cost] for row in priced))
     groups = (
         [row for row in priced if not row["fits"]],
         [row for row in priced if row["fits"]],
@@ -100,10 +101,10 @@ def _draw(axes: Axes, rows: Sequence[Data], cost: str, named: Sequence[int]) -> 
     _number(axes, {n + 1: (rows[n][cost] / scale, _speed(rows[n])) for n in named if n in unbeaten})
 
 
-def _unit(cost: str, largest: float) -> tuple[str, float]:
+def _unit(cost: str, typical: float) -> tuple[str, float]:
     if cost != "seconds":
-        return size_unit(largest)
-    return ("s", 1) if largest >= 1 else ("ms", 1e-3) if largest >= 1e-3 else ("us", 1e-6)
+        return size_unit(typical)
+    return ("s", 1) if typical >= 1 else ("ms", 1e-3) if typical >= 1e-3 else ("us", 1e-6)
 
 
 def _scale(axes: Axes, name: str, axis: Axis, values: Sequence[float]) -> None:

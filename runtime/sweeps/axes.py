@@ -17,6 +17,7 @@ from ..options.options import Options
 
 TARGET_FIELDS = tuple(field.name for field in dataclasses.fields(Target) if field.type in ("int", "float"))
 
+_ANY_CHIP = Target.load()  # a field has the same limits on all
 _LARGEST_COUNT = 1_000_000
 _BYTE_UNITS = {"kib": 2**10, "mib": 2**20}
 _FLOAT_TYPES = {
@@ -103,7 +104,7 @@ def _target(value: Any) -> Target:
 
 
 def _target_field(name: str, value: Any) -> Any:
-    return getattr(Target.load().replace(**{name: _number(value, name.endswith("_bytes"))}), name)
+    return getattr(_ANY_CHIP.replace(**{name: _number(value, name.endswith("_bytes"))}), name)
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {

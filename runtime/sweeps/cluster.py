@@ -1,5 +1,6 @@
 """Runs points on a Dask cluster."""
 
+import logging
 import time
 import warnings
 from concurrent.futures import Future
@@ -69,7 +70,11 @@ class Cluster(Pool):
             raise Error("The connection to the Dask scheduler is lost. Start it, and run the sweep again.")
 
     def close(self) -> None:
+        from distributed.utils import silence_logging_cmgr
+
         if self._client.status == "running":
             self._client.cancel(list(self._graphs.values()))  # and with them, the points that wait
         if self._owns_client:
-            self._client.close()
+            # A client that is closed while it tries to reconnect logs a long traceback.
+            with silence_logging_cmgr(logging.CRITICAL):
+                self._client.close()

@@ -18,7 +18,7 @@ def read_axes(source: str | os.PathLike[str]) -> dict[str, list[Any]]:
     try:
         settings = tomllib.loads(read_text(path))
         for key in [key for key in settings if key.lower() == "format"]:
-            if (version := settings.pop(key)) != FORMAT:
+            if (version := settings.pop(key)) not in (FORMAT, str(FORMAT)):
                 raise Error(f"'format' is {version!r}, but this version of tilesim reads format {FORMAT}.")
         if tables := [key for key, value in settings.items() if isinstance(value, dict)]:
             raise Error(f"a sweep's file has no tables. Remove the line [{tables[0]}].")

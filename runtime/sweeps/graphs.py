@@ -110,16 +110,10 @@ def _captured_as(dtype: torch.dtype, setup: Setup) -> tuple[Setup, Captured]:
         empty = torch.empty_like(x, dtype=dtype)
         return torch.nn.Parameter(empty, requires_grad=False) if isinstance(x, torch.nn.Parameter) else empty
 
-    model = setup.model
-    if isinstance(model, torch.nn.Module) and not isinstance(
-        model, torch.jit.ScriptModule | torch.fx.GraphModule
-    ):
-        setup = setup.with_dtype(dtype)
-        return setup, capture(setup.model, setup.arguments)
     setup = replace(setup, arguments=setup.arguments.map(blank))
-    if isinstance(model, torch.jit.ScriptModule):
-        return setup, capture(copy.deepcopy(model).to(dtype), setup.arguments)
-    # A copy of a function would still name the modules of the original.
+    if isinstance(setup.model, torch.jit.ScriptModule):
+        return setup, capture(copy.deepcopy(setup.model).to(dtype), setup.arguments)
+    # `with_dtype` copies the model, but a copy of a function would still name the original's modules.
     capturing = _Capturing(setup)
     blanks = {name: blank(x) for name, x in _held(capturing).items()}
     return setup, torch.func.functional_call(capturing, blanks, ())

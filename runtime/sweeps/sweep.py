@@ -59,6 +59,8 @@ def sweep(
 def check_workers(workers: int | None, scheduler: Any) -> None:
     if workers is not None and (type(workers) is not int or workers < 0):
         raise Error(f"workers must be a number of processes, or 0 for none, not {workers!r}.")
+    if isinstance(scheduler, str) and not scheduler.strip():
+        raise Error("The scheduler's address is empty. Give one such as tcp://HOST:8786, or leave it out.")
     if workers is not None and scheduler is not None:
         raise Error("A cluster has its own workers. Give either workers or a scheduler.")
 

@@ -98,6 +98,15 @@ def test_precision_of_other_kinds_of_model(wrap):
     assert model[0].weight.dtype == torch.float32
 
 
+def test_precision_leaves_tied_weights_tied():
+    def tied():
+        model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32))
+        model[1].weight = model[0].weight
+        return model
+
+    assert_estimated(sweep(tied(), X, vary={"precision": "half"}).rows[0], tied().half(), X.half(), small())
+
+
 def test_updatable_buffers_stay_out_of_folding():
     model, x = nn.Sequential(nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4)).eval(), torch.zeros(1, 4, 8)
     options = small().updatableNamedBuffers(["1.running_mean"])
@@ -164,6 +173,7 @@ def test_a_failure_in_planning_is_a_row(tmp_path):
         ({"vary": ["batch"]}, "must be a dict"),
         ({"vary": "missing.toml"}, "Cannot read"),
         ({"vary": {"batch": 1}, "tiles": [4]}, "axes belong in vary"),
+        ({"vary": {"batch": 1}, "scheduler": ""}, "address is empty"),
         ({"vary": {"batch": 1}, "workers": -1}, "number of processes"),
         ({"vary": {"batch": 1}, "scheduler": "unused"}, "either workers or a scheduler"),
     ],
