@@ -13,6 +13,7 @@ import torch
 
 from ...tiles.errors import Error
 from ...tiles.target import Target
+from ..options.config import config_of
 from ..options.options import Options
 
 TARGET_FIELDS = tuple(field.name for field in dataclasses.fields(Target) if field.type in ("int", "float"))
@@ -96,7 +97,7 @@ def _chips(value: Any) -> Any:
 
 
 def _replicas(value: Any) -> Any:
-    return Options().replicationFactor(_count(value)).replication_factor
+    return config_of(Options().replicationFactor(_count(value))).replicas
 
 
 def _target(value: Any) -> Target:

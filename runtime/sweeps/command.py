@@ -42,6 +42,8 @@ def sweep(
     vary: Annotated[Values, _axis("Any number of a target. Repeat it.", metavar="NAME=N,...")] = None,
     file: Annotated[Path | None, _axis("A TOML file of axes. Flags replace its own.", metavar="FILE")] = None,
     auto_multiconv: Annotated[bool, typer.Option("--auto-multiconv", help="As for `tilesim run`.")] = False,
+    io_tiles: Annotated[int | None, typer.Option(metavar="N", help="As for `tilesim run`.")] = None,
+    synthetic_data: Annotated[bool, typer.Option("--synthetic-data", help="As for `tilesim run`.")] = False,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -85,8 +87,11 @@ def sweep(
 
         axes = _axes([*given, *map(_named, vary or [])], file)
         check_workers(workers, scheduler)
+        options = Options().enableAutoMultiConv(auto_multiconv).enableSyntheticData(synthetic_data)
+        if io_tiles is not None:
+            options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
         call = load_call(model, inputs or [], None, None, with_values=False)
-        graphs = Graphs(*call, Options().enableAutoMultiConv(auto_multiconv), "batch" in axes)
+        graphs = Graphs(*call, options, "batch" in axes)
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
             result = run(graphs, points_of(axes), folder, workers, scheduler, progress=True)

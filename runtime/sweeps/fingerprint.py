@@ -5,6 +5,7 @@ from collections.abc import Mapping, Set
 from typing import Any
 
 from ..saving.digest import digest
+from ..stages.strategies import ExecutionStrategy
 
 _LETTERS = 16
 
@@ -14,9 +15,11 @@ def fingerprint(*values: Any) -> str:
 
 
 def _spelled_out(value: Any) -> Any:
-    """A Target's repr leaves out most of it, and that of a set has no fixed order."""
+    """The reprs of targets and strategies leave parts out, and that of a set has no fixed order."""
     if dataclasses.is_dataclass(value):
         return [(field.name, _spelled_out(getattr(value, field.name))) for field in dataclasses.fields(value)]
+    if isinstance(value, ExecutionStrategy):
+        return type(value).__name__, _spelled_out(vars(value))
     if isinstance(value, Mapping | Set):
         return sorted(map(repr, map(_spelled_out, value.items() if isinstance(value, Mapping) else value)))
     if isinstance(value, list | tuple):

@@ -11,15 +11,15 @@ import torch
 from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.capture import Captured, capture
 from ...compiler.frontend.module_state import name_of, owner_of
-from ...compiler.frontend.structure import flatten
 from ...tiles.errors import Error
 from ..options.config import config_of
 from ..options.options import Options
 from ..saving.digest import compiler_digest, graph_digest
 from ..setup import Setup
+from ..stages.placing import marks_of, ops_of
+from .blueprint import blueprint_of
 from .fingerprint import fingerprint
 from .grid import Point
-from .pricing import Blueprint
 
 
 class Variant(NamedTuple):
@@ -34,26 +34,31 @@ class Graphs:
         self, model: Callable[..., Any], arguments: Arguments, options: Options, sets_batch: bool
     ) -> None:
         self._options = options.clone().setTarget(options.target)
-        parts = _micro_batches(options)
+        config = config_of(options)
+        parts = config.micro_batches
         if sets_batch and not any(x.dim() for x in arguments.tensors.values()):
             raise Error("No input has an axis that could be the batch. Leave batch out of the sweep.")
         # Where each point has its own batch, the inputs are only an example, and need not divide.
         is_example = sets_batch and arguments.samples % parts
         micro_batch = arguments if is_example else arguments.micro_batch(0, parts)
-        self._base = Setup(model, micro_batch, config_of(options))
+        self._base = Setup(model, micro_batch, config)
         tensors = (*_held(owner_of(model)).values(), *arguments.tensors.values())
         self._float_types = {x.dtype for x in tensors if x.is_floating_point()}
         self._captured = capture(model, micro_batch)
 
     def identity(self) -> dict[str, str]:
         """All that shapes the figures, besides a point's own values. The values of weights do not."""
-        base = self._base
+        base, captured = self._base, self._captured
         config = replace(
             base.config, report_folder=None, cache_folder=None, allows_overflow=False, ignored=()
         )
         return {
             "inputs": fingerprint(base.arguments.signature[1]),
-            "model": fingerprint(name_of(base.model), graph_digest(self._captured.graph)),
+            "model": fingerprint(
+                name_of(base.model),
+                graph_digest(captured.graph),
+                _annotations(captured, owner_of(base.model)),
+            ),
             "options": fingerprint(config),
             "tilesim": fingerprint(compiler_digest()),
         }
@@ -71,21 +76,18 @@ class Graphs:
             setup, captured = _captured_as(variant.dtype, setup)
         elif setup is not self._base:
             captured = capture(setup.model, setup.arguments)
-        unneeded: dict[str, Any] = {"exported": None, "model_tensors": {}, "host_functions": ()}
-        blueprint = Blueprint(
-            replace(captured, result=flatten(None, "")[0], **unneeded),
-            {name: (tuple(x.shape), x.dtype) for name, x in setup.arguments.tensors.items()},
-            tuple(name for name, _ in owner_of(setup.model).named_buffers(remove_duplicate=False)),
-        )
-        return pickle.dumps(blueprint)
+        return pickle.dumps(blueprint_of(owner_of(setup.model), captured, setup.arguments))
 
     def packed_settings(self, point: Point) -> bytes:
-        options = point.options(self._options)
-        return pickle.dumps((config_of(options), _micro_batches(options)))
+        return pickle.dumps(config_of(point.options(self._options)))
 
 
-def _micro_batches(options: Options) -> int:
-    return int(options.device_iterations * options.replication_factor)
+def _annotations(captured: Captured, owner: torch.nn.Module) -> tuple[Any, ...]:
+    """What decides the stages and the overlap of host transfers, without source lines, which may move."""
+    marks = marks_of(captured, owner)
+    ops = [(node.origins[0].module, marks.get(node)) for node in ops_of(captured.graph)]
+    blocks = [(module, mark and (mark.name, mark.chip)) for module, mark in ops]
+    return blocks, captured.overlaps.inputs, captured.overlaps.outputs
 
 
 def _held(module: torch.nn.Module) -> dict[str, torch.Tensor]:

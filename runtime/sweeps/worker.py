@@ -22,7 +22,7 @@ def evaluate(graph: bytes, settings: bytes, version: str) -> Outcome:
     if version != compiler_digest():
         return {"error": "The worker has another version of tilesim. Install the same one everywhere."}
     try:
-        return figures(pickle.loads(graph), *pickle.loads(settings))
+        return figures(pickle.loads(graph), pickle.loads(settings))
     except Exception as error:
         return failure(error)
 

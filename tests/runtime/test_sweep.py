@@ -107,6 +107,32 @@ def test_precision_leaves_tied_weights_tied():
     assert_estimated(sweep(tied(), X, vary={"precision": "half"}).rows[0], tied().half(), X.half(), small())
 
 
+def test_chips_and_replicas_equal_estimates():
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(128, 128), nn.ReLU()) for _ in range(3)))
+    chip, x = SMALL.replace(tiles=2, tile_bytes=96 * 1024), torch.zeros(1, 128)
+    vary = {"target": chip, "chips": [1, 3, "Auto"], "replicas": 2, "iterations": 3, "batch": 2}
+    rows = sweep(model, x, vary=vary).rows
+    assert [(row["chips_used"], row["fits"]) for row in rows] == [(2, False), (6, True), (4, True)]
+    for row in rows:
+        options = Options().setTarget(chip).setChips(row["chips"]).replicationFactor(2).deviceIterations(3)
+        assert_estimated(row, model, torch.zeros(12, 128), options)
+        assert row["sram_bytes"] == row["chips_used"] * chip.tiles * chip.tile_bytes
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("wrap", [lambda m: m, torch.jit.script], ids=["module", "with a script"])
+def test_blocks_reach_the_workers_and_the_journal(wrap, tmp_path):
+    model = net()
+    model[0] = wrap(model[0])
+    sweep(model, X, vary={"iterations": 2}, directory=tmp_path)
+    tilesim.BeginBlock(model[2], ipu_id=1)
+    [row] = sweep(model, X, vary={"iterations": 2}).rows
+    assert row["chips_used"] == 2
+    assert_estimated(row, model, torch.zeros(4, 32), small().deviceIterations(2))
+    with pytest.raises(Error, match="another model"):
+        sweep(model, X, vary={"iterations": 2}, directory=tmp_path)
+
+
 def test_updatable_buffers_stay_out_of_folding():
     model, x = nn.Sequential(nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4)).eval(), torch.zeros(1, 4, 8)
     options = small().updatableNamedBuffers(["1.running_mean"])
@@ -166,6 +192,8 @@ def test_a_failure_in_planning_is_a_row(tmp_path):
         ({"vary": {"tiles": [10**6]}}, "between 1 and 65,536"),
         ({"vary": {"tiles": ["1", "024"]}}, "commas separate values"),
         ({"vary": {"tile_bytes": ["64kB"]}}, "256KiB"),
+        ({"vary": {"chips": [999]}}, "Bad value 999 for chips"),
+        ({"vary": {"replicas": [999]}}, "Bad value 999 for replicas"),
         ({"vary": {"target": ["mk9"]}}, "Unknown target"),
         ({"vary": {"batch": range(1, 999), "tiles": range(1, 999)}}, "996,004 points.*limit is 10,000"),
         ({"vary": {"batch": itertools.count(1)}}, "limit of 10,000"),
