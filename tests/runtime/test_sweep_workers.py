@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -27,12 +26,12 @@ print("started")
 layer = torch.nn.Linear(32, 8)
 model = lambda x: (len(x) == 3 and sys.stdin.read(), layer(x))[1]
 vary = {"batch": [2, 3], "tiles": [2, 4]}
-print(tilesim.sweep(model, torch.zeros(2, 32), vary=vary, directory="out", workers=1))
+print(tilesim.sweep(model, torch.zeros(2, 32), vary=vary, directory="out", workers=int(sys.argv[1])))
 """
 
 
 class Fatal:
-    """Kills the worker that reads it, as running out of memory would."""
+    """Kills the worker that receives it, as running out of memory would."""
 
     def __reduce__(self):
         return signal.raise_signal, (signal.SIGKILL,)
@@ -55,18 +54,22 @@ def has_ended(process):
 
 def test_a_killed_script_leaves_no_workers_and_resumes(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    journal, command = tmp_path / "out" / "journal.jsonl", [sys.executable, "script.py"]
-    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE) as script:
+    journal, command = tmp_path / "out" / "journal.jsonl", [sys.executable, "-u", "script.py"]
+    with subprocess.Popen(
+        [*command, "1"], cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as script:
         try:
             wait_for(lambda: journal.exists() and journal.read_text().count("\n") == 3)
             children = psutil.Process(script.pid).children()
         finally:
             script.kill()
-    assert children
-    wait_for(lambda: all(map(has_ended, children)))
+        assert children
+        wait_for(lambda: all(map(has_ended, children)))
+        assert script.stdout.read() == b"started\n"
 
-    result = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True, check=True)
-    assert result.stdout.count("started") == 1
+    result = subprocess.run(
+        [*command, "0"], cwd=tmp_path, input="", capture_output=True, text=True, check=True
+    )
     assert "Fastest that fits: batch=3" in result.stdout
     assert [line.split()[0] for line in result.stderr.splitlines()] == ["Resuming:", "[3/4]", "[4/4]"]
     points = [json.loads(line)["point"] for line in journal.read_text().splitlines()[1:]]
@@ -79,7 +82,7 @@ def test_a_point_that_kills_its_worker_fails_alone(monkeypatch):
     def settings(self, point):
         tiles = point.values["tiles"]
         deaths[tiles] = deaths.get(tiles, 0) - 1
-        return pickle.dumps(Fatal()) if deaths[tiles] >= 0 else packed(self, point)
+        return Fatal() if deaths[tiles] >= 0 else packed(self, point)
 
     monkeypatch.setattr(Graphs, "packed_settings", settings)
     rows = tilesim.sweep(torch.relu, X, vary={"tiles": [2, 4]}, workers=2).rows
