@@ -79,6 +79,10 @@ class Graph:
                 yield from body.all_nodes()
             yield node
 
+    def ops(self) -> list[Node]:
+        """Of a captured graph: what the model computes, without its inputs and weights."""
+        return [node for node in self.pruned().nodes if node.origins]
+
     def use_counts(self) -> Counter[Node]:
         return Counter([*(operand for node in self.nodes for operand in node.inputs), *self.results])
 

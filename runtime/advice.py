@@ -161,7 +161,9 @@ def _fullest(trial: _Trial) -> float:
 
 
 def _to_half(setup: Setup, data: Data) -> Iterator[_Change]:
-    held = setup.model.parameters() if isinstance(setup.model, torch.nn.Module) else ()
+    if setup.dtype or not isinstance(setup.model, torch.nn.Module):
+        return
+    held = setup.model.parameters()
     if any(
         x.is_floating_point() and x.dtype != torch.half for x in (*held, *setup.arguments.tensors.values())
     ):

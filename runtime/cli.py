@@ -18,7 +18,6 @@ from ..reports.profile import Profile
 from ..reports.summary import out_of_memory_text
 from ..tiles.errors import Error, OutOfMemoryError
 from ..tiles.files import write_bytes
-from ..tiles.program import MOST_CHIPS
 from ..tiles.target import Target
 from ..tiles.target_file import PRESETS, preset_path
 from .budget import excesses
@@ -150,7 +149,7 @@ def _simulation(name: str, summary: str, computes_values: bool) -> None:
             from .device import snapshot
             from .models.loading import load_call
             from .options.config import config_of
-            from .options.options import Options
+            from .options.options import Options, on_every_chip
             from .saving.file import to_bytes
             from .verification import verify_call
 
@@ -158,9 +157,7 @@ def _simulation(name: str, summary: str, computes_values: bool) -> None:
             options.setChips(int(chips) if chips and chips.isdecimal() else chips and chips.lower())
             options.enableSyntheticData(synthetic_data)
             if memory_proportion is not None:
-                options.setAvailableMemoryProportion(
-                    {f"IPU{n}": memory_proportion for n in range(MOST_CHIPS)}
-                )
+                options.setAvailableMemoryProportion(on_every_chip(memory_proportion))
             if io_tiles is not None:
                 options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
             options.enableAutoMultiConv(auto_multiconv).Precision.setPartialsType(getattr(torch, partials))

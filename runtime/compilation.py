@@ -13,7 +13,7 @@ import torch
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
 from ..compiler.frontend.frames import callers_stack_level
-from ..compiler.frontend.module_state import name_of, owner_of
+from ..compiler.frontend.module_state import name_of
 from ..compiler.frontend.stored import as_module
 from ..compiler.graph import Graph, Node
 from ..compiler.lowering.driver import Probe
@@ -33,7 +33,7 @@ from .saving.digest import compiler_digest, digest, graph_digest
 from .saving.file import Saved, from_bytes, reading, to_bytes
 from .setup import Setup
 from .stages.automatic import split_as, split_automatically
-from .stages.placing import marks_of, places_of_blocks
+from .stages.placing import places_of_blocks
 from .weights import evaluate
 
 
@@ -92,20 +92,19 @@ def compile_call(
     `captured` is from an earlier compile of the same call, with as many micro-batches.
     """
     progress("Capturing", 0, 1)
-    owner, name = owner_of(model), name_of(model)
-    buffers = dict(owner.named_buffers(remove_duplicate=False))
-    if unknown := [name for name in config.updatable_buffers if name not in buffers]:
-        raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
-    captured = captured or capture(model, arguments.micro_batch(0, config.micro_batches))
-    places = places_of_blocks(
-        captured.graph, {} if config.chips else marks_of(captured, owner), config.strategy
+    captured, name = (
+        captured or capture(model, arguments.micro_batch(0, config.micro_batches)),
+        name_of(model),
     )
+    if unknown := [buffer for buffer in config.updatable_buffers if buffer not in captured.buffer_names]:
+        raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
+    places = places_of_blocks(captured.graph, {} if config.chips else captured.blocks, config.strategy)
     draft = Draft(captured, config, places, progress)
 
     entry = _cache_entry(name, draft, arguments.samples)
     executable, probes = given or _cached(entry), tuple[Probe, ...]()
     if executable is None:
-        draft = split_automatically(draft, owner, progress) if config.chips else draft
+        draft = split_automatically(draft, progress) if config.chips else draft
         executable, probes = draft.executable(name, arguments.samples), draft.built.probes
         if entry:
             write_bytes(entry, to_bytes(Saved(executable, arguments, captured.result, None, "", None)))
@@ -147,7 +146,7 @@ def replanned(setup: Setup) -> tuple[Captured, dict[str, Any]]:
     """The figures of a compile that writes no file and gives no warning."""
     config = replace(setup.config, report_folder=None, cache_folder=None)
     with warnings.catch_warnings(action="ignore"):
-        compilation = compile_call(setup.model, setup.arguments, config, captured=setup.captured)
+        compilation = compile_call(setup.model, setup.arguments, config, captured=setup.graph())
     return compilation.captured, compilation.profile.to_dict()
 
 

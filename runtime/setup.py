@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import torch
 
 from ..compiler.frontend.arguments import Arguments
-from ..compiler.frontend.capture import Captured
-from ..tiles.errors import Error
+from ..compiler.frontend.capture import Captured, capture
+from ..compiler.frontend.module_state import owner_of
 from .options.config import Config
 
 
@@ -21,6 +22,7 @@ class Setup:
     arguments: Arguments  # only their shapes and types count
     config: Config
     captured: Captured | None = None  # kept by the changes that leave the graph as it is
+    dtype: torch.dtype | None = None  # that the model's floats are to have
 
     def with_settings(self, **changes: Any) -> Setup:
         return replace(self, config=replace(self.config, settings=replace(self.config.settings, **changes)))
@@ -38,15 +40,36 @@ class Setup:
         return replace(self, arguments=self.arguments.map(resized), captured=None)
 
     def with_dtype(self, dtype: torch.dtype) -> Setup:
-        """As `model.to(dtype)` would leave it, but on a copy whose weights have no values."""
-        if not isinstance(self.model, torch.nn.Module) or isinstance(self.model, torch.jit.ScriptModule):
-            raise Error("Only an nn.Module can be converted to another type. Wrap the function in one.")
+        """As `model.to(dtype)` would leave it, and its float inputs."""
+        return replace(self, arguments=self.arguments.map(partial(_blank, dtype)), dtype=dtype, captured=None)
 
-        def converted(x: torch.Tensor) -> torch.Tensor:
-            blank = torch.empty_like(x, dtype=dtype if x.is_floating_point() else x.dtype)
-            return (
-                torch.nn.Parameter(blank, requires_grad=False) if isinstance(x, torch.nn.Parameter) else blank
-            )
+    def graph(self) -> Captured:
+        if self.captured:
+            return self.captured
+        micro_batch = self.arguments.micro_batch(0, self.config.micro_batches)
+        if self.dtype is None:
+            return capture(self.model, micro_batch)
+        if isinstance(self.model, torch.jit.ScriptModule):
+            return capture(copy.deepcopy(self.model).to(self.dtype), micro_batch)
+        capturing = _Capturing(self.model, micro_batch)
+        held = (*capturing.named_parameters(), *capturing.named_buffers())
+        blanks = {name: _blank(self.dtype, x) for name, x in held}
+        return cast(Captured, torch.func.functional_call(capturing, blanks, ()))
 
-        blanks = {id(x): converted(x) for x in (*self.model.parameters(), *self.model.buffers())}
-        return Setup(copy.deepcopy(self.model, blanks), self.arguments.map(converted), self.config)
+
+class _Capturing(torch.nn.Module):
+    """Lets `functional_call` stand other tensors in for those of a model while it is captured."""
+
+    def __init__(self, model: Callable[..., Any], arguments: Arguments) -> None:
+        super().__init__()
+        self.owner, self._capture = owner_of(model), partial(capture, model, arguments)
+
+    def forward(self) -> Captured:
+        return self._capture()
+
+
+def _blank(dtype: torch.dtype, x: torch.Tensor) -> torch.Tensor:
+    if not x.is_floating_point():
+        return x
+    empty = torch.empty_like(x, dtype=dtype)
+    return torch.nn.Parameter(empty, requires_grad=False) if isinstance(x, torch.nn.Parameter) else empty

@@ -38,6 +38,7 @@ from .bodies import Bodies
 from .dtypes import APPROXIMATED, TILE_TYPES
 from .export import Exported, Overlaps, export
 from .module_state import owner_of
+from .modules import blocks_by_path, is_container
 from .origins import Notes, op_name, own_name
 from .recording import CALL_KEY, SCOPE_KEY, SYMBOLS, Level, Scope, data_dependence_error
 from .script.replay import Replay
@@ -67,7 +68,8 @@ class Captured:
     host_functions: tuple[Callable[..., Sequence[torch.Tensor]], ...]
     blocks: Mapping[Node, Mark]  # for the ops that are in one
     overlaps: Overlaps
-    is_replayed: bool = False  # from a script or a trace, so the hooks of its modules have not run
+    called_modules: frozenset[str]  # their paths; not of a container that the model only iterates over
+    buffer_names: frozenset[str]
     is_quantized: bool = False  # if so, the program itself holds weights and scales
 
 
@@ -84,7 +86,12 @@ def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
     else:
         return _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()
     captured = _Importer(owner, export(replay, replay.owner, arguments), list(arguments.tensors)).captured()
-    return replace(captured, is_replayed=True, is_quantized=replay.is_quantized)
+    return replace(
+        captured,
+        blocks=blocks_by_path(captured.graph, owner),
+        called_modules=frozenset(path for path, module in owner.named_modules() if not is_container(module)),
+        is_quantized=replay.is_quantized,
+    )
 
 
 class _Importer:
@@ -128,6 +135,8 @@ class _Importer:
             updates[self._by_name[name]] = self._nodes[returned.pop()]
 
         outputs = [*(self._nodes[node] for node in returned), *changed_inputs.values()]
+        stacks = (node.meta.get("nn_module_stack", {}) for node in graph.nodes)
+        called = {own_name(path) for stack in stacks for path, _ in stack.values()}
         return Captured(
             self._bodies.graph((), outputs, [pair for pair in updates.items() if pair[0].size]),
             self._exported.result,
@@ -140,6 +149,8 @@ class _Importer:
             tuple(self._exported.host_functions),
             self._blocks,
             self._exported.overlaps,
+            frozenset(called & dict(self._model.named_modules()).keys()),
+            frozenset(name for name, _ in self._model.named_buffers(remove_duplicate=False)),
         )
 
     def _placeholder(self, node: fx.Node, spec: InputSpec) -> None:

@@ -181,3 +181,7 @@ def _output_rule(mode: OutputMode, period: int | None) -> OutputRule:
     if not isinstance(period, int) or period < 1:
         raise SettingError(f"OutputMode.EveryN needs a positive output_return_period, not {period!r}.")
     return OutputRule(mode, period)
+
+
+def on_every_chip(memory_proportion: float) -> dict[str, float]:
+    return {f"IPU{chip}": memory_proportion for chip in range(MOST_CHIPS)}

@@ -4,8 +4,6 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import torch
-
 from ...compiler.graph import Node, Place
 from ...compiler.pipeline import Progress
 from ...simulator.trace import trace
@@ -14,21 +12,20 @@ from ..building import Draft
 from ..executable import Split
 from ..options.config import too_many_chips
 from .cuts import Cut, Pieces, measured, possible_cuts
-from .placing import ops_of
 from .search import Trial, search
 
 _LOWER_PROPORTIONS = (0.3, 0.1)
 
 
-def split_automatically(whole: Draft, model: torch.nn.Module, progress: Progress) -> Draft:
+def split_automatically(whole: Draft, progress: Progress) -> Draft:
     """`whole` has all of the model on one chip."""
     captured, config = whole.captured, whole.config
-    most, ops = MOST_CHIPS // config.replicas, ops_of(captured.graph)
+    most, ops = MOST_CHIPS // config.replicas, captured.graph.ops()
     if isinstance(config.chips, int) and config.chips > most:
         raise too_many_chips(config.chips * config.replicas)
     counts = range(config.chips, config.chips + 1) if isinstance(config.chips, int) else range(1, most + 1)
     may_pipeline = config.strategy._overlaps_stages and config.iterations >= max(2, counts[0])
-    cuts = possible_cuts(captured, model, may_pipeline)
+    cuts = possible_cuts(captured, may_pipeline)
 
     def draft(chosen: Sequence[Cut], proportion: float | None) -> Draft:
         is_pipelined = may_pipeline and config.iterations > len(chosen)
@@ -53,7 +50,7 @@ def split_automatically(whole: Draft, model: torch.nn.Module, progress: Progress
 
 
 def split_as(whole: Draft, split: Split, progress: Progress) -> Draft:
-    chips = {node: bisect_right(split.starts, n) for n, node in enumerate(ops_of(whole.captured.graph))}
+    chips = {node: bisect_right(split.starts, n) for n, node in enumerate(whole.captured.graph.ops())}
     places = {node: Place(chip, chip) for node, chip in chips.items()}
     return Draft(whole.captured, whole.config, places, progress, split)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
 import torch
 
 from ...compiler.frontend.frames import current_line
+from ...compiler.frontend.modules import Opening, is_container, opening_of
 from ...compiler.frontend.recording import current_recording, refuse_in_trace
 from ...compiler.hints import NO_BLOCK, Mark
 from ...tiles.errors import Error, SettingError
@@ -20,31 +20,17 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
-class Opening:
-    """Starts a block. As a module's hook it survives copying and pickling, and changes no class or key."""
-
-    name: str | None
-    chip: int | None
-    source: str
-
-    @staticmethod
-    def here(user_id: str | None, ipu_id: int | None) -> Opening:
-        name = None if user_id is None else checked_name(user_id)
-        chip = None if ipu_id is None else checked_chip(ipu_id)
-        return Opening(name, chip, "" if torch.compiler.is_dynamo_compiling() else current_line())
-
-    def __call__(self, *_: Any) -> None:
-        if recording := current_recording():
-            recording.block = Mark(self.name or str(recording.anonymous_blocks), self.chip, self.source)
-            recording.anonymous_blocks += not self.name
+def _opening(user_id: str | None, ipu_id: int | None) -> Opening:
+    name = None if user_id is None else checked_name(user_id)
+    chip = None if ipu_id is None else checked_chip(ipu_id)
+    return Opening(name, chip, "" if torch.compiler.is_dynamo_compiling() else current_line())
 
 
 class Block:
     """The ops in this scope run on the chip `ipu_id`. Blocks with the same `user_id` are one."""
 
     def __init__(self, user_id: str | None = None, ipu_id: int | None = None) -> None:
-        self._opening = Opening.here(user_id, ipu_id)
+        self._opening = _opening(user_id, ipu_id)
 
     @staticmethod
     def start(user_id: str | None = None, ipu_id: int | None = None) -> None:
@@ -112,18 +98,14 @@ def BeginBlock(
             f"{current_line()}: the module has already been assigned to a block, at {opening.source}. "
             "Clear that with removeBlocks first."
         )
-    if type(module).forward is torch.nn.Module.forward and "forward" not in vars(module):
+    if is_container(module):
         raise SettingError(
             f"{current_line()}: a {type(module).__name__} is never called, so its block would never begin. "
             "Mark the first layer in it."
         )
     # Scripts refuse `register_forward_pre_hook`. Their ops are found by their module's path instead.
-    torch.nn.Module.register_forward_pre_hook(module, Opening.here(user_id, ipu_id), prepend=True)
+    torch.nn.Module.register_forward_pre_hook(module, _opening(user_id, ipu_id), prepend=True)
     return module
-
-
-def opening_of(module: torch.nn.Module) -> Opening | None:
-    return next((hook for hook in module._forward_pre_hooks.values() if isinstance(hook, Opening)), None)
 
 
 def removeBlocks(module: torch.nn.Module) -> None:

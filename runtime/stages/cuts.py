@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ...compiler.frontend.capture import Captured
-from ...compiler.frontend.origins import own_name
+from ...compiler.frontend.modules import entries
 from ...compiler.graph import Graph, Node
 from ...compiler.ops import Aten, Constant
 from ...simulator.trace import Trace
@@ -18,7 +17,6 @@ from ...tiles.liveness import lifetimes, live_bytes
 from ...tiles.numbers import Ints
 from ...tiles.origin import Origins
 from ...tiles.program import Buffer, buffers_of, leaves
-from .placing import entries, ops_of
 
 _MOST_CUTS = 512
 _INSIDE_A_MODULE = 1000  # deeper than any module
@@ -41,11 +39,11 @@ class Pieces:
     weight_bytes: NDArray[np.float64]  # the part of that which no plan can shrink
 
 
-def possible_cuts(captured: Captured, model: torch.nn.Module, is_pipelined: bool) -> list[Cut]:
-    ops = ops_of(captured.graph)
+def possible_cuts(captured: Captured, is_pipelined: bool) -> list[Cut]:
+    ops = captured.graph.ops()
     starts = list(entries(ops))
     entered = Counter(path for _, paths in starts for path in paths)
-    markable = {path for path in _called_modules(captured, model) if entered[path] == 1}
+    markable = {path for path in captured.called_modules if entered[path] == 1}
     is_bound = _bound_together(captured.graph, ops, is_pipelined)
     cuts = [Cut(0, 0, None)]
     for number, (node, paths) in enumerate(starts):
@@ -53,20 +51,6 @@ def possible_cuts(captured: Captured, model: torch.nn.Module, is_pipelined: bool
             path = next((path for path in paths if path in markable), None)
             cuts.append(Cut(number, path.count(".") if path else _INSIDE_A_MODULE, path))
     return cuts
-
-
-def _called_modules(captured: Captured, model: torch.nn.Module) -> set[str]:
-    """A container that the model only iterates over could not begin a block."""
-    if captured.is_replayed:
-        return {
-            path
-            for path, inner in model.named_modules()
-            if type(inner).forward is not torch.nn.Module.forward
-        }
-    stacks = (node.meta.get("nn_module_stack", {}) for node in captured.exported.graph.nodes)
-    return {own_name(path) for stack in stacks for path, _ in stack.values()} & dict(
-        model.named_modules()
-    ).keys()
 
 
 def _bound_together(graph: Graph, ops: Sequence[Node], is_pipelined: bool) -> NDArray[np.bool_]:
@@ -86,7 +70,7 @@ def _bound_together(graph: Graph, ops: Sequence[Node], is_pipelined: bool) -> ND
 
 def measured(captured: Captured, cuts: list[Cut], trace: Trace) -> Pieces:
     """`trace` is of the whole model on one chip, which it need not fit."""
-    program, target, ops = trace.program, trace.program.target, ops_of(captured.graph)
+    program, target, ops = trace.program, trace.program.target, captured.graph.ops()
     numbers = {id(node.origins[0]): number for number, node in reversed(list(enumerate(ops)))}
 
     def number_of(origins: Origins) -> int:

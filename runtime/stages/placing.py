@@ -1,51 +1,14 @@
 """Gives each node of a captured graph its stage and its chip."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby
 
-import torch
-
-from ...compiler.frontend.capture import Captured
 from ...compiler.graph import FIRST_PLACE, Graph, Node, Place
 from ...compiler.hints import NO_BLOCK, Mark
 from ...compiler.ops import Control
 from ...tiles.errors import Error
-from .blocks import opening_of
 from .strategies import ExecutionStrategy
-
-
-def ops_of(graph: Graph) -> list[Node]:
-    """What the model computes, without its inputs and weights."""
-    return [node for node in graph.pruned().nodes if node.origins]
-
-
-def modules_around(node: Node) -> list[str]:
-    """Their paths, from the outermost inwards, without the model itself."""
-    parts = node.origins[0].module.split(".") if node.origins[0].module else []
-    return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
-
-
-def entries(ops: Sequence[Node]) -> Iterator[tuple[Node, list[str]]]:
-    """Each op, with the modules that it is the first of."""
-    before: list[str] = []
-    for node in ops:
-        around = modules_around(node)
-        yield node, [path for path in around if path not in before]
-        before = around
-
-
-def marks_of(captured: Captured, model: torch.nn.Module) -> Mapping[Node, Mark]:
-    if not captured.is_replayed:
-        return captured.blocks
-    openings = {path: opening for path, module in model.named_modules() if (opening := opening_of(module))}
-    marks, mark, anonymous = dict[Node, Mark](), None, 0
-    for number, (node, paths) in enumerate(entries(ops_of(captured.graph))):
-        for opening in filter(None, map(openings.get, paths if number else ["", *paths])):
-            mark = Mark(opening.name or str(anonymous), opening.chip, opening.source)
-            anonymous += not opening.name
-        marks |= {node: mark} if mark else {}
-    return marks
 
 
 def places_of_blocks(
@@ -54,7 +17,7 @@ def places_of_blocks(
     """What comes before the first block runs on chip 0."""
     if not marks:
         return {}
-    ops = ops_of(graph)
+    ops = graph.ops()
     for node in graph.pruned().all_nodes():
         if node in marks and marks[node].name == NO_BLOCK:
             raise Error(

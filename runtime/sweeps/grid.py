@@ -12,7 +12,7 @@ import torch
 
 from ...tiles.errors import Error
 from ...tiles.target import Target
-from ..options.options import Options
+from ..options.options import Options, on_every_chip
 from .axes import TARGET_FIELDS, axis_name, checked_value
 from .fingerprint import fingerprint
 
@@ -30,8 +30,7 @@ class Point:
         fields = {name: value for name, value in values.items() if name in TARGET_FIELDS}
         options.setTarget((values.get("target") or base.target).replace(**fields))
         if "memory_proportion" in values:
-            shares = {**base.available_memory_proportion, 0: values["memory_proportion"]}
-            options.setAvailableMemoryProportion({f"IPU{chip}": share for chip, share in shares.items()})
+            options.setAvailableMemoryProportion(on_every_chip(values["memory_proportion"]))
         if "partials" in values:
             options.Precision.setPartialsType(getattr(torch, values["partials"]))
         if "chips" in values:

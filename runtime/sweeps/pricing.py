@@ -20,7 +20,7 @@ def figures(blueprint: Blueprint, config: Config) -> dict[str, Any]:
         whole = (shape[0] * micro_batches, *shape[1:]) if shape else ()
         inputs[name] = torch.empty(whole, dtype=dtype, device="meta")
     arguments = bind(lambda **inputs: None, (), inputs)
-    _, data = replanned(Setup(blueprint.outline, arguments, config, blueprint.captured))
+    _, data = replanned(Setup(torch.nn.Module(), arguments, config, blueprint.captured))
     peaks = data["memory"]["peak_by_tile"]
     return {
         "fits": data["fits"],

@@ -6,7 +6,7 @@ from torch import nn
 
 import poptorch
 import tilesim
-from support import check, chip, figures, stack, stage_chips
+from support import check, chip, figures, sharded, stack, stage_chips
 
 SMALL = {"tiles": 4, "tile_bytes": 64 * 1024}  # holds three layers of 128 x 128
 
@@ -117,3 +117,12 @@ def test_advice_offers_more_chips():
 def test_a_wrong_number_of_chips_is_refused(chips):
     with pytest.raises(tilesim.Error):
         tilesim.Options().setChips(chips)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scripts_are_split_and_marked_like_eager_models():
+    script, x = torch.jit.script(stack()), torch.randn(2, 32)
+    data = check(script, x, options=chip().enableSyntheticData(True).setChips(2)).profile().to_dict()
+    assert data["system"]["split"][0] == 'tilesim.BeginBlock(model.get_submodule("2"), ipu_id=1)'
+    tilesim.BeginBlock(getattr(script, "2"), ipu_id=1)
+    assert figures(script, x, options=sharded().enableSyntheticData(True))["cycles"] == data["cycles"]
