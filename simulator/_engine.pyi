@@ -16,13 +16,25 @@ class Route:
 class Fills:
     def __init__(self, patterns: NDArray[np.uint8], is_written: NDArray[np.uint8]) -> None: ...
 
+class Recollection:
+    def __init__(self, route: Route) -> None: ...
+
 class Move(Task):
     def __init__(
-        self, route: Route, fills: Fills, itemsize: int, sources: Ints, destinations: Ints
+        self,
+        route: Route,
+        fills: Fills,
+        itemsize: int,
+        sources: Ints,
+        destinations: Ints,
+        recalled: Recollection | None = None,
     ) -> None: ...
 
 class Vertices(Task):
     def __init__(self, vertex: Vertex, addresses: Ints, trip_strides: Ints, blocks: int) -> None: ...
+
+class Listening(Task):
+    def __init__(self, vertices: Vertices, blocks: Ints) -> None: ...
 
 class MapVertices(Vertices): ...
 class ReduceVertices(Vertices): ...

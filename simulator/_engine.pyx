@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from libc.stdint cimport int8_t, int32_t, int64_t as i64, uint8_t, uint16_t, uint32_t, uint64_t

@@ -15,4 +15,11 @@ static int cpu_has_avx2(void) { return 0; }
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* Tells the compiler that no trip of a loop reads what another one writes. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 static int use_avx2;

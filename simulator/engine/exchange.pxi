@@ -1,5 +1,10 @@
 # Moves the bytes of a transfer.
 
+cdef enum:
+    MOST_RECALLED_ROWS = 524288  # of one route, which is 16 MiB
+    ROWS_AHEAD = 8
+
+
 cdef inline void copy_runs(
     char *to, const char *source, i64 size, i64 count, i64 to_step, i64 source_step
 ) noexcept nogil:
@@ -37,6 +42,7 @@ cdef inline void fill_row(
             copy_row(to + run * to_step, pattern, itemsize, length, itemsize, 0)
 
 
+@cython.final
 cdef class Fills:
     """What a transfer writes where it has no source: for each view, then for the padding."""
 
@@ -50,66 +56,152 @@ cdef class Fills:
         self.is_zero = (~patterns.any(axis=1)).view(np.uint8)
         self.padding = len(patterns) - 1
 
-    cdef inline i64 index(self, i64 *box) noexcept nogil:
-        return self.padding if box[SOURCE_PIECE] == PADDING else -1 - box[SOURCE_PIECE]
+    cdef inline i64 index(self, i64 source_piece) noexcept nogil:
+        return self.padding if source_piece == PADDING else -1 - source_piece
 
-    cdef inline bint skips(self, i64 *box) noexcept nogil:
-        return box[SOURCE_PIECE] < 0 and not self.is_written[self.index(box)]
+    cdef inline bint skips(self, i64 source_piece) noexcept nogil:
+        return source_piece < 0 and not self.is_written[self.index(source_piece)]
 
 
+cdef struct Row:
+    # Some runs at equal steps. Offsets, lengths and steps count elements.
+    int32_t source_piece, destination_way
+    int32_t source, destination
+    int32_t length, count
+    int32_t source_step, destination_step
+
+
+@cython.final
+cdef class Recollection:
+    """The rows of a route between tiles, kept from its first walk, which costs more than small copies do."""
+
+    cdef Row **rows  # for each unit, or NULL
+    cdef i64[::1] counts
+    cdef i64 units
+    cdef i64 most_rows  # of one unit
+
+    def __cinit__(self, Route route):
+        self.counts = np.zeros(route.units, np.int64)
+        self.most_rows = 0 if route.shifts else MOST_RECALLED_ROWS // route.units
+        self.rows = <Row **>calloc(route.units, sizeof(Row *))
+        if self.rows == NULL:
+            raise MemoryError
+        self.units = route.units
+
+    def __dealloc__(self):
+        for unit in range(self.units):
+            free(self.rows[unit])
+        free(self.rows)
+
+    cdef void keep(self, Route route, i64 unit, i64 *boxes, i64 count) noexcept nogil:
+        cdef Runs runs
+        cdef i64 counters[MAX_RANK]
+        cdef i64 width = EXTENTS + route.rank, total = 0, index, source, to
+        cdef i64 *box
+        cdef Row *row
+        if count > self.most_rows or self.counts[unit]:
+            return
+        for index in range(count):
+            find_runs(route, boxes + index * width, &runs)
+            total += runs.total // runs.count[0]
+        self.counts[unit] = total
+        row = self.rows[unit] = <Row *>malloc(total * sizeof(Row)) if total <= self.most_rows else NULL
+        for index in range(count if row != NULL else 0):
+            box = boxes + index * width
+            source, to = box[SOURCE_OFFSET], box[DESTINATION_OFFSET]
+            find_runs(route, box, &runs)
+            memset(counters, 0, runs.loops * sizeof(i64))
+            while True:
+                row[0] = Row(
+                    box[SOURCE_PIECE], box[DESTINATION_WAY], source, to,
+                    runs.length, runs.count[0], runs.source_step[0], runs.destination_step[0],
+                )
+                row += 1
+                if not next_row(&runs, counters, &source, &to):
+                    break
+
+
+@cython.final
 cdef class Move(Task):
     """One transfer. The addresses are the host's, of every piece at either end."""
 
     cdef Route route
     cdef Fills fills
+    cdef Recollection recalled
     cdef i64 itemsize
     cdef const i64[::1] sources
-    cdef const i64[:, ::1] destinations
+    cdef const i64[:, ::1] destinations  # a multicast block's other listeners may be left to a `Listening`
 
-    def __cinit__(self, Route route, Fills fills, itemsize, sources, destinations):
-        self.route, self.fills, self.itemsize = route, fills, itemsize
+    def __cinit__(self, Route route, Fills fills, itemsize, sources, destinations, Recollection recalled=None):
+        self.route, self.fills, self.itemsize, self.recalled = route, fills, itemsize, recalled
         self.sources, self.destinations = sources, destinations
         self.units = route.units
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
-        cdef i64 count = self.route.walk(unit, trip, scratch)
-        cdef i64 *boxes = <i64 *>scratch.boxes.data
-        cdef i64 block = unit // self.route.slabs, index
-        for index in range(count):
-            self.move(boxes + index * (EXTENTS + self.route.rank), block)
+        cdef i64 block = unit // self.route.slabs, count, index
+        cdef i64 *boxes
+        if self.recalled is not None and self.recalled.rows[unit] != NULL:
+            self.move_rows(self.recalled.rows[unit], self.recalled.counts[unit], block)
+        else:
+            count = self.route.walk(unit, trip, scratch)
+            if count < 0:
+                return False
+            boxes = <i64 *>scratch.boxes.data
+            for index in range(count):
+                self.move_box(boxes + index * (EXTENTS + self.route.rank), block)
+            if self.recalled is not None:
+                self.recalled.keep(self.route, unit, boxes, count)
         if self.route.pieces == 1:
             self.multicast(block, unit % self.route.slabs)
-        return count >= 0
+        return True
 
-    cdef inline void move(self, i64 *box, i64 block) noexcept nogil:
+    cdef inline void move_rows(self, Row *rows, i64 count, i64 block) noexcept nogil:
+        cdef i64 index
+        cdef Row *row
+        for index in range(count):
+            # The sources lie far apart, so the host's memory is asked for them well before they are needed.
+            row = &rows[min(index + ROWS_AHEAD, count - 1)]
+            if row.source_piece >= 0:
+                prefetch(<char *>self.sources[row.source_piece] + row.source * self.itemsize)
+            row = &rows[index]
+            self.move_row(
+                row.source_piece, <char *>self.destinations[row.destination_way, block], row.source,
+                row.destination, row.length, row.count, row.source_step, row.destination_step,
+            )
+
+    cdef inline void move_box(self, i64 *box, i64 block) noexcept nogil:
         cdef Runs runs
         cdef i64 counters[MAX_RANK]
-        cdef i64 source = box[SOURCE_OFFSET], to = box[DESTINATION_OFFSET], size = self.itemsize
-        cdef char *destination = <char *>self.destinations[box[DESTINATION_WAY], block]
-        cdef const char *origin = NULL
+        cdef i64 source = box[SOURCE_OFFSET], to = box[DESTINATION_OFFSET]
         cdef int loop
-        if self.fills.skips(box):
+        if self.fills.skips(box[SOURCE_PIECE]):
             return
-        if box[SOURCE_PIECE] >= 0:
-            origin = <const char *>self.sources[box[SOURCE_PIECE]]
-        elif not self.fills.is_zero[self.fills.index(box)]:
-            origin = <const char *>&self.fills.patterns[self.fills.index(box), 0]
         find_runs(self.route, box, &runs)
         for loop in range(runs.loops):
             counters[loop] = 0
         while True:
-            if box[SOURCE_PIECE] >= 0:
-                copy_row(
-                    destination + to * size, origin + source * size, runs.length * size,
-                    runs.count[0], runs.destination_step[0] * size, runs.source_step[0] * size,
-                )
-            else:
-                fill_row(
-                    destination + to * size, origin, size, runs.length,
-                    runs.count[0], runs.destination_step[0] * size,
-                )
+            self.move_row(
+                box[SOURCE_PIECE], <char *>self.destinations[box[DESTINATION_WAY], block], source, to,
+                runs.length, runs.count[0], runs.source_step[0], runs.destination_step[0],
+            )
             if not next_row(&runs, counters, &source, &to):
                 break
+
+    cdef inline void move_row(
+        self, i64 piece, char *destination, i64 source, i64 to, i64 length, i64 count, i64 source_step, i64 to_step
+    ) noexcept nogil:
+        cdef i64 size = self.itemsize, fill
+        cdef const char *pattern = NULL
+        if piece >= 0:
+            copy_row(
+                destination + to * size, <const char *>self.sources[piece] + source * size, length * size,
+                count, to_step * size, source_step * size,
+            )
+        elif not self.fills.skips(piece):
+            fill = self.fills.index(piece)
+            if not self.fills.is_zero[fill]:
+                pattern = <const char *>&self.fills.patterns[fill, 0]
+            fill_row(destination + to * size, pattern, size, length, count, to_step * size)
 
     cdef inline void multicast(self, i64 block, i64 slab) noexcept nogil:
         """Every tile that listens hears the same bytes as the first."""

@@ -1,6 +1,7 @@
 /* Arithmetic on strips of lanes. A lane is a float for either float type, and else an int64. */
 #pragma once
 #include <math.h>
+#include "activations.h"
 #include "division.h"
 #include "half.h"
 #include "special.h"
@@ -31,16 +32,16 @@ typedef struct { const char *name; LaneOp op; } NamedOp;
     X(ceil_f, float, float, float, ceilf(a)) \
     X(round_f, float, float, float, rintf(a)) \
     X(trunc_f, float, float, float, truncf(a)) \
-    X(exp_f, float, float, float, expf(a)) \
+    X(exp_f, float, float, float, plain_exp(a)) \
     X(expm1_f, float, float, float, expm1f(a)) \
     X(log_f, float, float, float, logf(a)) \
     X(log1p_f, float, float, float, log1pf(a)) \
-    X(tanh_f, float, float, float, tanhf(a)) \
-    X(sigmoid_f, float, float, float, 1 / (1 + expf(-a))) \
-    X(silu_f, float, float, float, a / (1 + expf(-a))) \
-    X(erf_f, float, float, float, erff(a)) \
-    X(gelu_f, float, float, float, 0.5f * a * (1 + erff(a * 0.70710678f))) \
-    X(gelu_tanh_f, float, float, float, 0.5f * a * (1 + tanhf(0.79788456f * (a + 0.044715f * a * a * a)))) \
+    X(tanh_f, float, float, float, plain_tanh(a)) \
+    X(sigmoid_f, float, float, float, 1 / (1 + plain_exp(-a))) \
+    X(silu_f, float, float, float, a / (1 + plain_exp(-a))) \
+    X(erf_f, float, float, float, plain_erf(a)) \
+    X(gelu_f, float, float, float, 0.5f * a * (1 + plain_erf(a * 0.70710678f))) \
+    X(gelu_tanh_f, float, float, float, 0.5f * a * (1 + plain_tanh(0.79788456f * (a + 0.044715f * a * a * a)))) \
     X(reciprocal_f, float, float, float, 1 / a) \
     X(sqrt_f, float, float, float, sqrtf(a)) \
     X(rsqrt_f, float, float, float, 1 / sqrtf(a)) \
@@ -145,10 +146,11 @@ INLINE int64_t sort_key(float value) {
     return value != value ? 0x7fffffff : value < 0 ? -size : size;
 }
 
-/* Callers repeat the first argument in place of any that an op lacks. */
+/* Callers repeat the first argument in place of any that an op lacks.
+   The result may take an argument's place, but never overlaps part of one. */
 #define DEFINE_OP(name, First, Other, Result, expression) \
     static void lane_##name(void *to, const void *first, const void *second, const void *third, int64_t n) { \
-        for (int64_t i = 0; i < n; i++) { \
+        INDEPENDENT for (int64_t i = 0; i < n; i++) { \
             First a = ((const First *)first)[i]; \
             Other b = ((const Other *)second)[i], c = ((const Other *)third)[i]; \
             (void)b, (void)c; \

@@ -76,6 +76,7 @@ cdef inline void confine(Linear *linear, i64 value, i64 lo, i64 hi, i64 *extent)
         room[side] -= (extent[axis] - 1) * step
 
 
+@cython.final
 cdef class Route:
     """The geometry of a transfer. It knows pieces and offsets, but no tiles and no addresses."""
 

@@ -5,6 +5,7 @@ cdef extern from "engine/threads.h" nogil:
     i64 atomic_get(i64 *counter)
     double seconds_now()
     int sched_yield()
+    void prefetch "__builtin_prefetch" (const void *address)
 
 cdef extern from "engine/half.h" nogil:
     uint64_t next_noise(uint64_t *state)

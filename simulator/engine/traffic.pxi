@@ -38,7 +38,7 @@ def count_traffic(
             memset(heard, 0, sizeof(heard))
             for index in range(count):
                 box = <i64 *>scratch.boxes.data + index * (EXTENTS + route.rank)
-                if fills.skips(box):
+                if fills.skips(box[SOURCE_PIECE]):
                     continue
                 find_runs(route, box, &runs)
                 size, way = runs.total * runs.length * itemsize, box[DESTINATION_WAY]
@@ -101,7 +101,7 @@ def audit(Route route, Fills fills, i64 trip, uint8_t[:, :, ::1] writes, uint8_t
                 raise MemoryError
             for index in range(count):
                 box = <i64 *>scratch.boxes.data + index * (EXTENTS + route.rank)
-                if fills.skips(box):
+                if fills.skips(box[SOURCE_PIECE]):
                     continue
                 if box[SOURCE_PIECE] >= reads.shape[0] or box[DESTINATION_WAY] >= writes.shape[0]:
                     return False

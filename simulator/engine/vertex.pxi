@@ -93,6 +93,28 @@ cdef class Vertices(Task):
         return <char *>self.addresses[unit, index] + trip * self.trip_strides[index]
 
 
+cdef class Listening(Task):
+    """Vertices whose tiles take in their multicast operands at the last moment.
+
+    The bytes go to the same addresses as in the exchange, but are then still in the host's cache.
+    """
+
+    cdef Vertices vertices
+    cdef const i64[:, :, ::1] blocks  # for each unit and operand: its address, the first listener's, and the size
+
+    def __cinit__(self, Vertices vertices, blocks):
+        self.vertices, self.blocks, self.units = vertices, blocks, vertices.units
+
+    cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
+        cdef const i64 *block
+        cdef i64 operand
+        for operand in range(self.blocks.shape[1]):
+            block = &self.blocks[unit, operand, 0]
+            if block[0] != block[1]:
+                memcpy(<char *>block[0], <const char *>block[1], block[2])
+        return self.vertices.perform(unit, trip, scratch)
+
+
 def _offsets(counts, strides):
     """The offset of every point of a grid, in row-major order."""
     offsets = np.zeros((), np.int64)

@@ -83,7 +83,7 @@ def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
     model, x = nn.Linear(512, 512), torch.randn(512, 512)
     executor = check(model, x, options=chip(64))
     hours_of_work = [
-        (task, 0) for tasks in executor._device.replicas[0]._tasks.values() for task in tasks
+        (task, 0) for tasks in executor._device.replicas[0]._tasks.of_step.values() for task in tasks
     ] * 200_000
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):

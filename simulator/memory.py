@@ -1,0 +1,56 @@
+"""The tiles' memories, as one array on the host."""
+
+import mmap
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tiles.errors import Error
+from ..tiles.layout import Layout
+from ..tiles.numbers import Ints, round_up
+from ..tiles.program import Buffer, Program, Region
+
+_PAGE_BYTES = 4096
+_STAGGER_BYTES = 5 * 64  # so that equal addresses on different tiles fall in different cache sets
+
+
+class Memory:
+    """The first `held_bytes` of every tile, chip after chip."""
+
+    def __init__(self, program: Program, held_bytes: int, is_dense: bool) -> None:
+        """Memory that is mostly in use gets huge pages, which the host looks up faster."""
+        self._program, self.held_bytes = program, held_bytes
+        stride = round_up(held_bytes, _PAGE_BYTES) + _STAGGER_BYTES
+        self._bytes = _map_lazily(program.chips * program.target.tiles * stride, is_dense)
+        self._stride = stride
+        self.tiles = self._bytes.reshape(-1, stride)[:, :held_bytes]
+
+    def addresses(self, buffer: Buffer, layout: Layout) -> Ints:
+        """The host address of each piece, as `[way, block]`."""
+        in_tile = self._program.address_by_tile(buffer)[layout.tiles] + layout.slots * buffer.piece_bytes
+        tiles = buffer.chip * self._program.target.tiles + layout.tiles
+        on_host = self._bytes.ctypes.data + tiles * self._stride + in_tile
+        return np.ascontiguousarray(on_host.reshape(layout.ways, -1))
+
+    def pieces(self, region: Region) -> Ints:
+        return self.addresses(region.buffer, region.layout)
+
+    def first_byte(self, region: Region) -> int:
+        return int(self._bytes[self.pieces(region)[0, 0] - self._bytes.ctypes.data])
+
+
+def _map_lazily(size: int, with_huge_pages: bool) -> NDArray[np.uint8]:
+    """Pages cost nothing until they are touched, and a forked process gets its own."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0)
+    try:
+        pages = mmap.mmap(-1, size, flags=flags)
+    except OSError as error:
+        raise Error(
+            f"The host cannot map {size:,} bytes for the tiles' memories ({error.strerror}). "
+            "Use a smaller target, or tilesim.estimate, which needs none."
+        ) from None
+    with suppress(AttributeError, OSError):  # not every kernel has them
+        if with_huge_pages:
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)

@@ -1,0 +1,105 @@
+"""Turns a program's steps into the engine's tasks, with the host's address of every piece."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from ..tiles.numbers import Ints
+from ..tiles.program import (
+    Branch,
+    Compute,
+    Exchange,
+    Leaf,
+    Op,
+    Program,
+    Repeat,
+    Step,
+    Transfer,
+    VertexSet,
+    leaves,
+    with_members,
+)
+from ..tiles.vertices import Contract, Gather, Lookup, Map, Pool, Reduce, Scan, Scatter, Sort, Unpool, Winners
+from . import _engine
+from .memory import Memory
+from .routes import Routes, fills
+
+_KERNELS: dict[type, type[_engine.Vertices]] = {
+    Contract: _engine.ContractVertices,
+    Map: _engine.MapVertices,
+    Pool: _engine.PoolVertices,
+    Reduce: _engine.ReduceVertices,
+    Winners: _engine.WinnersVertices,
+    Unpool: _engine.UnpoolVertices,
+    Gather: _engine.GatherVertices,
+    Scatter: _engine.ScatterVertices,
+    Scan: _engine.ScanVertices,
+    Sort: _engine.SortVertices,
+}
+
+
+class Tasks:
+    def __init__(self, program: Program, memory: Memory, routes: Routes) -> None:
+        self._memory, self._routes, self._tiles = memory, routes, program.target.tiles
+        self._recollection = cache(_engine.Recollection)
+        self.lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}  # the tasks that may trap
+        self.of_step: dict[Leaf, list[_engine.Task]] = {}
+        owners = {step: op for op in with_members(program.ops) for step, _ in leaves(op.steps)}
+        for op in program.ops:
+            late = dict(_late_multicasts(op.steps))
+            for step, _ in leaves(op.steps):
+                if isinstance(step, Compute):
+                    self.of_step[step] = [self._vertices(owners[step], own, late) for own in step.sets]
+                else:
+                    transfers = step.transfers if isinstance(step, Exchange) else ()
+                    self.of_step[step] = [self._move(transfer, transfer in late) for transfer in transfers]
+
+    def _move(self, transfer: Transfer, to_first_listeners: bool) -> _engine.Task:
+        destinations, route = self._memory.pieces(transfer.destination), self._routes.of(transfer)
+        return _engine.Move(
+            route,
+            fills(transfer.index, transfer.source.dtype, transfer.pads),
+            transfer.source.dtype.itemsize,
+            self._memory.pieces(transfer.source).ravel(),
+            destinations[:1].copy() if to_first_listeners else destinations,
+            self._recollection(route),
+        )
+
+    def _vertices(self, op: Op, vertices: VertexSet, late: dict[Transfer, VertexSet]) -> _engine.Task:
+        layout, ports = vertices.layout, vertices.ports
+        addresses = np.stack([self._memory.addresses(port.buffer, layout).ravel() for port in ports], axis=1)
+        strides = np.array([port.buffer.piece_bytes * port.slots_per_trip for port in ports], np.int64)
+        task = _KERNELS[type(vertices.vertex)](vertices.vertex, addresses, strides, prod(layout.grid))
+        if isinstance(vertices.vertex, Lookup):
+            self.lookups[task] = op, vertices.vertex
+        heard = [self._heard(transfer, vertices) for transfer, reader in late.items() if reader is vertices]
+        return _engine.Listening(task, np.stack(heard, axis=1)) if heard else task
+
+    def _heard(self, transfer: Transfer, vertices: VertexSet) -> Ints:
+        region, by_tile = transfer.destination, np.zeros((self._tiles, 3), np.int64)
+        pieces = self._memory.pieces(region)
+        columns = np.broadcast_arrays(pieces, pieces[:1], region.buffer.piece_bytes)
+        by_tile[region.layout.tiles.ravel()] = np.stack(columns, axis=-1).reshape(-1, 3)
+        return by_tile[vertices.layout.tiles.ravel()]
+
+
+def _late_multicasts(steps: Sequence[Step]) -> Iterator[tuple[Transfer, VertexSet]]:
+    """Those that each tile can take in just before its vertex, with no other step able to tell."""
+    for step in steps:
+        if isinstance(step, Repeat | Branch):
+            for inner in [step.body] if isinstance(step, Repeat) else [step.then, step.otherwise]:
+                yield from _late_multicasts(inner)
+    for exchange, compute in pairwise(steps):
+        if not (isinstance(exchange, Exchange) and isinstance(compute, Compute)):
+            continue
+        for transfer in exchange.transfers:
+            buffer, layout = transfer.destination.buffer, transfer.destination.layout
+            users = [own for own in compute.sets if any(port.buffer is buffer for port in own.ports)]
+            is_multicast = layout.ways > 1 and not layout.is_cut and buffer.slots == 1
+            if is_multicast and len(users) == 1 and isinstance(users[0].vertex, Contract):
+                is_only_read = users[0].output.buffer is not buffer
+                if is_only_read and users[0].layout.tiles.size == layout.tiles.size:
+                    yield transfer, users[0]
