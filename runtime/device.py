@@ -75,6 +75,7 @@ class Device:
             self.load_weights({}, only=executable.totals)
         written_back = dict(enumerate(executable.changed_inputs, len(executable.result_types)))
         received: dict[int, list[torch.Tensor]] = defaultdict(list)
+        changes: list[tuple[torch.Tensor, torch.Tensor]] = []
         seeds = [noise.draw() for _ in range(program.micro_batches)]
         for beat, replica in product(beats(program, self._stages), range(program.replicas)):
             for stage, iteration in beat.working:
@@ -84,11 +85,14 @@ class Device:
                 self.run(stage.ops, (seeds[number] + stage.number) % 2**64, replica)
                 for copy in stage.outputs:
                     if copy.key in written_back:
-                        tensors[written_back[copy.key]].detach().copy_(self.read(copy, replica))
+                        changes.append((tensors[written_back[copy.key]], self.read(copy, replica)))
                     elif (iteration + 1) % copy.period == 0:
                         received[copy.key].append(self.read(copy, replica))
             if links := [op for stage, _ in beat.receiving for op in stage.links]:
                 self.run(links, 0, replica)
+        # Only now, as a later stage than the one that changes an input may fetch its old value.
+        for tensor, value in changes:
+            tensor.detach().copy_(value)
 
         def joined(key: int) -> torch.Tensor:
             # An empty tensor takes no room on the tiles, and has no copy.

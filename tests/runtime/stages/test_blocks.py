@@ -253,3 +253,18 @@ def test_faults_are_named(model, options, message):
 def test_wrong_markers_are_refused_at_once(call, message):
     with pytest.raises(tilesim.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize("strategy", [PipelinedExecution, ShardedExecution])
+def test_a_later_stage_reads_the_old_value_of_an_overwritten_input(strategy):
+    def model(x, y):
+        with Block(ipu_id=0):
+            old = x.clone()
+            x.copy_(y * 2)
+        with Block(ipu_id=1):
+            return old + 1
+
+    x, y = torch.randn(4, 8), torch.randn(4, 8)
+    expected = x + 1, y * 2
+    executor = tilesim.inferenceModel(model, chip().setExecutionStrategy(strategy()).deviceIterations(2))
+    torch.testing.assert_close((executor(x, y), x), expected)
