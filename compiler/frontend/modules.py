@@ -50,7 +50,8 @@ def entries(ops: Sequence[Node]) -> Iterator[tuple[Node, list[str]]]:
 
 def blocks_by_path(graph: Graph, model: torch.nn.Module) -> dict[Node, Mark]:
     """For a script or a trace, in which no hook runs."""
-    openings = {path: opening for path, module in model.named_modules() if (opening := opening_of(module))}
+    modules = model.named_modules(remove_duplicate=False)
+    openings = {path: opening for path, module in modules if (opening := opening_of(module))}
     marks, mark, anonymous = dict[Node, Mark](), None, 0
     for number, (node, paths) in enumerate(entries(graph.ops())):
         for opening in filter(None, map(openings.get, paths if number else ["", *paths])):

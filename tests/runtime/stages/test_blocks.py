@@ -268,3 +268,10 @@ def test_a_later_stage_reads_the_old_value_of_an_overwritten_input(strategy):
     expected = x + 1, y * 2
     executor = tilesim.inferenceModel(model, chip().setExecutionStrategy(strategy()).deviceIterations(2))
     torch.testing.assert_close((executor(x, y), x), expected)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_script_that_is_used_twice_keeps_its_block():
+    layers = [BeginBlock(torch.jit.script(layer), ipu_id=n) for n, layer in enumerate(stack(2))]
+    model = nn.Sequential(*layers * 2)
+    assert stage_chips(figures(model, torch.ones(2, 32), options=sharded())) == [0, 1, 0, 1]
