@@ -70,10 +70,10 @@ class _GraphExecutor(Executor):
                 name: memory_of(x).clone().as_strided(x.shape, x.stride()) for name, x in weights.items()
             }
         super().__init__(graph.as_module(self._copies), options)
-        if self._options.device_iterations > 1:
+        if self._options.device_iterations > 1 or self._options.replication_factor > 1:
             raise SettingError(
-                "torch.compile captures a whole batch, which deviceIterations cannot cut. "
-                "Use tilesim.inferenceModel."
+                "torch.compile captures a whole batch, which deviceIterations and replicationFactor cannot "
+                "cut. Use tilesim.inferenceModel."
             )
 
     def run(self, weights: dict[str, torch.Tensor], inputs: dict[str, Any]) -> Any:

@@ -139,7 +139,11 @@ def test_errors_are_ours_and_name_the_line():
         compiled(model, fullgraph=True)(x)
     with pytest.raises(tilesim.OutOfMemoryError):
         compiled(lambda x: x + 1)(torch.zeros(4_000_000))
-    for options, text in [({"target": "mk1"}, "not dict"), (chip().deviceIterations(3), "deviceIterations")]:
+    for options, text in [
+        ({"target": "mk1"}, "not dict"),
+        (chip().deviceIterations(3), "deviceIterations"),
+        (chip().replicationFactor(3), "replicationFactor"),
+    ]:
         with pytest.raises(tilesim.Error, match=text):
             compiled(lambda x: x + 1, options)(x)
     with pytest.raises(tilesim.Error, match="no mode"):
