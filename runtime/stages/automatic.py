@@ -4,8 +4,9 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...compiler.graph import Node, Place
+from ...compiler.graph import Place
 from ...compiler.pipeline import Progress
+from ...compiler.settings import Settings
 from ...simulator.trace import trace
 from ...tiles.program import MOST_CHIPS
 from ..building import Draft
@@ -20,7 +21,7 @@ _LOWER_PROPORTIONS = (0.3, 0.1)
 def split_automatically(whole: Draft, progress: Progress) -> Draft:
     """`whole` has all of the model on one chip."""
     captured, config = whole.captured, whole.config
-    most, ops = MOST_CHIPS // config.replicas, captured.graph.ops()
+    most = MOST_CHIPS // config.replicas
     if isinstance(config.chips, int) and config.chips > most:
         raise too_many_chips(config.chips * config.replicas)
     counts = range(config.chips, config.chips + 1) if isinstance(config.chips, int) else range(1, most + 1)
@@ -29,7 +30,7 @@ def split_automatically(whole: Draft, progress: Progress) -> Draft:
 
     def draft(chosen: Sequence[Cut], proportion: float | None) -> Draft:
         is_pipelined = may_pipeline and config.iterations > len(chosen)
-        lines = tuple(_lines(ops, chosen, proportion, is_pipelined))
+        lines = tuple(_lines(whole, chosen, proportion, is_pipelined))
         split = Split(tuple(cut.start for cut in chosen), proportion, is_pipelined, lines)
         return split_as(whole, split, progress)
 
@@ -55,18 +56,25 @@ def split_as(whole: Draft, split: Split, progress: Progress) -> Draft:
     return Draft(whole.captured, whole.config, places, progress, split)
 
 
-def _lines(
-    ops: Sequence[Node], cuts: Sequence[Cut], proportion: float | None, is_pipelined: bool
-) -> Iterator[str]:
+def _lines(whole: Draft, cuts: Sequence[Cut], proportion: float | None, is_pipelined: bool) -> Iterator[str]:
+    ops, config, chips = whole.captured.graph.ops(), whole.config, len(cuts) + 1
+    if whole.captured.blocks:
+        yield "tilesim.removeBlocks(model)  # and take any Block out of forward"
     for chip, cut in enumerate(cuts, 1):
         if cut.module:
             yield f'tilesim.BeginBlock(model.get_submodule("{cut.module}"), ipu_id={chip})'
         else:
             yield f"# in forward, before {ops[cut.start].origins[0]}: tilesim.Block.start(ipu_id={chip})"
-    if cuts and not is_pipelined:
-        yield "options.setExecutionStrategy(tilesim.ShardedExecution())"
+    if cuts and not (is_pipelined and config.strategy._is_automatic):
+        yield f"options.setExecutionStrategy(tilesim.{'Pipelined' if is_pipelined else 'Sharded'}Execution())"
     if proportion is not None:
-        yield proportion_code(proportion, len(cuts) + 1)
+        yield proportion_code(proportion, chips)
+        return
+    # By hand, the other chips do not inherit the first one's.
+    shares = [config.settings.for_planning(chip).memory_proportion for chip in range(chips)]
+    if shares != [config.proportions.get(chip, Settings.memory_proportion) for chip in range(chips)]:
+        named = ", ".join(f'"IPU{chip}": {share}' for chip, share in enumerate(shares))
+        yield f"options.setAvailableMemoryProportion({{{named}}})"
 
 
 def proportion_code(share: float, chips: int) -> str:

@@ -71,6 +71,11 @@ class ExecutionStrategy:
             self._stages.append(Stage(block_id))
         return self._find(block_id) or self._refuse(block_id, current_line())
 
+    @property
+    def _is_automatic(self) -> bool:
+        """Whether it names no block."""
+        return not self._stages
+
     def _find(self, name: str) -> Stage | None:
         return next((stage for stage in self._stages if name in stage.blocks), None)
 

@@ -126,3 +126,21 @@ def test_scripts_are_split_and_marked_like_eager_models():
     assert data["system"]["split"][0] == 'tilesim.BeginBlock(model.get_submodule("2"), ipu_id=1)'
     tilesim.BeginBlock(getattr(script, "2"), ipu_id=1)
     assert figures(script, x, options=sharded().enableSyntheticData(True))["cycles"] == data["cycles"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, options: options.setAvailableMemoryProportion({"IPU0": 0.02}),
+        lambda model, options: options.setExecutionStrategy(tilesim.PipelinedExecution("a", "b")),
+        lambda model, options: [tilesim.BeginBlock(layer, ipu_id=n) for n, layer in enumerate(model)],
+    ],
+    ids=["proportion", "named stages", "own blocks"],
+)
+def test_the_printed_lines_undo_what_the_split_overrides(change, recwarn):
+    model, x, options = stack(4, 128), torch.randn(256, 128), chip(4).deviceIterations(2)
+    change(model, options)
+    automatic = figures(model, x, options=options.clone().setChips(2))
+    exec("\n".join(automatic["system"]["split"]), {"tilesim": tilesim, "model": model, "options": options})
+    by_hand = figures(model, x, options=options)
+    assert all(by_hand[key] == automatic[key] for key in ("cycles", "memory"))
