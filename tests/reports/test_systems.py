@@ -14,6 +14,7 @@ def test_a_report_of_several_chips_has_their_plots_and_loads_again(options, tmp_
     data = tilesim.estimate(stack(chips=3), torch.ones(50, 32), options=options).to_dict()
     page = tilesim.Profile(data).save(tmp_path).read_text()
     assert all(f'id="{name}"' in page for name in ("pipeline-plot", "chips-plot", "stages"))
+    assert ".Stage" not in page
     assert tilesim.Profile.load(tmp_path).to_dict() == data
     tracks = [
         event["args"].get("name")
