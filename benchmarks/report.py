@@ -28,8 +28,13 @@ def main():
         megabytes = page.stat().st_size / 1e6
 
     rows = [
-        ("report.html, MB", megabytes, 5, ""),
-        ("writing / compile", writing / compiling, 2, f"{writing:.2f} / {compiling:.2f} s"),
+        {"name": "report.html, MB", "value": megabytes, "most": 5},
+        {
+            "name": "Writing / compile",
+            "value": writing / compiling,
+            "most": 2,
+            "detail": f"{writing:.2f} / {compiling:.2f} s",
+        },
     ]
     print(f"BERT-base, float32, 128 tokens, mk2. Advice took {advising:.1f} s.")
     return judged(rows)

@@ -1,20 +1,38 @@
-"""How fast tilesim is on ResNet-50, as ratios to torch within one run. Exits 1 if a target is missed."""
+"""How fast tilesim is, as ratios within one run. Exits with 1 if a limit is missed.
+
+    python benchmarks/speed.py [models] [scaling] [zigzag]
+
+docs/speed.md gives the method.
+"""
 
 import argparse
 import os
-import resource
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import torch
 from limits import judged
+from torch import nn
+from torch.ao import quantization
+from torch.ao.quantization import quantize_fx
+from workloads import build
 
 import tilesim
 from tilesim.runtime.models.loading import load_model
 
-THREADS = 2
+THREADS, ROUNDS = 2, 9
+ZIGZAG = """
+from importlib.resources import files
+from zigzag.api import get_hardware_performance_zigzag
+inputs = files("zigzag") / "inputs"
+names = "workload/resnet18.onnx", "hardware/tpu_like.yaml", "mapping/tpu_like.yaml"
+get_hardware_performance_zigzag(*(str(inputs / name) for name in names), dump_folder="outputs")
+"""
 
 
 def seconds(function):
@@ -23,42 +41,120 @@ def seconds(function):
     return time.perf_counter() - start
 
 
-def median_seconds(function, runs):
+def medians(rounds, **functions):
+    """They take turns, so that a slow spell of the machine meets them all. The first round only warms up."""
+    times = [[seconds(function) for function in functions.values()] for _ in range(rounds + 1)]
+    return dict(zip(functions, map(statistics.median, zip(*times[1:], strict=True)), strict=True))
+
+
+def resnet():
+    model, (x,), _ = load_model("resnet50", inputs=[], batch=None)
+    return model, x
+
+
+def bert():
+    model, (ids,) = build("bert", "float", {"batch": 1, "tokens": 128, "size": "base"})
+    return model, ids
+
+
+def resnet_in_int8(model, x):
+    prepared = quantize_fx.prepare_fx(model, quantization.get_default_qconfig_mapping("fbgemm"), (x,))
+    prepared(x)
+    return quantize_fx.convert_fx(prepared)
+
+
+def bert_in_int8(model, ids):
+    """Its linear layers."""
+    for parent in list(model.modules()):
+        for name, layer in list(parent.named_children()):
+            if isinstance(layer, nn.Linear):
+                layer.qconfig = quantization.get_default_qconfig("fbgemm")
+                setattr(parent, name, quantization.QuantWrapper(layer))
+    quantization.prepare(model, inplace=True)(ids)
+    return quantization.convert(model, inplace=True)
+
+
+def on_one_thread(function):
+    torch.set_num_threads(1)
     function()
-    return statistics.median(seconds(function) for _ in range(runs))
+    torch.set_num_threads(THREADS)
 
 
-def export(model, x):
-    with warnings.catch_warnings(action="ignore"):
-        torch.export.export(model, (x,), strict=False).run_decompositions()
+def model_rows(name, make, in_int8):
+    model, x = make()
+    building = medians(
+        3,
+        export=lambda: torch.export.export(model, (x,), strict=False).run_decompositions(),
+        compile=lambda: tilesim.inferenceModel(model).compile(x),
+    )
+    single, half, codes = map(tilesim.inferenceModel, (model, make()[0].half(), in_int8(*make())))
+    half_x = x.half() if x.is_floating_point() else x
+    torch.testing.assert_close(single(x), model(x), rtol=1e-3, atol=1e-3)
+    running = medians(
+        ROUNDS,
+        eager=lambda: model(x),
+        float32=lambda: single(x),
+        float16=lambda: half(half_x),
+        int8=lambda: codes(x),
+        alone=lambda: on_one_thread(lambda: single(x)),
+    )
+    yield ratio(f"{name}: simulated / eager torch", running["float32"], running["eager"], most=4)
+    for dtype in ("float16", "int8"):
+        yield ratio(f"{name}: {dtype} / float32", running[dtype], running["float32"], most=1.5)
+    yield ratio(f"{name}: compile and load / export", building["compile"], building["export"], most=2.5)
+    yield ratio(f"{name}: one thread / two", running["alone"], running["float32"], least=1.7)
+
+
+def ratio(name, above, below, unit="s", **limit):
+    return {"name": name, "value": above / below, "detail": f"{above:.3g} / {below:.3g} {unit}", **limit}
+
+
+def models():
+    yield from model_rows("ResNet-50", resnet, resnet_in_int8)
+    yield from model_rows("BERT-base", bert, bert_in_int8)
+
+
+def scaling():
+    """Each size has a process of its own, whose memory starts clean."""
+    script = Path(__file__).with_name("scaling.py")
+    for axis in ("layers", "batch", "tiles"):
+        small, large = (
+            map(float, subprocess.check_output([sys.executable, script, axis, factor]).split())
+            for factor in ("1", "10")
+        )
+        for (what, unit), before, after in zip((("time", "s"), ("memory", "MB")), small, large, strict=True):
+            yield ratio(f"Ten times the {axis}: {what}", after, before, unit, most=12)
+
+
+def zigzag():
+    python = os.environ.get("ZIGZAG_PYTHON", sys.executable)
+    if subprocess.run([python, "-c", "import zigzag"], capture_output=True).returncode:
+        sys.exit(
+            "ZigZag is missing. `make benchmark` installs it, or set ZIGZAG_PYTHON to a Python that has it."
+        )
+    with tempfile.TemporaryDirectory() as folder:
+
+        def timed(*command):
+            return seconds(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True))
+
+        theirs = timed(os.path.abspath(python), "-c", ZIGZAG)
+        ours = statistics.median(timed(sys.executable, "-m", "tilesim", "run", "resnet18") for _ in range(3))
+    yield ratio("ZigZag / tilesim run resnet18", theirs, ours, least=8)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="resnet50", help="as for `tilesim run`")
-    parser.add_argument("--runs", type=int, default=9)
-    args = parser.parse_args()
+    parts = {part.__name__: part for part in (models, scaling, zigzag)}
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
+    chosen = parser.parse_args().parts or parts
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"there is no part {min(unknown)}")
     os.environ.pop("TILESIM_CHECK", None)
+    os.environ["OMP_NUM_THREADS"] = str(THREADS)
     torch.set_num_threads(THREADS)
     torch.set_grad_enabled(False)
-    model, (x,), _ = load_model(args.model, inputs=[], batch=None)
-
-    # The first export of a process also pays for imports, so it counts for neither side.
-    exporting = median_seconds(lambda: export(model, x), runs=3)
-    executor = tilesim.inferenceModel(model)
-    compiling = seconds(lambda: executor.compile(x))
-    eager = median_seconds(lambda: model(x), args.runs)
-    simulated = median_seconds(lambda: executor(x), args.runs)
-    torch.testing.assert_close(executor(x), model(x), rtol=1e-3, atol=1e-3)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-    rows = [
-        ("inference / eager torch", simulated / eager, 8, f"{simulated * 1e3:.0f} / {eager * 1e3:.0f} ms"),
-        ("compile and load / export", compiling / exporting, 4, f"{compiling:.2f} / {exporting:.2f} s"),
-        ("peak memory, GB", peak / 1e9, 2.5, ""),
-    ]
-    print(f"{args.model}, float32, batch 1, mk2, {THREADS} threads")
-    return judged(rows)
+    warnings.simplefilter("ignore")
+    return judged(row for name in chosen for row in parts[name]())
 
 
 if __name__ == "__main__":
