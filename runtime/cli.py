@@ -1,5 +1,6 @@
 """The command line. It imports torch only once there is a model to compile."""
 
+import gc
 import io
 import json
 import math
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from .verification import Verification
 
 MISMATCH, FAILED, OVER_BUDGET = 1, 2, 3
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="Compile PyTorch models for a simulated IPU-like tile processor, and see where cycles and bytes go.",
@@ -311,3 +313,12 @@ def main() -> None:
     except Exception:
         traceback.print_exc()
         sys.exit(FAILED)
+
+
+def process() -> None:
+    """`main`, as all that a process does. Searching torch's millions of objects for garbage takes seconds."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        main()
+    finally:
+        gc.freeze()

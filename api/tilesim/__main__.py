@@ -1,3 +1,3 @@
-from tilesim.runtime.cli import main
+from tilesim.runtime.cli import process
 
-main()
+process()
