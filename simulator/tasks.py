@@ -1,7 +1,7 @@
 """Turns a program's steps into the engine's tasks, with the host's address of every piece."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from math import prod
 
@@ -39,12 +39,14 @@ _KERNELS: dict[type, type[_engine.Vertices]] = {
     Scan: _engine.ScanVertices,
     Sort: _engine.SortVertices,
 }
+_RECALLED_BYTES = 2**28  # of host memory for the rows of routes; beyond that they are walked each time
 
 
 class Tasks:
     def __init__(self, program: Program, memory: Memory, routes: Routes) -> None:
         self._memory, self._routes, self._tiles = memory, routes, program.target.tiles
-        self._recollection = cache(_engine.Recollection)
+        allowance = np.array([_RECALLED_BYTES // program.replicas], np.int64)
+        self._recollection = cache(partial(_engine.Recollection, allowance=allowance))
         self.lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}  # the tasks that may trap
         self.of_step: dict[Leaf, list[_engine.Task]] = {}
         owners = {step: op for op in with_members(program.ops) for step, _ in leaves(op.steps)}

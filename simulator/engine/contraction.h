@@ -9,6 +9,13 @@ typedef struct {
     int64_t depth; /* how many of the inputs to take */
 } Contraction;
 
+/* Blocks that this thread will write next. The host's memory fetches them while the products go on. */
+enum { MOST_AHEAD = 3, AHEAD_STEP = 32 };
+typedef struct {
+    const char *next[MOST_AHEAD], *end[MOST_AHEAD];
+    int count;
+} Ahead;
+
 typedef float Vector __attribute__((vector_size(32), aligned(4)));
 
 enum { LANES = 8, MAX_ROWS = 6, MAX_VECTORS = 2 };
@@ -17,7 +24,7 @@ enum { LANES = 8, MAX_ROWS = 6, MAX_VECTORS = 2 };
    `Sum` is Vector, or float for the last few channels. */
 #define DEFINE_TILE(name, Sum, width) \
     INLINE void name(const Contraction *c, const float *x, const float *w, float *y, const int64_t *starts, \
-                     const int rows, const int vectors, int accumulate) { \
+                     const int rows, const int vectors, int accumulate, Ahead *ahead) { \
         const int64_t inputs = c->inputs, outputs = c->outputs, y_row = c->groups * outputs; \
         Sum sums[MAX_ROWS][MAX_VECTORS]; \
         for (int r = 0; r < rows; r++) \
@@ -26,27 +33,32 @@ enum { LANES = 8, MAX_ROWS = 6, MAX_VECTORS = 2 };
         for (int64_t tap = 0; tap < c->tap_count; tap++) { \
             const float *weights = w + tap * inputs * y_row, *from[MAX_ROWS]; \
             for (int r = 0; r < rows; r++) from[r] = x + starts[r] + c->taps[tap]; \
-            for (int64_t i = 0; i < c->depth; i++, weights += outputs) \
+            const int block = ahead->count - 1, step = block < 0 ? 0 : AHEAD_STEP; \
+            const char *next = block < 0 ? (const char *)x : ahead->next[block]; \
+            for (int64_t i = 0; i < c->depth; i++, weights += outputs, next += step) { \
+                __builtin_prefetch(next, 1); \
                 for (int r = 0; r < rows; r++) \
                     for (int v = 0; v < vectors; v++) \
                         sums[r][v] += from[r][i] * *(const Sum *)(weights + v * width); \
+            } \
+            if (block >= 0) ahead->count -= (ahead->next[block] = next) >= ahead->end[block]; \
         } \
         for (int r = 0; r < rows; r++) \
             for (int v = 0; v < vectors; v++) *(Sum *)(y + r * y_row + v * width) = sums[r][v]; \
     } \
     INLINE void name##s(const Contraction *c, const float *x, const float *w, float *y, \
-                        const int vectors, int accumulate) { \
+                        const int vectors, int accumulate, Ahead *ahead) { \
         for (int64_t p = 0, rows; p < c->positions; p += rows) { \
             int64_t left = c->positions - p; \
             rows = left <= MAX_ROWS ? left : left < 2 * MAX_ROWS ? (left + 1) / 2 : MAX_ROWS; \
             float *to = y + p * c->groups * c->outputs; \
             switch (rows) { /* a constant count lets the compiler unroll */ \
-                case 6: name(c, x, w, to, c->starts + p, 6, vectors, accumulate); break; \
-                case 5: name(c, x, w, to, c->starts + p, 5, vectors, accumulate); break; \
-                case 4: name(c, x, w, to, c->starts + p, 4, vectors, accumulate); break; \
-                case 3: name(c, x, w, to, c->starts + p, 3, vectors, accumulate); break; \
-                case 2: name(c, x, w, to, c->starts + p, 2, vectors, accumulate); break; \
-                default: name(c, x, w, to, c->starts + p, 1, vectors, accumulate); \
+                case 6: name(c, x, w, to, c->starts + p, 6, vectors, accumulate, ahead); break; \
+                case 5: name(c, x, w, to, c->starts + p, 5, vectors, accumulate, ahead); break; \
+                case 4: name(c, x, w, to, c->starts + p, 4, vectors, accumulate, ahead); break; \
+                case 3: name(c, x, w, to, c->starts + p, 3, vectors, accumulate, ahead); break; \
+                case 2: name(c, x, w, to, c->starts + p, 2, vectors, accumulate, ahead); break; \
+                default: name(c, x, w, to, c->starts + p, 1, vectors, accumulate, ahead); \
             } \
         } \
     }
@@ -74,31 +86,31 @@ INLINE void depthwise(const Contraction *c, const float *restrict x, const float
     }
 }
 
-INLINE void contract_any(const Contraction *c, const float *x, const float *w, float *y, int accumulate) {
+INLINE void contract_any(const Contraction *c, const float *x, const float *w, float *y, int accumulate, Ahead *ahead) {
     if (c->inputs == 1 && c->outputs == 1) {
         depthwise(c, x, w, y, accumulate);
         return;
     }
     for (int64_t g = 0; g < c->groups; g++, x += c->inputs, w += c->inputs * c->outputs, y += c->outputs) {
         int64_t o = 0;
-        for (; o + 2 * LANES <= c->outputs; o += 2 * LANES) vector_tiles(c, x, w + o, y + o, 2, accumulate);
-        for (; o + LANES <= c->outputs; o += LANES) vector_tiles(c, x, w + o, y + o, 1, accumulate);
-        for (; o < c->outputs; o++) scalar_tiles(c, x, w + o, y + o, 1, accumulate);
+        for (; o + 2 * LANES <= c->outputs; o += 2 * LANES) vector_tiles(c, x, w + o, y + o, 2, accumulate, ahead);
+        for (; o + LANES <= c->outputs; o += LANES) vector_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
+        for (; o < c->outputs; o++) scalar_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
     }
 }
 
 #if HAS_AVX2_KERNELS
-AVX2 static void contract_avx2(const Contraction *c, const float *x, const float *w, float *y, int accumulate) {
-    contract_any(c, x, w, y, accumulate);
+AVX2 static void contract_avx2(const Contraction *c, const float *x, const float *w, float *y, int accumulate, Ahead *ahead) {
+    contract_any(c, x, w, y, accumulate, ahead);
 }
 #endif
 
-static void contract(const Contraction *c, const float *x, const float *w, float *y, int accumulate) {
+static void contract(const Contraction *c, const float *x, const float *w, float *y, int accumulate, Ahead *ahead) {
 #if HAS_AVX2_KERNELS
     if (use_avx2) {
-        contract_avx2(c, x, w, y, accumulate);
+        contract_avx2(c, x, w, y, accumulate, ahead);
         return;
     }
 #endif
-    contract_any(c, x, w, y, accumulate);
+    contract_any(c, x, w, y, accumulate, ahead);
 }

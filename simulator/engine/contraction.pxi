@@ -5,7 +5,7 @@ cdef extern from "engine/contraction.h" nogil:
         const i64 *starts
         const i64 *taps
         i64 positions, tap_count, groups, inputs, outputs, depth
-    void contract(const Contraction *c, const float *x, const float *w, float *y, int accumulate)
+    void contract(const Contraction *c, const float *x, const float *w, float *y, int accumulate, Ahead *ahead)
 
 
 cdef enum:
@@ -68,7 +68,7 @@ cdef class ContractVertices(Vertices):
         if self.narrow_sums:
             self.pass_by_pass(x, w, w + self.weights, y, accumulate, scratch)
         else:
-            contract(&self.shape, x, w, <float *>y, accumulate)
+            contract(&self.shape, x, w, <float *>y, accumulate, &scratch.ahead)
         return True
 
     cdef void pass_by_pass(
@@ -87,7 +87,7 @@ cdef class ContractVertices(Vertices):
                 one.depth = min(self.pass_inputs, one.inputs - first)
                 if is_half:
                     widen_halves(sums, <uint16_t *>y, self.narrow_sums)
-                contract(&one, x + first, w + tap * tap_weights + first * one.outputs, sums, is_half)
+                contract(&one, x + first, w + tap * tap_weights + first * one.outputs, sums, is_half, &scratch.ahead)
                 if is_half:
                     round_to_halves(<uint16_t *>y, sums, self.narrow_sums, scratch)
                 else:

@@ -1,7 +1,6 @@
 # Moves the bytes of a transfer.
 
 cdef enum:
-    MOST_RECALLED_ROWS = 524288  # of one route, which is 16 MiB
     ROWS_AHEAD = 8
 
 
@@ -78,11 +77,10 @@ cdef class Recollection:
     cdef Row **rows  # for each unit, or NULL
     cdef i64[::1] counts
     cdef i64 units
-    cdef i64 most_rows  # of one unit
+    cdef i64[::1] allowance  # its one element is the bytes that all routes may still take
 
-    def __cinit__(self, Route route):
-        self.counts = np.zeros(route.units, np.int64)
-        self.most_rows = 0 if route.shifts else MOST_RECALLED_ROWS // route.units
+    def __cinit__(self, Route route, allowance):
+        self.counts, self.allowance = np.zeros(route.units, np.int64), allowance
         self.rows = <Row **>calloc(route.units, sizeof(Row *))
         if self.rows == NULL:
             raise MemoryError
@@ -96,16 +94,20 @@ cdef class Recollection:
     cdef void keep(self, Route route, i64 unit, i64 *boxes, i64 count) noexcept nogil:
         cdef Runs runs
         cdef i64 counters[MAX_RANK]
-        cdef i64 width = EXTENTS + route.rank, total = 0, index, source, to
+        cdef i64 width = EXTENTS + route.rank, total = 0, size, index, source, to
         cdef i64 *box
         cdef Row *row
-        if count > self.most_rows or self.counts[unit]:
+        if route.shifts or self.counts[unit]:
             return
         for index in range(count):
             find_runs(route, boxes + index * width, &runs)
             total += runs.total // runs.count[0]
         self.counts[unit] = total
-        row = self.rows[unit] = <Row *>malloc(total * sizeof(Row)) if total <= self.most_rows else NULL
+        size = total * sizeof(Row)
+        if atomic_add(&self.allowance[0], -size) < size:
+            atomic_add(&self.allowance[0], size)
+            return
+        row = self.rows[unit] = <Row *>malloc(size)
         for index in range(count if row != NULL else 0):
             box = boxes + index * width
             source, to = box[SOURCE_OFFSET], box[DESTINATION_OFFSET]

@@ -136,8 +136,9 @@ typedef struct { const char *name; LaneOp op; } NamedOp;
     X(store_##type, int64_t, int64_t, type##_t, (type##_t)a)
 
 INLINE float clamp(float value, float lo, float hi) {
-    value = (value > lo) | (value != value) ? value : lo;
-    return (value < hi) | (value != value) ? value : hi;
+    float bounded = value < lo ? lo : value;
+    bounded = bounded > hi ? hi : bounded;
+    return __builtin_isunordered(lo, hi) ? NAN : bounded;
 }
 
 /* NaN comes last, and both zeros are one. */

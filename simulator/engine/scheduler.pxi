@@ -10,6 +10,13 @@ cdef extern from "engine/threads.h" nogil:
 cdef extern from "engine/half.h" nogil:
     uint64_t next_noise(uint64_t *state)
 
+cdef extern from "engine/contraction.h" nogil:
+    enum: MOST_AHEAD
+    ctypedef struct Ahead:
+        const char *next[MOST_AHEAD]
+        const char *end[MOST_AHEAD]
+        int count
+
 cdef enum:
     CLAIMS_PER_TASK = 64  # few enough to be cheap, enough to even out the threads
 
@@ -38,6 +45,7 @@ cdef struct Scratch:
     Growing registers
     bint is_noisy  # whether halves round stochastically
     uint64_t noise
+    Ahead ahead
 
 
 cdef void release(Scratch *scratch) noexcept nogil:

@@ -112,6 +112,11 @@ cdef class Listening(Task):
             block = &self.blocks[unit, operand, 0]
             if block[0] != block[1]:
                 memcpy(<char *>block[0], <const char *>block[1], block[2])
+        scratch.ahead.count = 0
+        for operand in range(min(self.blocks.shape[1], MOST_AHEAD) if unit + 1 < self.units else 0):
+            block = &self.blocks[unit + 1, operand, 0]
+            scratch.ahead.next[operand], scratch.ahead.end[operand] = <char *>block[0], <char *>block[0] + block[2]
+            scratch.ahead.count += 1
         return self.vertices.perform(unit, trip, scratch)
 
 

@@ -109,3 +109,24 @@ def test_a_broadcast_does_not_wait_for_its_few_senders():
     profile = figures(lambda x, s: conv(x) * s, torch.ones(8, 64, 56, 56), scales, options=chip(1472))
     scaling = profile["ops"][1]
     assert scaling["cycles_by_phase"]["exchange"] < 1.5 * (8 * 64 * 56 * 56 / 1472) + 157
+
+
+@pytest.mark.parametrize("function", [torch.exp, torch.erf, torch.tanh])
+def test_the_vector_activations_are_within_two_units_in_the_last_place(function):
+    every_size = torch.randint(-(2**31), 2**31, (200_000,)).int().view(torch.float)
+    edges = torch.tensor([0.0, -0.0, torch.inf, -torch.inf, 88.72, 88.73, -103.9, -104.1, 1, 4])
+    x = torch.cat([every_size, edges, torch.linspace(-105, 90, 200_000), torch.linspace(-5, 5, 200_000)])
+    actual, expected = tilesim.inferenceModel(function, chip(16))(x), function(x.double()).float()
+    assert torch.equal(actual.isnan(), x.isnan())
+    assert torch.equal(actual.isinf(), expected.isinf())
+    steps = (actual.view(torch.int).long() - expected.view(torch.int))[~x.isnan()]
+    assert steps.abs().max() <= 2
+
+
+def test_a_look_at_a_tile_shows_all_of_it_and_keeps_what_it_holds():
+    model, x = small_cnn()
+    executor = tilesim.inferenceModel(model, chip(5))
+    before = executor(x)
+    assert [len(executor.sram(tile)) for tile in range(5)] == [638976] * 5
+    executor.sram(3)[-100_000:] = 255
+    assert torch.equal(executor(x), before)

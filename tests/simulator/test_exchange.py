@@ -61,9 +61,13 @@ def test_transfers_move_and_count_the_right_elements(data, shape, threads):
 
     numbers = np.arange(prod(shape)).reshape(shape)
     sent, expected = pieces(source, numbers, UNTOUCHED), pieces(destination, twin)
-    received = np.full_like(expected, UNTOUCHED)
-    _engine.run([(_engine.Move(route, fill, 4, addresses(sent).ravel(), addresses(received)), 0)], threads)
-    np.testing.assert_array_equal(received, expected)
+    # The first move walks the route, and the second recalls as much of it as there was room for.
+    recalled = _engine.Recollection(route, np.array([data.draw(st.sampled_from([2**20, 2**20, 200]))]))
+    for _ in range(2):
+        received = np.full_like(expected, UNTOUCHED)
+        move = _engine.Move(route, fill, 4, addresses(sent).ravel(), addresses(received), recalled)
+        _engine.run([(move, 0)], threads)
+        np.testing.assert_array_equal(received, expected)
 
     holder = np.empty(numbers.size + 1, int)
     holder[sent.clip(-1)] = source.tiles.reshape(source.ways, -1, 1)
