@@ -23,7 +23,7 @@ from ..compiler.printing import graph_text
 from ..compiler.recipe import ModelTensor
 from ..tiles.errors import Error
 from ..tiles.files import write_bytes
-from .advice import advise
+from .advice.trials import advise
 from .building import Draft
 from .executable import Executable
 from .options.config import Config

@@ -25,9 +25,11 @@ def test_example(path, capsys, monkeypatch, tmp_path):
     assert "cycles" in capsys.readouterr().out.lower()
 
 
-def test_the_python_in_the_readme_runs(capsys):
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
-        exec(block, {})
+@pytest.mark.parametrize("page", ["README.md", "docs/tour.md"])
+def test_the_python_on_a_page_runs(page, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TILESIM_CHECK", "0")  # the audit of a whole chip is slow
+    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
     assert "Fits on mk2" in capsys.readouterr().out
 
 
@@ -38,3 +40,15 @@ def test_the_docs_name_every_public_name_and_pass():
         for name in (*tilesim.__all__, *passes(Settings(tilesim.Target.load())))
         if not re.search(rf"`(tilesim\.)?{name}\b", docs)
     ] == []
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {file}#{anchor}"

@@ -70,13 +70,14 @@ class Captured:
     overlaps: Overlaps
     called_modules: frozenset[str]  # their paths; not of a container that the model only iterates over
     buffer_names: frozenset[str]
+    is_module: bool = True  # and not a function that calls some
     is_quantized: bool = False  # if so, the program itself holds weights and scales
 
 
 def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
     owner = owner_of(model)
     if isinstance(model, Replay):
-        replay = model
+        replay, owner = model, model.original
     elif isinstance(model, torch.jit.ScriptModule | torch.ScriptFunction):
         replay = Replay(model)
     elif isinstance(model, torch.ScriptMethod):
@@ -84,7 +85,8 @@ def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
     elif needs_trace(model, arguments):
         replay = Traced(model, arguments)
     else:
-        return _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()
+        captured = _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()
+        return replace(captured, is_module=owner is getattr(model, "__self__", model))
     captured = _Importer(owner, export(replay, replay.owner, arguments), list(arguments.tensors)).captured()
     return replace(
         captured,

@@ -185,3 +185,9 @@ def _output_rule(mode: OutputMode, period: int | None) -> OutputRule:
 
 def on_every_chip(memory_proportion: float) -> dict[str, float]:
     return {f"IPU{chip}": memory_proportion for chip in range(MOST_CHIPS)}
+
+
+def proportion_code(share: float, chips: int) -> str:
+    """The line of Python that sets it for so many chips."""
+    shares = f'f"IPU{{n}}": {share} for n in range({chips})' if chips > 1 else f'"IPU0": {share}'
+    return f"options.setAvailableMemoryProportion({{{shares}}})"

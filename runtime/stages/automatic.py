@@ -12,6 +12,7 @@ from ...tiles.program import MOST_CHIPS
 from ..building import Draft
 from ..executable import Split
 from ..options.config import too_many_chips
+from ..options.options import proportion_code
 from .cuts import Cut, Pieces, measured, possible_cuts
 from .search import Trial, search
 
@@ -62,7 +63,10 @@ def _lines(whole: Draft, cuts: Sequence[Cut], proportion: float | None, is_pipel
         yield "tilesim.removeBlocks(model)  # and take any Block out of forward"
     for chip, cut in enumerate(cuts, 1):
         if cut.module:
-            yield f'tilesim.BeginBlock(model.get_submodule("{cut.module}"), ipu_id={chip})'
+            # The paths of a function's modules start with the names that it knows them by.
+            root, _, path = (f"model.{cut.module}" if whole.captured.is_module else cut.module).partition(".")
+            module = f'{root}.get_submodule("{path}")' if path else root
+            yield f"tilesim.BeginBlock({module}, ipu_id={chip})"
         else:
             yield f"# in forward, before {ops[cut.start].origins[0]}: tilesim.Block.start(ipu_id={chip})"
     if cuts and not (is_pipelined and config.strategy._is_automatic):
@@ -75,8 +79,3 @@ def _lines(whole: Draft, cuts: Sequence[Cut], proportion: float | None, is_pipel
     if shares != [config.proportions.get(chip, Settings.memory_proportion) for chip in range(chips)]:
         named = ", ".join(f'"IPU{chip}": {share}' for chip, share in enumerate(shares))
         yield f"options.setAvailableMemoryProportion({{{named}}})"
-
-
-def proportion_code(share: float, chips: int) -> str:
-    shares = f'f"IPU{{n}}": {share} for n in range({chips})' if chips > 1 else f'"IPU0": {share}'
-    return f"options.setAvailableMemoryProportion({{{shares}}})"

@@ -1,3 +1,5 @@
+import re
+
 """What advice promises must come true when its code is followed."""
 
 import copy
@@ -19,7 +21,7 @@ def followed(advice, model, x, options):
         elif code.startswith("model.half()"):
             model, x = model.half(), x.half()
         else:
-            x = x.new_zeros(int(code.split()[-1]), *x.shape[1:])
+            x = x.new_zeros(int(re.findall(r"\d+", code)[-1]), *x.shape[1:])
     return figures(model, x, options=options)
 
 

@@ -72,6 +72,7 @@ class Replay:
     def __init__(self, script: Any, method: str = "forward", with_hooks: bool = True) -> None:
         is_module = isinstance(script, torch.jit.ScriptModule)
         self.__self__ = self.owner = _twin_of(script._c) if is_module else torch.nn.Module()
+        self.original = script if is_module else self.owner  # with the hooks that the user gave it
         self._check()
         self._function = script._c._get_method(method) if is_module else script
         self._self = [_Module(script._c, self.owner, "")] if is_module else []

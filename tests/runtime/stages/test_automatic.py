@@ -144,3 +144,18 @@ def test_the_printed_lines_undo_what_the_split_overrides(change, recwarn):
     exec("\n".join(automatic["system"]["split"]), {"tilesim": tilesim, "model": model, "options": options})
     by_hand = figures(model, x, options=options)
     assert all(by_hand[key] == automatic[key] for key in ("cycles", "memory"))
+
+
+def test_the_lines_for_a_function_use_its_own_names():
+    layers = stack()
+    data = figures(lambda x: layers(x), torch.ones(32), options=chip().enableSyntheticData(True).setChips(2))
+    assert data["system"]["split"][0] == 'tilesim.BeginBlock(layers.get_submodule("2"), ipu_id=1)'
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_lowered_script_keeps_its_blocks():
+    script, x = torch.jit.script(stack()), torch.randn(2, 32)
+    tilesim.BeginBlock(getattr(script, "2"), ipu_id=1)
+    lowered = tilesim.to_backend(script, {"forward": {"inputs": [x], "outputs": [x]}}, sharded())
+    torch.testing.assert_close(lowered(x), script(x))
+    assert stage_chips(tilesim.lowered_profile(lowered).to_dict()) == [0, 1]

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from rich import progress as bars
 from rich.console import Console
 
-from ..tiles.errors import Error
+from ...tiles.errors import Error
 
 if TYPE_CHECKING:
-    from ..compiler.pipeline import Progress
+    from ...compiler.pipeline import Progress
 
 
 @contextmanager
@@ -34,8 +34,8 @@ def working() -> Iterator["Progress"]:
         except Error:
             raise
         except Exception as error:
-            from ..compiler.frontend.export import IN_FORWARD
-            from ..compiler.frontend.frames import failing_line
+            from ...compiler.frontend.export import IN_FORWARD
+            from ...compiler.frontend.frames import failing_line
 
             # A fault in the user's model gets its line. One of ours keeps its traceback.
             place = (

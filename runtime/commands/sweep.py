@@ -1,4 +1,4 @@
-"""`tilesim sweep`. Like the other commands, it imports torch only once it runs."""
+"""`tilesim sweep`."""
 
 import json
 import re
@@ -11,9 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from ...tiles.errors import Error
-from ..terminal import working
-
-_INTERRUPTED = 130
+from .ending import INTERRUPTED
+from .terminal import working
 
 Values = list[str] | None
 
@@ -81,9 +80,9 @@ def sweep(
     with working():
         from ..models.loading import load_call
         from ..options.options import Options
-        from .graphs import Graphs
-        from .grid import points_of
-        from .sweep import check_workers, run
+        from ..sweeps.graphs import Graphs
+        from ..sweeps.grid import points_of
+        from ..sweeps.sweep import check_workers, run
 
         axes = _axes([*given, *map(_named, vary or [])], file)
         check_workers(workers, scheduler)
@@ -97,7 +96,7 @@ def sweep(
             result = run(graphs, points_of(axes), folder, workers, scheduler, progress=True)
     except KeyboardInterrupt as interrupt:
         print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     print(json.dumps({"best": result.best, "rows": result.rows}) if as_json else result, flush=True)
     print(f"CSV, plot and journal: {folder}", file=sys.stderr)
     if all(row["error"] for row in result.rows):
@@ -112,9 +111,9 @@ def _named(text: str) -> tuple[str, str]:
 
 
 def _axes(given: list[tuple[str, str]], file: Path | None) -> dict[str, list[Any]]:
-    from .axes import axis_name
-    from .file import read_axes
-    from .grid import checked_axes
+    from ..sweeps.axes import axis_name
+    from ..sweeps.file import read_axes
+    from ..sweeps.grid import checked_axes
 
     flags: dict[str, list[Any]] = {}
     for name, text in given:

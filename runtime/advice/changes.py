@@ -1,0 +1,225 @@
+"""The changes that are worth trying for a profile, each with its reason and its line of Python."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from ...reports.ops import rows, shares
+from ...reports.stages import chip_count
+from ...reports.text import Data, micro_batch
+from ...tiles.numbers import HALF, round_up
+from ..options.options import proportion_code
+from ..setup import Setup
+
+WORTHWHILE_GAIN = 1.03
+_LOW_UTILISATION = 0.4
+_LOWER_PROPORTIONS = (0.3, 0.15, 0.05)
+_IO_TILES = 32
+_NAMED_LAYERS = 3
+_NAMED_INPUTS = 3
+
+
+@dataclass(frozen=True)
+class Change:
+    title: str
+    code: str
+    apply: Callable[[Setup], Setup]
+    reason: str = ""
+    layers: tuple[str, ...] = ()
+
+
+def ways_to_speed(setup: Setup, data: Data) -> Iterator[Change]:
+    planned, settings = _contractions(data), setup.config.settings
+    if not planned:
+        return
+    yield from to_half(setup, data)
+    yield from _overlap(setup, data)
+    if mixed := [
+        op for op in planned if (op["plan"]["dtype"], op["plan"]["partials"]) == ("float16", "float32")
+    ]:
+        yield Change(
+            "Accumulate in float16",
+            "options.Precision.setPartialsType(torch.half)",
+            lambda own: own.with_settings(partials=HALF),
+            "Half partial sums are smaller and faster than float ones, but less accurate.",
+            dearest(mixed),
+        )
+    looped = [op for op in planned if op["plan"]["serial"]["trips"] > 1]
+    if looped and settings.memory_proportion < 0.9:
+        reason = f"{len(looped)} of {len(planned)} contractions run as loops, to keep within the proportion."
+        yield _proportion(
+            data, min(0.9, round(settings.memory_proportion + 0.3, 2)), "Raise", reason, dearest(looped)
+        )
+    if sum(op["kind"] == "conv" for op in data["ops"]) > 1 and not settings.groups_convolutions:
+        yield Change(
+            "Run independent convolutions side by side",
+            "options.enableAutoMultiConv(True)",
+            lambda own: own.with_settings(groups_convolutions=True),
+            "Small convolutions cannot fill the chip, and each pays for its own barriers.",
+        )
+    if (use := _utilisation(data)) < _LOW_UTILISATION:
+        samples = setup.arguments.samples
+        batch = 4 * samples
+        names = [name for name, x in setup.arguments.tensors.items() if x.shape[:1] == (samples,)]
+        repeated = _assignments(names, "torch.cat([{}] * 4)")
+        yield Change(
+            f"Use a batch of {4 * micro_batch(data)}",
+            f"{repeated}  # {batch} samples in a call"
+            if repeated
+            else f"# give the inputs a first axis of {batch}",
+            lambda own: own.with_batch(batch),
+            f"Convolutions and matrix products reach {use:.0%} of the peak rate. A larger batch shares "
+            "out their fixed costs, but each call takes longer.",
+            dearest(planned),
+        )
+
+
+def _utilisation(data: Data) -> float:
+    """Of the products. A parallel group counts whole, since its members share their cycles."""
+    parts = [part for part in shares(data["ops"], opens_groups=False) if part.macs]
+    at_full_rate = sum(part.macs / peak for part in parts if (peak := part.op["peak_macs_per_cycle"]))
+    return float(at_full_rate / max(1, sum(part.cycles for part in parts)))
+
+
+def to_half(setup: Setup, data: Data) -> Iterator[Change]:
+    if setup.dtype or not isinstance(setup.model, torch.nn.Module):
+        return
+    held = setup.model.parameters()
+    if any(
+        x.is_floating_point() and x.dtype != torch.half for x in (*held, *setup.arguments.tensors.values())
+    ):
+        names = [name for name, x in setup.arguments.tensors.items() if x.is_floating_point()]
+        halved = _assignments(names, "{}.half()")
+        inputs = f"; {halved}" if halved else "  # and each floating-point input" if names else ""
+        yield Change(
+            "Use float16",
+            f"model.half(){inputs}",
+            lambda own: own.with_dtype(torch.half),
+            "It halves the bytes, and speeds up the matrix unit. Check that the accuracy is enough.",
+            dearest(_contractions(data)) if data["fits"] else _largest(data, "weight", "activation"),
+        )
+
+
+def _assignments(names: list[str], change: str) -> str:
+    """Empty for inputs that are many, or inside containers."""
+    if len(names) > _NAMED_INPUTS or not all(name.isidentifier() for name in names):
+        return ""
+    return "; ".join(f"{name} = {change.format(name)}" for name in names)
+
+
+def lower_proportions(setup: Setup, data: Data) -> Iterator[Change]:
+    largest = max((op["temp_bytes"] for op in _all(data) if "serial" in op["plan"]), default=0)
+    reason = f"Temporaries take up to {largest:,} bytes of a tile. Loops need fewer."
+    for share in _LOWER_PROPORTIONS:
+        if share < setup.config.settings.memory_proportion and share * data["memory"]["tile_bytes"] < largest:
+            yield _proportion(data, share, "Lower", reason, _largest(data, "temporary"))
+            if _held(data, "weight", "state") > data["memory"]["tile_bytes"]:
+                break  # nothing of this kind will do
+
+
+def _proportion(data: Data, share: float, verb: str, reason: str, layers: tuple[str, ...]) -> Change:
+    code = proportion_code(share, chip_count(data))
+    title = f"{verb} the memory proportion to {share}"
+    return Change(
+        title,
+        code,
+        lambda own: own.with_settings(memory_proportion=share, later_proportions=()),
+        reason,
+        layers,
+    )
+
+
+def more_iterations(setup: Setup, data: Data) -> Iterator[Change]:
+    samples, now, kinds = (
+        setup.arguments.samples // setup.config.replicas,
+        setup.config.iterations,
+        ("input", "activation", "temporary"),
+    )
+    room = data["memory"]["tile_bytes"] - _held(data, "weight", "state")
+    fewest = now * _held(data, "input", "activation") / room if room > 0 else math.inf
+    counts = [n for n in range(now + 1, samples + 1) if samples % n == 0 and (n >= fewest or n == samples)]
+    for count in dict.fromkeys([*counts[:2], *counts[3:4], *counts[-1:]]) if room > 0 else ():
+        yield Change(
+            f"Run the batch of {samples} in parts of {samples // count}",
+            f"options.deviceIterations({count})",
+            partial(Setup.with_iterations, count=count),
+            f"Inputs, activations and temporaries take {_held(data, *kinds):,} bytes of the fullest tile. "
+            "The parts run apart, so the results change unless the first axis holds independent samples.",
+            _largest(data, *kinds),
+        )
+
+
+def more_chips(setup: Setup, data: Data) -> Iterator[Change]:
+    if setup.config.chips != "auto":
+        yield Change(
+            "Split the model among more chips",
+            'options.setChips("auto")',
+            lambda own: replace(own, config=replace(own.config, chips="auto")),
+            f"Weights take {_held(data, 'weight', 'state'):,} bytes of the fullest tile.",
+            _largest(data, "weight", "state"),
+        )
+
+
+def _overlap(setup: Setup, data: Data) -> Iterator[Change]:
+    config, cycles = setup.config, data["cycles"]
+    waits = cycles["host"] > (WORTHWHILE_GAIN - 1) * cycles["total"]
+    if (
+        waits
+        and config.iterations > 1
+        and not config.settings.io_tiles
+        and config.settings.target.tiles > _IO_TILES
+    ):
+        yield Change(
+            "Overlap the host's transfers with the work",
+            f"options.enableOverlappedIO(True).TensorLocations.numIOTiles({_IO_TILES})",
+            lambda own: replace(own, config=replace(own.config, overlaps_all=True)).with_settings(
+                io_tiles=_IO_TILES
+            ),
+            f"The chip waits for the host for {cycles['host'] / cycles['total']:.0%} of a call.",
+        )
+
+
+def larger_tiles(data: Data) -> Iterator[Change]:
+    reason = (
+        f"No setting is enough. On the fullest tile, weights take {_held(data, 'weight', 'state'):,} bytes, "
+        f"and inputs, activations and temporaries {_held(data, 'input', 'activation', 'temporary'):,}."
+    )
+    # Larger tiles let the planner take more for temporaries, so the present peak may not be enough.
+    for factor in (1, 1.25, 2.5):
+        size = round_up(int(factor * data["memory"]["fullest_tile"]["bytes"]), 2**14)
+
+        def enlarged(setup: Setup, size: int = size) -> Setup:
+            return setup.with_settings(target=setup.config.settings.target.replace(tile_bytes=size))
+
+        yield Change(
+            f"Model a chip with {size // 2**10:,} KiB on each tile",
+            f"options.setTarget(options.target.replace(tile_bytes={size}))",
+            enlarged,
+            reason,
+            _largest(data, "weight", "state", "input", "activation", "temporary"),
+        )
+
+
+def _all(data: Data) -> list[Data]:
+    return [row.op for row in rows(data)]
+
+
+def _contractions(data: Data) -> list[Data]:
+    return [op for op in _all(data) if op["kind"] in ("conv", "matmul")]
+
+
+def dearest(ops: list[Data]) -> tuple[str, ...]:
+    return tuple(op["name"] for op in sorted(ops, key=lambda op: -op["cycles"])[:_NAMED_LAYERS])
+
+
+def _held(data: Data, *categories: str) -> int:
+    return sum(data["memory"]["fullest_tile"]["by_category"].get(category, 0) for category in categories)
+
+
+def _largest(data: Data, *categories: str) -> tuple[str, ...]:
+    buffers = (data["memory"]["buffers"][number] for number in data["memory"]["fullest_tile"]["buffers"])
+    largest = [buffer for buffer in buffers if buffer["category"] in categories][:_NAMED_LAYERS]
+    return tuple(own["name"] for own in largest if 10 * own["bytes_per_tile"] >= largest[0]["bytes_per_tile"])

@@ -1,0 +1,40 @@
+"""Waste that no setting mends. These promise nothing."""
+
+from collections.abc import Iterable, Iterator
+
+from ...reports.text import Data, counted
+from ...tiles.costs.exchange import host_stream_cycles
+from ...tiles.target import Target
+from .changes import dearest
+
+_LARGE_SHARE = 0.25
+
+
+def observations(target: Target, data: Data) -> Iterator[Data]:
+    def observed(title: str, text: str, layers: Iterable[str]) -> Data:
+        return {"title": title, "text": text, "code": [], "layers": list(layers), "result": None}
+
+    cycles, transfers = data["cycles"], sorted(data["host_transfers"], key=lambda copy: -copy["bytes"])
+    if data["fits"] and transfers and cycles["host"] > _LARGE_SHARE * cycles["total"]:
+        streaming = data["iterations"] * sum(host_stream_cycles(target, copy["bytes"]) for copy in transfers)
+        remedy = (
+            f"The largest is {transfers[0]['name']}, with {transfers[0]['bytes']:,} bytes. Return only what "
+            "you need, and send narrow types, such as uint8 images."
+            if 2 * streaming > cycles["host"]
+            else f"Even the smallest takes {target.host_latency_microseconds:g} microseconds, so fewer bytes "
+            "would help little. Do more work for each transfer, as with a larger batch."
+        )
+        yield observed(
+            "The chip waits for the host",
+            f"Transfers take {cycles['host'] / cycles['total']:.0%} of a call. {remedy}",
+            (),
+        )
+    others = [op for op in data["ops"] if not op["macs"]]
+    on_chip, theirs = (sum(op["cycles"] for op in ops) for ops in (data["ops"], others))
+    if data["fits"] and len(others) < len(data["ops"]) and theirs > _LARGE_SHARE * on_chip:
+        yield observed(
+            "Much of the time is outside the matrix unit",
+            f"{theirs / on_chip:.0%} of the chip's cycles go to {counted(len(others), 'op')} "
+            "without products.",
+            dearest(others),
+        )

@@ -1,0 +1,129 @@
+"""Tries changes, alone and together, and words what came of the best."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
+
+from ...compiler.frontend.capture import Captured
+from ...reports.stages import chip_count
+from ...reports.text import Data, rate
+from ..setup import Setup
+from .changes import (
+    WORTHWHILE_GAIN,
+    Change,
+    larger_tiles,
+    lower_proportions,
+    more_chips,
+    more_iterations,
+    to_half,
+    ways_to_speed,
+)
+from .observations import observations
+
+Replan: TypeAlias = Callable[[Setup], tuple[Captured, Data]]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    changes: tuple[Change, ...]
+    setup: Setup
+    data: Data
+
+
+def advise(setup: Setup, replan: Replan, data: Data) -> list[Data]:
+    """The best first."""
+    start, attempt = _Trial((), setup, data), partial(_attempt, replan)
+    trials = _faster(start, attempt) if data["fits"] else _smaller(start, attempt)
+    trials.sort(key=lambda trial: (not trial.data["fits"], -trial.data["samples_per_second"]))
+    return [*(_entry(data, trial) for trial in trials), *observations(setup.config.settings.target, data)]
+
+
+def _attempt(replan: Replan, start: _Trial, change: Change) -> _Trial | None:
+    try:
+        setup = change.apply(start.setup)
+        captured, data = replan(setup)
+    except Exception:  # the model's own code may object, in any way, to another type or batch
+        return None
+    return _Trial((*start.changes, change), replace(setup, captured=captured), data)
+
+
+_Attempt: TypeAlias = Callable[[_Trial, Change], _Trial | None]
+
+
+def _faster(start: _Trial, attempt: _Attempt) -> list[_Trial]:
+    enough = WORTHWHILE_GAIN * start.data["samples_per_second"]
+    trials = (attempt(start, change) for change in ways_to_speed(start.setup, start.data))
+    return [t for t in trials if t and t.data["fits"] and t.data["samples_per_second"] > enough]
+
+
+def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
+    """Each remedy alone. If none is enough, one on top of the other; then more chips, or larger ones."""
+    remedies = (to_half, lower_proportions, more_iterations)
+    alone = [_until_it_fits(start, remedy(start.setup, start.data), attempt) for remedy in remedies]
+    if fitting := [trial for trial in alone if trial.data["fits"]]:
+        return fitting
+    first = min(range(len(alone)), key=lambda number: _fullest(alone[number]))
+    best = alone[first]
+    for remedy in remedies[:first] + remedies[first + 1 :]:
+        best = best if best.data["fits"] else _until_it_fits(best, remedy(best.setup, best.data), attempt)
+    if best.data["fits"]:
+        return [best]
+    split = _until_it_fits(start, more_chips(start.setup, start.data), attempt)
+    if split.data["fits"]:
+        return [split]
+    larger = _until_it_fits(start, larger_tiles(start.data), attempt)
+    return [trial for trial in (larger, best) if trial.changes]
+
+
+def _until_it_fits(start: _Trial, changes: Iterable[Change], attempt: _Attempt) -> _Trial:
+    """The mildest of some ever stronger changes that is enough, or else the one that helps most."""
+    best = start
+    for change in changes:
+        if (trial := attempt(start, change)) and (
+            trial.data["fits"] or _fullest(trial) < 0.97 * _fullest(best)
+        ):
+            best = trial
+        if best.data["fits"]:
+            break
+    return best
+
+
+def _fullest(trial: _Trial) -> float:
+    memory = trial.data["memory"]
+    return float(memory["fullest_tile"]["bytes"] / memory["tile_bytes"])
+
+
+def _entry(before: Data, trial: _Trial) -> Data:
+    after, memory = trial.data, trial.data["memory"]
+    speed = f"{rate(after['samples_per_second'])} samples/s"
+    gain = after["samples_per_second"] / before["samples_per_second"] if before["samples_per_second"] else 1
+    on_chips = f" on {chip_count(after)} chips" if chip_count(after) != chip_count(before) else ""
+    outcome = (
+        f"It then runs {speed}, {gain:.2f} times as many"
+        if before["fits"]
+        else f"It then fits{on_chips}, and runs {speed}"
+        if after["fits"]
+        else "That helps, but it still does not fit"
+    )
+    titles = [
+        change.title if not n else change.title[0].lower() + change.title[1:]
+        for n, change in enumerate(trial.changes)
+    ]
+    return {
+        "title": ", and ".join(titles),
+        "text": " ".join(
+            [
+                *(change.reason for change in trial.changes),
+                f"{outcome}, with the fullest tile at {_fullest(trial):.0%}.",
+            ]
+        ),
+        "code": [change.code for change in trial.changes],
+        "layers": list(dict.fromkeys(layer for change in trial.changes for layer in change.layers)),
+        "result": {
+            "fits": after["fits"],
+            "cycles": after["cycles"]["total"],
+            "samples_per_second": after["samples_per_second"],
+            "fullest_tile_bytes": memory["fullest_tile"]["bytes"],
+        },
+    }

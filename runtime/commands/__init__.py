@@ -1,0 +1,1 @@
+"""The commands of the command line. They import torch only once there is a model to compile."""

@@ -1,0 +1,182 @@
+"""`tilesim run`, `estimate` and `compile`."""
+
+import json
+import math
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...reports.profile import Profile
+from ...reports.summary import out_of_memory_text
+from ...tiles.errors import Error, OutOfMemoryError
+from ...tiles.files import write_bytes
+from ...tiles.target import Target
+from .ending import MaxCycles, MaxTileBytes, finish
+from .terminal import working
+
+if TYPE_CHECKING:
+    from ...compiler.pipeline import Progress
+    from ..verification import Verification
+
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="cnn, resnet18, resnet50, `FILE.py:NAME`, `FILE.pt2`, TorchScript in `FILE.pt`, or `hf:NAME`.",
+    ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input", help="As `1x3x224x224`, `ids=1x128:int64` or `x.npy`. Repeat for several inputs."
+    ),
+]
+Batch = Annotated[int | None, typer.Option(min=1, help="Set the first axis of every input.")]
+TargetName = Annotated[str, typer.Option("--target", help="mk1, mk2, bow, c600, or a TOML file.")]
+Proportion = Annotated[
+    float | None,
+    typer.Option(
+        min=0,
+        max=1,
+        show_default="0.6",
+        help="The share of a tile for the temporaries of one convolution or matmul.",
+    ),
+]
+ChipCount = Annotated[
+    str | None,
+    typer.Option(metavar="N|auto", help="Split the model among N chips, or the fewest that hold it."),
+]
+Iterations = Annotated[
+    int,
+    typer.Option(
+        min=1, help="Batches in a call, for each replica. With one for each chip, they form a pipeline."
+    ),
+]
+Replicas = Annotated[int, typer.Option(min=1, help="Copies of all the chips, each with batches of its own.")]
+IoTiles = Annotated[
+    int | None, typer.Option(metavar="N", help="Set N tiles aside, to overlap host transfers with the work.")
+]
+Synthetic = Annotated[bool, typer.Option("--synthetic-data", help="Leave host transfers out of the time.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the whole profile as JSON.")]
+
+
+class FloatType(StrEnum):
+    float32 = "float32"
+    float16 = "float16"
+
+
+Precision = Annotated[
+    FloatType | None, typer.Option(case_sensitive=False, help="Convert the model and its float inputs.")
+]
+Partials = Annotated[
+    FloatType,
+    typer.Option(case_sensitive=False, help="The type in which float16 convolutions and matmuls accumulate."),
+]
+Grouping = Annotated[
+    bool,
+    typer.Option("--auto-multiconv", help="Run independent convolutions side by side where that is faster."),
+]
+
+
+Destination = Annotated[Path | None, typer.Option("--output", "-o", help="Save the executable to this file.")]
+ReportFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--report", metavar="DIR", help="Write report.html, with advice, plots and data, to this folder."
+    ),
+]
+
+
+def simulation(name: str) -> Callable[..., None]:
+    """`run`, `estimate` and `compile` take the same options."""
+    computes_values = name == "run"
+
+    def command(
+        model: Model,
+        inputs: Inputs = None,
+        batch: Batch = None,
+        target: TargetName = "mk2",
+        dtype: Precision = None,
+        partials: Partials = FloatType.float32,
+        memory_proportion: Proportion = None,
+        auto_multiconv: Grouping = False,
+        chips: ChipCount = None,
+        iterations: Iterations = 1,
+        replicas: Replicas = 1,
+        io_tiles: IoTiles = None,
+        synthetic_data: Synthetic = False,
+        as_json: AsJson = False,
+        output: Destination = None,
+        report: ReportFolder = None,
+        max_cycles: MaxCycles = None,
+        max_tile_bytes: MaxTileBytes = None,
+    ) -> None:
+        if (output is None) == (name == "compile"):
+            raise Error("`tilesim compile` needs --output FILE, and the other commands save no executable.")
+        with working() as progress:
+            chip = Target.load(target)
+            import torch
+
+            from ..compilation import compile_call
+            from ..device import snapshot
+            from ..models.loading import load_call
+            from ..options.config import config_of
+            from ..options.options import Options, on_every_chip
+            from ..saving.file import to_bytes
+            from ..verification import verify_call
+
+            options = Options().setTarget(chip).deviceIterations(iterations).replicationFactor(replicas)
+            options.setChips(int(chips) if chips and chips.isdecimal() else chips and chips.lower())
+            options.enableSyntheticData(synthetic_data)
+            if memory_proportion is not None:
+                options.setAvailableMemoryProportion(on_every_chip(memory_proportion))
+            if io_tiles is not None:
+                options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
+            options.enableAutoMultiConv(auto_multiconv).Precision.setPartialsType(getattr(torch, partials))
+            config, precision = config_of(options), getattr(torch, dtype) if dtype else None
+            loaded, arguments = load_call(model, inputs or [], batch, precision, computes_values)
+            call = loaded, arguments.repeated(config.micro_batches)
+            try:
+                result = verify_call(*call, options, progress) if computes_values else None
+                compilation = None if computes_values else compile_call(*call, config, progress)
+                if output and compilation:
+                    write_bytes(output, to_bytes(snapshot(compilation, {})))
+            except OutOfMemoryError as error:
+                page = _advise(error.profile, report, progress)
+                text = out_of_memory_text(error.profile.to_dict())
+                raise Error(f"{text}\nReport: {page}" if page else text) from None
+            profile = next(done.profile for done in (result, compilation) if done is not None)
+            page = _advise(profile, report, progress)
+        _show(profile, result, as_json)
+        finish(profile, page, max_cycles, max_tile_bytes, matches=result is None or result.ok)
+
+    return command
+
+
+def _advise(profile: Profile, report: Path | None, progress: "Progress") -> Path | None:
+    """Advice takes several compiles, so a model that fits gets it only with a report."""
+    if report or not profile.fits:
+        progress("Trying changes, for advice", 0, 1)
+        profile.advice()
+    if report is None:
+        return None
+    progress("Writing the report", 0, 1)
+    return profile.save(report)
+
+
+def _show(profile: Profile, result: "Verification | None", as_json: bool) -> None:
+    if not as_json:
+        print(profile if result is None else f"{profile}\n\n{result}")
+        return
+    data = profile.to_dict()
+    if result is not None:
+        error = result.max_abs_error if math.isfinite(result.max_abs_error) else None
+        data["verification"] = {
+            "ok": result.ok,
+            "max_abs_error": error,
+            "first_mismatch": result.first_mismatch,
+        }
+    print(json.dumps(data))
