@@ -26,9 +26,9 @@ class HostLink:
         self._clock, self._target, self._is_timed = clock, target, is_timed
         self._wire = simpy.Resource(clock)
 
-    def carry(self, streams: Iterable[tuple[int, list[Span]]]) -> simpy.Event:
-        """Copy so many bytes for each stream, and log when."""
-        return self._clock.all_of([self._clock.process(self._stream(*stream)) for stream in streams])
+    def carry(self, streams: Iterable[tuple[int, list[Span]]]) -> list[simpy.Process]:
+        """Start to copy so many bytes for each stream, and log when."""
+        return [self._clock.process(self._stream(*stream)) for stream in streams]
 
     def _stream(self, size: int, log: list[Span]) -> Process:
         start = int(self._clock.now)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import simpy
@@ -13,6 +14,7 @@ from ..tiles.schedule import Stage, beats, stages_of
 from .links import ChipLinks, HostLink, Process, Span
 
 PHASES = ("compute", "exchange", "sync", "host")
+_IN, _OUT = "in", "out"
 
 Cycles: TypeAlias = Counter[str]  # by phase
 _Activity: TypeAlias = Generator[simpy.Event, Any, Cycles]  # gives where all of its time went
@@ -47,7 +49,7 @@ class CallTimes:
 def time_call(program: Program, costs: Mapping[Op, Cycles]) -> CallTimes:
     """`costs` has what each op takes when nothing is in its way."""
     clock, target = simpy.Environment(), program.target
-    host_links: dict[tuple[int, bool], HostLink] = defaultdict(
+    host_links: dict[tuple[int, str], HostLink] = defaultdict(
         lambda: HostLink(clock, target, program.times_host_copies)
     )
     replicas = [_Replica(clock, program, costs, number, host_links) for number in range(program.replicas)]
@@ -69,6 +71,12 @@ def time_call(program: Program, costs: Mapping[Op, Cycles]) -> CallTimes:
     )
 
 
+def _wait(*groups: Iterable[simpy.Process]) -> Process:
+    for process in chain(*groups):
+        if process.is_alive:
+            yield process
+
+
 def _results(activities: Iterable[simpy.Process]) -> list[Cycles]:
     return [cast(Cycles, activity.value) for activity in activities]
 
@@ -80,7 +88,7 @@ class _Replica:
         program: Program,
         costs: Mapping[Op, Cycles],
         number: int,
-        host_links: Mapping[tuple[int, bool], HostLink],
+        host_links: Mapping[tuple[int, str], HostLink],
     ) -> None:
         self._clock, self._program, self._costs, self._host_links = clock, program, costs, host_links
         self._first_chip = number * program.chips
@@ -89,8 +97,10 @@ class _Replica:
         self._sums: dict[Op, Cycles] = {}  # of a part of a stage, by its first op
         self.copied: dict[HostCopy, list[Span]] = defaultdict(list)
         # The overlapped copies that are under way.
-        self._arriving = {stage: self._copy(stage, stage.inputs, True, True) for stage in self._stages}
-        self._leaving: dict[Stage, simpy.Event] = {}
+        self._arriving = {
+            stage: self._copy(stage, stage.inputs, _IN, overlaps=True) for stage in self._stages
+        }
+        self._leaving: dict[Stage, list[simpy.Process]] = {}
         self.spent = [Cycles() for _ in range(program.chips)]
         self.turns: list[Turn] = []
         self.receipts: list[tuple[int, int, Span]] = []
@@ -111,7 +121,7 @@ class _Replica:
             receiving = [(self._ends(s), self._receive(s, n)) for s, n in beat.receiving if s.links]
             path.update((yield from self._together(receiving)))
         start = self._now
-        yield self._clock.all_of(self._leaving.values())
+        yield from _wait(*self._leaving.values())
         path["host"] += self._now - start
         return path
 
@@ -121,7 +131,7 @@ class _Replica:
             results = [(yield from activities[0][1])]
         else:
             running = [self._clock.process(activity) for _, activity in activities]
-            yield self._clock.all_of(running)
+            yield from _wait(running)
             results = _results(running)
         pairs = sorted(zip(results, activities, strict=True), key=lambda pair: pair[0].total())
         for chip, cycles in {chip: cycles for cycles, (chips, _) in pairs for chip in chips}.items():
@@ -133,20 +143,19 @@ class _Replica:
         cycles, began = Cycles(), self._now
         for stage, iteration in turns:
             start = self._now
-            yield self._copy(stage, stage.inputs, True, False) & self._arriving[stage]
+            yield from _wait(self._copy(stage, stage.inputs, _IN, overlaps=False), self._arriving[stage])
             first_op = self._now
             yield from self._run(stage.from_io_tiles, cycles)
             if stage.from_io_tiles and iteration + 1 < self._program.iterations:
-                self._arriving[stage] = self._copy(stage, stage.inputs, True, True)
+                self._arriving[stage] = self._copy(stage, stage.inputs, _IN, overlaps=True)
             yield from self._run(stage.work, cycles)
             due = [copy for copy in stage.outputs if (iteration + 1) % copy.period == 0]
-            if stage in self._leaving:
-                yield self._leaving[stage]
+            yield from _wait(self._leaving.get(stage, []))
             yield from self._run(stage.to_io_tiles, cycles)
             if stage.to_io_tiles:
-                self._leaving[stage] = self._copy(stage, due, False, True)
+                self._leaving[stage] = self._copy(stage, due, _OUT, overlaps=True)
             last_op = self._now
-            yield self._copy(stage, due, False, False)
+            yield from _wait(self._copy(stage, due, _OUT, overlaps=False))
             self.turns.append(Turn(stage.number, iteration, start, first_op, last_op, self._now))
         cycles["host"] += self._now - began - cycles.total()
         return cycles
@@ -159,10 +168,12 @@ class _Replica:
             cycles.update(self._sums[ops[0]])
             yield self._clock.timeout(self._sums[ops[0]].total())
 
-    def _copy(self, stage: Stage, copies: Iterable[HostCopy], is_input: bool, overlaps: bool) -> simpy.Event:
+    def _copy(
+        self, stage: Stage, copies: Iterable[HostCopy], direction: str, overlaps: bool
+    ) -> list[simpy.Process]:
         group = (self._first_chip + stage.chip) // self._program.target.chips_per_host_link
         streams = ((copy.size_bytes, self.copied[copy]) for copy in copies if copy.overlaps == overlaps)
-        return self._host_links[group, is_input].carry(streams)
+        return self._host_links[group, direction].carry(streams)
 
     def _ends(self, stage: Stage) -> set[int]:
         return {stage.chip, *(transfer.source.buffer.chip for transfer in linked_transfers(stage.links))}
