@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,17 +12,14 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ...tiles.errors import Error
+from ...tiles.files import write_bytes
+from .fingerprint import fingerprint
 from .worker import Outcome
 
 FORMAT = 1
 FILE_NAME = "journal.jsonl"
 
-_DIFFERENCES = {
-    "inputs": "other inputs",
-    "model": "another model",
-    "options": "other options",
-    "tilesim": "another version of tilesim",
-}
+_DIFFERENCES = {"inputs": "other inputs", "model": "another model", "options": "other options"}
 
 
 class _Figures(BaseModel):
@@ -76,7 +74,10 @@ class Journal:
             self._append(_line(header)[len(data) :])
             return
         first, *lines = data.split(b"\n")
-        self._require_same(first, header)
+        if not self._is_of_this_version(first, header):
+            self._set_aside(data)
+            self._append(_line(header))
+            return
         for line in lines:
             with suppress(ValueError, TypeError, KeyError, RecursionError):  # that point runs again
                 entry = json.loads(line)
@@ -85,7 +86,15 @@ class Journal:
         if not data.endswith(b"\n"):
             self._append(b"\n")  # so that a torn line does not take the next one with it
 
-    def _require_same(self, line: bytes, header: dict[str, Any]) -> None:
+    def _set_aside(self, data: bytes) -> None:
+        """Another version's figures may differ, so they are kept, but not mixed with new ones."""
+        kept = self._path.with_stem(f"journal-{fingerprint(data)}")
+        write_bytes(kept, data)
+        self._file.truncate(0)
+        print(f"The journal is of another version of tilesim. It is now {kept}.", file=sys.stderr)
+
+    def _is_of_this_version(self, line: bytes, header: dict[str, Any]) -> bool:
+        """Raises an Error if it is of another sweep."""
         remedy = "Choose another folder, or delete that file to start again."
         try:
             found = json.loads(line)
@@ -96,9 +105,12 @@ class Journal:
             raise Error(
                 f"{self._path} has format {version!r}, but this tilesim reads format {FORMAT}. {remedy}"
             )
+        if found.get("tilesim") != header["tilesim"]:
+            return False
         for part, difference in _DIFFERENCES.items():
             if found.get(part) != header[part]:
                 raise Error(f"{self._path} holds the results of a sweep with {difference}. {remedy}")
+        return True
 
     def _append(self, data: bytes) -> None:
         try:

@@ -356,3 +356,16 @@ def test_command(tmp_path, monkeypatch, capsys):
     assert (code, "#1 failed: " in out) == (2, True)
     code, _, err = command("no-such-model --vary tiles")
     assert (code, "Cannot read --vary tiles" in err) == (2, True)
+
+
+def test_a_journal_of_another_version_is_kept_and_not_mixed_in(tmp_path):
+    def swept():
+        vary = {"tiles": [2, 3]}
+        return tilesim.sweep(torch.sin, torch.ones(4), vary=vary, directory=tmp_path, workers=0).rows
+
+    rows, journal = swept(), tmp_path / "journal.jsonl"
+    fresh = journal.read_text()
+    old = fresh.replace('"tilesim": "', '"tilesim": "0').replace('"cycles": ', '"cycles": 1')
+    journal.write_text(old)
+    assert swept() == rows
+    assert (journal.read_text(), [path.read_text() for path in tmp_path.glob("journal-*")]) == (fresh, [old])
