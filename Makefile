@@ -4,7 +4,7 @@ BIN := .venv/bin
 LAYERS := tiles compiler simulator reports runtime
 ENGINE := simulator/_engine.pyx $(wildcard simulator/engine/*)
 
-.PHONY: demo test lint format test-long test-browser fuzz conformance ops-page benchmark accuracy clean
+.PHONY: demo test lint format test-long test-browser fuzz random-graphs conformance ops-page benchmark accuracy clean
 
 demo: .venv/built
 	$(BIN)/tilesim run resnet50
@@ -33,6 +33,12 @@ test-browser: .venv/built
 
 fuzz: .venv/built
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 -m hypothesis --hypothesis-profile fuzz
+
+# As in: make random-graphs COUNT=1 SEED=57, which replays one.
+COUNT ?= 1000
+SEED ?= 0
+random-graphs: .venv/built
+	PYTHONPATH=tests $(BIN)/python -m random_graphs $(COUNT) --seed $(SEED)
 
 # As in: make conformance ARGS="--dtype float16 sum mean"
 conformance: .venv/built

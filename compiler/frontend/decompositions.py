@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
+from unittest.mock import patch
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, decomposition_table
@@ -49,11 +50,13 @@ def _split_tables() -> tuple[Table, Table]:
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     """As `run_decompositions`, without preparing the same tables for each program."""
     swapped, others = _split_tables()
-    result: ExportedProgram = exported_program._decompose_exported_program(
-        program,
-        cia_to_decomp=swapped,
-        python_decomp_table=dict(others),
-        joint_loss_index=None,
-        decompose_custom_triton_ops=False,
-    )
+    # Torch would drop a last `copy_` into a buffer, and with it the copy's broadcast and cast.
+    with patch.object(exported_program, "_remove_unnecessary_copy_op_pass", lambda *kept: kept, create=True):
+        result: ExportedProgram = exported_program._decompose_exported_program(
+            program,
+            cia_to_decomp=swapped,
+            python_decomp_table=dict(others),
+            joint_loss_index=None,
+            decompose_custom_triton_ops=False,
+        )
     return result

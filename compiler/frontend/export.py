@@ -27,6 +27,7 @@ from .recording import DATA_ERRORS, Call, Recording, data_dependence_error
 from .stand_ins import STAND_INS, torch_adapted
 from .strides import read_storage_densely, refuse_lost_offsets
 from .structure import Skeleton
+from .view_writes import redirect_writes
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
 
@@ -83,7 +84,7 @@ class _Tracer:
                 torch.export.export(_Wrapper(self._owner, self._probe), examples, strict=False)
         notes = Notes(self._seen[0])
         refuse_lost_offsets(program, self._arguments.tensors.values(), notes)
-        program = _decomposed(program)
+        program = _decomposed(program, notes)
         self._refuse_stale_reads(program)
         for module in program.graph_module.modules():
             if isinstance(module, torch.fx.GraphModule):
@@ -214,7 +215,7 @@ def _reworded(error: Exception) -> Exception:
     )
 
 
-def _decomposed(program: ExportedProgram) -> ExportedProgram:
+def _decomposed(program: ExportedProgram, notes: Notes) -> ExportedProgram:
     """Down to the ops that we translate, each of which remembers the op that the user called."""
     for module in program.graph_module.modules():
         if not isinstance(module, torch.fx.GraphModule):
@@ -222,6 +223,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         for node in module.graph.nodes:
             if isinstance(node.target, torch._ops.OpOverload):
                 node.meta["custom"] = {**node.meta.get("custom", {}), OP_KEY: node.target._schema.name}
+        redirect_writes(module, notes)
         if module is not program.graph_module:
             # Only an interpreted autocast region passes its annotations on.
             module.forward = torch.fx.Interpreter(module).run

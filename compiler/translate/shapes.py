@@ -16,7 +16,7 @@ def _reshape(b: Builder, x: Node, *_: Any) -> Node:
     return b.reshape(x)
 
 
-@translates("clone", free=True)
+@translates("clone prims::copy_strided", free=True)
 def _clone(b: Builder, x: Node, *_: Any) -> Node:
     return b.reshape(b.node(Concat(0), [b.reshape(x, [x.size])], (x.size,))) if b.hints.is_kept else x
 

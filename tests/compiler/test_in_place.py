@@ -1,0 +1,79 @@
+"""Changes to buffers and inputs that torch's own export gets wrong."""
+
+import re
+
+import pytest
+import torch
+from torch import nn
+
+import tilesim
+from support import check, chip, line_of
+
+
+class Stateful(nn.Module):
+    def __init__(self, change):
+        super().__init__()
+        self.change = change
+        self.register_buffer("s", torch.arange(6.0).view(2, 3))
+        self.register_buffer("t", torch.ones(2, 3))
+        self.register_buffer("count", torch.zeros(2, 3, dtype=torch.int32))
+
+    def forward(self, x):
+        before = self.s + self.t + self.count
+        self.change(self, x)
+        return before, self.s + self.t + self.count
+
+
+BUFFER_CHANGES = {
+    "one value for two buffers": lambda m, x: m.t.copy_(m.s.zero_()),
+    "one input for two buffers": lambda m, x: (m.s.copy_(x), m.t.copy_(x)),
+    "one value for a buffer and an input": lambda m, x: m.s.copy_(x.add_(1)),
+    "a broadcast row": lambda m, x: m.s.copy_(x[0]),
+    "a broadcast number": lambda m, x: m.s.copy_(x.sum()),
+    "a number in every place": lambda m, x: m.s.__setitem__(slice(0, None), 1),
+    "a cast": lambda m, x: m.count.copy_(x),
+    "a cast through a view": lambda m, x: m.count.detach().copy_(x),
+}
+
+
+@pytest.mark.parametrize("change", BUFFER_CHANGES.values(), ids=BUFFER_CHANGES)
+def test_a_copy_into_a_buffer(change):
+    executor, twin = tilesim.inferenceModel(Stateful(change), chip()), Stateful(change)
+    for call in range(3):
+        x = torch.arange(6.0).view(2, 3) * 1.25 + call
+        torch.testing.assert_close(executor(x.clone()), twin(x.clone()), rtol=0, atol=0)
+
+
+VIEW_WRITES = {
+    "an expansion by one": lambda x: x.expand(1, 4, 7).fill_(1),
+    "one copy of several": lambda x: x.expand(3, 4, 7)[1].fill_(1),
+    "a broadcast pair": lambda x: torch.broadcast_tensors(x[0], x)[0][2].fill_(1),
+    "windows with gaps": lambda x: x.unfold(1, 2, 3).fill_(1),
+    "windows that leave a rest": lambda x: x.unfold(1, 3, 3).fill_(1),
+    "one of overlapping windows": lambda x: x.unfold(1, 3, 2)[:, 1].fill_(1),
+    "twice": lambda x: x.unfold(0, 1, 2).zero_()[1].fill_(1),
+    "out": lambda x: torch.mul(x[:1], x[1:2], out=x[3].expand(1, 7)),
+    "index_fill": lambda x: x.T.index_fill_(0, torch.tensor([1, 4]), 1),
+}
+
+
+@pytest.mark.parametrize("write", VIEW_WRITES.values(), ids=VIEW_WRITES)
+@pytest.mark.parametrize(
+    "x", [torch.randn(7, 4).T * 1e9, torch.arange(28).view(4, 7) % 3 == 0], ids=["large", "bool"]
+)
+def test_a_write_through_a_view(write, x):
+    def model(x):
+        own = x.clone()
+        return write(x).clone(), write(own), own
+
+    check(model, x, tolerance=0)
+
+
+@pytest.mark.parametrize("view", [lambda x: x.expand(3, 7), lambda x: x.unfold(0, 3, 2)])
+def test_a_write_to_a_view_that_overlaps_itself_is_refused(view):
+    def model(x):
+        view(x).zero_()
+        return x
+
+    with pytest.raises(tilesim.Error, match=f"{re.escape(line_of(model, 'zero_'))} changes a view.*twice"):
+        check(model, torch.randn(7))

@@ -1,0 +1,31 @@
+"""Holds the graphs of some seeds against CPU torch, and prints each one that differs as Python."""
+
+import argparse
+import os
+import sys
+import traceback
+
+from random_graphs.generator import case_of
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--seed", type=int, default=0, help="the first one")
+    arguments = parser.parse_args()
+    os.environ["TILESIM_CHECK"] = "1"
+    failed = []
+    for done, seed in enumerate(range(arguments.seed, arguments.seed + arguments.count), 1):
+        case = case_of(seed)
+        try:
+            case.check()
+        except Exception:
+            failed.append(seed)
+            print(f"Seed {seed}\n{case}\n{traceback.format_exc(-3)}", flush=True)
+        if done % 100 == 0 or done == arguments.count:
+            print(f"{done} graphs, {len(failed)} failed", flush=True)
+    return f"Failed seeds: {failed}" if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
