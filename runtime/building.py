@@ -13,10 +13,11 @@ from ..compiler.ops import State
 from ..compiler.pipeline import Progress, build, optimise
 from ..compiler.settings import Settings
 from ..tiles.errors import SettingError, UnsupportedOpError
-from ..tiles.program import MOST_CHIPS, Program
+from ..tiles.limits import require_possible_system
+from ..tiles.program import Program
 from .executable import Executable, Output, Split
 from .notes import notes_on
-from .options.config import Config, too_many_chips
+from .options.config import Config
 from .outputs import returned
 from .printer import Printer
 from .saving.digest import graph_digest
@@ -46,8 +47,7 @@ class Draft:
     def _settings(self, places: Mapping[Node, Place]) -> Settings:
         config, stages, overlaps = self.config, stage_count(places), self.captured.overlaps
         chips = config.replicas * (1 + max((place.chip for place in places.values()), default=0))
-        if chips > MOST_CHIPS:
-            raise too_many_chips(chips)
+        require_possible_system(chips, config.settings.target.tiles, config.settings.target.tile_bytes)
         is_pipelined = self.split.is_pipelined if self.split else config.strategy._overlaps_stages
         if is_pipelined and config.iterations < stages:
             raise SettingError(

@@ -12,6 +12,7 @@ import torch
 
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
+from ..compiler.frontend.export import one_at_a_time
 from ..compiler.frontend.frames import callers_stack_level
 from ..compiler.frontend.module_state import name_of
 from ..compiler.frontend.stored import as_module
@@ -23,6 +24,7 @@ from ..compiler.printing import graph_text
 from ..compiler.recipe import ModelTensor
 from ..tiles.errors import Error
 from ..tiles.files import write_bytes
+from ..tiles.locks import holding_off_forks
 from .advice.trials import advise
 from .building import Draft
 from .executable import Executable
@@ -62,7 +64,8 @@ class Compilation(Runnable):
         op = self._final_nodes[self.executable.weight_nodes[key]].op
         assert isinstance(op, Constant | State)
         tensors = {**self.captured.model_tensors, **{name: x.detach for name, x in states.items()}}
-        return evaluate(op.recipe if isinstance(op, Constant) else ModelTensor(op.name), tensors)
+        with one_at_a_time:
+            return evaluate(op.recipe if isinstance(op, Constant) else ModelTensor(op.name), tensors)
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -79,6 +82,7 @@ def checked_model(model: Any) -> Callable[..., Any]:
     return model  # type: ignore[no-any-return]
 
 
+@holding_off_forks()  # in Python 3.11, a cached property holds a lock that its whole class shares
 def compile_call(
     model: Callable[..., Any],
     arguments: Arguments,
@@ -145,7 +149,7 @@ def _require_same(executable: Executable, draft: Draft) -> None:
 def replanned(setup: Setup) -> tuple[Captured, dict[str, Any]]:
     """The figures of a compile that writes no file and gives no warning."""
     config = replace(setup.config, report_folder=None, cache_folder=None)
-    with warnings.catch_warnings(action="ignore"):
+    with one_at_a_time, warnings.catch_warnings(action="ignore"):  # the filters are shared by all threads
         compilation = compile_call(setup.model, setup.arguments, config, captured=setup.graph())
     return compilation.captured, compilation.profile.to_dict()
 

@@ -1,7 +1,6 @@
 """The backend of `torch.compile`, which runs each graph that Dynamo finds as a program on the tiles."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
@@ -14,6 +13,7 @@ from ..compiler.frontend.dynamo_graph import DynamoGraph, memory_of
 from ..compiler.frontend.structure import Skeleton, flatten
 from ..reports.profile import Profile
 from ..tiles.errors import SettingError
+from ..tiles.locks import Lock
 from .device import require_separate
 from .executor import Executor
 from .options.options import Options
@@ -39,7 +39,7 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., list[Any]]:
     """All work waits for the call: sizes are known then, and Dynamo does not wrap the errors in its own."""
-    graph, lock = DynamoGraph(module, example_inputs), threading.Lock()
+    graph, lock = DynamoGraph(module, example_inputs), Lock()
     executor: _GraphExecutor | None = None
     made_for: tuple[Skeleton, list[Any]] | None = None
 

@@ -2,7 +2,6 @@
 
 import operator
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +11,12 @@ from numpy.typing import NDArray
 
 from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.frontend.changes import Delivery
+from ..compiler.frontend.export import one_at_a_time
 from ..compiler.frontend.module_state import owner_of
 from ..reports.profile import Profile
 from ..tiles.errors import Error, SettingError
 from ..tiles.files import write_bytes
+from ..tiles.locks import Lock
 from . import latency
 from .compilation import Compilation, checked_model, compile_call
 from .device import Device, Noise, States, snapshot
@@ -35,7 +36,7 @@ class Executor:
     def __init__(self, model: Callable[..., Any], options: Options | None = None) -> None:
         self._model = unwrapped(model)
         self._options = checked_options(options)
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._forget()
 
     def _forget(self) -> None:
@@ -134,7 +135,7 @@ class Executor:
 
     def copyWeightsToHost(self) -> None:
         """Copy the buffers that calls have changed on the tiles, of the first replica, into the model."""
-        with self._lock:
+        with self._lock, one_at_a_time:
             self._with_model()
             for name, (value, *_) in (self._states | self._loaded().read_states()).items():
                 operator.attrgetter(name)(owner_of(self._model)).detach().copy_(value)

@@ -12,6 +12,7 @@ import torch
 
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
+from ..compiler.frontend.export import one_at_a_time
 from ..compiler.frontend.module_state import owner_of
 from .options.config import Config
 
@@ -52,9 +53,10 @@ class Setup:
         if isinstance(self.model, torch.jit.ScriptModule):
             return capture(copy.deepcopy(self.model).to(self.dtype), micro_batch)
         capturing = _Capturing(self.model, micro_batch)
-        held = (*capturing.named_parameters(), *capturing.named_buffers())
-        blanks = {name: _blank(self.dtype, x) for name, x in held}
-        return cast(Captured, torch.func.functional_call(capturing, blanks, ()))
+        with one_at_a_time:
+            held = (*capturing.named_parameters(), *capturing.named_buffers())
+            blanks = {name: _blank(self.dtype, x) for name, x in held}
+            return cast(Captured, torch.func.functional_call(capturing, blanks, ()))
 
 
 class _Capturing(torch.nn.Module):

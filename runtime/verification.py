@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.frontend.capture import Captured
 from ..compiler.frontend.changes import observed_call
+from ..compiler.frontend.export import one_at_a_time
 from ..compiler.frontend.module_state import owner_of
 from ..compiler.lowering.driver import Probe
 from ..compiler.pipeline import Progress
@@ -100,7 +101,7 @@ def _on_cpu(
     """The outputs, and then the inputs as the call leaves them. Each replica has buffers of its own."""
     arguments, count, results = _cloned(arguments), iterations * replicas, {}
     for replica in range(replicas):
-        with torch.no_grad(), _tensors_restored(model):
+        with one_at_a_time, torch.no_grad(), _tensors_restored(model):
             for number in range(replica, count, replicas):
                 inputs = arguments.micro_batch(number, count).tensors.values()
                 results[number] = [x.clone() for x in observed_call(model, arguments, inputs)[1].values()]

@@ -24,8 +24,6 @@ from .vertices import Vertex
 Category: TypeAlias = Literal["weight", "state", "input", "activation", "temporary"]
 
 ALIGNMENT_BYTES = 8
-MOST_TRIPS = 2**20
-MOST_CHIPS = 64  # replicas included
 
 # The kinds of op that only bring a stage its operands, or take its results away.
 LINK, FROM_IO_TILES, TO_IO_TILES = "link", "io_input", "io_output"

@@ -11,9 +11,10 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from .errors import Error
+from .limits import MOST_TILE_BYTES, MOST_TILES
 from .target_file import read_settings
 
-_LIMITS = {"tiles": 65_536, "tile_bytes": 2**30, "workers": 1024, "tiles_per_bus": 64}
+_LIMITS = {"tiles": MOST_TILES, "tile_bytes": MOST_TILE_BYTES, "workers": 1024, "tiles_per_bus": 64}
 _LARGEST_SETTING = 1_000_000
 _SMALLEST_RATE = 0.001
 _WHOLE_VECTORS = {"vector_bytes": 4, "amp_panel_bytes": 16}  # what these must be multiples of

@@ -11,12 +11,11 @@ from .costs.vector import RATE_OF
 from .errors import InvalidProgramError
 from .index_map import IndexMap
 from .layout import Layout
+from .limits import MOST_ELEMENTS, MOST_NESTED_TRIPS, MOST_TRIPS, most_chips
 from .numbers import FLOAT, HALF, INT, LONG, DType
 from .program import (
     ALIGNMENT_BYTES,
     LINK,
-    MOST_CHIPS,
-    MOST_TRIPS,
     Branch,
     Exchange,
     HostCall,
@@ -30,9 +29,7 @@ from .program import (
 from .vector_program import RESULT_TYPES, VectorProgram
 from .vertices import Contract, Lookup, Map, PlacedPool, Pool, Sort, Sweep, Unpool, Vertex, Winners
 
-_MOST_NESTED_TRIPS = 2**28
-_MOST_ELEMENTS = 2**40
-_MOST_HOST_ELEMENTS = 2**34
+_LARGEST_SIZE = 2**40
 
 
 def validate(program: Program) -> None:
@@ -46,10 +43,10 @@ def validate(program: Program) -> None:
             "a buffer's tiles",
         )
         _require(
-            _are_sizes(buffer.itemsize, buffer.chunk, buffer.slots) and buffer.slots <= _MOST_NESTED_TRIPS,
+            _are_sizes(buffer.itemsize, buffer.chunk, buffer.slots) and buffer.slots <= MOST_NESTED_TRIPS,
             "a buffer's size",
         )
-        is_placed = (addresses >= 0) & (addresses < _MOST_ELEMENTS) & (addresses % ALIGNMENT_BYTES == 0)
+        is_placed = (addresses >= 0) & (addresses < _LARGEST_SIZE) & (addresses % ALIGNMENT_BYTES == 0)
         _require(addresses.shape == buffer.tiles.shape and is_placed.all(), "a buffer's addresses")
     _validate_copies(program, *program.weights, *program.inputs, *program.outputs)
     for op in with_members(program.ops):
@@ -58,9 +55,8 @@ def validate(program: Program) -> None:
 
 
 def _validate_stages(program: Program) -> None:
-    has_chips = (
-        min(program.stage_chips, default=-1) >= 0 and 0 < program.chips * program.replicas <= MOST_CHIPS
-    )
+    most = most_chips(program.target.tiles, program.target.tile_bytes)
+    has_chips = min(program.stage_chips, default=-1) >= 0 and 0 < program.chips * program.replicas <= most
     _require(has_chips, "the number of chips")
     stages = [part.stage for part in program.ops]
     used = {*stages, *(copy.stage for copy in (*program.inputs, *program.outputs))}
@@ -72,9 +68,7 @@ def _validate_stages(program: Program) -> None:
 
 def _validate_copies(program: Program, *copies: HostCopy) -> None:
     for copy in copies:
-        _require(
-            _are_sizes(*copy.shape, copy.period) and prod(copy.shape) <= _MOST_HOST_ELEMENTS, "a host copy"
-        )
+        _require(_are_sizes(*copy.shape, copy.period) and prod(copy.shape) <= MOST_ELEMENTS, "a host copy")
         _validate_layout(program, copy.region.layout)
         _validate_map(copy.index)
 
@@ -85,14 +79,14 @@ def _require(holds: object, what: str) -> None:
 
 
 def _are_sizes(*sizes: int) -> bool:
-    return min(sizes, default=1) > 0 and prod(sizes) <= _MOST_ELEMENTS
+    return min(sizes, default=1) > 0 and prod(sizes) <= _LARGEST_SIZE
 
 
 def _validate_steps(program: Program, steps: tuple[Step, ...], trips: int) -> None:
     for step in steps:
         if isinstance(step, Repeat):
             _require(
-                0 < step.trips <= MOST_TRIPS and trips * step.trips <= _MOST_NESTED_TRIPS, "a loop's trips"
+                0 < step.trips <= MOST_TRIPS and trips * step.trips <= MOST_NESTED_TRIPS, "a loop's trips"
             )
             _validate_steps(program, step.body, trips * step.trips)
         elif isinstance(step, Branch):
@@ -105,9 +99,7 @@ def _validate_steps(program: Program, steps: tuple[Step, ...], trips: int) -> No
                 _validate_layout(program, transfer.source.layout)
                 _validate_layout(program, transfer.destination.layout)
                 _validate_map(transfer.index)
-                _require(
-                    all(0 <= shift <= _MOST_ELEMENTS for shift in transfer.shift or ()), "a loop's shift"
-                )
+                _require(all(0 <= shift <= _LARGEST_SIZE for shift in transfer.shift or ()), "a loop's shift")
         else:
             for vertices in step.sets:
                 _validate_layout(program, vertices.layout)
@@ -121,7 +113,7 @@ def _validate_layout(program: Program, layout: Layout) -> None:
     _require(layout.tiles.min() >= 0 and layout.tiles.max() < program.target.tiles, "a layout's tiles")
     has_slots = layout.slots.shape == layout.tiles.shape
     _require(
-        has_slots and layout.slots.min() >= 0 and layout.slots.max() < _MOST_NESTED_TRIPS, "a layout's slots"
+        has_slots and layout.slots.min() >= 0 and layout.slots.max() < MOST_NESTED_TRIPS, "a layout's slots"
     )
 
 

@@ -36,14 +36,16 @@ from ..recipe import ModelTensor
 from .arguments import Arguments
 from .bodies import Bodies
 from .dtypes import APPROXIMATED, TILE_TYPES
-from .export import Exported, Overlaps, export
+from .export import Exported, Overlaps, export, one_at_a_time
 from .module_state import owner_of
 from .modules import blocks_by_path, is_container
 from .origins import Notes, op_name, own_name
 from .recording import CALL_KEY, SCOPE_KEY, SYMBOLS, Level, Scope, data_dependence_error
 from .script.replay import Replay
 from .script.tracing import Traced, needs_trace
+from .sizes import require_few_elements
 from .structure import Skeleton
+from .torch_caches import caches_trimmed
 
 _MODEL_TENSORS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _MARKERS = {f"tilesim::{kind}" for kind in ("parameter", "loop", "branch", "host_call", "print")}
@@ -75,6 +77,13 @@ class Captured:
 
 
 def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
+    for name, x in arguments.tensors.items():
+        require_few_elements(name, x.shape)
+    with one_at_a_time, caches_trimmed():
+        return _capture(model, arguments)
+
+
+def _capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
     owner = owner_of(model)
     if isinstance(model, Replay):
         replay, owner = model, model.original
@@ -168,6 +177,7 @@ class _Importer:
             fetch = self._held_tensor(name, self._exported.program.constants[spec.target or ""])
         shape = tuple(node.meta["val"].shape)
         self._model_tensors[name] = partial(_unchanged_in_shape, name, fetch, shape)
+        require_few_elements(name, shape)
         op = State(name) if name in self._changed_names else Constant(ModelTensor(name), shape)
         # A weight that only one body reads belongs to it, so that the passes there can fold and pack it.
         scopes = {self._scope_of(user) for user in node.users}
@@ -262,6 +272,7 @@ class _Importer:
         value, shape, dtype = node.meta.get("val"), tuple[int, ...](), INT
         if isinstance(value, torch.Tensor):
             shape = tuple(value.shape)
+            require_few_elements(f"The result of {origins[0]}" if origins else node.name, shape)
             dtype = TILE_TYPES.get(value.dtype, FOREIGN) if value.layout == torch.strided else FOREIGN
             self._approximated |= {value.dtype: None} if value.dtype in APPROXIMATED else {}
         operands = tuple(self._bodies.reach(operand, scope) for operand in inputs)

@@ -9,7 +9,7 @@ from torch.library import custom_op
 from torch.utils._pytree import tree_map
 
 from ...tiles.errors import Error
-from ...tiles.program import MOST_TRIPS
+from ...tiles.limits import MOST_NESTED_TRIPS, MOST_TRIPS
 from .frames import current_line
 from .recording import Recording
 from .structure import flatten
@@ -72,9 +72,13 @@ def loop(
     """The last carried values, and then the stacked ones."""
     if trips > MOST_TRIPS:
         raise Error(f"{current_line()}: a loop has at most {MOST_TRIPS:,} trips, not {trips:,}.")
+    if (nested := trips * recording.body_runs) > MOST_NESTED_TRIPS:
+        raise Error(
+            f"{current_line()}: nested loops have at most {MOST_NESTED_TRIPS:,} trips in all, not {nested:,}."
+        )
     _require_elements([*first, *sequences])
     number, likes = recording.new_body_number(), [*first, *(x.new_empty(x.shape[1:]) for x in sequences)]
-    with recording.inside(number, 0, len(likes)):
+    with recording.inside(number, 0, len(likes), trips=trips):
         given = [_parameter(like, index) for index, like in enumerate(likes)]
         new, outputs = body(given[: len(first)], given[len(first) :])
         _require_alike(new, first, "the loop's body gives", "it takes")

@@ -5,7 +5,6 @@ import io
 import logging
 import re
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import PendingUnbackedSymbolNotFound
 from torch.fx.traceback import preserve_node_meta
 
 from ...tiles.errors import Error
+from ...tiles.locks import Lock
 from .arguments import Arguments
 from .changes import observed_call
 from .decompositions import decomposed
@@ -31,8 +31,8 @@ from .view_writes import redirect_writes
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
 
-# Export swaps a model's tensors and torch's global modes while it runs.
-one_at_a_time = threading.RLock()
+# Export swaps a model's tensors and torch's global modes while it runs. Hold this to use a model's tensors.
+one_at_a_time = Lock()
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...tiles.errors import Error
+from ...tiles.limits import MOST_OPS
 from ...tiles.origin import Origin
 from ..hints import NO_HINTS, Hints, Mark
 from .frames import callers_stack_level, current_line, model_line
+from .sizes import pieces, too_many_ops
 
 CALL_KEY = "tilesim_call"  # on a node: which of the recording's calls made it
 
@@ -35,6 +37,7 @@ SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _BUILT_IN = (BuiltinFunctionType, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
 _TRANSPOSED_ARGUMENT = 6
+_ASSIGNMENTS = ("__setitem__", "_assign_through_view")
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
 _is_tracing = ContextVar("is_tracing", default=False)
@@ -140,6 +143,8 @@ class Recording(TorchFunctionMode):
         self._op: str | None = None
         self._scope: Scope = ()
         self._bodies = 0
+        self.body_runs = 1  # of the innermost open body, in one call
+        self._ops = 0
         # For each open body, the tensors that it has met: outer ones with their versions, its own with None.
         self._met: list[dict[int, tuple[torch.Tensor, int | None]]] = []
         self.calls: list[Call] = []
@@ -187,18 +192,19 @@ class Recording(TorchFunctionMode):
         return self._bodies
 
     @contextlib.contextmanager
-    def inside(self, *level: int) -> Iterator[None]:
+    def inside(self, *level: int, trips: int = 1) -> Iterator[None]:
         if self.convolutions is not None:
             raise Error(
                 f"{current_line()} is a loop or a branch inside a MultiConv. Open the scope in its body."
             )
         self._scope += (Level(*level),)
         self._met.append({})
+        outer_runs, self.body_runs = self.body_runs, self.body_runs * trips
         try:
             with annotate({SCOPE_KEY: self._scope}), self.naming(None):
                 yield
         finally:
-            self._scope, met = self._scope[:-1], self._met.pop()
+            self._scope, self.body_runs, met = self._scope[:-1], outer_runs, self._met.pop()
         if any(version is not None and x._version != version for x, version in met.values()):
             raise Error(
                 f"{current_line()}: the body changes an outer tensor in place, but it is captured only once. "
@@ -233,6 +239,9 @@ class Recording(TorchFunctionMode):
             raise Error(f"{current_line()} closes a name scope, but none is open.")
         self._name_scopes.pop()
 
+    def _line(self) -> str:
+        return self._replayed.source if self._replayed else current_line()
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A cache object or a closure may hold a buffer too, and export swaps it only in its module.
         if self._swapped and (aliased := self._swapped.keys() & _by_identity((args, kwargs))):
@@ -258,10 +267,15 @@ class Recording(TorchFunctionMode):
                 for key, x in operands.items()
                 if key not in met
             }
+        ops = pieces(_name(func), args, kwargs)
+        if self._ops + ops > MOST_OPS:
+            raise too_many_ops(self._line())
         with annotate({CALL_KEY: len(self.calls) - 1}):
             result = func(*args, **kwargs)
+        # Asking for a shape is no op. An assignment is one, though it gives nothing.
+        self._ops += ops if _by_identity(result) or _name(func) in _ASSIGNMENTS else 0
         if any(isinstance(item, SYMBOLS) for item in tree_leaves(result)):
-            raise data_dependence_error(self._replayed.source if self._replayed else current_line())
+            raise data_dependence_error(self._line())
         for met in self._met:
             met |= {key: (x, None) for key, x in _by_identity(result).items() if key not in met}
         self._read |= operands

@@ -1,6 +1,5 @@
 """The op that a lowered module calls. Its programs are buffers, so `torch.jit.save` keeps them."""
 
-import threading
 from itertools import count
 from weakref import WeakKeyDictionary
 
@@ -10,6 +9,7 @@ from ...compiler.frontend.arguments import bind
 from ...compiler.frontend.script.replay import PROGRAM_PREFIX
 from ...reports.profile import Profile
 from ...tiles.errors import Error
+from ...tiles.locks import Lock
 from ..saving.container import CHECKSUM_BYTES
 from ..saving.loaded import LoadedExecutor, restore
 
@@ -17,7 +17,7 @@ from ..saving.loaded import LoadedExecutor, restore
 _executors = WeakKeyDictionary[torch.UntypedStorage, tuple[bytes, LoadedExecutor]]()
 _last_run = WeakKeyDictionary[torch.UntypedStorage, int]()
 _runs = count(1)
-_lock = threading.Lock()
+_lock = Lock()
 
 
 def _executor(program: torch.Tensor) -> LoadedExecutor:

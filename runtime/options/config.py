@@ -10,7 +10,7 @@ from typing import Any
 from ...compiler.frontend.dtypes import TILE_TYPES
 from ...compiler.settings import Settings
 from ...tiles.errors import Error, SettingError
-from ...tiles.program import MOST_CHIPS, MOST_TRIPS
+from ...tiles.limits import MOST_CHIPS, MOST_TRIPS, require_possible_system
 from ...tiles.target import Target
 from ..stages.strategies import ExecutionStrategy
 from .options import Options, OutputRule
@@ -72,8 +72,8 @@ def config_of(options: Options, target: Target | None = None) -> Config:
     target, io_tiles = target or options.target, options.TensorLocations.io_tiles
     if io_tiles >= target.tiles:
         raise SettingError(f"numIOTiles({io_tiles}) leaves none of the {target.tiles} tiles to compute on.")
-    if options.replication_factor > MOST_CHIPS:
-        raise too_many_chips(options.replication_factor)
+    chips = options.chips if isinstance(options.chips, int) else 1
+    require_possible_system(chips * options.replication_factor, target.tiles, target.tile_bytes)
     if options.device_iterations > MOST_TRIPS:
         raise SettingError(f"A call has at most {MOST_TRIPS:,} device iterations.")
     proportions = options.available_memory_proportion
@@ -111,10 +111,6 @@ def config_of(options: Options, target: Target | None = None) -> Config:
         proportions,
         options.overlapped_io,
     )
-
-
-def too_many_chips(count: int) -> SettingError:
-    return SettingError(f"Too many IPUs requested ({count}). The most are {MOST_CHIPS}, replicas included.")
 
 
 def json_variable(name: str) -> dict[str, Any]:

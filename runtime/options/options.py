@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from ...tiles.errors import SettingError
-from ...tiles.program import MOST_CHIPS
+from ...tiles.limits import MOST_CHIPS
 from ...tiles.target import Target
 from ..enums import ConnectionType, OutputMode, SyncPattern
 from ..stages.strategies import ExecutionStrategy, PipelinedExecution

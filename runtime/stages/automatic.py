@@ -8,10 +8,9 @@ from ...compiler.graph import Place
 from ...compiler.pipeline import Progress
 from ...compiler.settings import Settings
 from ...simulator.trace import trace
-from ...tiles.program import MOST_CHIPS
+from ...tiles.limits import most_chips
 from ..building import Draft
 from ..executable import Split
-from ..options.config import too_many_chips
 from ..options.options import proportion_code
 from .cuts import Cut, Pieces, measured, possible_cuts
 from .search import Trial, search
@@ -22,9 +21,7 @@ _LOWER_PROPORTIONS = (0.3, 0.1)
 def split_automatically(whole: Draft, progress: Progress) -> Draft:
     """`whole` has all of the model on one chip."""
     captured, config = whole.captured, whole.config
-    most = MOST_CHIPS // config.replicas
-    if isinstance(config.chips, int) and config.chips > most:
-        raise too_many_chips(config.chips * config.replicas)
+    most = most_chips(config.settings.target.tiles, config.settings.target.tile_bytes) // config.replicas
     counts = range(config.chips, config.chips + 1) if isinstance(config.chips, int) else range(1, most + 1)
     may_pipeline = config.strategy._overlaps_stages and config.iterations >= max(2, counts[0])
     cuts = possible_cuts(captured, may_pipeline)

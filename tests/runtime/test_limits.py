@@ -1,0 +1,129 @@
+"""Absurd input is refused before the work on it starts, by an error that names the limit."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import tilesim
+from support import chip, line_of, sharded, stack
+from tilesim.compiler.frontend import recording
+from tilesim.tiles import limits
+
+
+def meta(*shape):
+    return torch.empty(shape, device="meta")
+
+
+def never_captured(x):
+    raise AssertionError("the model was captured")
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"),
+    [
+        (lambda: chip(10**9), "65,536"),
+        (lambda: chip(tile_bytes=2**40), "1,073,741,824"),
+        (lambda: chip().setChips(10**6), "64"),
+        (lambda: chip().setChips(16).replicationFactor(16), "64"),
+        (lambda: chip(2**16).setChips(5), "262,144 tiles"),
+        (lambda: chip(2**16).replicationFactor(64), "262,144 tiles"),
+        (lambda: chip(2**16, tile_bytes=2**30), "16 TiB"),
+        (lambda: chip(tile_bytes=2**30).deviceIterations(2**21), "1,048,576"),
+    ],
+)
+def test_an_absurd_system(options, limit):
+    with pytest.raises(tilesim.Error, match=limit):
+        tilesim.estimate(never_captured, meta(256), options=options())
+
+
+def test_blocks_count_towards_the_system():
+    with pytest.raises(tilesim.Error, match=r"5 x 65,536 tiles.*262,144 tiles"):
+        tilesim.estimate(stack(5, chips=5), torch.ones(1, 32), options=sharded(chip(2**16)))
+
+
+def test_an_absurd_tensor_is_named():
+    def outer(x):
+        return (x[:, None] * x).sum()
+
+    limit = ".*limit for one tensor is 17,179,869,184 elements"
+    with pytest.raises(tilesim.Error, match=f"^x has the shape{limit}"):
+        tilesim.inferenceModel(never_captured)(torch.ones(1).expand(2**20, 2**20))
+    with pytest.raises(tilesim.Error, match=f"^weight has the shape{limit}"):
+        tilesim.estimate(torch.nn.Linear(2**20, 2**20, device="meta"), meta(1, 2**20))
+    with pytest.raises(tilesim.Error, match=re.escape(f"aten::mul at {line_of(outer, 'None')}") + limit):
+        tilesim.estimate(outer, meta(2**20))
+
+
+def test_the_largest_tensor_is_estimated():
+    assert not tilesim.estimate(torch.relu, meta(limits.MOST_ELEMENTS)).fits
+
+
+def refused_loop(step):
+    """How many trips of a million ran."""
+    trips = []
+
+    def model(x):
+        for trip in range(10**6):
+            step(x)
+            trips.append(trip)
+
+    with pytest.raises(tilesim.Error, match=rf"{re.escape(__file__)}:\d+ takes.*20,000 ops.*for_loop"):
+        tilesim.estimate(model, torch.ones(3))
+    return len(trips)
+
+
+@pytest.mark.parametrize("step", [lambda x: x + x.shape[0], lambda x: x.__setitem__(0, 1)])
+def test_capture_stops_at_the_op_that_passes_the_limit(monkeypatch, step):
+    monkeypatch.setattr(recording, "MOST_OPS", 50)
+    assert refused_loop(step) == 50
+
+
+@pytest.mark.long
+def test_a_python_loop_of_a_million_ops():
+    assert refused_loop(lambda x: x + 1) == limits.MOST_OPS
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda x: list(x.T),
+        lambda x: x.unbind(dim=-1),
+        lambda x: x.split(1, 1),
+        lambda x: torch.split(x, 2, dim=1),
+        lambda x: x.chunk(chunks=10**6, dim=1),
+        lambda x: x.tensor_split(10**6),
+    ],
+)
+def test_a_million_pieces(cut):
+    with pytest.raises(tilesim.Error, match="limit of 20,000 ops"):
+        tilesim.estimate(cut, meta(2, 10**6))
+
+
+def test_a_few_long_pieces_pass():
+    assert tilesim.estimate(
+        lambda x: (*x, *x.split(1), *x.chunk(10**6), *x.split(10**5, 1)), torch.empty(2, 10**6)
+    ).fits
+
+
+def test_nested_loops():
+    def inner(x):
+        return tilesim.for_loop(2**20, torch.tanh, [x])
+
+    with pytest.raises(tilesim.Error, match="at most 268,435,456 trips"):
+        tilesim.estimate(lambda x: tilesim.for_loop(2**20, inner, [x]), torch.ones(3))
+
+
+def test_the_manual_states_every_limit():
+    page = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    table = page.partition("## Limits")[2].partition("\n## ")[0]
+    for name, value in vars(limits).items():
+        if name.startswith("MOST_"):
+            forms = (
+                f"{value:,}",
+                f"2^{value.bit_length() - 1}",
+                f"{value / 2**30:g} GiB",
+                f"{value >> 40} TiB",
+            )
+            assert any(f"| {form} |" in table for form in forms), name
