@@ -4,7 +4,7 @@ BIN := .venv/bin
 LAYERS := tiles compiler simulator reports runtime
 ENGINE := simulator/_engine.pyx $(wildcard simulator/engine/*)
 
-.PHONY: demo test lint format test-long test-browser fuzz random-graphs conformance ops-page benchmark accuracy clean
+.PHONY: demo test lint format test-long test-asan test-portable test-browser fuzz random-graphs conformance ops-page benchmark accuracy clean
 
 demo: .venv/built
 	$(BIN)/tilesim run resnet50
@@ -26,6 +26,18 @@ format: .venv/built
 
 test-long: .venv/built
 	$(BIN)/pytest -q -m long
+
+# As in: make test-asan ARGS=tests/simulator
+# Needs GCC. Python is not built with the sanitizer, so that is loaded first, and C++'s exceptions with it.
+test-asan: .venv/built
+	rm -rf build/asan
+	TILESIM_ASAN=1 $(BIN)/python setup.py -q build -b build/asan --build-lib build/asan/lib
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONPATH=$(CURDIR)/build/asan/lib \
+	$(BIN)/python -m pytest -q --capture=sys --sanitized $(ARGS)
+
+test-portable: .venv/built
+	$(BIN)/python -m pytest -q --portable-kernels $(ARGS)
 
 # Needs Chromium on the PATH, or in the variable CHROMIUM.
 test-browser: .venv/built

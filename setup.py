@@ -13,13 +13,16 @@ folders = {name: f"api/{name}" for name in IMPORT_NAMES if "." not in name}
 folders |= {f"tilesim.{layer}": layer for layer in LAYERS}
 subpackages = [f"tilesim.{layer}.{name}" for layer in LAYERS for name in find_packages(layer)]
 
+is_sanitized = os.environ.get("TILESIM_ASAN") == "1"
+sanitizer = ["-fsanitize=address", "-fno-omit-frame-pointer", "-O1", "-g1"] if is_sanitized else []
 engine = Extension(
     "tilesim.simulator._engine",
     ["simulator/_engine.pyx"],
     include_dirs=["simulator"],
     depends=sorted(map(str, Path("simulator/engine").iterdir())),
     # Neither flag changes a result; both let loops with sqrt and comparisons use vectors.
-    extra_compile_args=["-O3", "-fno-math-errno", "-fno-trapping-math", "-g0"],
+    extra_compile_args=["-O3", "-fno-math-errno", "-fno-trapping-math", "-g0", *sanitizer],
+    extra_link_args=sanitizer,
 )
 checked = os.environ.get("TILESIM_BOUNDS_CHECKS") == "1"
 directives = {

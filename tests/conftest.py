@@ -1,8 +1,11 @@
 import os
+from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from tilesim.simulator import _engine
 
 os.environ["TILESIM_CHECK"] = "1"
 
@@ -15,6 +18,22 @@ _common = {"deadline": None, "database": None, "suppress_health_check": list(Hea
 settings.register_profile("quick", max_examples=25, derandomize=True, **_common)
 settings.register_profile("fuzz", max_examples=400, **_common)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--portable-kernels", action="store_true", help="use the kernels that every CPU has")
+    parser.addoption("--sanitized", action="store_true", help="the engine is built with AddressSanitizer")
+
+
+def pytest_configure(config):
+    if config.getoption("--sanitized") and b"__asan_init" not in Path(_engine.__file__).read_bytes():
+        raise pytest.UsageError(f"{_engine.__file__} is not built with AddressSanitizer.")
+
+
+def pytest_runtest_setup(item):
+    _engine.use_portable_kernels(item.config.getoption("--portable-kernels"))
+    if item.config.getoption("--sanitized") and item.get_closest_marker("host_memory"):
+        pytest.skip("AddressSanitizer holds freed memory back, and maps terabytes")
 
 
 @pytest.fixture(autouse=True)

@@ -30,7 +30,7 @@ def read_settings(source: str | os.PathLike[str]) -> tuple[str | None, dict[str,
         if not settings:
             raise Error("the file sets nothing. Start it with a line such as tiles = 64.")
         version, base = settings.pop("format", FORMAT), settings.pop("base", _ROOT_PRESET)
-        if version != FORMAT:
+        if version not in (FORMAT, str(FORMAT)):
             raise Error(f"'format' is {version!r}, but this version of tilesim reads format {FORMAT}.")
         if str(base).strip().lower() not in PRESETS:
             raise Error(f"'base' must be one of {', '.join(PRESETS)}, not {base!r}.")

@@ -49,7 +49,7 @@ def _written(node: fx.Node) -> dict[int | str, fx.Node]:
     """The arguments whose elements an op changes, by position or keyword."""
     if not isinstance(node.target, torch._ops.OpOverload) or torch.Tag.inplace_view in node.target.tags:
         return {}
-    given: dict[int | str, Any] = {**dict(enumerate(node.args)), **node.kwargs}
+    given: dict[int | str, Any] = dict([*enumerate(node.args), *node.kwargs.items()])
     places = [
         position if position < len(node.args) else argument.name
         for position, argument in enumerate(node.target._schema.arguments)

@@ -3,6 +3,7 @@
 import ast
 import copy
 import os
+import warnings
 from collections.abc import Iterable
 from enum import EnumType
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ...compiler.frontend.frames import callers_stack_level
 from ...tiles.errors import Error
 from ...tiles.files import read_text
 from .. import enums
@@ -39,6 +41,8 @@ def apply_file(options: OptionGroup, path: str | os.PathLike[str]) -> None:
         text = read_text(Path(path))
     except (Error, OSError) as error:
         raise ConfigFileError(f"Cannot read the options in {path}: {error}") from None
+    if not text.strip():  # PopTorch accepts one, but it is what a failed export leaves
+        warnings.warn(f"{path} is empty, so it sets no options.", stacklevel=callers_stack_level())
     numbered = enumerate((line.strip() for line in text.split("\n")), 1)
     calls = [(number, line) for number, line in numbered if line and not line.startswith("#")]
     for target in (copy.deepcopy(options), options):

@@ -30,6 +30,7 @@ def growth_kib(work, warm_up, count):
     return resident_kib() - before
 
 
+@pytest.mark.host_memory
 def test_a_thousand_calls():
     model, x = small_cnn()
     executor = tilesim.inferenceModel(model, chip())
@@ -58,6 +59,7 @@ def test_a_compile_leaves_nothing_in_torchs_caches(monkeypatch):
 
 
 @pytest.mark.long
+@pytest.mark.host_memory
 @pytest.mark.parametrize("is_one_executor", [False, True], ids=["new models", "new shapes"])
 def test_a_hundred_compiles(is_one_executor):
     def new_executor():

@@ -135,6 +135,12 @@ def test_a_bad_file_changes_nothing_and_runs_nothing(tmp_path, monkeypatch, line
     assert [path.name for path in tmp_path.iterdir()] == ["bad.conf"]
 
 
+def test_an_empty_file_gets_a_warning(tmp_path):
+    (tmp_path / "a.conf").write_text("\n")
+    with pytest.warns(UserWarning, match="a.conf is empty"):
+        assert poptorch.Options().deviceIterations(3).loadFromFile(tmp_path / "a.conf").device_iterations == 3
+
+
 def test_profiling_writes_the_profile_also_when_the_model_does_not_fit(tmp_path, monkeypatch):
     model, x = nn.Linear(512, 512), torch.ones(1, 512)
     executor = poptorch.inferenceModel(model, chip(1).enableProfiling(tmp_path).modelName("big"))

@@ -148,6 +148,7 @@ def fuzz(path, count, seed):
 
 
 @pytest.mark.hypothesis
+@pytest.mark.host_memory
 def test_no_mutation_crashes_the_loader_or_the_engine(saved, tmp_path):
     count = settings().max_examples * 24
     code = f"import runtime.test_saving as tests; tests.fuzz({str(saved[0])!r}, {count}, {count})"

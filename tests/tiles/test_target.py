@@ -59,6 +59,7 @@ def test_replace_gives_a_new_hashable_target():
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.replace(" = ", "\u00a0= ").encode(),
         CLEAN.upper().encode(),
+        f'format = "1"\n{CLEAN}'.encode(),
         CLEAN.replace("64", "64.0").encode(),
     ],
 )

@@ -1,0 +1,113 @@
+"""Files of format 1 keep loading. Never write the files here again: add new ones beside them."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import tilesim
+from formats.fields import breaks, fields_of_class, saved_fields
+from formats.several_chips import Net, ramp
+from tilesim.runtime.sweeps.file import read_axes
+
+HERE = Path(__file__).parent
+
+
+def test_the_saved_classes_still_read_format_1():
+    found = list(breaks(json.loads((HERE / "fields.json").read_text()), saved_fields()))
+    assert not found, "\n".join(
+        [*found, "If that cannot be, raise the format's number, and convert files of format 1 when reading."]
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [
+        (["size", ("stage", int, 0), ("new", int, 1)], None),
+        (["size", "new", ("stage", int, 0)], "gained new.*Give it a default"),
+        ([("stage", int, 0)], "lost size.*Keep the field"),
+        (["size", ("stage", int, 1)], "stage, it means 0. Restore"),
+        (["size", "stage"], "stage, it means 0. Restore"),
+    ],
+)
+def test_a_change_to_a_saved_class_is_judged(fields, advice):
+    old, new = (
+        {"Part": fields_of_class(dataclasses.make_dataclass("Part", own))}
+        for own in (["size", ("stage", int, 0)], fields)
+    )
+    found = "\n".join(breaks(old, new))
+    assert re.search(advice, found) if advice else not found
+
+
+def test_an_executable_without_the_keys_for_several_chips():
+    executor = tilesim.load(HERE / "one_chip.tilesim")
+    result = executor(torch.linspace(-1, 1, 72).reshape(1, 2, 6, 6))
+    # Its model is not kept. This is what the third call gave, to four places.
+    torch.testing.assert_close(result, torch.tensor([[0.8991, 0.8566, 1.2443]]), rtol=0, atol=1e-4)
+    assert len(executor.profile().to_dict()["cycles"]["chips"]) == 1
+
+
+@pytest.mark.parametrize("is_saved_again", [False, True])
+def test_an_executable_of_several_chips(is_saved_again, tmp_path):
+    executor, replicas = tilesim.load(HERE / "several_chips.tilesim"), [Net(), Net()]
+    if is_saved_again:
+        executor.save(tmp_path / "again.tilesim")
+        executor = tilesim.load(tmp_path / "again.tilesim")
+    for x in (ramp(4, 1, 6, 6), -ramp(4, 1, 6, 6)):  # each side of the branch
+        with torch.compiler.set_stance("force_eager"):
+            parts = [replicas[number % 2](batch) for number, batch in enumerate(x.split(1))]
+        torch.testing.assert_close(executor(x), tuple(map(torch.cat, zip(*parts, strict=True))))
+    data = executor.profile().to_dict()
+    assert (len(data["cycles"]["chips"]), data["system"]["replicas"]) == (4, 2)
+    assert {"link", "io_input", "io_output", "loop", "branch"} <= {op["kind"] for op in data["ops"]}
+
+
+@pytest.mark.parametrize(("name", "chips"), [("one_chip", 1), ("several_chips", 4)])
+def test_a_profile_keeps_its_figures_and_is_drawn(name, chips, tmp_path):
+    stored, profile = (
+        json.loads((HERE / f"{name}.json").read_text()),
+        tilesim.Profile.load(HERE / f"{name}.json"),
+    )
+    data = profile.to_dict()
+    assert len(data["cycles"]["chips"]) == chips
+    assert data["cycles"].items() >= stored["cycles"].items()
+    assert (data["ops"], data["memory"]) == (stored["ops"], stored["memory"])
+    total = f"{stored['cycles']['total']:,}"
+    assert total in str(profile)
+    assert total in profile.save(tmp_path).read_text()
+
+
+def test_a_new_profile_has_every_key_of_format_1():
+    def keys(value, path=""):
+        if isinstance(value, dict):
+            for key, item in value.items():
+                yield f"{path}.{key}"
+                if key not in ("plan", "by_category"):  # free in form
+                    yield from keys(item, f"{path}.{key}")
+        elif isinstance(value, list):
+            for item in value:
+                yield from keys(item, path)
+
+    stored = json.loads((HERE / "several_chips.json").read_text())
+    fresh = tilesim.load(HERE / "several_chips.tilesim").profile().to_dict()
+    assert set(keys(stored)) <= set(keys(fresh)), "Scripts read these keys. Keep them, or raise the schema."
+
+
+def test_a_target():
+    changes = {"tiles": 16, "tile_bytes": 128 * 1024, "clock_mhz": 912.5, "exchange_bytes_per_cycle": 8}
+    expected = tilesim.Target.load("mk1").replace(name="small", element_cycles={"exp": (0.5, 1)}, **changes)
+    assert tilesim.Target.load(HERE / "target.toml") == expected
+
+
+def test_a_sweep():
+    assert read_axes(HERE / "sweep.toml") == {
+        "batch": [1, 4],
+        "precision": ["float32", "float16"],
+        "memory_proportion": [0.25],
+        "chips": [1, "auto"],
+        "target": [tilesim.Target.load("mk2"), tilesim.Target.load(HERE / "target.toml")],
+        "tile_bytes": [512 * 1024],
+    }
