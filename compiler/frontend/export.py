@@ -27,7 +27,7 @@ from .recording import DATA_ERRORS, Call, Recording, data_dependence_error
 from .stand_ins import STAND_INS, torch_adapted
 from .strides import read_storage_densely, refuse_lost_offsets
 from .structure import Skeleton
-from .view_writes import redirect_writes
+from .writes import guard_writes
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
 
@@ -223,8 +223,9 @@ def _decomposed(program: ExportedProgram, notes: Notes) -> ExportedProgram:
         for node in module.graph.nodes:
             if isinstance(node.target, torch._ops.OpOverload):
                 node.meta["custom"] = {**node.meta.get("custom", {}), OP_KEY: node.target._schema.name}
-        redirect_writes(module, notes)
-        if module is not program.graph_module:
+    guard_writes(program.graph_module, notes)
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule) and module is not program.graph_module:
             # Only an interpreted autocast region passes its annotations on.
             module.forward = torch.fx.Interpreter(module).run
     return decomposed(program)

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 import tilesim
-from support import check, chip, line_of
+from support import check, chip, figures, line_of
+from tilesim.compiler.frontend import writes
 
 
 class Stateful(nn.Module):
@@ -53,6 +54,7 @@ VIEW_WRITES = {
     "one of overlapping windows": lambda x: x.unfold(1, 3, 2)[:, 1].fill_(1),
     "twice": lambda x: x.unfold(0, 1, 2).zero_()[1].fill_(1),
     "out": lambda x: torch.mul(x[:1], x[1:2], out=x[3].expand(1, 7)),
+    "in a region": torch.autocast("cpu", enabled=False)(lambda x: x.unfold(1, 2, 3).fill_(1)),
     "index_fill": lambda x: x.T.index_fill_(0, torch.tensor([1, 4]), 1),
 }
 
@@ -77,3 +79,60 @@ def test_a_write_to_a_view_that_overlaps_itself_is_refused(view):
 
     with pytest.raises(tilesim.Error, match=f"{re.escape(line_of(model, 'zero_'))} changes a view.*twice"):
         check(model, torch.randn(7))
+
+
+def test_a_write_from_another_region_is_refused():
+    def model(x):
+        windows = x.unfold(0, 1, 2)
+        with torch.autocast("cpu", enabled=False):
+            windows.add_(1)
+        return x + 1
+
+    with pytest.raises(tilesim.Error, match=f"{re.escape(line_of(model, 'add_'))} changes.*another region"):
+        check(model, torch.randn(7))
+
+
+def test_a_write_after_the_shape_has_changed_in_place():
+    def model(x):
+        y = (x * 2).t_()
+        y.unfold(1, 1, 2).zero_()
+        return y
+
+    check(model, torch.randn(3, 4), tolerance=0)
+
+
+STRIDED_WRITES = {
+    "cumsum": lambda y, x: y.cumsum_(0),
+    "tril": lambda y, x: y.tril_(),
+    "masked_fill": lambda y, x: y.masked_fill_(x.T > 3, 1),
+    "scatter": lambda y, x: y.scatter_(0, x.T.long() % 4, 1),
+    "out": lambda y, x: torch.add(x.T.contiguous(), 1, out=y),
+    "out of a view": lambda y, x: torch.add(x.T.contiguous().T, 1, out=y.T),
+}
+
+
+@pytest.mark.parametrize("write", STRIDED_WRITES.values(), ids=STRIDED_WRITES)
+def test_a_changed_tensor_keeps_its_strides(write):
+    def model(x):
+        y = x.T.clone()
+        write(y, x)
+        by_strides = y.as_strided((5,), (2,)).clone()
+        y.T.view(-1)[:3].neg_()
+        y.T.flatten()[5].zero_()
+        y.flatten()[7].zero_()  # a copy
+        return y, by_strides
+
+    check(model, torch.arange(12.0).view(3, 4), tolerance=0)
+
+
+def test_keeping_strides_costs_nothing(monkeypatch):
+    def model(x):
+        y = x * 2
+        y[:, ::2] += x[0, ::2]
+        return (y.T.tanh_() @ x).mT.relu_() + 1
+
+    guarded = figures(model, torch.randn(6, 8))
+    monkeypatch.setattr(writes, "_keeps_strides", lambda write: True)
+    plain = figures(model, torch.randn(6, 8))
+    assert guarded["cycles"] == plain["cycles"]
+    assert guarded["memory"]["peak_by_tile"] == plain["memory"]["peak_by_tile"]
