@@ -170,4 +170,4 @@ def _offsets(geometry: _Geometry, device: str = "cpu") -> torch.Tensor:
 def _places(part: _Geometry, whole: _Geometry, device: str) -> torch.Tensor:
     """For each element of a view, its number among those of the whole tensor."""
     ascending, numbers = _offsets(whole, device).flatten().sort()
-    return numbers[torch.searchsorted(ascending, _offsets(part, device))]
+    return numbers.take(torch.searchsorted(ascending, _offsets(part, device)))

@@ -52,6 +52,7 @@ VIEW_WRITES = {
     "windows with gaps": lambda x: x.unfold(1, 2, 3).fill_(1),
     "windows that leave a rest": lambda x: x.unfold(1, 3, 3).fill_(1),
     "one of overlapping windows": lambda x: x.unfold(1, 3, 2)[:, 1].fill_(1),
+    "one element": lambda x: x.expand(3, 4, 7)[1, 2, 3].fill_(1),
     "twice": lambda x: x.unfold(0, 1, 2).zero_()[1].fill_(1),
     "out": lambda x: torch.mul(x[:1], x[1:2], out=x[3].expand(1, 7)),
     "in a region": torch.autocast("cpu", enabled=False)(lambda x: x.unfold(1, 2, 3).fill_(1)),
