@@ -59,8 +59,8 @@ conformance: .venv/built
 ops-page: .venv/built
 	$(BIN)/python tests/conformance/ops_page.py
 
-benchmark: .venv/built
-	$(BIN)/python benchmarks/speed.py
+benchmark: .venv/built build/zigzag/installed
+	ZIGZAG_PYTHON=build/zigzag/bin/python $(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/report.py
 
 # As in: make accuracy TABLES="layers.csv models.csv"
@@ -77,4 +77,10 @@ clean:
 
 .venv/built: .venv/installed setup.py pyproject.toml $(ENGINE)
 	$(BIN)/pip install -q --no-build-isolation --no-deps -e .
+	touch $@
+
+# ZigZag has its own environment, so that its requirements never meet ours.
+build/zigzag/installed:
+	$(PYTHON) -m venv build/zigzag
+	build/zigzag/bin/pip install -q zigzag-dse==3.10.0
 	touch $@

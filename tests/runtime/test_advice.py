@@ -1,9 +1,8 @@
-import re
-
 """What advice promises must come true when its code is followed."""
 
 import copy
 import pickle
+import re
 
 import pytest
 import torch
