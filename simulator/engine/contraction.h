@@ -9,19 +9,21 @@ typedef struct {
     int64_t depth; /* how many of the inputs to take */
 } Contraction;
 
-/* Blocks that this thread will write next. The host's memory fetches them while the products go on. */
-enum { MOST_AHEAD = 3, AHEAD_STEP = 32 };
+/* The next tile's activations and weights. The host's memory fetches them while the products go on. */
+enum { FACTORS = 2, AHEAD_STEP = 32 };
 typedef struct {
-    const char *next[MOST_AHEAD], *end[MOST_AHEAD];
+    const char *next[FACTORS], *end[FACTORS];
     int count;
 } Ahead;
 
 typedef float Vector __attribute__((vector_size(32), aligned(4)));
+typedef float Quad __attribute__((vector_size(16), aligned(4)));
+typedef float Pair __attribute__((vector_size(8), aligned(4)));
 
 enum { LANES = 8, MAX_ROWS = 6, MAX_VECTORS = 2 };
 
 /* The loops over a tile of the result that stays in registers: `rows` positions by `vectors`.
-   `Sum` is Vector, or float for the last few channels. */
+   `Sum` is Vector, or something narrower for the last few channels. */
 #define DEFINE_TILE(name, Sum, width) \
     INLINE void name(const Contraction *c, const float *x, const float *w, float *y, const int64_t *starts, \
                      const int rows, const int vectors, int accumulate, Ahead *ahead) { \
@@ -63,7 +65,24 @@ enum { LANES = 8, MAX_ROWS = 6, MAX_VECTORS = 2 };
         } \
     }
 DEFINE_TILE(vector_tile, Vector, LANES)
+DEFINE_TILE(quad_tile, Quad, 4)
+DEFINE_TILE(pair_tile, Pair, 2)
 DEFINE_TILE(scalar_tile, float, 1)
+
+/* One output in a group: its weights are contiguous, so the inputs fill the lanes. */
+INLINE void dot_products(const Contraction *c, const float *x, const float *w, float *y, int accumulate) {
+    for (int64_t p = 0; p < c->positions; p++, y += c->groups) {
+        Vector sums = {0};
+        float rest = accumulate ? *y : 0;
+        for (int64_t tap = 0; tap < c->tap_count; tap++) {
+            const float *from = x + c->starts[p] + c->taps[tap], *weights = w + tap * c->groups * c->inputs;
+            int64_t i = 0;
+            for (; i + LANES <= c->depth; i += LANES) sums += *(const Vector *)(from + i) * *(const Vector *)(weights + i);
+            for (; i < c->depth; i++) rest += from[i] * weights[i];
+        }
+        *y = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7])) + rest;
+    }
+}
 
 /* One channel in each group: the groups themselves fill the lanes. */
 INLINE void depthwise(const Contraction *c, const float *restrict x, const float *restrict w,
@@ -92,9 +111,15 @@ INLINE void contract_any(const Contraction *c, const float *x, const float *w, f
         return;
     }
     for (int64_t g = 0; g < c->groups; g++, x += c->inputs, w += c->inputs * c->outputs, y += c->outputs) {
+        if (c->outputs == 1 && c->depth >= 2 * LANES) {
+            dot_products(c, x, w, y, accumulate);
+            continue;
+        }
         int64_t o = 0;
         for (; o + 2 * LANES <= c->outputs; o += 2 * LANES) vector_tiles(c, x, w + o, y + o, 2, accumulate, ahead);
         for (; o + LANES <= c->outputs; o += LANES) vector_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
+        for (; o + 4 <= c->outputs; o += 4) quad_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
+        for (; o + 2 <= c->outputs; o += 2) pair_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
         for (; o < c->outputs; o++) scalar_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
     }
 }

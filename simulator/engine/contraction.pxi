@@ -33,15 +33,16 @@ cdef class ContractVertices(Vertices):
     cdef i64 weights
     cdef i64 narrow_sums  # how many, unless the partial sums are floats
     cdef i64 pass_inputs
+    cdef i64 factor_bytes[FACTORS]
 
     def __cinit__(self, vertex, *rest):
         self.starts, self.taps = _window_offsets(vertex, vertex.groups * vertex.inputs)
         self.shape.starts, self.shape.positions = &self.starts[0], len(self.starts)
         self.shape.taps, self.shape.tap_count = &self.taps[0], len(self.taps)
         self.shape.groups, self.shape.inputs, self.shape.outputs = vertex.groups, vertex.inputs, vertex.outputs
-        self.shape.depth = vertex.inputs
+        self.shape.depth, self.factor_bytes = vertex.inputs, vertex.operand_bytes[:FACTORS]
         self.accumulates, self.itemsize, self.is_signed = vertex.accumulates, vertex.dtype.itemsize, vertex.dtype.kind == "i"
-        self.activations, self.weights = [size // vertex.dtype.itemsize for size in vertex.operand_bytes[:2]]
+        self.activations, self.weights = self.factor_bytes[0] // self.itemsize, self.factor_bytes[1] // self.itemsize
         if vertex.partials.name != "float32":
             self.narrow_sums = vertex.operand_bytes[2] // vertex.partials.itemsize
         self.pass_inputs = vertex.inputs if vertex.method.name == "hmac" else vertex.method.inputs
@@ -54,6 +55,7 @@ cdef class ContractVertices(Vertices):
         cdef char *y = self.operand(unit, trip, 2)
         cdef bint accumulate = self.accumulates and trip > 0
         cdef float *wide
+        self.look_ahead(unit + 1, trip, &scratch.ahead)
         if self.itemsize < 4:
             if not reserve(&scratch.registers, (self.activations + self.weights + self.narrow_sums) * 4):
                 return False
@@ -70,6 +72,13 @@ cdef class ContractVertices(Vertices):
         else:
             contract(&self.shape, x, w, <float *>y, accumulate, &scratch.ahead)
         return True
+
+    cdef inline void look_ahead(self, i64 unit, i64 trip, Ahead *ahead) noexcept nogil:
+        cdef int port
+        ahead.count = FACTORS if unit < self.units else 0
+        for port in range(ahead.count):
+            ahead.next[port] = self.operand(unit, trip, port)
+            ahead.end[port] = ahead.next[port] + self.factor_bytes[port]
 
     cdef void pass_by_pass(
         self, float *x, float *w, float *sums, char *y, bint accumulate, Scratch *scratch

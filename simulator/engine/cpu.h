@@ -7,9 +7,11 @@
 #include <immintrin.h>
 #define HAS_AVX2_KERNELS 1
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
+#define AVX2_UNFUSED __attribute__((target("avx2"))) /* rounds as the portable code does */
 static int cpu_has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 #else
 #define HAS_AVX2_KERNELS 0
+#define AVX2_UNFUSED
 static int cpu_has_avx2(void) { return 0; }
 #endif
 

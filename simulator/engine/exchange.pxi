@@ -5,29 +5,37 @@ cdef enum:
 
 
 cdef inline void copy_runs(
-    char *to, const char *source, i64 size, i64 count, i64 to_step, i64 source_step
+    char *to, const char *source, i64 size, i64 count, i64 to_step, i64 source_step, i64 word
 ) noexcept nogil:
-    cdef i64 run
-    for run in range(count):
-        memcpy(to + run * to_step, source + run * source_step, size)
+    """Each run is one to two words long, so its first word and its last cover it."""
+    cdef i64 run, last = size - word
+    if last == 0:
+        for run in range(count):
+            memcpy(to + run * to_step, source + run * source_step, word)
+    else:
+        for run in range(count):
+            memcpy(to + run * to_step, source + run * source_step, word)
+            memcpy(to + run * to_step + last, source + run * source_step + last, word)
 
 
 cdef inline void copy_row(
     char *to, const char *source, i64 size, i64 count, i64 to_step, i64 source_step
 ) noexcept nogil:
-    # A constant size turns the copy into one or two instructions.
-    if size == 4:
-        copy_runs(to, source, 4, count, to_step, source_step)
-    elif size == 32:
-        copy_runs(to, source, 32, count, to_step, source_step)
-    elif size == 64:
-        copy_runs(to, source, 64, count, to_step, source_step)
-    elif size == 2:
-        copy_runs(to, source, 2, count, to_step, source_step)
-    elif size == 16:
-        copy_runs(to, source, 16, count, to_step, source_step)
+    # A constant word turns a copy into an instruction or two, where any other size takes a call.
+    if size > 64:
+        copy_runs(to, source, size, count, to_step, source_step, size)
+    elif size >= 32:
+        copy_runs(to, source, size, count, to_step, source_step, 32)
+    elif size >= 16:
+        copy_runs(to, source, size, count, to_step, source_step, 16)
+    elif size >= 8:
+        copy_runs(to, source, size, count, to_step, source_step, 8)
+    elif size >= 4:
+        copy_runs(to, source, size, count, to_step, source_step, 4)
+    elif size >= 2:
+        copy_runs(to, source, size, count, to_step, source_step, 2)
     else:
-        copy_runs(to, source, size, count, to_step, source_step)
+        copy_runs(to, source, size, count, to_step, source_step, size)
 
 
 cdef inline void fill_row(

@@ -9,7 +9,7 @@
 #define STRIP 256 /* lanes in a register */
 
 typedef void (*LaneOp)(void *to, const void *first, const void *second, const void *third, int64_t n);
-typedef struct { const char *name; LaneOp op; } NamedOp;
+typedef struct { const char *name; LaneOp portable, avx2; } NamedOp;
 
 #define WRAP(operator) (int64_t)((uint64_t)a operator (uint64_t)b)
 
@@ -149,8 +149,8 @@ INLINE int64_t sort_key(float value) {
 
 /* Callers repeat the first argument in place of any that an op lacks.
    The result may take an argument's place, but never overlaps part of one. */
-#define DEFINE_OP(name, First, Other, Result, expression) \
-    static void lane_##name(void *to, const void *first, const void *second, const void *third, int64_t n) { \
+#define DEFINE_LOOP(name, First, Other, Result, expression) \
+    static void name(void *to, const void *first, const void *second, const void *third, int64_t n) { \
         INDEPENDENT for (int64_t i = 0; i < n; i++) { \
             First a = ((const First *)first)[i]; \
             Other b = ((const Other *)second)[i], c = ((const Other *)third)[i]; \
@@ -158,6 +158,7 @@ INLINE int64_t sort_key(float value) {
             ((Result *)to)[i] = (expression); \
         } \
     }
+#define DEFINE_OP(name, ...) DEFINE_LOOP(lane_##name, __VA_ARGS__) AVX2_UNFUSED DEFINE_LOOP(avx2_##name, __VA_ARGS__)
 LANE_OPS(DEFINE_OP)
 
 static void load_float16(void *to, const void *from, const void *b, const void *c, int64_t n) {
@@ -168,7 +169,10 @@ static void store_float16(void *to, const void *from, const void *b, const void 
     narrow_to_halves(to, from, n);
 }
 
-#define NAME_OP(name, ...) {#name, lane_##name},
+#define NAME_OP(name, ...) {#name, lane_##name, avx2_##name},
 static const NamedOp lane_ops[] = {
-    LANE_OPS(NAME_OP) {"load_float16", load_float16}, {"store_float16", store_float16}, {NULL, NULL}
+    LANE_OPS(NAME_OP)
+    {"load_float16", load_float16, load_float16},
+    {"store_float16", store_float16, store_float16},
+    {NULL, NULL, NULL},
 };

@@ -11,10 +11,10 @@ cdef extern from "engine/half.h" nogil:
     uint64_t next_noise(uint64_t *state)
 
 cdef extern from "engine/contraction.h" nogil:
-    enum: MOST_AHEAD
+    enum: FACTORS
     ctypedef struct Ahead:
-        const char *next[MOST_AHEAD]
-        const char *end[MOST_AHEAD]
+        const char *next[FACTORS]
+        const char *end[FACTORS]
         int count
 
 cdef enum:

@@ -19,7 +19,7 @@ def count_traffic(
     cdef i64[::1] listener_way = np.zeros(tiles, np.int64)
     cdef i64 heard[COUNTERS]
     cdef i64 copies = destinations.shape[0] if route.pieces == 1 else 1
-    cdef i64 unit, count, index, block, way, sender, size, piece, tile
+    cdef i64 unit, count, index, block, way, sender, size, piece, tile = 0
     cdef i64 *box
     cdef bint is_new
     cdef Runs runs

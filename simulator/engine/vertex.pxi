@@ -5,7 +5,7 @@ cdef extern from "engine/lanes.h" nogil:
     ctypedef void (*LaneOp)(void *to, const void *a, const void *b, const void *c, i64 n) noexcept nogil
     ctypedef struct NamedOp:
         const char *name
-        LaneOp op
+        LaneOp portable, avx2
     const NamedOp *lane_ops
     int use_avx2
     int cpu_has_avx2()
@@ -20,7 +20,7 @@ use_avx2 = cpu_has_avx2()
 
 
 def use_portable_kernels(bint portable):
-    """For tests: run the kernels that every CPU has, whatever this one offers."""
+    """For tests: from the next load on, run the kernels that every CPU has, whatever this one offers."""
     global use_avx2
     use_avx2 = cpu_has_avx2() and not portable
 
@@ -29,7 +29,7 @@ cdef LaneOp lane_op(str name) except NULL:
     cdef int index = 0
     while lane_ops[index].name != NULL:
         if lane_ops[index].name.decode() == name:
-            return lane_ops[index].op
+            return lane_ops[index].avx2 if use_avx2 else lane_ops[index].portable
         index += 1
     raise KeyError(f"the engine has no op {name}")
 
@@ -112,11 +112,6 @@ cdef class Listening(Task):
             block = &self.blocks[unit, operand, 0]
             if block[0] != block[1]:
                 memcpy(<char *>block[0], <const char *>block[1], block[2])
-        scratch.ahead.count = 0
-        for operand in range(min(self.blocks.shape[1], MOST_AHEAD) if unit + 1 < self.units else 0):
-            block = &self.blocks[unit + 1, operand, 0]
-            scratch.ahead.next[operand], scratch.ahead.end[operand] = <char *>block[0], <char *>block[0] + block[2]
-            scratch.ahead.count += 1
         return self.vertices.perform(unit, trip, scratch)
 
 

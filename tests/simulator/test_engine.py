@@ -32,6 +32,27 @@ def test_both_sets_of_kernels_equal_torch():
 
 
 @pytest.mark.usefixtures("_kernels")
+@pytest.mark.parametrize("outputs", [1, 2, 3, 6, 7, 15, 31])
+def test_every_width_of_a_tile_of_sums_equals_torch(outputs):
+    check(nn.Linear(37, outputs), torch.randn(9, 37), options=chip(1))
+    check(nn.Conv2d(2 * 19, 2 * outputs, 2, groups=2), torch.randn(1, 2 * 19, 4, 5), options=chip(1))
+
+
+def test_both_sets_of_elementwise_kernels_give_the_same_bits():
+    def model(x):
+        return x.exp(), x.tanh(), x.erf(), x.sigmoid(), x.round(), x.floor(), x % 0.3, x.long() * 3
+
+    x, results = torch.randn(1001) * 5, []
+    try:
+        for portable in (True, False):
+            _engine.use_portable_kernels(portable)
+            results.append(tilesim.inferenceModel(model, chip(2))(x))
+    finally:
+        _engine.use_portable_kernels(False)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.usefixtures("_kernels")
 def test_every_half_converts_exactly_and_ties_round_to_even():
     halves = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.half)
     ordered = halves[halves.isfinite()].float().sort().values
@@ -40,6 +61,12 @@ def test_every_half_converts_exactly_and_ties_round_to_even():
         [ties, ties.nextafter(ordered[1:]), torch.tensor([65519.9, 65520, 1e9, 1e-9, torch.nan])]
     )
     check(lambda h, f: (h.float(), f.half()), halves, floats, tolerance=0)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 5, 8, 13, 16, 31, 32, 33, 64, 65])
+def test_runs_of_any_length_arrive_whole(length):
+    x = torch.randint(0, 256, (5, 70), dtype=torch.uint8)
+    check(lambda x: x[:, 3 : 3 + length] + 1, x, options=chip(1), tolerance=0)
 
 
 @pytest.mark.parametrize("op", RATE_OF)
