@@ -1,6 +1,6 @@
 """How fast tilesim is, as ratios within one run. Exits with 1 if a limit is missed.
 
-    python benchmarks/speed.py [models] [scaling] [zigzag]
+    python benchmarks/speed.py [models] [others] [scaling] [zigzag]
 
 docs/speed.md gives the method.
 """
@@ -16,6 +16,7 @@ import warnings
 from pathlib import Path
 
 import torch
+import transformers
 from limits import judged
 from torch import nn
 from torch.ao import quantization
@@ -25,7 +26,7 @@ from workloads import build
 import tilesim
 from tilesim.runtime.models.loading import load_model
 
-THREADS, ROUNDS = 2, 9
+THREADS, ROUNDS = 2, 31
 ZIGZAG = """
 from importlib.resources import files
 from zigzag.api import get_hardware_performance_zigzag
@@ -94,15 +95,17 @@ def model_rows(name, make, in_int8):
         ROUNDS,
         eager=lambda: model(x),
         float32=lambda: single(x),
+        alone=lambda: on_one_thread(lambda: single(x)),
         float16=lambda: half(half_x),
         int8=lambda: codes(x),
-        alone=lambda: on_one_thread(lambda: single(x)),
+        eager_alone=lambda: on_one_thread(lambda: model(x)),
     )
     yield ratio(f"{name}: simulated / eager torch", running["float32"], running["eager"], most=4)
     for dtype in ("float16", "int8"):
         yield ratio(f"{name}: {dtype} / float32", running[dtype], running["float32"], most=1.5)
     yield ratio(f"{name}: compile and load / export", building["compile"], building["export"], most=2.5)
     yield ratio(f"{name}: one thread / two", running["alone"], running["float32"], least=1.7)
+    yield ratio(f"{name}: the same for eager torch", running["eager_alone"], running["eager"])
 
 
 def ratio(name, above, below, unit="s", **limit):
@@ -112,6 +115,26 @@ def ratio(name, above, below, unit="s", **limit):
 def models():
     yield from model_rows("ResNet-50", resnet, resnet_in_int8)
     yield from model_rows("BERT-base", bert, bert_in_int8)
+
+
+def against_eager(name, model, x):
+    executor = tilesim.inferenceModel(model.eval())
+    running = medians(ROUNDS, eager=lambda: model(x), simulated=lambda: executor(x))
+    return ratio(f"{name}: simulated / eager torch", running["simulated"], running["eager"])
+
+
+def others():
+    """Models of other kinds, which have no limit."""
+
+    def configured(kind, **settings):
+        return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings))
+
+    image, ids = torch.randn(1, 3, 224, 224), torch.arange(128)[None]
+    yield against_eager("GPT-2", configured("gpt2", use_cache=False), ids)
+    yield against_eager("ViT-base", configured("vit"), image)
+    yield against_eager("MobileNetV2", configured("mobilenet_v2"), image)
+    yield against_eager("ConvNeXt-tiny", configured("convnext"), image)
+    yield against_eager("LSTM, 2 x 512, 64 steps", nn.LSTM(512, 512, 2), torch.randn(64, 1, 512))
 
 
 def scaling():
@@ -143,7 +166,7 @@ def zigzag():
 
 
 def main():
-    parts = {part.__name__: part for part in (models, scaling, zigzag)}
+    parts = {part.__name__: part for part in (models, others, scaling, zigzag)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
     chosen = parser.parse_args().parts or parts
