@@ -30,6 +30,7 @@ from .structure import Skeleton
 from .writes import guard_writes
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
+_FROM_CAPTURE = re.compile(r"Fake ?Tensor|not allocated|not implemented for tilesim::|vmap: .*\.item\(\)")
 
 # Export swaps a model's tensors and torch's global modes while it runs. Hold this to use a model's tensors.
 one_at_a_time = Lock()
@@ -205,9 +206,10 @@ def _reworded(error: Exception) -> Exception:
     line, reason = failing_line(error) or current_line(), str(error).strip().partition("\n")[0]
     if isinstance(error, (*DATA_ERRORS, PendingUnbackedSymbolNotFound)):
         return data_dependence_error(line)
-    if IN_FORWARD in getattr(error, "__notes__", ()) and not re.search(
-        "Fake ?Tensor|not allocated", str(error)
-    ):
+    is_from_capture = isinstance(error, torch._dynamo.exc.TorchDynamoException) or _FROM_CAPTURE.search(
+        str(error)
+    )
+    if IN_FORWARD in getattr(error, "__notes__", ()) and not is_from_capture:
         return error
     return Error(
         f"torch.export cannot capture the model at {line}: {reason or type(error).__name__}\n"

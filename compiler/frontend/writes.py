@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import fx
+from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ...tiles.errors import Error
@@ -90,12 +91,19 @@ def _tensors(node: fx.Node) -> list[torch.Tensor]:
     value = node.meta.get("val")
     return [
         x
-        for x in (value if isinstance(value, list | tuple) else [value])
+        for x in map(_unwrapped, value if isinstance(value, list | tuple) else [value])
         if isinstance(x, torch.Tensor)
         and x.layout == torch.strided
         and all(isinstance(number, int) for number in (*x.shape, *x.stride(), x.storage_offset()))
         and x.numel()
     ]
+
+
+def _unwrapped(value: Any) -> Any:
+    """Inside `vmap`, only the tensor of the whole batch has storage."""
+    while isinstance(value, torch.Tensor) and is_functorch_wrapped_tensor(value):
+        value = get_unwrapped(value)
+    return value
 
 
 def _views(node: fx.Node) -> list[_View]:
@@ -137,6 +145,10 @@ def _write_to_copy(write: fx.Node, place: int | str, target: fx.Node) -> fx.Node
 
 def _put_back(write: fx.Node, place: int | str, target: fx.Node, aliases: _Aliases, notes: Notes) -> None:
     part, value, owner = _views(target)[0].geometry, target.meta["val"], aliases.owner(target)
+    if is_functorch_wrapped_tensor(value):
+        raise Error(
+            f"{notes.origin(write).source} changes a view from expand or unfold inside vmap. Clone it first."
+        )
     if len(_offsets(part).unique()) < value.numel():
         raise Error(
             f"{notes.origin(write).source} changes a view that shows some element twice, as those from "
