@@ -211,6 +211,8 @@ class Executor:
         signature = (
             arguments.signature,
             [getattr(module, "training", False) for module in owner_of(self._model).modules()],
+            torch.get_default_dtype(),
+            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
         )
         for known, compiled in self._compilations:
             if known == signature:

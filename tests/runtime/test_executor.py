@@ -1,3 +1,4 @@
+import contextlib
 import json
 import subprocess
 import sys
@@ -106,3 +107,24 @@ def test_what_is_not_a_model():
         tilesim.inferenceModel(nn.ReLU)
     with pytest.raises(TypeError, match="not str"):
         tilesim.inferenceModel("resnet50")
+
+
+@contextlib.contextmanager
+def half_by_default():
+    torch.set_default_dtype(torch.half)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float)
+
+
+@pytest.mark.parametrize("mode", [lambda: torch.autocast("cpu", torch.half), half_by_default])
+def test_a_call_follows_torchs_present_types(mode):
+    def model(x, counts):
+        return x @ x, counts / 4
+
+    inputs = torch.arange(4.0).view(2, 2), torch.arange(3)
+    executor = check(model, *inputs)
+    with mode():
+        torch.testing.assert_close(executor(*inputs), model(*inputs))
+    torch.testing.assert_close(executor(*inputs), model(*inputs))
