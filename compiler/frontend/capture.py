@@ -1,6 +1,7 @@
 """Turns an exported program into our graph."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -114,6 +115,7 @@ class _Importer:
         self._bodies = Bodies()
         self._by_name: dict[str, Node] = {}
         self._model_tensors: dict[str, Callable[[], torch.Tensor]] = {}
+        self._twins = _names_of_one_tensor(model)
         self._approximated: dict[torch.dtype, None] = {}
         self._block: Mark | None = None
         self._blocks: dict[Node, Mark] = {}
@@ -176,7 +178,12 @@ class _Importer:
         if spec.kind == InputKind.CONSTANT_TENSOR:
             fetch = self._held_tensor(name, self._exported.program.constants[spec.target or ""])
         shape = tuple(node.meta["val"].shape)
-        self._model_tensors[name] = partial(_unchanged_in_shape, name, fetch, shape)
+        twins = {
+            twin: partial(operator.attrgetter(twin), self._model)
+            for twin in self._twins.get(name, ())
+            if twin != name
+        }
+        self._model_tensors[name] = partial(_as_compiled, name, fetch, shape, node.meta["val"].dtype, twins)
         require_few_elements(name, shape)
         op = State(name) if name in self._changed_names else Constant(ModelTensor(name), shape)
         # A weight that only one body reads belongs to it, so that the passes there can fold and pack it.
@@ -285,11 +292,42 @@ class _Importer:
         return made
 
 
-def _unchanged_in_shape(name: str, fetch: Callable[[], torch.Tensor], shape: tuple[int, ...]) -> torch.Tensor:
-    tensor = fetch()
+def _names_of_one_tensor(model: torch.nn.Module) -> dict[str, list[str]]:
+    """For each name of a parameter or a buffer, all that it has. The graph reads it by only one of them."""
+    names: dict[int, list[str]] = defaultdict(list)
+    for named in (model.named_parameters, model.named_buffers):
+        for name, x in named(remove_duplicate=False):
+            names[id(x)].append(name)
+    return {name: group for group in names.values() for name in group}
+
+
+def _as_compiled(
+    name: str,
+    fetch: Callable[[], torch.Tensor],
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    twins: Mapping[str, Callable[[], torch.Tensor]],
+) -> torch.Tensor:
+    """The tensor's present value, if the program still suits it."""
+
+    def changed(how: str) -> Error:
+        return Error(f"{name} {how} since the model was compiled. Wrap the model in a new executor.")
+
+    if (tensor := _if_present(fetch)) is None:
+        raise changed("has been removed")
     if tensor.shape != shape:
-        raise Error(
-            f"{name} has changed its shape from {list(shape)} to {list(tensor.shape)} since the model was "
-            "compiled. Wrap the model in a new executor."
-        )
+        raise changed(f"has changed its shape from {list(shape)} to {list(tensor.shape)}")
+    if tensor.dtype != dtype:
+        raise changed(f"has changed its type from {dtype} to {tensor.dtype}")
+    for twin, fetch_twin in twins.items():
+        # Equal values will do: `load_state_dict(assign=True)` makes two tensors of one.
+        if (other := _if_present(fetch_twin)) is not tensor and (other is None or not other.equal(tensor)):
+            raise changed(f"has been untied from {twin}")
     return tensor
+
+
+def _if_present(fetch: Callable[[], torch.Tensor]) -> torch.Tensor | None:
+    try:
+        return fetch()
+    except AttributeError:
+        return None

@@ -128,3 +128,35 @@ def test_a_call_follows_torchs_present_types(mode):
     with mode():
         torch.testing.assert_close(executor(*inputs), model(*inputs))
     torch.testing.assert_close(executor(*inputs), model(*inputs))
+
+
+def tied_layers():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    model[1].weight = model[0].weight
+    return model
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda model: setattr(model[0], "weight", nn.Parameter(torch.ones(3, 3))), "untied"),
+        (lambda model: setattr(model[1], "weight", nn.Parameter(torch.ones(3, 3))), "untied"),
+        (lambda model: setattr(model[1], "bias", None), "1.bias has been removed"),
+        (lambda model: delattr(model[1], "bias"), "1.bias has been removed"),
+        (lambda model: model.half(), "type from torch.float32 to torch.float16"),
+    ],
+)
+def test_weights_that_no_longer_suit_the_program_are_refused(change, complaint):
+    model = tied_layers()
+    executor = check(model, torch.randn(3))
+    change(model)
+    with pytest.raises(tilesim.Error, match=complaint):
+        executor.copyWeightsToDevice()
+
+
+def test_tied_weights_may_become_equal_tensors():
+    model, x = tied_layers(), torch.randn(3)
+    executor = check(model, x)
+    model.load_state_dict({name: value + 1 for name, value in model.state_dict().items()}, assign=True)
+    executor.copyWeightsToDevice()
+    torch.testing.assert_close(executor(x), model(x))
