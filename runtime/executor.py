@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,19 @@ class Executor:
         self._states: States = {}  # as earlier programs left them
         self._anchors: dict[str, torch.Tensor] = {}
         self._noise = Noise(self._options.random_seed or 0)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A copy compiles for itself, and goes on from the present buffers and random numbers."""
+        with self._lock:
+            return self._model, self._options, self._present_states(), replace(self._noise)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        model, options, states, noise = state
+        Executor.__init__(self, model, options)
+        self._states, self._noise = states, noise
+
+    def _present_states(self) -> States:
+        return self._states | (self._device.read_states() if self._device else {})
 
     @property
     def model(self) -> Callable[..., Any]:
@@ -145,8 +159,7 @@ class Executor:
     ) -> None:
         """Write the last call's program, with the model's weights and the states on the tiles, for `load`."""
         with self._lock:
-            states = self._states | (self._device.read_states() if self._device else {})
-            firsts = {name: values[0] for name, values in states.items()}
+            firsts = {name: values[0] for name, values in self._present_states().items()}
             saved = snapshot(self._compiled(), firsts, export_model, self._noise if save_rng_state else None)
         write_bytes(file_of(filename), to_bytes(saved))
 

@@ -84,9 +84,14 @@ class PoplarExecutor(Executor):
         self._warned: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
-        if "_model" not in vars(self):
+        if "_model" not in vars(self) or name == "__deepcopy__":  # that would copy only the model
             raise AttributeError(name)
         return getattr(self._model, name)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        super().__setstate__(state)
+        if isinstance(self._model, AbsentModel):
+            self._current = self._model.restored
 
     def __repr__(self) -> str:
         return repr(self._model)

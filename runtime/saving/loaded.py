@@ -16,7 +16,7 @@ from ..device import Noise
 from ..executor import Executor
 from ..options.options import Options
 from ..runnable import Runnable, priced
-from .file import Saved, file_of, from_bytes, reading
+from .file import Saved, file_of, from_bytes, reading, to_bytes
 from .trees import as_saved
 
 
@@ -62,8 +62,15 @@ class AbsentModel:
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Error(f"{self._name} holds a compiled program, and no Python model.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _absent_model, (to_bytes(self.restored.saved), self._name)
+
     def __repr__(self) -> str:
         return f"<the model compiled into {self._name}>"
+
+
+def _absent_model(data: bytes, name: str) -> AbsentModel:
+    return AbsentModel(restore(data, name))
 
 
 def restore(data: bytes, name: str) -> Restored:
@@ -99,6 +106,10 @@ class LoadedExecutor(Executor):
         super().__init__(AbsentModel(restored), Options().setTarget(restored.executable.program.target))
         self._current = self._restored = restored
         self._noise = Noise(*restored.saved.noise or (0, 0))
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        super().__setstate__(state)
+        self._current = self._restored = state[0].restored
 
     def _matched(self, arguments: Arguments) -> tuple[Runnable, Arguments]:
         return self._restored, self._restored.matched(arguments)

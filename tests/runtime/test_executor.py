@@ -1,5 +1,7 @@
 import contextlib
+import copy
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 
+import poptorch
 import tilesim
 from support import check, chip, figures, small_cnn
 
@@ -160,3 +163,36 @@ def test_tied_weights_may_become_equal_tensors():
     model.load_state_dict({name: value + 1 for name, value in model.state_dict().items()}, assign=True)
     executor.copyWeightsToDevice()
     torch.testing.assert_close(executor(x), model(x))
+
+
+class Drifting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        return self.total.add_(x) * 2, torch.rand_like(x)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("package", [tilesim, poptorch])
+@pytest.mark.parametrize(("calls", "is_loaded"), [(0, False), (2, False), (2, True)])
+def test_a_copy_goes_on_by_itself(duplicate, package, calls, is_loaded, tmp_path):
+    executor, x = package.inferenceModel(Drifting(), chip()), torch.ones(3)
+    if is_loaded:
+        executor.compile(x)
+        executor.save(tmp_path / "saved")
+        executor = package.load(tmp_path / "saved")
+    for _ in range(calls):
+        executor(x)
+    twin = duplicate(executor)
+    assert type(twin) is type(executor)
+    for number in (calls + 1, calls + 2):
+        total, noise = twin(x)
+        assert torch.equal(total, x * 2 * number)
+        torch.testing.assert_close(executor(x), (total, noise), rtol=0, atol=0)
+
+
+def test_a_copy_of_a_wrapped_script_is_an_executor():
+    executor = poptorch.inferenceModel(torch.jit.trace(nn.ReLU(), torch.ones(1)), chip())
+    assert type(copy.deepcopy(executor)) is type(executor)
