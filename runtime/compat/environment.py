@@ -44,7 +44,7 @@ class Options(options.Options):
 
 def emulated_target(given: options.Options) -> Target:
     """The options' own target, or else the one that the emulator's variables name right now."""
-    if given.chosen_target:
+    if given._chosen_target:
         return given.target
     presets = {f"ipu{version}": preset for version, preset in PRESET_OF_VERSION.items()}
     version = os.environ.get("POPTORCH_IPU_MODEL_VERSION", "").strip().lower() or "ipu2"

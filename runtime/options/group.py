@@ -76,6 +76,8 @@ class OptionGroup:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("_values", ()):
             raise AttributeError(f"'{name}' can only be read. Change it with its setter.")
+        if callable(getattr(type(self), name, None)):
+            raise AttributeError(f"'{name}' is a method. Call it, as in {name}({value!r}).")
         super().__setattr__(name, value)
 
     def _set(self, attribute: str, value: Any, ignored_as: str | None = None) -> Self:
@@ -101,9 +103,13 @@ class OptionGroup:
             group._freeze()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
         vars(twin).update(copy.deepcopy(vars(self), memo), _is_frozen=False)
         return twin
+
+    def __copy__(self) -> Self:
+        """A shallow copy would share its values with the original."""
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         values = {**self._values, **self._subgroups()}

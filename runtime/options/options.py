@@ -65,7 +65,7 @@ class Options(OptionGroup):
 
     def __init__(self) -> None:
         super().__init__(
-            chosen_target=None,
+            _chosen_target=None,
             execution_strategy=PipelinedExecution(),
             available_memory_proportion={},
             output_mode=OutputMode.Default,
@@ -90,11 +90,11 @@ class Options(OptionGroup):
 
     @property
     def target(self) -> Target:
-        return self.chosen_target or Target.load()
+        return self._chosen_target or Target.load()
 
     def setTarget(self, target: Target | str | os.PathLike[str]) -> Self:
         """A `Target`, a preset's name (mk1, mk2, bow, c600), or the path of a TOML file."""
-        return self._set("chosen_target", target if isinstance(target, Target) else Target.load(target))
+        return self._set("_chosen_target", target if isinstance(target, Target) else Target.load(target))
 
     def disallowOps(self, *ops: str) -> Self:
         """Model a chip that lacks some ops, named as in "aten::select"."""

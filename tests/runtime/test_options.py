@@ -154,3 +154,17 @@ def test_profiling_writes_the_profile_also_when_the_model_does_not_fit(tmp_path,
     poptorch.inferenceModel(model, chip().enableProfiling(tmp_path / "unused"))(x)
     assert sorted(path.parent.name for path in tmp_path.rglob("report.html")) == ["big", "inference"]
     assert not (tmp_path / "unused").exists()
+
+
+def test_a_shallow_copy_has_its_own_values():
+    options = tilesim.Options()
+    twin = copy.copy(options).deviceIterations(4)
+    twin.Precision.setPartialsType(torch.half)
+    assert (options.device_iterations, options.Precision.partials_type) == (1, torch.float)
+    assert (twin.device_iterations, twin.Precision.partials_type) == (4, torch.half)
+
+
+@pytest.mark.parametrize("setter", ["deviceIterations", "randomSeed"])
+def test_assigning_to_a_setter_is_refused(setter):
+    with pytest.raises(AttributeError, match=rf"as in {setter}\(4\)"):
+        setattr(tilesim.Options(), setter, 4)
