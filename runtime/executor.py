@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.frontend.changes import Delivery
 from ..compiler.frontend.export import one_at_a_time
+from ..compiler.frontend.frames import current_line
 from ..compiler.frontend.module_state import owner_of
+from ..compiler.frontend.recording import current_recording
 from ..reports.profile import Profile
 from ..tiles.errors import Error, SettingError
 from ..tiles.files import write_bytes
@@ -74,6 +76,7 @@ class Executor:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():  # it would trace the compiler itself
             return torch.compiler.disable(self.__call__)(*args, **kwargs)
+        require_outside_capture()
         with self._lock:
             given = bind(self._model, args, kwargs)
             runnable, arguments = self._matched(given)
@@ -233,6 +236,11 @@ class Executor:
         compilation = compile_call(self._model, arguments, config_of(self._options))
         self._compilations = [*self._compilations, (signature, compilation)][-_KEPT_PROGRAMS:]
         return compilation
+
+
+def require_outside_capture() -> None:
+    if current_recording() is not None:
+        raise Error(f"{current_line()} calls an executor inside another model. Call its `model` there.")
 
 
 def unwrapped(model: Any) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import PendingUnbackedSymbolNotFound
 from torch.fx.traceback import preserve_node_meta
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from ...tiles.errors import Error
 from ...tiles.locks import Lock
@@ -179,7 +180,8 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
     held = [*owner.parameters(), *owner.buffers()]
     if any(map(torch.nn.parameter.is_lazy, held)):
         raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
-    is_meta = any(x.is_meta for x in held)
+    # The examples have no values either way, and torch wants them where the weights are.
+    device = "meta" if any(x.is_meta for x in held) else held[0].device if held else None
     with (
         one_at_a_time,
         quietly(),
@@ -190,7 +192,7 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
     ):
         # Fresh tensors, as export would silently merge two arguments that are the same one.
         examples = tuple(
-            torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta" if is_meta else x.device)
+            torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device or x.device)
             for x in arguments.tensors.values()
         )
         try:
@@ -198,7 +200,21 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
         except Error:
             raise
         except Exception as error:
-            raise _reworded(error) from None
+            raise _shared_state_error(error, owner) or _reworded(error) from None
+
+
+def _shared_state_error(error: Exception, owner: torch.nn.Module) -> Error | None:
+    """Torch fails with no word of the cause, when a buffer that changes is also seen under another name."""
+    if "expected compiled_fn to be GraphModule" not in str(error):
+        return None
+    first_names: dict[StorageWeakRef, str] = {}
+    for name, x in owner.named_buffers(remove_duplicate=False):
+        if (first := first_names.setdefault(StorageWeakRef(x.untyped_storage()), name)) != name:
+            return Error(
+                f"Buffers such as {first} and {name} share their memory, and forward changes one of them. "
+                "Register it once, and pass it to the modules that need it."
+            )
+    return None
 
 
 def _reworded(error: Exception) -> Exception:

@@ -20,7 +20,7 @@ from ...compiler.frontend.module_state import reassigned_error
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
 from ..compilation import compile_call
 from ..device import Noise, require_separate
-from ..executor import Executor
+from ..executor import Executor, require_outside_capture
 from ..options import options as base
 from ..options.config import config_of
 from ..runnable import Runnable
@@ -109,6 +109,7 @@ class PoplarExecutor(Executor):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._lock, _typed_errors():
+            require_outside_capture()
             given = self._bound(args, kwargs)
             if self._current is None:
                 self._compile_once(given)

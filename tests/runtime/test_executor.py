@@ -196,3 +196,26 @@ def test_a_copy_goes_on_by_itself(duplicate, package, calls, is_loaded, tmp_path
 def test_a_copy_of_a_wrapped_script_is_an_executor():
     executor = poptorch.inferenceModel(torch.jit.trace(nn.ReLU(), torch.ones(1)), chip())
     assert type(copy.deepcopy(executor)) is type(executor)
+
+
+def test_a_meta_input_is_estimated_with_real_weights():
+    model, x = small_cnn()
+    assert figures(model, x.to("meta")) == figures(model, x)
+    with pytest.raises(tilesim.Error, match="meta device"):
+        tilesim.inferenceModel(model, chip())(x.to("meta"))
+
+
+@pytest.mark.parametrize("package", [tilesim, poptorch])
+def test_an_executor_inside_a_model(package):
+    inner, x = package.inferenceModel(nn.ReLU(), chip()), torch.randn(3)
+    with pytest.raises(tilesim.Error, match=r"test_executor.py:\d+ calls an executor inside"):
+        check(lambda x: inner(x) + 1, x)
+    check(lambda x: inner.model(x) + 1, x)
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[1:]])
+def test_a_changed_buffer_that_shares_its_memory_is_named(view):
+    model = Drifting()
+    model.register_buffer("twin", view(model.total))
+    with pytest.raises(tilesim.Error, match="total and twin share their memory"):
+        figures(model, torch.ones(3))
