@@ -1,5 +1,6 @@
 """A profile as a few lines of text."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from .ops import CHIP_PHASES, tile_count
 from .stages import chip_count, manner, stage_rows
 from .text import (
     batching,
+    counted,
     duration,
     layer,
     printable,
@@ -25,6 +27,7 @@ _DEAREST_MEMBERS = 3
 _LARGEST_BUFFERS = 5
 _NAME_WIDTH = 46
 _LINE_WIDTH = 100
+_SPACE_BEFORE_UNIT = re.compile(r"(?<=\d) (?=([KMG]i)?B\b)")
 
 
 def summary(data: dict[str, Any]) -> str:
@@ -36,7 +39,8 @@ def summary(data: dict[str, Any]) -> str:
         "Time": f"{duration(data['seconds'])} per call, {rate(data['samples_per_second'])} samples/s "
         f"at {batching(data)}",
         "Cycles": f"{cycles['total']:,} ({', '.join(phases)})",
-        "Work": f"{sum(op['macs'] for op in data['ops']):,} multiply-accumulates in {len(data['ops'])} ops"
+        "Work": f"{sum(op['macs'] for op in data['ops']):,} multiply-accumulates in "
+        + counted(len(data["ops"]), "op")
         + (", per iteration" if iterations * data["system"]["replicas"] > 1 else ""),
         "Memory": f"{size(sum(peaks))} of {size(len(peaks) * target['tile_bytes'])} over all tiles",
         "Fullest": f"{_tile_name(data)} with {size(fullest['bytes'])} "
@@ -170,5 +174,6 @@ def _hanging(label: str, text: str) -> str:
 
 
 def _wrapped(text: str, start: str) -> str:
-    line = printable(" ".join(text.split()))
-    return textwrap.fill(line, _LINE_WIDTH, initial_indent=start, subsequent_indent=" " * len(start))
+    line = _SPACE_BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", printable(" ".join(text.split())))
+    lines = textwrap.fill(line, _LINE_WIDTH, initial_indent=start, subsequent_indent=" " * len(start))
+    return lines.replace("\N{NO-BREAK SPACE}", " ")

@@ -81,7 +81,9 @@ Grouping = Annotated[
 ]
 
 
-Destination = Annotated[Path | None, typer.Option("--output", "-o", help="Save the executable to this file.")]
+Destination = Annotated[
+    Path | None, typer.Option("--output", "-o", help="For `compile` only: the executable's file.")
+]
 ReportFolder = Annotated[
     Path | None,
     typer.Option(

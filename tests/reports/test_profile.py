@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 from collections import OrderedDict
 
 import pytest
@@ -74,3 +75,10 @@ def test_steps_and_categories_add_up():
 def test_balance_counts_idle_tiles():
     data = figures(torch.relu, torch.ones(64), options=chip(8))
     assert (data["ops"][0]["balance"], data["steps"][0]["busy"]) == (0.25, [100, 100, 0, 0, 0, 0, 0, 0])
+
+
+def test_the_summary_keeps_sizes_whole_and_counts_one_op():
+    text = str(tilesim.estimate(nn.Sequential(nn.Conv2d(3, 64, 3), nn.ReLU()), torch.empty(1, 3, 224, 224)))
+    assert " in 1 op\n" in text
+    assert text.isascii()
+    assert not re.search(r"\n +(KiB|B)\b", text)
