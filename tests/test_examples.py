@@ -1,10 +1,13 @@
+import inspect
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 
+import poptorch
 import tilesim
+import torch_glow
 from tilesim.compiler.passes import passes
 from tilesim.compiler.settings import Settings
 
@@ -37,9 +40,22 @@ def test_the_docs_name_every_public_name_and_pass():
     docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert [
         name
-        for name in (*tilesim.__all__, *passes(Settings(tilesim.Target.load())))
-        if not re.search(rf"`(tilesim\.)?{name}\b", docs)
+        for name in (
+            *tilesim.__all__,
+            *poptorch.__all__,
+            *torch_glow.__all__,
+            *passes(Settings(tilesim.Target.load())),
+        )
+        if name[0] != "_" and not re.search(rf"`(tilesim\.|poptorch\.)?{name}\b", docs)
     ] == []
+
+
+def test_the_signatures_in_the_docs_have_the_real_keywords():
+    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    for name, listed in re.findall(r"^\| `(\w+)\(([\w\s,=*.\"]*)\)", docs, re.MULTILINE):
+        if name in tilesim.__all__ and not re.search(r", \d", listed):  # a call with numbers is an example
+            documented = set(re.findall(r"(?:^|, )\**(\w+)", listed))
+            assert documented <= set(inspect.signature(getattr(tilesim, name)).parameters), name
 
 
 def test_every_link_in_the_docs_leads_somewhere():
