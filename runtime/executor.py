@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from numpy.typing import NDArray
 from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.frontend.changes import Delivery
 from ..compiler.frontend.export import one_at_a_time
+from ..compiler.frontend.frames import current_line
 from ..compiler.frontend.module_state import owner_of
+from ..compiler.frontend.recording import current_recording
 from ..reports.profile import Profile
 from ..tiles.errors import Error, SettingError
 from ..tiles.files import write_bytes
@@ -48,6 +51,19 @@ class Executor:
         self._anchors: dict[str, torch.Tensor] = {}
         self._noise = Noise(self._options.random_seed or 0)
 
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A copy compiles for itself, and goes on from the present buffers and random numbers."""
+        with self._lock:
+            return self._model, self._options, self._present_states(), replace(self._noise)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        model, options, states, noise = state
+        Executor.__init__(self, model, options)
+        self._states, self._noise = states, noise
+
+    def _present_states(self) -> States:
+        return self._states | (self._device.read_states() if self._device else {})
+
     @property
     def model(self) -> Callable[..., Any]:
         return self._model
@@ -60,6 +76,7 @@ class Executor:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():  # it would trace the compiler itself
             return torch.compiler.disable(self.__call__)(*args, **kwargs)
+        require_outside_capture()
         with self._lock:
             given = bind(self._model, args, kwargs)
             runnable, arguments = self._matched(given)
@@ -145,8 +162,7 @@ class Executor:
     ) -> None:
         """Write the last call's program, with the model's weights and the states on the tiles, for `load`."""
         with self._lock:
-            states = self._states | (self._device.read_states() if self._device else {})
-            firsts = {name: values[0] for name, values in states.items()}
+            firsts = {name: values[0] for name, values in self._present_states().items()}
             saved = snapshot(self._compiled(), firsts, export_model, self._noise if save_rng_state else None)
         write_bytes(file_of(filename), to_bytes(saved))
 
@@ -211,6 +227,8 @@ class Executor:
         signature = (
             arguments.signature,
             [getattr(module, "training", False) for module in owner_of(self._model).modules()],
+            torch.get_default_dtype(),
+            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
         )
         for known, compiled in self._compilations:
             if known == signature:
@@ -218,6 +236,11 @@ class Executor:
         compilation = compile_call(self._model, arguments, config_of(self._options))
         self._compilations = [*self._compilations, (signature, compilation)][-_KEPT_PROGRAMS:]
         return compilation
+
+
+def require_outside_capture() -> None:
+    if current_recording() is not None:
+        raise Error(f"{current_line()} calls an executor inside another model. Call its `model` there.")
 
 
 def unwrapped(model: Any) -> Callable[..., Any]:

@@ -20,7 +20,7 @@ from ...compiler.frontend.module_state import reassigned_error
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
 from ..compilation import compile_call
 from ..device import Noise, require_separate
-from ..executor import Executor
+from ..executor import Executor, require_outside_capture
 from ..options import options as base
 from ..options.config import config_of
 from ..runnable import Runnable
@@ -84,9 +84,14 @@ class PoplarExecutor(Executor):
         self._warned: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
-        if "_model" not in vars(self):
+        if "_model" not in vars(self) or name == "__deepcopy__":  # that would copy only the model
             raise AttributeError(name)
         return getattr(self._model, name)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        super().__setstate__(state)
+        if isinstance(self._model, AbsentModel):
+            self._current = self._model.restored
 
     def __repr__(self) -> str:
         return repr(self._model)
@@ -104,6 +109,7 @@ class PoplarExecutor(Executor):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._lock, _typed_errors():
+            require_outside_capture()
             given = self._bound(args, kwargs)
             if self._current is None:
                 self._compile_once(given)

@@ -1,4 +1,7 @@
+import contextlib
+import copy
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 
+import poptorch
 import tilesim
 from support import check, chip, figures, small_cnn
 
@@ -106,3 +110,112 @@ def test_what_is_not_a_model():
         tilesim.inferenceModel(nn.ReLU)
     with pytest.raises(TypeError, match="not str"):
         tilesim.inferenceModel("resnet50")
+
+
+@contextlib.contextmanager
+def half_by_default():
+    torch.set_default_dtype(torch.half)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float)
+
+
+@pytest.mark.parametrize("mode", [lambda: torch.autocast("cpu", torch.half), half_by_default])
+def test_a_call_follows_torchs_present_types(mode):
+    def model(x, counts):
+        return x @ x, counts / 4
+
+    inputs = torch.arange(4.0).view(2, 2), torch.arange(3)
+    executor = check(model, *inputs)
+    with mode():
+        torch.testing.assert_close(executor(*inputs), model(*inputs))
+    torch.testing.assert_close(executor(*inputs), model(*inputs))
+
+
+def tied_layers():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    model[1].weight = model[0].weight
+    return model
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda model: setattr(model[0], "weight", nn.Parameter(torch.ones(3, 3))), "untied"),
+        (lambda model: setattr(model[1], "weight", nn.Parameter(torch.ones(3, 3))), "untied"),
+        (lambda model: setattr(model[1], "bias", None), "1.bias has been removed"),
+        (lambda model: delattr(model[1], "bias"), "1.bias has been removed"),
+        (lambda model: model.half(), "type from torch.float32 to torch.float16"),
+    ],
+)
+def test_weights_that_no_longer_suit_the_program_are_refused(change, complaint):
+    model = tied_layers()
+    executor = check(model, torch.randn(3))
+    change(model)
+    with pytest.raises(tilesim.Error, match=complaint):
+        executor.copyWeightsToDevice()
+
+
+def test_tied_weights_may_become_equal_tensors():
+    model, x = tied_layers(), torch.randn(3)
+    executor = check(model, x)
+    model.load_state_dict({name: value + 1 for name, value in model.state_dict().items()}, assign=True)
+    executor.copyWeightsToDevice()
+    torch.testing.assert_close(executor(x), model(x))
+
+
+class Drifting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        return self.total.add_(x) * 2, torch.rand_like(x)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("package", [tilesim, poptorch])
+@pytest.mark.parametrize(("calls", "is_loaded"), [(0, False), (2, False), (2, True)])
+def test_a_copy_goes_on_by_itself(duplicate, package, calls, is_loaded, tmp_path):
+    executor, x = package.inferenceModel(Drifting(), chip()), torch.ones(3)
+    if is_loaded:
+        executor.compile(x)
+        executor.save(tmp_path / "saved")
+        executor = package.load(tmp_path / "saved")
+    for _ in range(calls):
+        executor(x)
+    twin = duplicate(executor)
+    assert type(twin) is type(executor)
+    for number in (calls + 1, calls + 2):
+        total, noise = twin(x)
+        assert torch.equal(total, x * 2 * number)
+        torch.testing.assert_close(executor(x), (total, noise), rtol=0, atol=0)
+
+
+def test_a_copy_of_a_wrapped_script_is_an_executor():
+    executor = poptorch.inferenceModel(torch.jit.trace(nn.ReLU(), torch.ones(1)), chip())
+    assert type(copy.deepcopy(executor)) is type(executor)
+
+
+def test_a_meta_input_is_estimated_with_real_weights():
+    model, x = small_cnn()
+    assert figures(model, x.to("meta")) == figures(model, x)
+    with pytest.raises(tilesim.Error, match="meta device"):
+        tilesim.inferenceModel(model, chip())(x.to("meta"))
+
+
+@pytest.mark.parametrize("package", [tilesim, poptorch])
+def test_an_executor_inside_a_model(package):
+    inner, x = package.inferenceModel(nn.ReLU(), chip()), torch.randn(3)
+    with pytest.raises(tilesim.Error, match=r"test_executor.py:\d+ calls an executor inside"):
+        check(lambda x: inner(x) + 1, x)
+    check(lambda x: inner.model(x) + 1, x)
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[1:]])
+def test_a_changed_buffer_that_shares_its_memory_is_named(view):
+    model = Drifting()
+    model.register_buffer("twin", view(model.total))
+    with pytest.raises(tilesim.Error, match="total and twin share their memory"):
+        figures(model, torch.ones(3))
