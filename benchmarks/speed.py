@@ -1,11 +1,12 @@
 """How fast tilesim is, as ratios within one run. Exits with 1 if a limit is missed.
 
-    python benchmarks/speed.py [models] [others] [scaling] [zigzag]
+    python benchmarks/speed.py [models] [host] [others] [scaling] [zigzag]
 
 docs/speed.md gives the method.
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -117,6 +119,50 @@ def models():
     yield from model_rows("BERT-base", bert, bert_in_int8)
 
 
+def simulation(make):
+    model, x = make()
+    return partial(tilesim.inferenceModel(model), x)
+
+
+def small_products():
+    a, b = torch.ones(2, 192, 192)
+    return lambda: [torch.mm(a, a, out=b) for _ in range(1000)]
+
+
+def serve(prepare, pipe):
+    torch.set_num_threads(1)
+    function = prepare()
+    while pipe.recv():
+        function()
+        pipe.send(True)
+
+
+def two_processes(name, prepare):
+    def run(count):
+        for pipe in pipes[:count]:
+            pipe.send(True)
+        for pipe in pipes[:count]:
+            pipe.recv()
+
+    context = multiprocessing.get_context("spawn")
+    pipes = []
+    for _ in range(2):
+        ours, theirs = context.Pipe()
+        context.Process(target=serve, args=(prepare, theirs), daemon=True).start()
+        pipes.append(ours)
+    running = medians(ROUNDS, one=lambda: run(1), both=lambda: run(2))
+    for pipe in pipes:
+        pipe.send(False)
+    return ratio(f"{name}: two processes in turn / at once", 2 * running["one"], running["both"])
+
+
+def host():
+    """What this machine's second core gives to work that never waits for another thread."""
+    yield two_processes("ResNet-50", partial(simulation, resnet))
+    yield two_processes("BERT-base", partial(simulation, bert))
+    yield two_processes("Products within the cache", small_products)
+
+
 def against_eager(name, model, x):
     executor = tilesim.inferenceModel(model.eval())
     running = medians(ROUNDS, eager=lambda: model(x), simulated=lambda: executor(x))
@@ -166,7 +212,7 @@ def zigzag():
 
 
 def main():
-    parts = {part.__name__: part for part in (models, others, scaling, zigzag)}
+    parts = {part.__name__: part for part in (models, host, others, scaling, zigzag)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
     chosen = parser.parse_args().parts or parts
