@@ -60,8 +60,8 @@ ops-page: .venv/built
 	$(BIN)/python tests/conformance/ops_page.py
 
 benchmark: .venv/built build/zigzag/installed
-	ZIGZAG_PYTHON=build/zigzag/bin/python $(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/report.py
+	ZIGZAG_PYTHON=build/zigzag/bin/python $(BIN)/python benchmarks/speed.py
 
 # As in: make accuracy TABLES="layers.csv models.csv"
 accuracy: .venv/built
