@@ -28,8 +28,12 @@ def outcome():
     return executor(x).tolist(), executor.profile().to_dict()
 
 
-def test_another_process_gets_the_same_figures_and_bits():
-    code = "import json, runtime.test_executor as tests; print(json.dumps(tests.outcome()))"
+def test_another_process_gets_the_same_figures_and_bits(pytestconfig):
+    code = (
+        "import json, runtime.test_executor as tests; from tilesim.simulator import _engine;"
+        f"_engine.use_portable_kernels({pytestconfig.getoption('--portable-kernels')});"
+        "print(json.dumps(tests.outcome()))"
+    )
     tests = Path(__file__).parents[1]
     printed = subprocess.run([sys.executable, "-c", code], cwd=tests, capture_output=True, check=True)
     assert tuple(json.loads(printed.stdout)) == outcome()
