@@ -6,6 +6,7 @@ from ..tiles.vertices import Vertex
 from .routes import RoutePlan
 
 RANK_LIMIT: int
+MAP_NORESERVE: int
 
 class Task:
     culprit: int

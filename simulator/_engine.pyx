@@ -13,11 +13,13 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int8_t, int32_t, int64_t as i64, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, qsort, realloc
 from libc.string cimport memcpy, memmove, memset
+from posix cimport mman
 
 cdef enum:
     MAX_RANK = 16
 
 RANK_LIMIT = MAX_RANK
+MAP_NORESERVE = mman.MAP_NORESERVE  # differs among CPUs, and Python has it only from 3.13
 
 include "engine/scheduler.pxi"
 include "engine/route.pxi"

@@ -10,6 +10,7 @@ from ..tiles.errors import Error
 from ..tiles.layout import Layout
 from ..tiles.numbers import Ints, round_up
 from ..tiles.program import Buffer, Program, Region
+from ._engine import MAP_NORESERVE
 
 _PAGE_BYTES = 4096
 _STAGGER_BYTES = 5 * 64  # so that equal addresses on different tiles fall in different cache sets
@@ -42,7 +43,7 @@ class Memory:
 
 def _map_lazily(size: int, with_huge_pages: bool) -> NDArray[np.uint8]:
     """Pages cost nothing until they are touched, and a forked process gets its own."""
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0)
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
     try:
         pages = mmap.mmap(-1, size, flags=flags)
     except OSError as error:

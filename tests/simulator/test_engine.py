@@ -2,8 +2,10 @@ import multiprocessing
 import os
 import signal
 import threading
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch import nn
@@ -157,3 +159,14 @@ def test_a_look_at_a_tile_shows_all_of_it_and_keeps_what_it_holds():
     assert [len(executor.sram(tile)) for tile in range(5)] == [638976] * 5
     executor.sram(3)[-100_000:] = 255
     assert torch.equal(executor(x), before)
+
+
+@pytest.mark.host_memory
+def test_untouched_tiles_do_not_count_against_the_hosts_memory():
+    if Path("/proc/sys/vm/overcommit_memory").read_text().strip() == "2":
+        pytest.skip("this kernel is set to count every mapping")
+    tiles = 4 * (psutil.virtual_memory().total + psutil.swap_memory().total) // 2**30
+    executor = check(torch.relu, torch.randn(64), options=chip(tiles, tile_bytes=2**30))
+    last = executor.sram(tiles - 1)
+    last[-1] = 7
+    assert (len(last), executor.sram(tiles - 1)[-1]) == (2**30, 7)
