@@ -1,7 +1,6 @@
 """The command line: its commands by name, and how its process starts and ends."""
 
 import gc
-import io
 import sys
 import traceback
 
@@ -11,6 +10,7 @@ from ..tiles.errors import Error
 from .commands.ending import FAILED
 from .commands.profiles import diff, report
 from .commands.simulate import simulation
+from .commands.streams import checked_streams
 from .commands.sweep import sweep
 from .commands.targets import targets
 
@@ -35,8 +35,6 @@ for _command in (sweep, report, diff, targets):
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names may have letters that the terminal lacks
     try:
         app(prog_name="tilesim")
     except Error as error:
@@ -51,6 +49,7 @@ def process() -> None:
     """`main`, as all that a process does. Searching torch's millions of objects for garbage takes seconds."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        main()
+        with checked_streams():
+            main()
     finally:
         gc.freeze()

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -218,3 +219,40 @@ def test_the_flags_for_several_chips(tilesim):
     assert (code, json.loads(out)["cycles"]["host"]) == (0, 0)
     code, _, err = tilesim("estimate cnn --chips lots")
     assert (code, 'or "auto"' in err) == (2, True)
+
+
+def in_a_process(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **how):
+    command = [sys.executable, "-m", "tilesim", *line.split()]
+    return subprocess.run(command, stdout=stdout, stderr=stderr, text=True, **how)
+
+
+# A table is flushed at once, a short file only at the end, and help is printed by the library.
+PRINTING = ["targets", "targets bow", "--help"]
+
+
+@pytest.mark.parametrize("line", PRINTING)
+def test_a_full_disk_under_standard_output(line):
+    with open("/dev/full", "w") as full:
+        result = in_a_process(line, stdout=full)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert result.stderr.startswith("Error: Cannot write to standard output: No space left on device.")
+
+
+@pytest.mark.parametrize("line", ["targets", "targets mk9", "walk"])
+def test_a_full_disk_under_both_streams(line):
+    with open("/dev/full", "w") as full:
+        assert in_a_process(line, stdout=full, stderr=full).returncode == 2
+
+
+@pytest.mark.parametrize("line", PRINTING)
+def test_a_closed_pipe_ends_quietly(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        result = in_a_process(line, stdout=pipe)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_closed_standard_error_keeps_messages_out_of_the_result():
+    result = in_a_process("targets mk9", preexec_fn=lambda: os.close(2))
+    assert (result.returncode, result.stdout) == (2, "")
