@@ -12,6 +12,7 @@ from ...tiles.errors import Error
 
 _SHAPE = re.compile(r"[(\[]?\s*(\d+(?:\s*[x,]\s*\d+)*)\s*,?\s*[)\]]?(?::(\w+))?", re.IGNORECASE)
 _MOST_ELEMENTS = 2**31
+_INTEGERS = 100
 
 
 def parse_input(text: str) -> tuple[str | None, torch.Tensor]:
@@ -39,8 +40,10 @@ def placeholder(shape: list[int] | tuple[int, ...], dtype: torch.dtype = torch.f
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
-def realised(tensor: torch.Tensor, batch: int | None, with_values: bool) -> torch.Tensor:
-    """Random values for a placeholder. At another batch size, given values repeat."""
+def realised(
+    tensor: torch.Tensor, batch: int | None, with_values: bool, tokens: int | None = None
+) -> torch.Tensor:
+    """Random values for a placeholder, integers below `tokens`. At another batch, given values repeat."""
     if batch is not None and tensor.dim():
         wanted = placeholder([batch, *tensor.shape[1:]], tensor.dtype)
         is_given = with_values and not tensor.is_meta and len(tensor)
@@ -51,7 +54,8 @@ def realised(tensor: torch.Tensor, batch: int | None, with_values: bool) -> torc
         return torch.empty(tensor.shape, dtype=tensor.dtype)  # never touched, so it takes no memory
     if tensor.is_floating_point():
         return torch.randn(tensor.shape).to(tensor.dtype)
-    return torch.randint(2 if tensor.dtype == torch.bool else 100, tensor.shape, dtype=tensor.dtype)
+    count = 2 if tensor.dtype == torch.bool else min(tokens or _INTEGERS, _INTEGERS)
+    return torch.randint(count, tensor.shape, dtype=tensor.dtype)
 
 
 def _read_array(path: Path) -> torch.Tensor:

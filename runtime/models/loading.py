@@ -16,7 +16,7 @@ from ...compiler.frontend.export import quietly
 from ...tiles.errors import Error
 from ..compilation import checked_model
 from .builtin import BUILT_IN
-from .hub import decoder_start, from_hub, main_input
+from .hub import decoder_start, default_inputs, from_hub, vocabulary
 from .inputs import parse_input, placeholder, realised
 
 # A model, with positional and keyword inputs.
@@ -42,15 +42,22 @@ def load_call(
 def load_model(name: str, inputs: Sequence[str], batch: int | None, with_values: bool = True) -> Call:
     given = [parse_input(text) for text in inputs]
     torch.manual_seed(0)
-    model, args, kwargs = _find(name, batch)
+    is_from_hub = name.lower().startswith(_HUB)
+    model, args, kwargs = (from_hub(name[len(_HUB) :]), (), {}) if is_from_hub else _find(name, batch)
     if given:
         args = tuple(tensor for keyword, tensor in given if keyword is None)
         kwargs = {keyword: tensor for keyword, tensor in given if keyword is not None}
+    elif is_from_hub:
+        args, kwargs = default_inputs(model)
     elif not args and not kwargs:
         raise Error(f"Say what {name} takes, as in --input 1x3x224x224. Repeat it for several inputs.")
-    if name.lower().startswith(_HUB):
+    tokens = None
+    if is_from_hub:
         kwargs |= decoder_start(model, args, kwargs)
-    args, kwargs = tree_map_only(torch.Tensor, lambda x: realised(x, batch, with_values), (args, kwargs))
+        tokens = vocabulary(model)
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda x: realised(x, batch, with_values, tokens), (args, kwargs)
+    )
     return model, args, kwargs
 
 
@@ -59,9 +66,6 @@ def _find(name: str, batch: int | None) -> Call:
     if name.lower() in BUILT_IN:
         make, shape = BUILT_IN[name.lower()]
         return make().eval(), (placeholder(shape),), {}
-    if name.lower().startswith(_HUB):
-        model = from_hub(name[len(_HUB) :])
-        return model, main_input(model), {}
     if name.lower().endswith(".pt2"):
         return _from_export(_existing(name), batch)
     if name.lower().endswith((".pt", ".pth", ".ts")):
