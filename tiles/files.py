@@ -1,13 +1,17 @@
 """Reads text files as people really save them, and writes any file whole or not at all."""
 
-import codecs
+import io
 import os
 import uuid
 from pathlib import Path
 
+import chardet
+
 from .errors import Error
 
 _LARGEST_FILE_BYTES = 1_000_000
+# With a free choice, a detector misreads many short files.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 
 
 def read_text(path: Path, largest_bytes: int = _LARGEST_FILE_BYTES) -> str:
@@ -15,12 +19,9 @@ def read_text(path: Path, largest_bytes: int = _LARGEST_FILE_BYTES) -> str:
         data = file.read(largest_bytes + 1)
     if len(data) > largest_bytes:
         raise Error(f"such a file has at most {largest_bytes:,} bytes.")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=largest_bytes)["encoding"]
+    text = io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()
+    return text.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def write_bytes(path: Path, data: bytes) -> None:
