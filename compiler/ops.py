@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -63,6 +63,7 @@ class Aten:
     is_random: bool
     hints: Hints = NO_HINTS
     call: str = ""  # equal for the results of one call
+    callers: tuple[str, ...] = field(default=(), repr=False, compare=False)  # the user's lines above its own
 
     def bind(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         def bound(arg: Any) -> Any:

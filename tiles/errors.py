@@ -3,6 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+WAYS_AROUND = (
+    "Rewrite these lines with other ops, or run them on the host: call them through "
+    'tilesim.CPU(function, "name"), or mark their function with torch.compiler.disable and use '
+    'torch.compile(model, backend="tilesim").'
+)
+
 
 class Error(Exception):
     """The base of every error that tilesim raises about a model, a setting or a file."""

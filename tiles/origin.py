@@ -1,5 +1,6 @@
 """Where in the user's model something came from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import TypeAlias
@@ -30,3 +31,7 @@ Origins: TypeAlias = tuple[Origin, ...]
 
 def merge_origins(*groups: Origins) -> Origins:
     return tuple(dict.fromkeys(chain(*groups)))
+
+
+def called_from(place: str, callers: Sequence[str]) -> str:
+    return f"{place} (called from {', from '.join(callers)})" if callers else place

@@ -37,7 +37,7 @@ from ..recipe import ModelTensor
 from .arguments import Arguments
 from .bodies import Bodies
 from .dtypes import APPROXIMATED, TILE_TYPES
-from .export import Exported, Overlaps, export, one_at_a_time
+from .export import Exported, Overlaps, export, in_forward, one_at_a_time
 from .module_state import owner_of
 from .modules import blocks_by_path, is_container
 from .origins import Notes, op_name, own_name
@@ -72,9 +72,12 @@ class Captured:
     blocks: Mapping[Node, Mark]  # for the ops that are in one
     overlaps: Overlaps
     called_modules: frozenset[str]  # their paths; not of a container that the model only iterates over
-    buffer_names: frozenset[str]
+    buffer_names: Mapping[str, Sequence[str]]  # for each name of a buffer, all that it has
     is_module: bool = True  # and not a function that calls some
     is_quantized: bool = False  # if so, the program itself holds weights and scales
+
+    def every_name_of(self, buffers: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for buffer in buffers for name in self.buffer_names[buffer])
 
 
 def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
@@ -93,7 +96,8 @@ def _capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
     elif isinstance(model, torch.ScriptMethod):
         replay = Replay(owner, model.name, with_hooks=False)
     elif needs_trace(model, arguments):
-        replay = Traced(model, arguments)
+        with in_forward():
+            replay = Traced(model, arguments)
     else:
         captured = _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()
         return replace(captured, is_module=owner is getattr(model, "__self__", model))
@@ -163,7 +167,7 @@ class _Importer:
             self._blocks,
             self._exported.overlaps,
             frozenset(called & dict(self._model.named_modules()).keys()),
-            frozenset(name for name, _ in self._model.named_buffers(remove_duplicate=False)),
+            {name: self._twins[name] for name, _ in self._model.named_buffers(remove_duplicate=False)},
         )
 
     def _placeholder(self, node: fx.Node, spec: InputSpec) -> None:
@@ -203,7 +207,7 @@ class _Importer:
         values = value if isinstance(value, list | tuple) else [value]
         sizes = [size for item in values if isinstance(item, torch.Tensor) for size in item.shape]
         if any(isinstance(size, torch.SymInt) for size in sizes):
-            raise data_dependence_error(self._notes.origin(node).source)
+            raise data_dependence_error(self._notes.line(node))
         if node.target in _READS_NUMBER:
             self._nodes[node] = self._nodes[node.all_input_nodes[0]]
         if op_name(node) in _MARKERS:
@@ -220,7 +224,7 @@ class _Importer:
             return
         for number in (x for x in call.all_input_nodes if isinstance(x.meta.get("val"), SYMBOLS)):
             if call.target not in _TAKES_NUMBER or number not in self._nodes:
-                raise data_dependence_error(self._notes.origin(node).source)
+                raise data_dependence_error(self._notes.line(node))
         inputs = [operand for operand in call.all_input_nodes if operand in self._nodes]
 
         def plain(arg: Any) -> Any:
@@ -228,15 +232,16 @@ class _Importer:
                 return [plain(item) for item in arg]
             return Operand(inputs.index(arg)) if isinstance(arg, fx.Node) and arg in inputs else arg
 
-        target = call.target
+        target, callers = call.target, self._notes.callers(call)
         if isinstance(target, torch._ops.OpOverload):
             name = target.__name__ if target.namespace == "aten" else f"{target.namespace}::{target.__name__}"
             rest = target._schema.arguments[len(call.args) :]
             args = (*call.args, *(call.kwargs.get(arg.name, arg.default_value) for arg in rest))
             is_random = torch.Tag.nondeterministic_seeded in target.tags
-            op = Aten(name, tuple(map(plain, args)), result, is_random, self._notes.hints(call), call.name)
+            hints = self._notes.hints(call)
+            op = Aten(name, tuple(map(plain, args)), result, is_random, hints, call.name, callers)
         else:
-            op = Aten(op_name(call), tuple(map(plain, inputs)), result, False)
+            op = Aten(op_name(call), tuple(map(plain, inputs)), result, False, callers=callers)
         self._add(node, op, scope, [self._nodes[operand] for operand in inputs], origins)
 
     def _marker(self, node: fx.Node, kind: str) -> None:

@@ -37,6 +37,20 @@ _FROM_CAPTURE = re.compile(r"Fake ?Tensor|not allocated|not implemented for tile
 one_at_a_time = Lock()
 
 
+@contextlib.contextmanager
+def in_forward() -> Iterator[None]:
+    """Around the model's own code."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(IN_FORWARD)
+        raise
+
+
+def is_from_forward(error: Exception) -> bool:
+    return IN_FORWARD in getattr(error, "__notes__", ())
+
+
 @dataclass(frozen=True)
 class Overlaps:
     """The tensors whose host copies the model wants to overlap with its work."""
@@ -105,12 +119,8 @@ class _Tracer:
         self, inputs: Sequence[torch.Tensor], recording: Recording, snapshot: Snapshot
     ) -> tuple[Skeleton, dict[str, torch.Tensor]]:
         def recorded(*args: Any, **kwargs: Any) -> Any:
-            try:
-                with recording.running():
-                    return self._model(*args, **kwargs)
-            except Exception as error:
-                error.add_note(IN_FORWARD)
-                raise
+            with in_forward(), recording.running():
+                return self._model(*args, **kwargs)
 
         return observed_call(recorded, self._arguments, inputs, snapshot.holds)
 
@@ -225,7 +235,7 @@ def _reworded(error: Exception) -> Exception:
     is_from_capture = isinstance(error, torch._dynamo.exc.TorchDynamoException) or _FROM_CAPTURE.search(
         str(error)
     )
-    if IN_FORWARD in getattr(error, "__notes__", ()) and not is_from_capture:
+    if is_from_forward(error) and not is_from_capture:
         return error
     return Error(
         f"torch.export cannot capture the model at {line}: {reason or type(error).__name__}\n"

@@ -6,12 +6,15 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
 from pathlib import Path
 from types import FrameType
 
 import torch
+import torch.ao.nn
+
+from ...tiles.origin import called_from
 
 NO_LINE = "<model>:0"
 
@@ -23,9 +26,10 @@ _LIBRARY = (
     functools.__file__,
 )
 _BUILT_IN_MODELS = str(_PACKAGE / "runtime" / "models" / "builtin.py")
-_LAYERS = os.path.dirname(torch.nn.modules.__file__) + os.sep
-_TRACER = str(Path(__file__).with_name("export.py"))
+_LAYERS = tuple(os.path.dirname(home.__file__) + os.sep for home in (torch.nn.modules, torch.ao.nn))
+_CALLER = str(Path(__file__).with_name("changes.py"))  # of the model
 _NOT_THE_MODEL = re.compile(r"[/\\](torch|compiler[/\\]frontend)[/\\]|^<")
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _COMMAND_LINE = str(_PACKAGE / "runtime" / "cli.py")
 
 
@@ -36,8 +40,20 @@ def _is_users(frame: FrameType) -> bool:
     return not filename.startswith(_LIBRARY) or filename == _BUILT_IN_MODELS
 
 
-def _first_of_user(frames: Iterable[tuple[FrameType, int]]) -> str | None:
-    return next((f"{frame.f_code.co_filename}:{line}" for frame, line in frames if _is_users(frame)), None)
+def _users_lines(frames: Iterable[tuple[FrameType, int]]) -> Iterator[str]:
+    return (f"{frame.f_code.co_filename}:{line}" for frame, line in frames if _is_users(frame))
+
+
+def _outside_packages(lines: Iterable[str]) -> Iterator[str]:
+    return (line for line in lines if not _INSTALLED.search(line))
+
+
+def _for_message(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    """A line of an installed library comes with the user's own that led there."""
+    lines = _users_lines(frames)
+    if (first := next(lines, None)) and _INSTALLED.search(first):
+        return called_from(first, list(islice(_outside_packages(lines), 1)))
+    return first
 
 
 def _frames_inside(boundary: str) -> list[tuple[FrameType, int]]:
@@ -47,19 +63,21 @@ def _frames_inside(boundary: str) -> list[tuple[FrameType, int]]:
 
 def current_line() -> str:
     """The innermost line of the user's, for a message."""
-    return _first_of_user(_frames_inside(_COMMAND_LINE)) or NO_LINE
+    return _for_message(_frames_inside(_COMMAND_LINE)) or NO_LINE
 
 
-def model_line() -> str:
+def model_lines() -> tuple[str, tuple[str, ...]]:
     """The same within the model being captured, so that a profile does not depend on who asked for it.
 
-    A model made only of torch's layers has no such line, and gets the layer's own.
+    A model made only of torch's layers has no such line, and gets the layer's own. With the line come its
+    callers, but for those in installed libraries.
     """
-    frames = _frames_inside(_TRACER)
+    frames = _frames_inside(_CALLER)
     layers = (
         f"{f.f_code.co_filename}:{line}" for f, line in frames if f.f_code.co_filename.startswith(_LAYERS)
     )
-    return _first_of_user(frames) or next(layers, NO_LINE)
+    lines = _users_lines(frames)
+    return next(lines, None) or next(layers, NO_LINE), tuple(dict.fromkeys(_outside_packages(lines)))
 
 
 def stored_line(frames: Iterable[tuple[str, str]]) -> str | None:
@@ -71,7 +89,7 @@ def stored_line(frames: Iterable[tuple[str, str]]) -> str | None:
 
 def failing_line(error: BaseException) -> str | None:
     """The innermost line of the user's between where an error was raised and where it was caught."""
-    return _first_of_user(reversed(list(traceback.walk_tb(error.__traceback__))))
+    return _for_message(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
 def callers_stack_level() -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import fx
 
-from ...tiles.origin import Origin
+from ...tiles.origin import Origin, called_from
 from ..hints import NO_HINTS, Hints, Mark
 from .frames import NO_LINE
 from .recording import CALL_KEY, Call
@@ -38,6 +38,14 @@ class Notes:
     def hints(self, node: fx.Node) -> Hints:
         number = node.meta.get("custom", {}).get(CALL_KEY)
         return NO_HINTS if number is None else self._calls[number].hints
+
+    def callers(self, node: fx.Node) -> tuple[str, ...]:
+        number = node.meta.get("custom", {}).get(CALL_KEY)
+        return () if number is None else self._calls[number].callers
+
+    def line(self, node: fx.Node) -> str:
+        """For a message."""
+        return called_from(self.origin(node).source, self.callers(node))
 
     def block(self, node: fx.Node, before: Mark | None) -> Mark | None:
         """A node that export has made anew stays in the block of the one before it."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -24,7 +24,7 @@ from ...tiles.errors import Error
 from ...tiles.limits import MOST_OPS
 from ...tiles.origin import Origin
 from ..hints import NO_HINTS, Hints, Mark
-from .frames import callers_stack_level, current_line, model_line
+from .frames import callers_stack_level, current_line, model_lines
 from .sizes import pieces, too_many_ops
 
 CALL_KEY = "tilesim_call"  # on a node: which of the recording's calls made it
@@ -34,7 +34,7 @@ DATA_ERRORS = (GuardOnDataDependentSymNode, DataDependentOutputException, Dynami
 
 _READS_VALUES = (torch.Tensor.numpy, torch.Tensor.__array__)
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_BUILT_IN = (BuiltinFunctionType, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+_BUILT_IN = (BuiltinFunctionType, MethodDescriptorType, torch._ops.HigherOrderOperator)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
 _TRANSPOSED_ARGUMENT = 6
 _ASSIGNMENTS = ("__setitem__", "_assign_through_view")
@@ -97,6 +97,8 @@ def data_dependence_error(line: str) -> Error:
         f"{line} needs a tensor's values in Python (an `if`, `.item()`, `int()`, or a shape that depends "
         "on data), but values are not known while compiling. Keep the computation in tensors of a fixed "
         "shape, with torch.where, torch.cond or tilesim.dynamic_slice, or pass the value as a plain argument."
+        ' The host can run a part with fixed shapes through tilesim.CPU(function, "name"), and any part '
+        'under torch.compile(model, backend="tilesim").'
     )
 
 
@@ -121,6 +123,7 @@ class Call:
     replayed: Origin | None = None  # the op of a script that the call stands for
     op: str | None = None  # the name that the user knows, if the call is a part of that
     block: Mark | None = None
+    callers: tuple[str, ...] = ()  # the user's lines that lead to `source`, innermost first
 
 
 class Recording(TorchFunctionMode):
@@ -254,11 +257,10 @@ class Recording(TorchFunctionMode):
         # Code for the real chip may name it as a device.
         args = tuple(map(_on_host, args)) if func is torch.Tensor.to else args
         kwargs = {key: _on_host(value) if key == "device" else value for key, value in (kwargs or {}).items()}
-        call = Call(
-            model_line(), tuple(self._name_scopes), replayed=self._replayed, op=self._op, block=self.block
-        )
+        source, callers = model_lines()
+        call = Call(source, tuple(self._name_scopes), NO_HINTS, self._replayed, self._op, self.block, callers)
         self.calls.append(call)
-        if _name(func) in self._stand_ins and isinstance(func, _BUILT_IN):
+        if _name(func) in self._stand_ins and _is_torchs_op(func):
             call.op, func = f"aten::{_name(func)}", partial(self._stand_ins[_name(func)], self)
         operands = _by_identity((args, kwargs))
         for met in self._met:
@@ -323,6 +325,14 @@ def _assign_through_view(x: torch.Tensor, index: Any, value: Any) -> None:
 
 def _name(func: Callable[..., Any]) -> str:
     return getattr(func, "__name__", "").partition(".")[0]
+
+
+def _is_torchs_op(func: Callable[..., Any]) -> bool:
+    """And not a function, or a library's op, of the same name."""
+    if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return str(func).startswith("aten.")
+    # A mode cannot see the op inside one of torch's Python functions.
+    return isinstance(func, _BUILT_IN) or func is torch.nn.functional.dropout
 
 
 def _is_in_place(func: Callable[..., Any], kwargs: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Torch functions that are captured as our own loops and branches. Export would unroll or recompile them."""
+"""Torch functions that are captured our own way. Export would unroll, recompile, copy or round them."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +18,7 @@ from .frames import current_line
 from .recording import Recording
 
 _Weights = dict[str, Tensor | None]
+_SELF = {"input": "self"}  # Python's name for an op's first argument, and the schema's
 
 
 @contextlib.contextmanager
@@ -42,6 +43,27 @@ def _cond(recording: Recording, flag: Any, then: Any, otherwise: Any, operands: 
         return (then if flag else otherwise)(*operands)
     with recording:  # a mode is off while it handles a call
         return branch(recording, flag, partial(then, *operands), partial(otherwise, *operands))
+
+
+def _dropout(
+    _: Recording, input: Tensor, p: float, train: bool = True, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """With nothing to drop it gives its input, and no copy. `train` and `training` are one flag."""
+    if 0 <= p <= 1 and not (p and train and training and input.numel()):
+        return input
+    return F.dropout(input, p, train and training, inplace)
+
+
+def _softshrink(_: Recording, input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Export would round the amount to half, which torch's kernel does not."""
+    return (
+        F.softshrink(input.float(), lambd).half() if input.dtype == torch.half else F.softshrink(input, lambd)
+    )
+
+
+def _as_views(name: str, _: Recording, *args: Any, **kwargs: Any) -> Any:
+    """The unsafe form of an op gives the same views, but its schema does not say so."""
+    return getattr(torch.ops.aten, name)(*args, **{_SELF.get(key, key): arg for key, arg in kwargs.items()})
 
 
 def _lstm_cell(gates: Tensor, w: _Weights, h: Tensor, c: Tensor) -> list[Tensor]:
@@ -105,6 +127,10 @@ def _recurrent(cell: Callable[..., list[Tensor]], recording: Recording, *args: A
 
 STAND_INS: dict[str, Callable[..., Any]] = {
     "cond": _cond,
+    "dropout": _dropout,
+    "softshrink": _softshrink,
+    **{f"unsafe_{name}": partial(_as_views, name) for name in ("chunk", "split", "split_with_sizes")},
+    "_unsafe_view": partial(_as_views, "view"),
     "_pack_padded_sequence": _refuse_packed,
     "lstm": partial(_recurrent, _lstm_cell),
     "gru": partial(_recurrent, _gru_cell),

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from ...tiles.errors import UnsupportedOpError
-from ...tiles.origin import Origin
+from ...tiles.errors import WAYS_AROUND, UnsupportedOpError
+from ...tiles.origin import called_from
 from ..graph import Graph, IsExclusive, Node, rewrite_everywhere
 from ..ops import FOREIGN, Aten
 from .builder import Builder, UnsupportedError
@@ -94,17 +94,17 @@ def _packet(op: Aten) -> str:
 
 
 def _refusal(refused: dict[Node, str]) -> UnsupportedOpError:
-    places: dict[tuple[str, str], dict[Origin, None]] = {}
+    places: dict[tuple[str, str], dict[str, None]] = {}
     for node, reason in refused.items():
         assert isinstance(node.op, Aten)
         origin, needed = node.origins[0], _packet(node.op)
         reason = reason or ("" if needed == origin.op else f"needs {needed}")
-        places.setdefault((origin.op, reason), {})[origin] = None
+        places.setdefault((origin.op, reason), {})[called_from(origin.place, node.op.callers)] = None
     ops = sorted({op for op, _ in places})
     lines = [f"Unsupported ops found in compiled model: [{', '.join(ops)}]"]
-    for (op, reason), origins in sorted(places.items(), key=lambda item: item[0]):
-        shown = [origin.place for origin in origins]
+    for (op, reason), found in sorted(places.items(), key=lambda item: item[0]):
+        shown = list(found)
         more = f", and {len(shown) - _PLACES_SHOWN} more" if len(shown) > _PLACES_SHOWN else ""
         lines.append(f"  {op}{f' ({reason})' if reason else ''} at {', '.join(shown[:_PLACES_SHOWN])}{more}")
-    lines.append("Rewrite these lines with other ops, or run that part of the model outside tilesim.")
+    lines.append(WAYS_AROUND)
     return UnsupportedOpError("\n".join(lines), ops)

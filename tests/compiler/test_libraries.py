@@ -1,0 +1,57 @@
+"""An error inside an installed library also names the user's line, and the ways around it work."""
+
+import runpy
+
+import pytest
+import torch
+from torch import nn
+
+import tilesim
+from support import check, chip, line_of
+
+LIBRARY = """
+import torch
+
+def inverse(x):
+    return torch.linalg.inv(x)
+
+def positives(x):
+    return x[x > 0]
+
+def largest(x):
+    return x / x.max().item()
+
+def wrapper(name):
+    return lambda x: globals()[name](x)
+"""
+
+
+class Net(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x * 2) + 1
+
+
+@pytest.fixture
+def wrapper(tmp_path):
+    (path := tmp_path / "site-packages" / "library.py").parent.mkdir()
+    path.write_text(LIBRARY)
+    return runpy.run_path(str(path))["wrapper"]
+
+
+@pytest.mark.parametrize("name", ["inverse", "positives", "largest"])
+def test_the_error_names_both_lines_and_the_ways_around(name, wrapper):
+    with pytest.raises(tilesim.Error) as caught:
+        tilesim.estimate(Net(wrapper(name)), torch.eye(3), options=chip())
+    for part in ("library.py:", f"(called from {line_of(Net, 'x * 2')})", "tilesim.CPU(", "torch.compile("):
+        assert part in str(caught.value)
+
+
+def test_the_ways_around_work(wrapper):
+    x, inverse = torch.eye(3), wrapper("inverse")
+    check(Net(tilesim.CPU(lambda x: torch.linalg.inv_ex(x).inverse, "inverse")), x)
+    compiled = torch.compile(Net(torch.compiler.disable(inverse)), backend="tilesim", options=chip())
+    torch.testing.assert_close(compiled(x), Net(inverse)(x))
