@@ -9,7 +9,7 @@ import numpy as np
 
 from ..tiles.numbers import BOOL, FLOAT, HALF, DType, Shape
 from ..tiles.origin import Origins
-from ..tiles.vector_program import COMPARISONS, RESULT_TYPES, Instruction, VectorProgram
+from ..tiles.vector_program import RESULT_TYPES, Instruction, VectorProgram
 from .graph import Node
 from .ops import Elementwise
 
@@ -52,12 +52,9 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
 
     def evaluate(term: Call, computes_in: DType) -> int:
         types = [BOOL if term.op == "where" and n == 0 else computes_in for n in range(len(term.args))]
-        if computes_in == HALF and term.op not in COMPARISONS:
-            # Torch reads a float without axes as it does a Python number: unrounded.
-            types = [
-                FLOAT if _is_float_scalar(arg) else own for arg, own in zip(term.args, types, strict=True)
-            ]
         args = tuple(map(register, term.args, types))
+        if term.op == "cast":
+            return args[0]
         return add(Instruction(term.op, RESULT_TYPES.get(term.op, computes_in), args))
 
     register(term, dtype)
@@ -72,10 +69,6 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
 def _scalar(value: float, dtype: DType) -> float:
     """An integer wraps to a narrow type, as in torch. A float stays as it is."""
     return value if dtype.kind == "f" else np.array(value).astype(dtype).item()
-
-
-def _is_float_scalar(term: Term) -> bool:
-    return isinstance(term, Node) and term.dtype == FLOAT and not term.shape
 
 
 def _at_half_rates(program: VectorProgram) -> VectorProgram:

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, decomposition_table
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 from torch.export import ExportedProgram, exported_program
 
 from ..translate import TRANSLATIONS
@@ -17,7 +18,7 @@ Table: TypeAlias = dict[torch._ops.OperatorBase, Callable[..., Any]]
 # Torch has decompositions for these too, but leaves them out of its default table.
 _FURTHER = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional as_strided_copy
-    batch_norm_backward dist ldexp.Tensor narrow_copy permute_copy unbind_copy.int view_copy
+    batch_norm_backward dist narrow_copy permute_copy unbind_copy.int view_copy
 """
 
 
@@ -33,7 +34,32 @@ def decompositions() -> Table:
     table |= {op: decomposition_table[op] for op in map(overload, _FURTHER.split())}
     table |= RULES
     translated = {overload(name) for name in TRANSLATIONS if "::" not in name}
-    return {op: rule for op, rule in table.items() if op not in translated}
+    return {
+        op: _after_promotion(rule) if _promotes(op) else rule
+        for op, rule in table.items()
+        if op not in translated
+    }
+
+
+def _promotes(op: Any) -> bool:
+    """Whether its kernel converts all tensors to one type. A composite op has no kernel of its own."""
+    is_composite = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+    return (
+        torch.Tag.pointwise in op.tags and not is_composite and op is not torch.ops.aten.floor_divide.default
+    )
+
+
+def _after_promotion(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Torch's kernels round mixed operands to half. Its decompositions take them straight to float."""
+
+    def promoted(*args: Any, **kwargs: Any) -> Any:
+        operands = [x for x in args if isinstance(x, torch.Tensor) and x.dtype != torch.bool]
+        kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
+        if operands and elementwise_dtypes(*operands, type_promotion_kind=kind)[1] == torch.half:
+            args = tuple(x.half() if any(x is operand for operand in operands) else x for x in args)
+        return rule(*args, **kwargs)
+
+    return promoted
 
 
 @cache

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from ...tiles.numbers import HALF
 from ...tiles.origin import merge_origins
-from ...tiles.vector_program import VectorProgram
+from ...tiles.vector_program import Instruction, VectorProgram
 from ..graph import Graph, IsExclusive, Node, rewrite
 from ..ops import Conv, Elementwise, Matmul
 
@@ -28,10 +29,12 @@ def fuse_bias_and_clamp(graph: Graph) -> Graph:
             if layer.shape != node.shape or not suits_type or None in vectors.values():
                 continue
             operands = [vectors.get(x) or layer for x in node.inputs]
-            sums = replace(layer, dtype=layer.op.epilogue.inputs[0])
-            if fused := _fused(
-                layer.op.epilogue, (sums, *layer.inputs[2:]), layer, node.op.program, operands
-            ):
+            first = layer.op.epilogue
+            if layer.dtype == HALF and not first.instructions and node.origins != layer.origins:
+                # The sums may be floats. Between two of its ops, torch rounds them.
+                first = replace(first, instructions=(Instruction("cast", HALF, (0,)),))
+            sums = replace(layer, dtype=first.inputs[0])
+            if fused := _fused(first, (sums, *layer.inputs[2:]), layer, node.op.program, operands):
                 epilogue, inputs = fused
                 op, origins = replace(layer.op, epilogue=epilogue), merge_origins(layer.origins, node.origins)
                 return replace(

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ...tiles.errors import Error
-from ..expression import Term, call
+from ...tiles.numbers import FLOAT, HALF
+from ..expression import call
 from ..graph import Node
 from ..ops import Matmul, bias_epilogue
 from .builder import Builder
@@ -58,11 +59,15 @@ def matmul(b: Builder, x: Node, weights: Node) -> Node:
 
 @translates("addmm addmv baddbmm")
 def _add_product(b: Builder, addend: Node, x: Node, weights: Node, beta: Any, alpha: Any) -> Node:
-    product: Term = matmul(b, x, weights)
-    product = product if alpha == 1 else call("mul", product, alpha)
+    product = matmul(b, x, weights)
+    # Apart from the addend, so that it joins the product and a half is scaled before it is rounded.
+    product = product if alpha == 1 else b.compute(call("mul", product, alpha))
     if beta == 0:
-        return b.compute(product)
-    return b.compute(call("add", product, addend if beta == 1 else call("mul", addend, beta)))
+        return product
+    if beta == 1:
+        return b.compute(call("add", product, addend))
+    dtype = FLOAT if b.dtype == HALF else None
+    return b.compute(call("add", product, call("mul", addend, beta), dtype=dtype))
 
 
 @translates("tilesim::integer_linear")

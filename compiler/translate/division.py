@@ -3,11 +3,12 @@
 from functools import partial
 
 from ...tiles.errors import Error
-from ...tiles.numbers import BOOL
+from ...tiles.numbers import BOOL, FLOAT, HALF
 from ..expression import Term, call
 from ..graph import Node
 from .builder import Builder
 from .lookups import checked
+from .promotion import as_half, is_scalar, rounded, scaled_by
 from .table import translates
 
 _BY_ZERO = "an integer is divided by zero."
@@ -15,7 +16,7 @@ _BY_ZERO = "an integer is divided by zero."
 
 def _divide(op: str, b: Builder, x: Term, y: Node | float) -> Node:
     if b.dtype.kind == "f":
-        return b.compute(call(op, x, y))
+        return b.compute(call(op, rounded(x, b.dtype), rounded(y, b.dtype)))
     if isinstance(y, Node):
         zero = checked(b, b.compute(call("eq", y, 0, dtype=y.dtype), BOOL), _BY_ZERO)
         return b.compute(call(op, x, call("or", y, zero)))
@@ -26,9 +27,14 @@ def _divide(op: str, b: Builder, x: Term, y: Node | float) -> Node:
 
 @translates("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
 def _quotient(b: Builder, x: Term, y: Node | float, rounding: str | None = None) -> Node:
-    if rounding == "trunc" and b.dtype.kind == "f":
-        return b.compute(call("trunc", call("div", x, y)))
-    return _divide("floor_divide" if rounding == "floor" else "div", b, x, y)
+    op = "floor_divide" if rounding == "floor" else "div"
+    if b.dtype.kind != "f":
+        return _divide(op, b, x, y)
+    if rounding == "trunc" and b.dtype == HALF and is_scalar(y):
+        # Only a quotient by a scalar is truncated before it is rounded.
+        return b.compute(call("trunc", call(op, as_half(x), y), dtype=FLOAT))
+    quotient = scaled_by(op, x, y, b.dtype)
+    return b.compute(call("trunc", quotient) if rounding == "trunc" else quotient)
 
 
 translates("fmod.Tensor fmod.Scalar")(partial(_divide, "fmod"))

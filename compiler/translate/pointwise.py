@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...tiles.errors import Error
-from ...tiles.numbers import BOOL, FLOAT, LONG, DType
+from ...tiles.numbers import BOOL, FLOAT, HALF
 from ...tiles.vector_program import COMPARISONS
 from ..expression import Call, Term, call, elementwise
 from ..graph import Node
 from .builder import Builder, require_float
+from .promotion import as_half, common_type, rounded, scaled_by
 from .table import translates
 
 
@@ -85,9 +86,6 @@ for _name, _operator in (("left", "__lshift__"), ("right", "__rshift__")):
     _forms = [f"bitwise_{_name}_shift.{form}" for form in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")]
     pointwise(f"{' '.join(_forms)} {_operator}.Tensor {_operator}.Scalar", partial(call, f"shift_{_name}"))
 
-pointwise("add.Tensor add.Scalar", lambda x, y, alpha: call("add", x, _scaled(y, alpha)))
-pointwise("sub.Tensor sub.Scalar", lambda x, y, alpha: call("sub", x, _scaled(y, alpha)))
-pointwise("mul.Tensor mul.Scalar", partial(call, "mul"))
 pointwise("tilesim::fma", partial(call, "fma"))
 pointwise("maximum", partial(call, "max"))
 pointwise("minimum", partial(call, "min"))
@@ -115,6 +113,31 @@ pointwise("leaky_relu", lambda x, slope: _where_positive(x, x, call("mul", x, sl
 pointwise("_prelu_kernel", lambda x, slope: _where_positive(x, x, call("mul", x, slope)))
 
 
+def _add(op: str, b: Builder, x: Term, y: Term, alpha: float) -> Node:
+    if b.dtype == HALF and alpha != 1:
+        # The product is not rounded.
+        return b.compute(call(op, as_half(x), _scaled(as_half(y), rounded(alpha, HALF)), dtype=FLOAT))
+    return b.compute(call(op, rounded(x, b.dtype), _scaled(rounded(y, b.dtype), alpha)))
+
+
+translates("add.Tensor add.Scalar")(partial(_add, "add"))
+translates("sub.Tensor sub.Scalar")(partial(_add, "sub"))
+
+
+@translates("mul.Tensor mul.Scalar")
+def _multiply(b: Builder, x: Term, y: Term) -> Node:
+    return b.compute(scaled_by("mul", x, y, b.dtype))
+
+
+@translates("ldexp.Tensor")
+def _times_power_of_two(b: Builder, x: Node, exponent: Node) -> Node:
+    if x.dtype.kind == "f" and exponent.dtype.kind != "f":
+        # The power alone may be out of range.
+        return b.compute(call("ldexp", x, exponent, dtype=FLOAT))
+    dtype = exponent.dtype if exponent.dtype.kind == "f" else FLOAT
+    return _multiply(b, x, b.compute(call("pow", 2, exponent), dtype))
+
+
 def _round(op: str, b: Builder, x: Node) -> Node:
     return b.compute(call(op, x)) if x.dtype.kind == "f" else x
 
@@ -135,7 +158,7 @@ def _power(b: Builder, x: Term, exponent: Term) -> Node:
     cheap = {
         1: x,
         2: call("mul", x, x),
-        3: call("mul", call("mul", x, x), x),
+        3: call("mul", call("mul", x, x), x, dtype=FLOAT if b.dtype == HALF else None),
         0.5: call("sqrt", x),
         -0.5: call("rsqrt", x),
         -1: call("reciprocal", x),
@@ -146,27 +169,15 @@ def _power(b: Builder, x: Term, exponent: Term) -> Node:
         raise Error(
             f"{b.origins[0]} raises integers to a negative power. Convert them to a float type first."
         )
-    return b.compute(call("pow", x, exponent))
+    return b.compute(call("pow", rounded(x, b.dtype), rounded(exponent, b.dtype)))
 
 
 def _compare(op: str, b: Builder, x: Node, y: Node | float) -> Node:
-    dtype = _common_type(x, y)
+    dtype = common_type(x, y)
     if dtype.kind == "f" and not isinstance(y, Node):
         with np.errstate(over="ignore"):
             y = float(dtype.type(y))
     return b.compute(call(op, x, y, dtype=dtype), BOOL)
-
-
-def _common_type(x: Node, y: Node | float) -> DType:
-    """Torch's promotion: floats beat integers, and within a kind a tensor with axes beats a scalar."""
-    sides = [side for side in (x, y) if isinstance(side, Node)]
-    best = [side for side in sides if side.dtype.kind == "f"] or [
-        side for side in sides if side.dtype != BOOL
-    ]
-    if isinstance(y, float) and x.dtype.kind != "f":
-        return FLOAT
-    best = [side for side in best if side.shape] or best
-    return np.result_type(*(side.dtype for side in best)) if best else LONG
 
 
 for _name in COMPARISONS:

@@ -193,7 +193,7 @@ def _full(b: Builder, _like: Any, value: float, *_: Any) -> Node:
     return b.full(value)
 
 
-@translates("scalar_tensor", free=True)
+@translates("scalar_tensor prims::scalar_tensor", free=True)
 def _scalar(b: Builder, value: float, *_: Any) -> Node:
     return b.full(value)
 

@@ -6,12 +6,13 @@ A value and its position are packed into one int64, so that one plain sort is st
 from math import nan, prod
 from typing import Any
 
-from ...tiles.numbers import BOOL, FLOAT, INT, LONG, ceil_div, inverse_order, with_item
+from ...tiles.numbers import BOOL, FLOAT, HALF, INT, LONG, ceil_div, inverse_order, with_item
 from ..expression import Term, call
 from ..graph import Node
 from ..ops import Sort
 from .builder import Builder, require_float
 from .lookups import Indices, gather
+from .promotion import common_type
 from .table import translates
 
 _LONGEST_RUN = 512  # keys that one tile sorts in a row
@@ -126,6 +127,7 @@ def _search_sorted(
         values = b.full(values, (), FLOAT if isinstance(values, float) else LONG)
     values = values if axis else b.along(values, 0, 1)
     dtype = FLOAT if "f" in (edges.dtype.kind, values.dtype.kind) else LONG
+    dtype = HALF if common_type(edges, values) == HALF else dtype
     passed = b.full(0, values.shape, INT)
     for bit in reversed(range(length.bit_length())):
         tried = call("add", passed, 1 << bit)
