@@ -13,7 +13,7 @@ from ..tiles.program import Compute, Exchange, Leaf, Op, VertexSet, leaves
 from ..tiles.target import Target
 from ..tiles.vertices import Contract
 from .memory import memory_section, origin_entries, temp_bytes
-from .profile import SCHEMA, Adviser, Profile
+from .profile import SCHEMA, Adviser, Profile, Remedies
 from .system import cycles_section, system_section
 from .timeline import balance, step_entries, tiles_per_band, transfer_entries
 
@@ -29,6 +29,7 @@ def collect(
     ignored_options: Sequence[str],
     split: Sequence[str],
     adviser: Adviser | None,
+    remedies: Remedies | None,
 ) -> Profile:
     program, target = trace.program, trace.program.target
     spans, schedule = lifetimes(program), step_entries(trace)
@@ -52,29 +53,30 @@ def collect(
     cycles = cycles_section(trace)
     seconds = cycles["total"] / (target.clock_mhz * 1e6)
     memory = memory_section(trace, spans)
-    return Profile(
-        {
-            "schema": SCHEMA,
-            "model": model,
-            "target": {key: getattr(target, key) for key in _TARGET_KEYS},
-            "fits": max(memory["peak_by_tile"]) <= target.tile_bytes,
-            "cycles": cycles,
-            "seconds": seconds,
-            "iterations": program.iterations,
-            "samples": samples,
-            "samples_per_second": samples / seconds if seconds else 0.0,
-            "system": system_section(trace, list(split)),
-            "memory": memory,
-            "ops": ops,
-            "steps": schedule,
-            "tiles_per_band": tiles_per_band(target.tiles),
-            "host_transfers": transfer_entries(trace),
-            "advice": None,
-            "notes": list(notes),
-            "ignored_options": list(ignored_options),
-        },
-        adviser,
-    )
+    data: dict[str, Any] = {
+        "schema": SCHEMA,
+        "model": model,
+        "target": {key: getattr(target, key) for key in _TARGET_KEYS},
+        "fits": max(memory["peak_by_tile"]) <= target.tile_bytes,
+        "cycles": cycles,
+        "seconds": seconds,
+        "iterations": program.iterations,
+        "samples": samples,
+        "samples_per_second": samples / seconds if seconds else 0.0,
+        "system": system_section(trace, list(split)),
+        "memory": memory,
+        "ops": ops,
+        "steps": schedule,
+        "tiles_per_band": tiles_per_band(target.tiles),
+        "host_transfers": transfer_entries(trace),
+        "advice": None,
+        "remedies": [],
+        "notes": list(notes),
+        "ignored_options": list(ignored_options),
+    }
+    if remedies and not data["fits"]:
+        data["remedies"] = remedies(data)
+    return Profile(data, adviser)
 
 
 def _op_entry(target: Target, op: Op, runs: int, steps: list[StepTrace], temporary: int) -> dict[str, Any]:

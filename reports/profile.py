@@ -16,6 +16,8 @@ SCHEMA = 1
 
 # From a profile's data to its advice. It plans the model again, which only the runtime can do.
 Adviser: TypeAlias = Callable[[dict[str, Any]], list[dict[str, Any]]]
+# From the data of a model that does not fit to what might help. That depends on the options.
+Remedies: TypeAlias = Callable[[dict[str, Any]], list[str]]
 
 
 class Profile:

@@ -193,6 +193,7 @@ class ProfileFile(_Part):
     tiles_per_band: _Positive
     host_transfers: list[_Transfer]
     advice: list[_Advice] | None
+    remedies: list[str] = []
     notes: list[str]
     ignored_options: list[str]
 

@@ -12,6 +12,7 @@ from .text import (
     counted,
     duration,
     layer,
+    oversized_note,
     printable,
     rate,
     share,
@@ -99,8 +100,9 @@ def out_of_memory_text(data: dict[str, Any]) -> str:
         f"bytes of memory. {sum(peak > limit for peak in peaks)} of {len(peaks)} tiles overflow.",
         *(table(("Largest buffers there", "Bytes", "Kind", "Layer"), rows, numeric=(1,)) if rows else ()),
     ]
-    remedies = _advice(data) or ["What to try:", *(f"  - {remedy}" for remedy in _remedies(memory))]
-    return "\n".join([*lines, *remedies])
+    lines += [printable(note)] if (note := oversized_note(data)) else []
+    remedies = [f"  - {printable(remedy)}" for remedy in data.get("remedies", ())]
+    return "\n".join([*lines, *(_advice(data) or (["What to try:", *remedies] if remedies else []))])
 
 
 def _advice(data: dict[str, Any]) -> list[str]:
@@ -110,32 +112,6 @@ def _advice(data: dict[str, Any]) -> list[str]:
         lines.append(_wrapped(f"{title}. {tip['text']}", "  - "))
         lines += [f"      {printable(code)}" for code in tip["code"]]
     return ["Advice (each change was checked by planning again):", *lines] if lines else []
-
-
-def _remedies(memory: dict[str, Any]) -> list[str]:
-    """The ways to shrink each kind of memory, the largest kind on the fullest tile first."""
-    held = memory["fullest_tile"]["by_category"]
-    weights = sum(
-        buffer["bytes"] for buffer in memory["buffers"] if buffer["category"] in ("weight", "state")
-    )
-    capacity = memory["tile_bytes"] * len(memory["peak_by_tile"])
-    halve = "float16, with model.half() and half inputs"
-    if weights > capacity:
-        halve += f"; the weights alone take {size(weights)}, and the tiles have {size(capacity)}"
-    remedies = {
-        'a lower memory proportion, as in Options().setAvailableMemoryProportion({"IPU0": 0.2})': [
-            "temporary"
-        ],
-        "a smaller batch or input": ["activation", "input"],
-        halve: ["weight", "state"],
-    }
-    sizes = {remedy: sum(held.get(kind, 0) for kind in kinds) for remedy, kinds in remedies.items()}
-    useful = sorted((remedy for remedy in sizes if sizes[remedy]), key=lambda remedy: -sizes[remedy])
-    return [
-        *useful,
-        'more chips, with Options().setChips("auto")',
-        "a larger target, as in Target.load().replace(tiles=..., tile_bytes=...)",
-    ]
 
 
 def _dearest_layers(data: dict[str, Any]) -> list[str]:

@@ -25,7 +25,17 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (text.call, text.chip, text.counted, text.layer, text.rate, text.share, text.size, breakable)
+    filters = (
+        text.call,
+        text.chip,
+        text.counted,
+        text.layer,
+        text.oversized_note,
+        text.rate,
+        text.share,
+        text.size,
+        breakable,
+    )
     environment.filters |= {function.__name__: function for function in filters}
     environment.filters["number"] = "{:,.0f}".format
     environment.filters["duration"] = lambda seconds: text.duration(seconds).replace("us", "\N{MICRO SIGN}s")

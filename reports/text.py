@@ -45,6 +45,27 @@ def system(data: Data) -> str:
     return (f"{chips} chips of " if chips > 1 else "") + chip(data["target"])
 
 
+def oversized_weight(data: Data) -> Data | None:
+    """The largest weight, if no chip can hold it."""
+    weights = (buffer for buffer in data["memory"]["buffers"] if buffer["category"] in ("weight", "state"))
+    largest: Data | None = max(weights, key=lambda buffer: buffer["bytes"], default=None)
+    return largest if largest and largest["bytes"] > _chip_bytes(data) else None
+
+
+def oversized_note(data: Data) -> str:
+    """Empty if there is no such weight."""
+    if not (weight := oversized_weight(data)):
+        return ""
+    return (
+        f"One weight exceeds a chip: {weight['name']} takes {size(weight['bytes'])}, and a chip has "
+        f"{size(_chip_bytes(data))}. A layer cannot span chips, so more of them do not help."
+    )
+
+
+def _chip_bytes(data: Data) -> int:
+    return int(data["target"]["tiles"] * data["target"]["tile_bytes"])
+
+
 def micro_batch(data: Data) -> int:
     return int(data["samples"] // (data["iterations"] * data["system"]["replicas"]))
 

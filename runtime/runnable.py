@@ -11,7 +11,7 @@ from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.dtypes import type_name
 from ..compiler.frontend.structure import Skeleton
 from ..reports.collect import collect
-from ..reports.profile import Adviser, Profile
+from ..reports.profile import Adviser, Profile, Remedies
 from ..reports.summary import out_of_memory_text
 from ..simulator.audit import audit
 from ..simulator.system import CallTimes
@@ -50,6 +50,7 @@ def priced(
     arguments: Arguments,
     ignored_options: Sequence[str] = (),
     adviser: Adviser | None = None,
+    remedies: Remedies | None = None,
 ) -> tuple[CallTimes, Profile]:
     traced = trace(executable.program)
     inputs = [
@@ -58,7 +59,9 @@ def priced(
     ]
     model = {"name": executable.model_name, "inputs": inputs}
     split = executable.split.lines if executable.split else ()
-    profile = collect(traced, model, executable.samples, executable.notes, ignored_options, split, adviser)
+    profile = collect(
+        traced, model, executable.samples, executable.notes, ignored_options, split, adviser, remedies
+    )
     if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
         audit(executable.program)
     return traced.times, profile

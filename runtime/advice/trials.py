@@ -6,8 +6,10 @@ from functools import partial
 from typing import TypeAlias
 
 from ...compiler.frontend.capture import Captured
+from ...compiler.frontend.export import is_from_forward
 from ...reports.stages import chip_count
 from ...reports.text import Data, rate
+from ...tiles.errors import Error, InvalidProgramError
 from ..setup import Setup
 from .changes import (
     WORTHWHILE_GAIN,
@@ -43,8 +45,13 @@ def _attempt(replan: Replan, start: _Trial, change: Change) -> _Trial | None:
     try:
         setup = change.apply(start.setup)
         captured, data = replan(setup)
-    except Exception:  # the model's own code may object, in any way, to another type or batch
-        return None
+    except InvalidProgramError:
+        raise
+    except Exception as error:
+        # The model's own code may object, in any way, to another type or batch. Any other fault is ours.
+        if isinstance(error, Error) or is_from_forward(error):
+            return None
+        raise
     return _Trial((*start.changes, change), replace(setup, captured=captured), data)
 
 

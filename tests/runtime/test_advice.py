@@ -3,6 +3,7 @@
 import copy
 import pickle
 import re
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ from torch import nn
 
 import tilesim
 from support import chip, figures, small_cnn
+from tilesim.runtime import building
+from tilesim.tiles.errors import InvalidProgramError
 
 
 def followed(advice, model, x, options):
@@ -68,3 +71,11 @@ def test_a_model_that_objects_to_a_change_gets_no_such_advice():
 
     advice = tilesim.estimate(Fixed(8, 8), torch.ones(1, 8), options=chip()).advice()
     assert [(entry["title"], entry["result"]) for entry in advice] == [("The chip waits for the host", None)]
+
+
+@pytest.mark.parametrize("fault", [InvalidProgramError("overlap"), KeyError("slip")])
+def test_a_fault_of_the_compiler_is_not_hidden(fault, monkeypatch):
+    profile = tilesim.estimate(nn.Linear(8, 8), torch.ones(1, 8), options=chip())
+    monkeypatch.setattr(building, "build", Mock(side_effect=fault))
+    with pytest.raises(type(fault)):
+        profile.advice()

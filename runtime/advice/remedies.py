@@ -1,0 +1,103 @@
+"""What an out-of-memory error suggests at once, without planning again.
+
+A remedy is left out if the most that it could free on the fullest tile is too little.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...compiler.frontend.capture import Captured
+from ...compiler.ops import Constant, Input, State
+from ...reports.ops import rows
+from ...reports.stages import chip_count
+from ...reports.text import Data, micro_batch, oversized_weight, size
+from ...tiles.numbers import FLOAT, round_up
+from ..options.config import Config
+from ..options.options import proportion_code
+from .changes import held
+
+_WEIGHTS, _BATCH = ("weight", "state"), ("input", "activation")
+_LOWEST_PROPORTION = 0.01
+_WORTHWHILE_SHARE = 0.1  # of the excess, for a remedy that needs others
+
+
+@dataclass(frozen=True)
+class _Remedy:
+    text: str
+    freed: float
+
+
+def remedies(captured: Captured, config: Config, data: Data) -> list[str]:
+    """The most promising first."""
+    fullest = data["memory"]["fullest_tile"]["bytes"]
+    excess = fullest - data["memory"]["tile_bytes"]
+    possible = [
+        *_half(captured, config, data),
+        *_proportion(config, data),
+        *_batch(data),
+        *_chips(config, data),
+    ]
+    possible.sort(key=lambda remedy: -remedy.freed)
+    chosen = [remedy.text for remedy in possible if remedy.freed >= excess]
+    partial = [remedy for remedy in possible if remedy.freed >= _WORTHWHILE_SHARE * excess]
+    if not chosen and sum(remedy.freed for remedy in partial) >= excess:
+        chosen = ["together: " + "; and ".join(remedy.text for remedy in partial)]
+    if weight := oversized_weight(data):
+        chosen.append(
+            f"several smaller layers in place of the one that holds {weight['name']}, on more chips"
+        )
+    return [*chosen, f"a larger target, as in Target.load().replace(tile_bytes={round_up(fullest, 2**14)})"]
+
+
+def _half(captured: Captured, config: Config, data: Data) -> Iterator[_Remedy]:
+    given = [
+        x
+        for x in captured.graph.all_nodes()
+        if isinstance(x.op, Constant | Input | State) and x.dtype.kind == "f"
+    ]
+    # A half model may keep a few small tensors in float.
+    is_float = 2 * sum(x.size for x in given if x.dtype == FLOAT) > sum(x.size for x in given)
+    if not is_float or captured.is_quantized or config.computes_in_half:
+        return
+    memory, text = data["memory"], "float16, with model.half() and half inputs"
+    weights = sum(buffer["bytes"] for buffer in memory["buffers"] if buffer["category"] in _WEIGHTS)
+    capacity = memory["tile_bytes"] * data["target"]["tiles"] * chip_count(data)
+    if weights > capacity:
+        text += f" (the weights alone take {size(weights)}, and the tiles have {size(capacity)})"
+    yield _Remedy(text, held(data, *_WEIGHTS, *_BATCH, "temporary") / 2)
+
+
+def _proportion(config: Config, data: Data) -> Iterator[_Remedy]:
+    fullest, tile_bytes = data["memory"]["fullest_tile"], data["memory"]["tile_bytes"]
+    chip = fullest["tile"] // data["target"]["tiles"]
+    limit = int(config.settings.for_planning(chip).memory_proportion * tile_bytes)
+    # An op above its limit already has the plan with least memory. One with another limit has its own hint.
+    needs = [
+        op["plan"]["predicted"]["temp_bytes"]
+        for op in (row.op for row in rows(data))
+        if op["steps"][0] <= fullest["step"] <= op["steps"][1]
+        and op["plan"].get("temp_limit_bytes") == limit
+        and op["plan"]["predicted"]["temp_bytes"] <= limit
+    ]
+    share = round(max(needs, default=0) / tile_bytes / 3, 2)
+    if share >= _LOWEST_PROPORTION:
+        code = proportion_code(share, chip_count(data))
+        yield _Remedy(f"a lower memory proportion, as in {code}", held(data, "temporary"))
+
+
+def _batch(data: Data) -> Iterator[_Remedy]:
+    batch = micro_batch(data)
+    text = f"a smaller batch than {batch}, or more deviceIterations" if batch > 1 else "smaller inputs"
+    yield _Remedy(text, held(data, *_BATCH, "temporary"))
+
+
+def _chips(config: Config, data: Data) -> Iterator[_Remedy]:
+    if config.chips == "auto" or oversized_weight(data):
+        return
+    memory = data["memory"]
+    buffers = (memory["buffers"][number] for number in memory["fullest_tile"]["buffers"])
+    # A layer stays on one chip, so only the weights of the others can leave.
+    largest = max((own["bytes_per_tile"] for own in buffers if own["category"] in _WEIGHTS), default=0)
+    freed = held(data, *_WEIGHTS, "code", "exchange_code", "vertex_state") - largest
+    if len(data["ops"]) > 1:
+        yield _Remedy('more chips, with options.setChips("auto")', freed)
