@@ -22,6 +22,9 @@ class Settings:
     io_tiles: int = 0  # the last ones of each chip, which compute nothing
     overlapped_inputs: frozenset[int] = frozenset()  # those that go by way of the I/O tiles
     overlapped_outputs: frozenset[int] = frozenset()
+    conv_partials: DType | None = None  # in place of `partials`
+    matmul_partials: DType | None = None
+    checks_floats: bool = False
 
     def temp_limit(self, hints: Hints) -> int:
         proportion = self.memory_proportion if hints.memory_proportion is None else hints.memory_proportion

@@ -20,7 +20,7 @@ from .notes import notes_on
 from .options.config import Config
 from .outputs import returned
 from .printer import Printer
-from .saving.digest import graph_digest
+from .saving.digest import saved_digest
 from .stages.placing import placed, stage_count
 
 
@@ -96,7 +96,7 @@ class Draft:
         return Executable(
             self.program,
             outputs=tuple(Output(node.shape, period) for node, period in ends),
-            result_types=tuple(type_name(dtype) for dtype in captured.result_types),
+            result_types=tuple(type_name(dtype) for dtype in self.outputs.result_types),
             changed_inputs=captured.changed_inputs,
             anchors=tuple(self.config.anchors),
             weight_nodes=tuple(numbers[node] for node in weights),
@@ -105,8 +105,11 @@ class Draft:
             totals=tuple(self.outputs.totals),
             printers=self.printers,
             model_name=model_name,
-            samples=max(samples, self.program.micro_batches),
+            samples=max(
+                samples * self.config.replicas // self.config.batching.groups, self.program.micro_batches
+            ),
             notes=tuple(notes_on(captured, self.config, graph, self.program)),
-            graph_digest=graph_digest(graph),
+            graph_digest=saved_digest(graph),
             split=self.split,
+            input_groups=self.config.input_groups,
         )

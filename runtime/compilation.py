@@ -25,13 +25,14 @@ from ..compiler.recipe import ModelTensor
 from ..tiles.errors import Error
 from ..tiles.files import write_bytes
 from ..tiles.locks import holding_off_forks
+from .advice.remedies import remedies
 from .advice.trials import advise
 from .building import Draft
 from .executable import Executable
 from .options.config import Config
 from .runnable import Runnable, priced
 from .saving.codec import Encoder
-from .saving.digest import compiler_digest, digest, graph_digest
+from .saving.digest import compiler_digest, digest, graph_digest, is_of_other_revision
 from .saving.file import Saved, from_bytes, reading, to_bytes
 from .setup import Setup
 from .stages.automatic import split_as, split_automatically
@@ -102,6 +103,11 @@ def compile_call(
     )
     if unknown := [buffer for buffer in config.updatable_buffers if buffer not in captured.buffer_names]:
         raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
+    if config.broadcasts_buffers and config.replicas > 1 and captured.graph.updates:
+        raise Error(
+            "PopTorch does not support broadcasting buffers, and nor does tilesim. The model changes a "
+            "buffer, of which each replica has its own. Use broadcastBuffers(False)."
+        )
     places = places_of_blocks(captured.graph, {} if config.chips else captured.blocks, config.strategy)
     draft = Draft(captured, config, places, progress)
 
@@ -114,12 +120,16 @@ def compile_call(
             write_bytes(entry, to_bytes(Saved(executable, arguments, captured.result, None, "", None)))
     else:
         draft = split_as(draft, executable.split, progress) if executable.split else draft
-        _require_same(executable, draft)
+        if not _is_of(executable, draft):
+            return _in_place_of(
+                executable, partial(compile_call, model, arguments, captured=captured), config
+            )
 
     progress("Counting", 0, 1)
     called = arguments.map(lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta"))
     adviser = partial(advise, Setup(model, arguments.map(torch.empty_like), config, captured), replanned)
-    times, profile = priced(executable, arguments, config.ignored_with(executable.program.chips), adviser)
+    ignored = config.ignored_with(executable.program.chips)
+    times, profile = priced(executable, arguments, ignored, adviser, partial(remedies, captured, config))
     if config.report_folder:
         profile.save(config.report_folder)
     for note in executable.notes:
@@ -137,13 +147,33 @@ def compile_call(
     )
 
 
-def _require_same(executable: Executable, draft: Draft) -> None:
-    program, config = executable.program, draft.config
-    ours = graph_digest(draft.graph), config.iterations, config.replicas, draft.settings.is_pipelined
-    if ours != (executable.graph_digest, program.iterations, program.replicas, program.is_pipelined):
-        raise Error(
-            "The executable was compiled from another model, or with other options. Compile it again."
-        )
+def _is_of(executable: Executable, draft: Draft) -> bool:
+    ours = graph_digest(draft.graph), draft.config.batching, draft.settings.is_pipelined
+    saved = executable.graph_digest.rpartition(":")[2]
+    return ours == (saved, executable.batching, executable.program.is_pipelined)
+
+
+def _in_place_of(
+    stored: Executable, compile_for: Callable[[Config], Compilation], config: Config
+) -> Compilation:
+    """Another release may have given this model another graph. If so, it is planned again for that chip."""
+    if is_of_other_revision(stored.graph_digest) and stored.batching == config.batching:
+        settings = replace(config.settings, target=stored.program.target)
+        chips = stored.program.chips if stored.split else config.chips
+        compilation = compile_for(replace(config, settings=settings, chips=chips))
+        if _outline(compilation.executable) == _outline(stored):
+            warnings.warn(
+                "The executable is from another release of tilesim, whose graph of this model differs. The "
+                "model is compiled again. Save it again to skip that.",
+                stacklevel=callers_stack_level(),
+            )
+            return compilation
+    raise Error("The executable was compiled from another model, or with other options. Compile it again.")
+
+
+def _outline(executable: Executable) -> tuple[Any, ...]:
+    """What no correction of the compiler changes."""
+    return executable.outputs, sum(op.macs for op in executable.program.ops)
 
 
 def replanned(setup: Setup) -> tuple[Captured, dict[str, Any]]:
@@ -167,7 +197,7 @@ def _cache_entry(model_name: str, draft: Draft, samples: int) -> Path | None:
         (config.iterations, config.is_synthetic, tuple(config.anchors), draft.outputs.periods, samples),
         (config.replicas, config.chips, config.fixes_proportion, config.overlaps_all, repr(config.strategy)),
         (captured.result_types, captured.changed_inputs, captured.approximated, draft.printers),
-        (captured.overlaps, bool(captured.blocks)),
+        (captured.overlaps, bool(captured.blocks), config.input_groups),
     )
     return config.cache_folder / f"{key}.tilesim"
 

@@ -16,6 +16,7 @@ from ..simulator.chip import Chips
 from ..tiles.errors import Error
 from ..tiles.program import HostCopy, Op
 from ..tiles.schedule import beats, stages_of
+from .executable import Executable
 from .runnable import Runnable
 from .saving.file import Saved
 from .weights import as_array
@@ -69,8 +70,9 @@ class Device:
         }
 
     def call(self, arguments: Arguments, noise: Noise) -> Outcome:
-        executable, program = self._executable, self._program
+        executable, program, batching = self._executable, self._program, self._executable.batching
         require_separate(arguments, executable.changed_inputs)
+        _require_unshared(arguments, executable)
         if executable.totals:
             self.load_weights({}, only=executable.totals)
         written_back = dict(enumerate(executable.changed_inputs, len(executable.result_types)))
@@ -80,7 +82,7 @@ class Device:
         for beat, replica in product(beats(program, self._stages), range(program.replicas)):
             for stage, iteration in beat.working:
                 number = iteration * program.replicas + replica
-                tensors = list(arguments.micro_batch(number, program.micro_batches).tensors.values())
+                tensors = list(batching.inputs(arguments, iteration, replica).tensors.values())
                 self.send(stage.inputs, tensors, replica)
                 self.run(stage.ops, (seeds[number] + stage.number) % 2**64, replica)
                 for copy in stage.outputs:
@@ -167,6 +169,16 @@ def require_separate(arguments: Arguments, changed: Sequence[int]) -> None:
                 raise Error(
                     f"The model changes {name} in place, and {other} shares its memory. Pass a clone."
                 )
+
+
+def _require_unshared(arguments: Arguments, executable: Executable) -> None:
+    """Every micro-batch gets the whole of a default, and none would see what another does to it."""
+    changed = arguments.defaults & {[*arguments.tensors][index] for index in executable.changed_inputs}
+    if changed and executable.program.micro_batches > 1:
+        raise Error(
+            f"The model changes its default {min(changed)} in place, which micro-batches cannot pass on to "
+            "one another. Make it a buffer, with register_buffer."
+        )
 
 
 def _byte_span(tensor: torch.Tensor) -> tuple[int, int]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..tiles.numbers import Shape
 from ..tiles.program import HostCopy, Program
+from .batching import Batching
 from .printer import Printer
 
 
@@ -43,3 +44,8 @@ class Executable:
     notes: tuple[str, ...]
     graph_digest: str  # of the final graph, without its origins
     split: Split | None = None
+    input_groups: tuple[int, ...] = ()  # see `Batching`
+
+    @property
+    def batching(self) -> Batching:
+        return Batching(self.program.iterations, self.program.replicas, self.input_groups)

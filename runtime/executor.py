@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -148,7 +148,20 @@ class Executor:
                 raise Error(
                     "No buffers are updatable. Name them with Options().updatableNamedBuffers([...])."
                 )
-            device.load_weights({}, only=names)
+            if isinstance(current := self._compiled(), Compilation):
+                names = current.captured.every_name_of(names)
+                # Kept as states, since other programs may hold them too.
+                self._states |= {name: [self._copy_of_buffer(name)] * len(device.replicas) for name in names}
+            else:
+                self._states = {name: values for name, values in self._states.items() if name not in names}
+            device.load_weights(self._states, only=names)
+
+    def _copy_of_buffer(self, name: str) -> torch.Tensor:
+        compiled = (self._with_model(), *(compilation for _, compilation in self._compilations))
+        with one_at_a_time:
+            for fetch in filter(None, (own.captured.model_tensors.get(name) for own in compiled)):
+                fetch()  # refuses one that no longer suits that program
+            return cast(torch.Tensor, operator.attrgetter(name)(owner_of(self._model))).detach().clone()
 
     def copyWeightsToHost(self) -> None:
         """Copy the buffers that calls have changed on the tiles, of the first replica, into the model."""
@@ -224,8 +237,10 @@ class Executor:
         return self._compilation_for(arguments), arguments
 
     def _compilation_for(self, arguments: Arguments) -> Compilation:
+        is_cut = self._options.device_iterations * self._options.replication_factor > 1
         signature = (
             arguments.signature,
+            is_cut and arguments.defaults,
             [getattr(module, "training", False) for module in owner_of(self._model).modules()],
             torch.get_default_dtype(),
             torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),

@@ -13,7 +13,13 @@ from .options.config import Config
 
 def notes_on(captured: Captured, config: Config, graph: Graph, program: Program) -> list[str]:
     system = _system_notes(captured, config, program)
-    return [*_type_notes(captured), *_mode_notes(graph), *_plan_notes(program), *system]
+    return [
+        *_type_notes(captured),
+        *_mode_notes(graph),
+        *_check_notes(config),
+        *_plan_notes(program),
+        *system,
+    ]
 
 
 def _system_notes(captured: Captured, config: Config, program: Program) -> Iterator[str]:
@@ -46,6 +52,14 @@ def random_origins(graph: Graph) -> list[Origin]:
 def _mode_notes(graph: Graph) -> list[str]:
     drops = [origin for origin in random_origins(graph) if "dropout" in origin.op][:1]
     return [f"{op} is in training mode, and drops values. model.eval() turns it off." for op in drops]
+
+
+def _check_notes(config: Config) -> Iterator[str]:
+    if config.settings.checks_floats:
+        yield (
+            "Floating-point exceptions are found by ops on the tiles, which real chips do not need. For "
+            "cycles and memory, turn enableFloatingPointExceptions off."
+        )
 
 
 def _type_notes(captured: Captured) -> list[str]:

@@ -3,13 +3,21 @@
 import difflib
 from dataclasses import dataclass, replace
 
+import numpy as np
+import torch
+
 from ..compiler.expression import call, elementwise
 from ..compiler.frontend.capture import Captured
+from ..compiler.frontend.dtypes import TILE_TYPES
+from ..compiler.frontend.frames import NO_LINE
+from ..compiler.frontend.quantized import Codes
 from ..compiler.graph import Graph, IsExclusive, Node, rewrite_everywhere
-from ..compiler.ops import Constant, State
+from ..compiler.ops import Aten, Constant, Input, Operand, State
 from ..compiler.recipe import ModelTensor
+from ..compiler.translate import FREE_OPS
 from ..tiles.errors import Error, SettingError
-from ..tiles.numbers import FLOAT, HALF
+from ..tiles.numbers import FLOAT, HALF, INT, LONG, DType
+from ..tiles.origin import Origin
 from .enums import OutputMode
 from .names import tensor_names
 from .options.config import Config
@@ -21,39 +29,70 @@ class Returned:
     """The graph's outputs are the result's tensors, the changed inputs, and then the anchors."""
 
     graph: Graph
+    result_types: tuple[torch.dtype, ...]
     periods: tuple[int, ...]  # after every how many iterations each is copied to the host
     totals: dict[str, Node]  # the states in which outputs add up, which each call starts at zero
 
 
 def returned(captured: Captured, config: Config) -> Returned:
-    graph = (
-        _in_half(captured.graph) if config.computes_in_half and not captured.is_quantized else captured.graph
-    )
+    graph, result_types = captured.graph, captured.result_types
+    if config.computes_in_half and not captured.is_quantized:
+        graph = _in_half(graph, config.clips_half)
     anchors = [_anchor(graph, long_name) for long_name, _ in config.anchors.values()]
-    rules = [config.outputs] * len(captured.result_types)
+    rules = [config.outputs] * len(result_types)
     rules += [OutputRule(OutputMode.All, 1)] * len(captured.changed_inputs)
     rules += [rule for _, rule in config.anchors.values()]
+    if config.outputs.mode == OutputMode.Sum and config.iterations > 1:
+        if captured.result.holds(Codes):
+            raise SettingError("OutputMode.Sum cannot add quantized tensors. Return x.dequantize().")
+        result_types = tuple(
+            torch.int64 if _is_narrow_integer(TILE_TYPES.get(t, FLOAT)) else t for t in result_types
+        )
 
     outputs, updates = [*graph.outputs, *anchors], list(graph.updates)
     totals: dict[str, Node] = {}
+    added: list[Node] = []
     for index, (output, rule) in enumerate(zip(outputs, rules, strict=True)):
         if rule.mode == OutputMode.Sum and config.iterations > 1 and output.size:
             name = f"sum of output {index}"
-            totals[name] = Node(State(name), (), output.shape, output.dtype)
-            total = elementwise(call("add", totals[name], output), output.dtype, output.origins)
-            outputs[index] = replace(total, place=output.place)
-            updates.append((totals[name], outputs[index]))
-    nodes = tuple(dict.fromkeys([*graph.nodes, *totals.values(), *outputs]))
-    graph = _with_updatable(
-        Graph(nodes, tuple(outputs), tuple(updates), graph.checks), config.updatable_buffers
-    )
-    return Returned(graph, tuple(_period(rule, config.iterations) for rule in rules), totals)
+            totals[name], total, outputs[index] = _summed(name, output)
+            updates.append((totals[name], total))
+            added += [totals[name], total]
+    nodes = tuple(dict.fromkeys([*graph.nodes, *added, *outputs]))
+    updatable = captured.every_name_of(config.updatable_buffers)
+    graph = _with_updatable(Graph(nodes, tuple(outputs), tuple(updates), graph.checks), updatable)
+    return Returned(graph, result_types, tuple(_period(rule, config.iterations) for rule in rules), totals)
 
 
-def _in_half(graph: Graph) -> Graph:
-    return rewrite_everywhere(
-        graph, lambda node, _: replace(node, dtype=HALF) if node.dtype == FLOAT else None
-    )
+def _is_narrow_integer(dtype: DType) -> bool:
+    return dtype.kind in "biu" and dtype.itemsize < INT.itemsize
+
+
+def _summed(name: str, output: Node) -> tuple[Node, Node, Node]:
+    """The running total, its next value, and the result. Types widen as they do in `torch.sum`."""
+    dtype = FLOAT if output.dtype == HALF else LONG if _is_narrow_integer(output.dtype) else output.dtype
+    state = Node(State(name), (), output.shape, dtype)
+    total = replace(elementwise(call("add", state, output), dtype, output.origins), place=output.place)
+    if output.dtype != HALF:
+        return state, total, total
+    return state, total, replace(elementwise(total, HALF, output.origins), place=output.place)
+
+
+def _in_half(graph: Graph, clips: bool) -> Graph:
+    largest = float(np.finfo(HALF).max)
+    clip = Aten("clamp.default", (Operand(0), -largest, largest), None, False)
+
+    def rule(node: Node, _: IsExclusive) -> Node | None:
+        if node.dtype != FLOAT:
+            return None
+        node = replace(node, dtype=HALF)
+        is_view = isinstance(node.op, Aten) and node.op.name in FREE_OPS and node.inputs
+        if not clips or is_view or not isinstance(node.op, Aten | Input | Constant):
+            return node
+        origins = node.origins or (Origin("aten::clamp", NO_LINE, ""),)
+        return Node(clip, (node,), node.shape, HALF, origins)
+
+    return rewrite_everywhere(graph, rule)
 
 
 def _anchor(graph: Graph, name: str) -> Node:

@@ -38,7 +38,7 @@ class Setup:
         def resized(x: torch.Tensor) -> torch.Tensor:
             return x.new_empty(batch, *x.shape[1:]) if x.shape[:1] == (old,) else x
 
-        return replace(self, arguments=self.arguments.map(resized), captured=None)
+        return replace(self, arguments=self.arguments.map_batched(resized), captured=None)
 
     def with_dtype(self, dtype: torch.dtype) -> Setup:
         """As `model.to(dtype)` would leave it, and its float inputs."""

@@ -9,6 +9,7 @@ from ..translate import translate
 from .batch_norm import fold_batch_norm
 from .constants import fold_constants
 from .convolutions import conv1d_as_conv2d, transposed_as_conv
+from .float_checks import check_floats
 from .fusion import fuse_bias_and_clamp, fuse_elementwise
 from .grouping import group_convolutions
 from .in_place import update_in_place
@@ -20,6 +21,7 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
     local: dict[str, Callable[[Graph], Graph]] = {
         "dead_code": Graph.pruned,
         "fold_constants": fold_constants,
+        **({"check_floats": check_floats} if settings.checks_floats else {}),
         "translate": partial(translate, disallowed=settings.disallowed_ops),
         "fold_batch_norm": fold_batch_norm,
         "fuse_bias_and_clamp": fuse_bias_and_clamp,

@@ -40,11 +40,12 @@ class Operands:
         dtype = self.image.dtype
         *field, groups, outputs = self.sums
         inputs = self.weights.shape[-2]
+        of_kind = settings.conv_partials if isinstance(op, Conv) else settings.matmul_partials
         return Problem(
             sizes=(*field, groups, inputs, outputs),
             window=self.window,
             dtype=dtype,
-            partials=np.promote_types(dtype, op.hints.partials or settings.partials)
+            partials=np.promote_types(dtype, op.hints.partials or of_kind or settings.partials)
             if dtype.kind == "f"
             else INT,
             epilogue=op.epilogue,

@@ -9,7 +9,7 @@ import torch
 
 from ...reports.ops import rows, shares
 from ...reports.stages import chip_count
-from ...reports.text import Data, micro_batch
+from ...reports.text import Data, micro_batch, oversized_weight
 from ...tiles.numbers import HALF, round_up
 from ..options.options import proportion_code
 from ..setup import Setup
@@ -63,7 +63,7 @@ def ways_to_speed(setup: Setup, data: Data) -> Iterator[Change]:
     if (use := _utilisation(data)) < _LOW_UTILISATION:
         samples = setup.arguments.samples
         batch = 4 * samples
-        names = [name for name, x in setup.arguments.tensors.items() if x.shape[:1] == (samples,)]
+        names = [name for name, x in setup.arguments.batched.items() if x.shape[:1] == (samples,)]
         repeated = _assignments(names, "torch.cat([{}] * 4)")
         yield Change(
             f"Use a batch of {4 * micro_batch(data)}",
@@ -87,10 +87,8 @@ def _utilisation(data: Data) -> float:
 def to_half(setup: Setup, data: Data) -> Iterator[Change]:
     if setup.dtype or not isinstance(setup.model, torch.nn.Module):
         return
-    held = setup.model.parameters()
-    if any(
-        x.is_floating_point() and x.dtype != torch.half for x in (*held, *setup.arguments.tensors.values())
-    ):
+    tensors = (*setup.model.parameters(), *setup.arguments.tensors.values())
+    if any(x.is_floating_point() and x.dtype != torch.half for x in tensors):
         names = [name for name, x in setup.arguments.tensors.items() if x.is_floating_point()]
         halved = _assignments(names, "{}.half()")
         inputs = f"; {halved}" if halved else "  # and each floating-point input" if names else ""
@@ -116,7 +114,7 @@ def lower_proportions(setup: Setup, data: Data) -> Iterator[Change]:
     for share in _LOWER_PROPORTIONS:
         if share < setup.config.settings.memory_proportion and share * data["memory"]["tile_bytes"] < largest:
             yield _proportion(data, share, "Lower", reason, _largest(data, "temporary"))
-            if _held(data, "weight", "state") > data["memory"]["tile_bytes"]:
+            if held(data, "weight", "state") > data["memory"]["tile_bytes"]:
                 break  # nothing of this kind will do
 
 
@@ -134,31 +132,31 @@ def _proportion(data: Data, share: float, verb: str, reason: str, layers: tuple[
 
 def more_iterations(setup: Setup, data: Data) -> Iterator[Change]:
     samples, now, kinds = (
-        setup.arguments.samples // setup.config.replicas,
+        setup.arguments.samples // setup.config.batching.groups,
         setup.config.iterations,
         ("input", "activation", "temporary"),
     )
-    room = data["memory"]["tile_bytes"] - _held(data, "weight", "state")
-    fewest = now * _held(data, "input", "activation") / room if room > 0 else math.inf
+    room = data["memory"]["tile_bytes"] - held(data, "weight", "state")
+    fewest = now * held(data, "input", "activation") / room if room > 0 else math.inf
     counts = [n for n in range(now + 1, samples + 1) if samples % n == 0 and (n >= fewest or n == samples)]
     for count in dict.fromkeys([*counts[:2], *counts[3:4], *counts[-1:]]) if room > 0 else ():
         yield Change(
             f"Run the batch of {samples} in parts of {samples // count}",
             f"options.deviceIterations({count})",
             partial(Setup.with_iterations, count=count),
-            f"Inputs, activations and temporaries take {_held(data, *kinds):,} bytes of the fullest tile. "
+            f"Inputs, activations and temporaries take {held(data, *kinds):,} bytes of the fullest tile. "
             "The parts run apart, so the results change unless the first axis holds independent samples.",
             _largest(data, *kinds),
         )
 
 
 def more_chips(setup: Setup, data: Data) -> Iterator[Change]:
-    if setup.config.chips != "auto":
+    if setup.config.chips != "auto" and not oversized_weight(data):
         yield Change(
             "Split the model among more chips",
             'options.setChips("auto")',
             lambda own: replace(own, config=replace(own.config, chips="auto")),
-            f"Weights take {_held(data, 'weight', 'state'):,} bytes of the fullest tile.",
+            f"Weights take {held(data, 'weight', 'state'):,} bytes of the fullest tile.",
             _largest(data, "weight", "state"),
         )
 
@@ -184,8 +182,8 @@ def _overlap(setup: Setup, data: Data) -> Iterator[Change]:
 
 def larger_tiles(data: Data) -> Iterator[Change]:
     reason = (
-        f"No setting is enough. On the fullest tile, weights take {_held(data, 'weight', 'state'):,} bytes, "
-        f"and inputs, activations and temporaries {_held(data, 'input', 'activation', 'temporary'):,}."
+        f"No setting is enough. On the fullest tile, weights take {held(data, 'weight', 'state'):,} bytes, "
+        f"and inputs, activations and temporaries {held(data, 'input', 'activation', 'temporary'):,}."
     )
     # Larger tiles let the planner take more for temporaries, so the present peak may not be enough.
     for factor in (1, 1.25, 2.5):
@@ -215,7 +213,7 @@ def dearest(ops: list[Data]) -> tuple[str, ...]:
     return tuple(op["name"] for op in sorted(ops, key=lambda op: -op["cycles"])[:_NAMED_LAYERS])
 
 
-def _held(data: Data, *categories: str) -> int:
+def held(data: Data, *categories: str) -> int:
     return sum(data["memory"]["fullest_tile"]["by_category"].get(category, 0) for category in categories)
 
 

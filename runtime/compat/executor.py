@@ -145,7 +145,11 @@ class PoplarExecutor(Executor):
                 )
             if x.requires_grad:
                 self._warn_once("An input tensor has requires_grad=True set. It will be detached.")
-        return conformed(given, self._first_call, _COMPILED_ONCE) if self._first_call else given
+        if self._first_call is None:
+            return given
+        return conformed(
+            given, self._first_call, self._compiled().executable.batching.micro_batches, _COMPILED_ONCE
+        )
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -181,6 +185,7 @@ class PoplarExecutor(Executor):
         with self._lock:
             if self._compiled() and self._device is not None:
                 super().copyWeightsToDevice()
+            self._states = {}
 
     def copyWeightsToHost(self) -> None:
         with self._lock:
@@ -214,7 +219,7 @@ class PoplarExecutor(Executor):
         """Frees the tiles' memory. The next call attaches again."""
         with self._lock:
             self._require_attached()
-            self._device = None
+            self._device, self._states = None, {}
 
     def destroy(self) -> None:
         """Drop the program, so that the next call compiles again."""
@@ -228,6 +233,7 @@ class PoplarExecutor(Executor):
                 result = self.__getattr__("load_state_dict")(state_dict, strict)
             if self._device is not None:
                 self.copyWeightsToDevice()
+            self._states = {}
             return result
 
     @property
@@ -281,7 +287,8 @@ class PoplarExecutor(Executor):
                 torch.empty(x.shape, dtype=x.dtype) for x in saved.arguments.tensors.values()
             )
             try:
-                self._compile_once(bind_as_poptorch(self._model, args, kwargs))
+                given = bind_as_poptorch(self._model, args, kwargs)
+                self._compile_once(replace(given, defaults=given.defaults | saved.arguments.defaults))
             except BaseException:
                 self._forget()
                 raise

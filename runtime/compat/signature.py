@@ -37,7 +37,7 @@ class _MismatchError(Exception):
     pass
 
 
-def conformed(given: Arguments, compiled: Arguments, advice: str) -> Arguments:
+def conformed(given: Arguments, compiled: Arguments, micro_batches: int, advice: str) -> Arguments:
     """The given tensors in the order of the compiling call, or an error that names the first difference."""
 
     def compare(expected: Skeleton, actual: Skeleton, path: str) -> None:
@@ -47,8 +47,8 @@ def conformed(given: Arguments, compiled: Arguments, advice: str) -> Arguments:
             first, now = compiled.tensors[path], given.tensors[path]
             if first.dtype != now.dtype:
                 _mismatch("Data type", path, first.dtype, now.dtype)
-            if first.shape != now.shape:
-                _mismatch("Shape", path, first.shape, now.shape)
+            if (shape := _suitable_shape(path, given, compiled, micro_batches)) != now.shape:
+                _mismatch("Shape", path, shape, now.shape)
         elif expected.children is None or actual.children is None:
             if expected != actual:
                 _mismatch("Value", path, expected.template, actual.template)
@@ -68,9 +68,17 @@ def conformed(given: Arguments, compiled: Arguments, advice: str) -> Arguments:
         compare(compiled.skeleton, given.skeleton, "")
     except _MismatchError as difference:
         raise Error(f"{difference} {advice}") from None
-    return replace(
-        compiled, tensors={name: given.tensors[name] for name in compiled.tensors}, values=given.values
-    )
+    tensors = {name: given.tensors[name] for name in compiled.tensors}
+    return replace(compiled, tensors=tensors, values=given.values, defaults=given.defaults)
+
+
+def _suitable_shape(name: str, given: Arguments, compiled: Arguments, micro_batches: int) -> torch.Size:
+    """A default is that of one micro-batch, and a tensor that is passed holds them all."""
+    shape = compiled.tensors[name].shape
+    if not shape or (name in given.defaults) == (name in compiled.defaults):
+        return shape
+    rows = shape[0] // micro_batches if name in given.defaults else shape[0] * micro_batches
+    return torch.Size([rows, *shape[1:]])
 
 
 def _compare_keys(

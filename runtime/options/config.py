@@ -12,7 +12,9 @@ from ...compiler.settings import Settings
 from ...tiles.errors import Error, SettingError
 from ...tiles.limits import MOST_CHIPS, MOST_TRIPS, require_possible_system
 from ...tiles.target import Target
+from ..batching import Batching
 from ..stages.strategies import ExecutionStrategy
+from .back_end import back_end_settings
 from .options import Options, OutputRule
 
 _REPORT, _DIRECTORY, _OVERFLOW = "autoReport.all", "autoReport.directory", "debug.allowOutOfMemory"
@@ -36,10 +38,17 @@ class Config:
     proportions: Mapping[int, float]  # as given, by chip
     overlaps_all: bool  # every input and output, whether marked or not
     computes_in_half: bool = False  # while float32 goes in and out
+    clips_half: bool = False  # whether what is then out of range saturates
+    input_groups: tuple[int, ...] = ()  # see `Batching`
+    broadcasts_buffers: bool = False
+
+    @property
+    def batching(self) -> Batching:
+        return Batching(self.iterations, self.replicas, self.input_groups)
 
     @property
     def micro_batches(self) -> int:
-        return self.iterations * self.replicas
+        return self.batching.micro_batches
 
     @property
     def fixes_proportion(self) -> bool:
@@ -80,37 +89,47 @@ def config_of(options: Options, target: Target | None = None) -> Config:
     first = proportions.get(0, Settings.memory_proportion)
     # With the automatic split, the user cannot know how many chips there will be.
     unnamed = first if options.chips else Settings.memory_proportion
+    engine, groups = _engine_options(options), options._input_groups()
+    others = {key: value for key, value in engine.items() if key not in (_REPORT, _DIRECTORY, _OVERFLOW)}
+    back_end = back_end_settings(options._Popart.options, others, options.replication_factor)
     settings = Settings(
         target,
         first,
         TILE_TYPES[options.Precision.partials_type],
-        options.Precision.stochastic_rounding,
+        _first_given(back_end.rounds_stochastically, options.Precision.stochastic_rounding),
         options.auto_multi_conv,
         frozenset(options.disallowed_ops),
         tuple(proportions.get(chip, unnamed) for chip in range(1, MOST_CHIPS)),
         io_tiles=io_tiles,
+        conv_partials=back_end.conv_partials,
+        matmul_partials=back_end.matmul_partials,
+        checks_floats=_first_given(back_end.checks_floats, options.Precision.floating_point_exceptions),
     )
-    engine = _engine_options(options)
     reports = _is_true(engine.get(_REPORT))
     outputs = OutputRule(options.output_mode, options.output_return_period)
-    unused = [f"engine option {key}" for key in engine if key not in (_REPORT, _DIRECTORY, _OVERFLOW)]
     return Config(
         settings,
         options.device_iterations,
         outputs,
         {short: (long, rule or outputs) for short, (long, rule) in options.anchored_tensors.items()},
         tuple(options.updatable_named_buffers),
-        options.synthetic_data,
+        _first_given(back_end.is_synthetic, options.synthetic_data),
         Path(str(engine.get(_DIRECTORY, "."))) / options.model_name if reports else None,
         _is_true(engine.get(_OVERFLOW)),
-        (*options._ignored_settings(), *unused),
+        (*options._ignored_settings(), *back_end.ignored),
         Path(options.executable_cache) if options.executable_cache else None,
         options.replication_factor,
         options.execution_strategy,
         options.chips,
         proportions,
         options.overlapped_io,
+        input_groups=groups if len(set(groups)) < len(groups) else (),
+        broadcasts_buffers=options._asks_for_broadcast,
     )
+
+
+def _first_given(from_back_end: bool | None, own: bool) -> bool:
+    return own if from_back_end is None else from_back_end
 
 
 def json_variable(name: str) -> dict[str, Any]:

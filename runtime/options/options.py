@@ -14,7 +14,7 @@ import torch
 from ...tiles.errors import SettingError
 from ...tiles.limits import MOST_CHIPS
 from ...tiles.target import Target
-from ..enums import ConnectionType, OutputMode, SyncPattern
+from ..enums import CommGroupType, ConnectionType, OutputMode, SyncPattern
 from ..stages.strategies import ExecutionStrategy, PipelinedExecution
 from . import subgroups
 from .file import apply_file
@@ -54,7 +54,6 @@ class Options(OptionGroup):
 
     # Accepted for PopTorch's sake. A profile lists those that were set.
     autoRoundNumIPUs = Setting("auto_round_num_ipus", bool, False, omitted=(True,))
-    broadcastBuffers = Setting("broadcast_buffers", bool, True, omitted=(True,))
     disableModuleNamescope = Setting("module_namescope_disabled", bool, False, omitted=(True,))
     enableStableNorm = Setting("stable_norm", bool, False)
     logDir = Setting("log_dir", (str, os.PathLike), ".")
@@ -76,6 +75,8 @@ class Options(OptionGroup):
             location_excludes=(),
             profile_dir=None,
             input_replica_grouping=None,
+            broadcast_buffers=True,
+            _asks_for_broadcast=False,
         )
         self.Precision = subgroups.PrecisionOptions()
         self.Training = subgroups.TrainingOptions()
@@ -155,8 +156,31 @@ class Options(OptionGroup):
         return self._set("profile_dir", os.fspath(profile_dir or "."))
 
     def inputReplicaGrouping(self, input_group_size: int, input_group_type: Any) -> Self:
-        return self._set(
-            "input_replica_grouping", (input_group_size, input_group_type), "inputReplicaGrouping"
+        """The replicas of a group get the same micro-batch."""
+        require_type("inputReplicaGrouping", input_group_size, int)
+        at_least_one(input_group_size)
+        if input_group_type not in list(CommGroupType):
+            raise SettingError(f"inputReplicaGrouping takes a CommGroupType, not {input_group_type!r}.")
+        return self._set("input_replica_grouping", (input_group_size, CommGroupType(input_group_type)))
+
+    def _input_groups(self) -> tuple[int, ...]:
+        """For each replica, which of an iteration's micro-batches it gets."""
+        size, kind = self.input_replica_grouping or (1, CommGroupType.NoGrouping)
+        replicas = self.replication_factor
+        implied = {CommGroupType.All: replicas, CommGroupType.NoGrouping: 1}.get(kind, size)
+        if replicas % size or size != implied:
+            raise SettingError(
+                f"inputReplicaGrouping({size}, CommGroupType.{kind.name}) does not suit {replicas} replicas. "
+                "Give a size that divides the replication factor, with Consecutive or Orthogonal."
+            )
+        is_strided = kind == CommGroupType.Orthogonal
+        return tuple(n % (replicas // size) if is_strided else n // size for n in range(replicas))
+
+    def broadcastBuffers(self, broadcast_buffers: bool = True) -> Self:
+        """Each replica has its own changed buffers. To ask for shared ones is an error, as in PopTorch."""
+        require_type("broadcastBuffers", broadcast_buffers, bool)
+        return self._set("broadcast_buffers", broadcast_buffers)._set(
+            "_asks_for_broadcast", broadcast_buffers
         )
 
     def appendToLocationExcludes(self, *excludes: str) -> Self:

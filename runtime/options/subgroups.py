@@ -39,7 +39,7 @@ def _check_io_tiles(count: int) -> None:
 class PrecisionOptions(OptionGroup):
     setPartialsType = Setting("partials_type", object, torch.float, has_effect=True, check=_check_partials)
     enableStochasticRounding = Setting("stochastic_rounding", bool, False, has_effect=True)
-    enableFloatingPointExceptions = Setting("floating_point_exceptions", bool, False)
+    enableFloatingPointExceptions = Setting("floating_point_exceptions", bool, False, has_effect=True)
     halfFloatCasting = Setting("half_float_casting", object)
     runningStatisticsAlwaysFloat = Setting("running_statistics_always_float", bool, True)
 
@@ -97,7 +97,7 @@ class TensorLocationOptions(OptionGroup):
 
 
 class PopartOptions(OptionGroup):
-    """Tuning for PopTorch's back end, which is not ours."""
+    """Tuning for PopTorch's back end, which is not ours. `back_end.py` reads the keys that matter."""
 
     def __init__(self) -> None:
         super().__init__(options={}, patterns={})
@@ -113,7 +113,3 @@ class PopartOptions(OptionGroup):
     def setPatterns(self, patterns: Mapping[str, bool], level: int = 2) -> Self:
         require_type("setPatterns", patterns, Mapping)
         return self._set("patterns", dict(patterns), ignored_as="setPatterns")
-
-    def _ignored_settings(self) -> list[str]:
-        # Engine options are read together with those of the environment, which win.
-        return [*super()._ignored_settings(), *(key for key in self.options if key != "engineOptions")]

@@ -9,6 +9,9 @@ from ...compiler.graph import FIRST_PLACE, Graph, Node
 from ...compiler.ops import Constant, Control, MultiConv
 from ...compiler.recipe import main_tensor
 
+# Raise it when some model's final graph changes. The digests of the first revision have no prefix.
+_REVISION = "2:"
+
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
@@ -31,6 +34,15 @@ def graph_digest(graph: Graph) -> str:
 
     ends = [numbers[node] for node in (*graph.outputs, *(node for pair in graph.updates for node in pair))]
     return digest([described(node) for node in graph.nodes], len(graph.outputs), ends)
+
+
+def saved_digest(graph: Graph) -> str:
+    return _REVISION + graph_digest(graph)
+
+
+def is_of_other_revision(saved: str) -> bool:
+    """Whether the same model may have another graph now."""
+    return not saved.startswith(_REVISION)
 
 
 @cache

@@ -90,7 +90,9 @@ def from_bytes(data: bytes) -> Saved:
 
 def _agreements(saved: Saved) -> Iterator[bool]:
     executable, program = saved.executable, saved.executable.program
-    inputs = list(saved.arguments.micro_batch(0, program.micro_batches).tensors.values())
+    groups = executable.input_groups
+    yield len(groups) in (0, program.replicas) and set(groups) == set(range(len(set(groups))))
+    inputs = list(executable.batching.inputs(saved.arguments, 0, 0).tensors.values())
     yield len(executable.outputs) == len(executable.result_types + executable.anchors) + len(
         executable.changed_inputs
     )

@@ -38,7 +38,9 @@ class Restored(Runnable):
     def matched(self, arguments: Arguments) -> Arguments:
         """The arguments in the order of the program's inputs, or an error that names the difference."""
         advice = f"{self.name} was compiled for other arguments. Compile the model again for these."
-        matched = conformed(as_saved(arguments), self.arguments, advice)
+        matched = conformed(
+            as_saved(arguments), self.arguments, self.executable.batching.micro_batches, advice
+        )
         for (name, x), first in zip(matched.tensors.items(), self.arguments.tensors.values(), strict=True):
             # Strides matter only to what a call changes in place.
             if (

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -110,6 +110,7 @@ def call_of(arguments: Arguments, store: Callable[[NDArray[Any]], int]) -> dict[
         "keywords": list(arguments.keywords),
         "values": values,
         "defaults": list(_defaults(arguments, store)),
+        "defaulted": [n for n, name in enumerate(arguments.tensors) if name in arguments.defaults],
         "is_plain": flatten(value_of(values), "")[0] == arguments.skeleton,
     }
 
@@ -125,11 +126,17 @@ def arguments_of(call: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Argume
         default = inspect.Parameter.empty if is_required or is_variadic else values.setdefault(name, None)
         parameters.append(inspect.Parameter(name, kind, default=defaults.get(name, default)))
     signature = inspect.Signature(parameters, __validate_parameters__=False)
-    return Arguments(*flatten(values, ""), signature, int(call["positional"]), tuple(call["keywords"]))
+    skeleton, tensors = flatten(values, "")
+    unpassed = frozenset([*tensors][number] for number in call.get("defaulted", ()))
+    return Arguments(
+        skeleton, tensors, signature, int(call["positional"]), tuple(call["keywords"]), defaults=unpassed
+    )
 
 
 def as_saved(arguments: Arguments) -> Arguments:
     """The same tensors, in the plain containers that a file knows."""
     skeleton, places = flatten(value_of(tree_of(arguments.skeleton)), "")
-    tensors = dict(zip(places, arguments.tensors.values(), strict=True))
-    return Arguments(skeleton, tensors, arguments.parameters, arguments.positional, arguments.keywords)
+    names = dict(zip(arguments.tensors, places, strict=True))
+    tensors = {names[name]: x for name, x in arguments.tensors.items()}
+    defaults = frozenset(names[name] for name in arguments.defaults)
+    return replace(arguments, skeleton=skeleton, tensors=tensors, values={}, defaults=defaults)

@@ -15,12 +15,12 @@ from ...tiles.numbers import Shape
 @dataclass(frozen=True)
 class Blueprint:
     captured: Captured
-    inputs: Mapping[str, tuple[Shape, torch.dtype]]  # of one micro-batch
+    inputs: Mapping[str, tuple[Shape, torch.dtype]]  # of one micro-batch, without the model's defaults
 
 
 def blueprint_of(captured: Captured, arguments: Arguments) -> Blueprint:
     unread: dict[str, Any] = {"model_tensors": {}, "exported": None, "host_functions": ()}
     return Blueprint(
         replace(captured, result=flatten(None, "")[0], **unread),
-        {name: (tuple(x.shape), x.dtype) for name, x in arguments.tensors.items()},
+        {name: (tuple(x.shape), x.dtype) for name, x in arguments.batched.items()},
     )

@@ -34,13 +34,14 @@ class Graphs:
         self._options = options.clone().setTarget(options.target)
         config = config_of(options)
         parts = config.micro_batches
-        if sets_batch and not any(x.dim() for x in arguments.tensors.values()):
+        if sets_batch and not any(x.dim() for x in arguments.batched.values()):
             raise Error("No input has an axis that could be the batch. Leave batch out of the sweep.")
         # Where each point has its own batch, the inputs are only an example, and need not divide.
         is_example = sets_batch and arguments.samples % parts
         micro_batch = arguments if is_example else arguments.micro_batch(0, parts)
         self._config, self._captured = config, capture(model, micro_batch)
-        self._base = Setup(model, micro_batch, replace(config, iterations=1, replicas=1), self._captured)
+        alone = replace(config, iterations=1, replicas=1, input_groups=())
+        self._base = Setup(model, micro_batch, alone, self._captured)
         owner = owner_of(model)
         tensors = (*owner.parameters(), *owner.buffers(), *arguments.tensors.values())
         self._float_types = {x.dtype for x in tensors if x.is_floating_point()}

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import tilesim
+from formats import corrected
 from formats.fields import breaks, fields_of_class, saved_fields
 from formats.several_chips import Net, ramp
 from tilesim.runtime.sweeps.file import read_axes
@@ -111,3 +112,14 @@ def test_a_sweep():
         "target": [tilesim.Target.load("mk2"), tilesim.Target.load(HERE / "target.toml")],
         "tile_bytes": [512 * 1024],
     }
+
+
+def test_a_file_without_weights_outlives_a_correction_of_its_graph():
+    path = HERE / "corrected.tilesim"
+    executor, x = corrected.wrapped()
+    with pytest.warns(UserWarning, match="another release"):
+        executor.loadExecutable(path)
+    assert torch.equal(executor(x), executor.model(x))
+    assert executor.profile().to_dict()["target"]["tiles"] == 4
+    with pytest.raises(tilesim.Error, match="another model"):
+        corrected.wrapped(outputs=5)[0].loadExecutable(path)

@@ -14,8 +14,8 @@ from ....tiles.errors import SettingError
 from ...delegate.lowering import InputSet, LoweringError, compiled, script_module
 from ...options.config import checked_options, config_of
 from ...options.options import Options
-from .specs import CompilationSpec, generate_glow_compilation_spec
-from .switches import get_convert_to_fp16
+from .specs import CompilationSpec, first_given, generate_glow_compilation_spec
+from .switches import get_clip_fp16, get_convert_to_fp16
 
 
 class Backend(StrEnum):
@@ -43,8 +43,12 @@ def to_glow(
         spec.validate()
         input_sets = []
         for group in spec.get_compilation_groups():
-            in_half = group.get_settings().get_convert_to_fp16() or get_convert_to_fp16()
-            own = replace(config, computes_in_half=in_half)
+            settings = group.get_settings(), spec.get_default_compilation_group_settings()
+            own = replace(
+                config,
+                computes_in_half=first_given("convert_to_fp16", settings, get_convert_to_fp16()),
+                clips_half=first_given("clip_fp16", settings, get_clip_fp16()),
+            )
             input_sets += [InputSet([x._example() for x in inputs], own) for inputs in group.get_input_sets()]
         if not input_sets:
             raise LoweringError(f"The spec of {name} has no input set. Append a CompilationGroup with one.")

@@ -34,13 +34,18 @@ class _Spec:
 
     def __init__(self) -> None:
         self._values = {name: _initial(default) for name, default in self._FIELDS.items()}
+        self._turned_off: set[str] = set()  # on purpose, and not by default
+
+    def _assign(self, field: str, value: Any) -> None:
+        self._values[field] = _checked(field, value, self._FIELDS[field])
+        self._turned_off = self._turned_off | {field} if value is False else self._turned_off - {field}
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         for field, default in self._FIELDS.items():
             if name == f"get_{field}":
                 return partial(self._values.__getitem__, field)
             if name == f"set_{field}":
-                return lambda value: self._values.update({field: _checked(field, value, default)})
+                return partial(self._assign, field)
             if name == f"{field}_append" and isinstance(default, list):
                 return lambda item: self._values[field].append(_checked(field, item, default[0]))
             if name == f"{field}_insert" and isinstance(default, dict):
@@ -58,7 +63,7 @@ class _Spec:
         return json.dumps(_encoded(self))
 
     def __setstate__(self, state: str) -> None:
-        self._values = _decoded(json.loads(state), type(self))._values
+        vars(self).update(vars(_decoded(json.loads(state), type(self))))
 
 
 def _initial(default: Any) -> Any:
@@ -91,6 +96,7 @@ def _encoded(value: Any) -> Any:
         return {
             "_bc_version": _VERSION,
             "_object": {name: _encoded(item) for name, item in value._values.items()},
+            **({"_turned_off": sorted(value._turned_off)} if value._turned_off else {}),
         }
     if isinstance(value, dict):
         return [text for pair in value.items() for text in pair]
@@ -107,6 +113,7 @@ def _decoded(value: Any, default: Any) -> Any:
         spec._values |= {
             name: _decoded(item, default._FIELDS.get(name)) for name, item in value["_object"].items()
         }
+        spec._turned_off = set(value.get("_turned_off", ()))
         return spec
     if isinstance(default, dict):
         return dict(zip(value[::2], value[1::2], strict=True))
@@ -180,6 +187,12 @@ class CompilationGroupSettings(_Spec):
     def validate(self) -> None:
         if self._values["replication_count"] < 1:
             raise LoweringError("replication_count must be greater than 0.")
+
+
+def first_given(flag: str, settings: Sequence[CompilationGroupSettings], switch: bool) -> bool:
+    """The process-wide switch holds only where none of the settings has been told."""
+    given = (own._values[flag] for own in settings if own._values[flag] or flag in own._turned_off)
+    return bool(next(given, switch))
 
 
 class FuserSettings(_Spec):

@@ -1,4 +1,4 @@
-"""Glow's process-wide switches. Only the one for float16 changes what is compiled."""
+"""Glow's process-wide switches. Only those that convert and clip to float16 change what is compiled."""
 
 from collections.abc import Callable
 from functools import partial
