@@ -1,16 +1,21 @@
 """PopTorch's DataLoader: each item holds all the micro-batches of one call."""
 
-from collections.abc import Iterable, Iterator, Sized
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from itertools import islice
 from typing import Any
 
+import torch
 from torch.utils import data
 
 from ...tiles.errors import SettingError, SettingValueError
+from ...tiles.numbers import ceil_div
 from ..enums import DataLoaderMode
-from ..options.group import require_type
+from ..options.group import at_least_one, require_type
 from ..options.options import Options
+from .batches import joined, rebatched
 from .environment import logger
+
+_BEFORE_SIZE = 4  # the accessor's arguments between `buffer_size` and `rebatched_size`
 
 
 class DataLoader(data.DataLoader[Any]):
@@ -34,15 +39,16 @@ class DataLoader(data.DataLoader[Any]):
     ) -> None:
         require_type("DataLoader", options, Options)
         require_type("DataLoader's mode", mode, DataLoaderMode)
-        micro_batches = (
-            options.device_iterations * options.replication_factor * options.Training.gradient_accumulation
-        )
+        groups = len(set(options._input_groups()))
+        micro_batches = options.device_iterations * groups * options.Training.gradient_accumulation
         self._combined_size = (
             None if batch_size is None or batch_sampler is not None else batch_size * micro_batches
         )
         is_shared = options.Distributed.numProcesses > 1 and auto_distributed_partitioning
         if is_shared and (
-            batch_sampler is not None or "sampler" in kwargs or isinstance(dataset, data.IterableDataset)
+            batch_sampler is not None
+            or kwargs.get("sampler") is not None
+            or isinstance(dataset, data.IterableDataset)
         ):
             raise SettingError(
                 "Only a map-style data set without a sampler can be shared out among processes. "
@@ -52,29 +58,26 @@ class DataLoader(data.DataLoader[Any]):
         if batch_sampler is not None:
             if batch_size not in (1, None) or shuffle:
                 raise SettingValueError("batch_sampler is mutually exclusive with batch_size, shuffle.")
-            kwargs["batch_sampler"] = _JoinedBatches(batch_sampler, micro_batches, drop_last)
+            kwargs["batch_sampler"] = batch_sampler
         else:
             kwargs |= {
                 "batch_size": self._combined_size,
                 "shuffle": shuffle,
                 "drop_last": drop_last and bool(batch_size),
             }
+        # Each of a batch sampler's batches is collated alone, and so many of them are then joined.
+        self._joins, self._drops_last = 1 if batch_sampler is None else micro_batches, drop_last
+        samples: Any = dataset
         if is_shared:
-            processes, rank, seed = (
-                options.Distributed.numProcesses,
-                options.Distributed.processId,
-                options.random_seed,
-            )
-            kwargs["sampler"] = _Share(
-                dataset, processes, rank, bool(kwargs.pop("shuffle")), seed or 0, drop_last=True
-            )
+            multiple = (self._combined_size or 1) if drop_last else None
+            samples = kwargs["sampler"] = _Share(dataset, options, bool(kwargs.pop("shuffle")), multiple)
         keeps_workers = num_workers > 0 if persistent_workers is None else persistent_workers
         super().__init__(dataset, num_workers=num_workers, persistent_workers=keeps_workers, **kwargs)
 
         if (
             self._combined_size
             and not drop_last
-            and not (isinstance(dataset, Sized) and len(dataset) % self._combined_size == 0)
+            and not (isinstance(samples, Sized) and len(samples) % self._combined_size == 0)
         ):
             logger.warning(
                 f"With drop_last=False, the last batch may have fewer than {self._combined_size} samples, "
@@ -82,6 +85,19 @@ class DataLoader(data.DataLoader[Any]):
             )
         options._freeze()
         self._options = options
+
+    def __iter__(self) -> Any:
+        batches = super().__iter__()
+        return batches if self._joins == 1 else self._joined(batches)
+
+    def _joined(self, batches: Iterator[Any]) -> Iterator[Any]:
+        while group := list(islice(batches, self._joins)):
+            if len(group) == self._joins or not self._drops_last:
+                yield joined(group)
+
+    def __len__(self) -> int:
+        whole, rest = divmod(super().__len__(), self._joins)
+        return whole + bool(rest and not self._drops_last)
 
     @property
     def combinedBatchSize(self) -> int | None:
@@ -97,45 +113,59 @@ class DataLoader(data.DataLoader[Any]):
         self._iterator = None
 
 
-class _JoinedBatches:
-    def __init__(self, batches: Iterable[list[int]], count: int, drops_last: bool) -> None:
-        self._batches, self._count, self._drops_last = batches, count, drops_last
-
-    def __iter__(self) -> Iterator[list[int]]:
-        batches = iter(self._batches)
-        while (group := list(islice(batches, self._count))) and (
-            len(group) == self._count or not self._drops_last
-        ):
-            yield list(chain(*group))
-
-    def __len__(self) -> int:
-        whole, rest = divmod(len(self._batches), self._count)  # type: ignore[arg-type]
-        return whole + bool(rest and not self._drops_last)
-
-
 class _Share(data.DistributedSampler[int]):
-    """Shuffles anew in each epoch, and alike in every process."""
+    """One process's block of the samples. They are shuffled anew in each epoch, alike in all processes."""
+
+    def __init__(self, dataset: Any, options: Options, shuffles: bool, multiple: int | None) -> None:
+        """With a `multiple`, every process gets as many whole items. Without, no sample is left out."""
+        processes, rank = options.Distributed.numProcesses, options.Distributed.processId
+        super().__init__(dataset, processes, rank, shuffles, options.random_seed or 0)
+        self._samples = len(dataset)
+        each, longer = divmod(self._samples, processes)
+        if multiple:
+            each, longer = each - each % multiple, 0
+        self._start, self.num_samples = rank * each + min(rank, longer), each + (rank < longer)
 
     def __iter__(self) -> Iterator[int]:
-        indices = super().__iter__()
+        order: Sequence[int] = range(self._samples)
+        if self.shuffle:
+            generator = torch.Generator().manual_seed(self.seed + self.epoch)
+            order = torch.randperm(self._samples, generator=generator).tolist()
         self.set_epoch(self.epoch + 1)
-        return indices
+        yield from order[self._start : self._start + self.num_samples]
 
 
 class AsynchronousDataAccessor:
     """Gives the items of a data set or a loader. Simulated time does not depend on prefetching them."""
 
     def __init__(self, dataset: Any, buffer_size: int = 3, *args: Any, **kwargs: Any) -> None:
-        self._dataset = dataset
+        # Of PopTorch's further arguments, only the last changes the items.
+        size = kwargs.get("rebatched_size", args[_BEFORE_SIZE] if len(args) > _BEFORE_SIZE else None)
+        if size is not None:
+            require_type("rebatched_size", size, int)
+            at_least_one(size)
+        self._dataset, self._rebatched_size = dataset, size
+        self._items: Iterator[Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        if isinstance(self._dataset, Iterable):
-            return iter(self._dataset)
-        return (self._dataset[index] for index in range(len(self)))
+        dataset, size = self._dataset, self._rebatched_size
+        items = iter(dataset) if isinstance(dataset, Iterable) else (dataset[n] for n in range(len(dataset)))
+        self._items = items if size is None else rebatched(items, size)
+        return self._items
+
+    def __next__(self) -> Any:
+        return next(iter(self) if self._items is None else self._items)
 
     def __len__(self) -> int:
-        return len(self._dataset)
+        loader = self._dataset
+        if self._rebatched_size is None:
+            return len(loader)
+        if not isinstance(loader, data.DataLoader) or not loader.batch_size:
+            raise TypeError("With rebatched_size, only a loader that has a batch_size gives a length.")
+        samples: Any = loader.dataset if isinstance(loader.dataset, data.IterableDataset) else loader.sampler
+        return int(ceil_div(min(len(samples), len(loader) * loader.batch_size), self._rebatched_size))
 
     def terminate(self) -> None:
+        self._items = None
         if isinstance(self._dataset, DataLoader):
             self._dataset.terminate()

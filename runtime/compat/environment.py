@@ -14,6 +14,7 @@ from ..options.options import PRESET_OF_VERSION
 logger = logging.getLogger("poptorch")
 
 _SMALL_MODEL_TILES = 4
+_PROCESSES, _RANK = "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"
 _LEVELS = {
     "TRACE_ALL": 1,
     "TRACE": 5,
@@ -27,12 +28,17 @@ _LEVELS = {
 
 
 class Options(options.Options):
-    """tilesim's options, starting from those in POPTORCH_DEFAULT_OPTIONS and POPTORCH_CACHE_DIR."""
+    """tilesim's options, starting from those in PopTorch's and Open MPI's environment variables."""
 
     def __init__(self) -> None:
         super().__init__()
         if folder := os.environ.get("POPTORCH_CACHE_DIR"):
             self.enableExecutableCaching(folder)
+        if processes := os.environ.get(_PROCESSES):
+            try:
+                self.Distributed.configureProcessId(int(os.environ.get(_RANK, "0")), int(processes))
+            except (ValueError, Error) as error:
+                raise Error(f"Cannot apply {_RANK} and {_PROCESSES}: {error}") from None
         for name, value in json_variable("POPTORCH_DEFAULT_OPTIONS").items():
             try:
                 if "__" in name:

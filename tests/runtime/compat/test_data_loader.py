@@ -56,10 +56,64 @@ def test_batch_samplers_and_no_batching():
         poptorch.DataLoader(options, SAMPLES, batch_size=2, batch_sampler=sampler)
 
 
-def test_processes_take_disjoint_shares():
-    shares = []
-    for process in range(2):
-        options = poptorch.Options()
-        options.Distributed.configureProcessId(process, 2)
-        shares += items(poptorch.DataLoader(options, SAMPLES, batch_size=13, shuffle=True))
-    assert sorted(shares[0] + shares[1]) == SAMPLES.tolist()
+def loaders(processes, samples=SAMPLES, **settings):
+    every = [poptorch.Options() for _ in range(processes)]
+    for rank, options in enumerate(every):
+        options.Distributed.configureProcessId(rank, processes)
+    return [poptorch.DataLoader(options, samples, **settings) for options in every]
+
+
+def flat(loader):
+    return [sample for item in items(loader) for sample in item]
+
+
+@pytest.mark.parametrize("count", [2, 9, 26])
+def test_processes_take_blocks_and_lose_no_sample(count):
+    shares = list(map(flat, loaders(4, SAMPLES[:count], batch_size=2, drop_last=False)))
+    assert shares == [block.tolist() for block in SAMPLES[:count].tensor_split(4)]
+
+
+def test_with_drop_last_every_process_has_as_many_items():
+    shares = loaders(3, batch_size=3)
+    assert [(len(own), flat(own)) for own in shares] == [
+        (2, block) for block in SAMPLES[:18].view(3, 6).tolist()
+    ]
+
+
+def test_shuffled_shares_are_disjoint_and_change_with_the_epoch():
+    shares = loaders(3, batch_size=4, shuffle=True, drop_last=False)
+    first, second = ([sample for own in shares for sample in flat(own)] for _ in range(2))
+    assert sorted(first) == sorted(second) == SAMPLES.tolist()
+    assert first != second
+
+
+def test_open_mpi_names_the_process(monkeypatch):
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    monkeypatch.setenv("OMPI_COMM_WORLD_RANK", "1")
+    assert flat(poptorch.DataLoader(poptorch.Options(), SAMPLES)) == SAMPLES[13:].tolist()
+
+
+def test_each_batch_of_a_sampler_is_collated_alone():
+    def collate(samples):
+        x = torch.stack(samples)
+        return {"centred": x - x[0], "pair": (x.numpy(), [f"#{n}" for n in x]), "mode": None}
+
+    options, sampler = poptorch.Options().deviceIterations(2), [[5, 1], [2, 9], [3]]
+    loader = poptorch.DataLoader(options, SAMPLES, batch_sampler=sampler, collate_fn=collate, drop_last=False)
+    first, last = loader
+    assert (len(loader), first["centred"].tolist(), last["centred"].tolist()) == (2, [0, -4, 0, 7], [0])
+    assert (first["pair"][0].tolist(), first["pair"][1]) == ([5, 1, 2, 9], ["#5", "#1", "#2", "#9"])
+    ragged = poptorch.DataLoader(
+        options, SAMPLES, batch_sampler=sampler, collate_fn=lambda x: torch.ones(2, x[0])
+    )
+    with pytest.raises(poptorch.Error, match="pad every batch to one shape"):
+        list(ragged)
+
+
+@pytest.mark.parametrize("size", [2, 7])
+def test_the_accessor_rebatches(size):
+    loader = poptorch.DataLoader(poptorch.Options(), data.TensorDataset(SAMPLES, -SAMPLES), batch_size=5)
+    accessor = poptorch.AsynchronousDataAccessor(loader, rebatched_size=size)
+    expected = [[part.tolist(), (-part).tolist()] for part in SAMPLES[:25].split(size)]
+    assert items(next(accessor)) == expected[0]
+    assert (list(map(items, accessor)), len(accessor)) == (expected, len(expected))
