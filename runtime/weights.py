@@ -1,6 +1,7 @@
 """Evaluates recipes with torch. This is the only arithmetic outside the tiles, and only at load."""
 
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def evaluate(recipe: Recipe, tensors: Mapping[str, Callable[[], torch.Tensor]]) 
         if arg not in known:
             args = [value(item) for item in arg.args]
             try:
-                result = _apply(arg.op, args)
+                result = call_op(arg.op, args)
             except (RuntimeError, IndexError, ValueError) as error:
                 name = main_tensor(arg)
                 raise Error(
@@ -51,12 +52,12 @@ def evaluate(recipe: Recipe, tensors: Mapping[str, Callable[[], torch.Tensor]]) 
     return result
 
 
-def _apply(name: str, args: list[Any]) -> Any:
+def call_op(name: str, args: Sequence[Any]) -> Any:
     if name == "tensor":
         return torch.tensor(*args)
     # A weight may have changed its strides since it was captured.
-    packet, overload = ("reshape.default" if name == "view.default" else name).split(".")
-    op = getattr(getattr(torch.ops.aten, packet), overload)
+    namespace, _, name = ("reshape.default" if name == "view.default" else name).rpartition("::")
+    op = operator.attrgetter(f"{namespace or 'aten'}.{name}")(torch.ops)
     given = list(zip(op._schema.arguments, args, strict=False))
     keywords = {parameter.name: arg for parameter, arg in given if parameter.kwarg_only}
     return op(*(arg for parameter, arg in given if not parameter.kwarg_only), **keywords)

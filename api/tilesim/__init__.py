@@ -33,7 +33,7 @@ _HOMES = {
     "Sweep": "reports.sweep",
     "Target": "tiles.target",
     "UnsupportedOpError": "tiles.errors",
-    "Verification": "runtime.verification",
+    "Verification": "runtime.verification.verify",
     "cond": "runtime.control",
     "dynamic_slice": "runtime.control",
     "dynamic_update": "runtime.control",
@@ -51,7 +51,7 @@ _HOMES = {
     "sweep": "runtime.sweeps.sweep",
     "to_backend": "runtime.delegate.lowering",
     "torch_compile_profiles": "runtime.dynamo",
-    "verify": "runtime.verification",
+    "verify": "runtime.verification.verify",
 }
 __all__ = list(_HOMES)
 __version__ = "0.1.0"
@@ -93,8 +93,8 @@ if _TYPE_CHECKING:
     from tilesim.runtime.stages.strategies import ShardedExecution as ShardedExecution
     from tilesim.runtime.stages.strategies import Stage as Stage
     from tilesim.runtime.sweeps.sweep import sweep as sweep
-    from tilesim.runtime.verification import Verification as Verification
-    from tilesim.runtime.verification import verify as verify
+    from tilesim.runtime.verification.verify import Verification as Verification
+    from tilesim.runtime.verification.verify import verify as verify
     from tilesim.tiles.errors import Error as Error
     from tilesim.tiles.errors import OutOfMemoryError as OutOfMemoryError
     from tilesim.tiles.errors import UnsupportedOpError as UnsupportedOpError

@@ -28,7 +28,6 @@ class Probe:
     """Reads one of the captured values from the tiles, right after the op that makes it."""
 
     label: str
-    module: str
     op: str  # its name
     copy: HostCopy
 
@@ -207,8 +206,7 @@ class _Lowering:
     def probes(self, graph: Graph) -> Iterator[Probe]:
         for node in graph.nodes:
             if node.label and (root := node.through_views()[0]) in self._makers:
-                module = root.origins[0].module if root.origins else ""
-                yield Probe(node.label, module, self._makers[root].name, self.read(0, node))
+                yield Probe(node.label, self._makers[root].name, self.read(0, node))
 
     def _apart_from_states(self, graph: Graph, node: Node, made: list[Op]) -> Node:
         """A copy of a result that is a state's old value, as the update will overwrite that."""

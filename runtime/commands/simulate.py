@@ -19,7 +19,7 @@ from .terminal import working
 
 if TYPE_CHECKING:
     from ...compiler.pipeline import Progress
-    from ..verification import Verification
+    from ..verification.verify import Verification
 
 Model = Annotated[
     str,
@@ -90,6 +90,12 @@ ReportFolder = Annotated[
         "--report", metavar="DIR", help="Write report.html, with advice, plots and data, to this folder."
     ),
 ]
+RelativeTolerance = Annotated[
+    float | None, typer.Option(min=0, help="For `run` only: the error allowed, as a share of each CPU value.")
+]
+AbsoluteTolerance = Annotated[
+    float | None, typer.Option(min=0, help="For `run` only: the error allowed besides that of --rtol.")
+]
 
 
 def simulation(name: str) -> Callable[..., None]:
@@ -115,7 +121,11 @@ def simulation(name: str) -> Callable[..., None]:
         report: ReportFolder = None,
         max_cycles: MaxCycles = None,
         max_tile_bytes: MaxTileBytes = None,
+        rtol: RelativeTolerance = None,
+        atol: AbsoluteTolerance = None,
     ) -> None:
+        if not computes_values and (rtol, atol) != (None, None):
+            raise Error("Only `tilesim run` compares values, and takes --rtol and --atol.")
         if (output is None) == (name == "compile"):
             raise Error("`tilesim compile` needs --output FILE, and the other commands save no executable.")
         with working() as progress:
@@ -128,8 +138,10 @@ def simulation(name: str) -> Callable[..., None]:
             from ..options.config import config_of
             from ..options.options import Options, on_every_chip
             from ..saving.file import to_bytes
-            from ..verification import verify_call
+            from ..verification.comparison import given_tolerance
+            from ..verification.verify import verify_call
 
+            tolerance = given_tolerance(rtol, atol)
             options = Options().setTarget(chip).deviceIterations(iterations).replicationFactor(replicas)
             options.setChips(int(chips) if chips and chips.isdecimal() else chips and chips.lower())
             options.enableSyntheticData(synthetic_data)
@@ -142,7 +154,7 @@ def simulation(name: str) -> Callable[..., None]:
             loaded, arguments = load_call(model, inputs or [], batch, precision, computes_values)
             call = loaded, arguments.repeated(config.micro_batches)
             try:
-                result = verify_call(*call, options, progress) if computes_values else None
+                result = verify_call(*call, options, tolerance, progress) if computes_values else None
                 compilation = None if computes_values else compile_call(*call, config, progress)
                 if output and compilation:
                     write_bytes(output, to_bytes(snapshot(compilation, {})))
@@ -180,5 +192,6 @@ def _show(profile: Profile, result: "Verification | None", as_json: bool) -> Non
             "ok": result.ok,
             "max_abs_error": error,
             "first_mismatch": result.first_mismatch,
+            "message": str(result),
         }
     print(json.dumps(data))

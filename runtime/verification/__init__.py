@@ -1,0 +1,1 @@
+"""Compares a simulated call with CPU torch, and finds the first op that diverges."""

@@ -1,0 +1,94 @@
+"""How far a tensor may be from the CPU's, and in words how far it is."""
+
+import math
+import numbers
+from dataclasses import dataclass
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from ...compiler.frontend.capture import Captured
+from ...tiles.errors import SettingError
+
+# By the coarsest float type in the model.
+_SHARES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Either a share of a tensor's largest value, or torch's `rtol` and `atol`. Integers must be equal."""
+
+    share: float = 0
+    rtol: float = 0
+    atol: float = 0
+
+    def allowed(self, expected: torch.Tensor) -> torch.Tensor:
+        """For each element."""
+        sizes = expected.double().abs().nan_to_num(0, 0)
+        if not expected.is_floating_point() or not sizes.numel():
+            return torch.zeros_like(sizes)
+        return self.share * sizes.max() + self.rtol * sizes + self.atol
+
+    def accepts(self, actual: torch.Tensor, expected: torch.Tensor) -> bool:
+        return actual.shape == expected.shape and bool(
+            (_gaps(actual, expected) <= self.allowed(expected)).all()
+        )
+
+    def describe(self, expected: torch.Tensor) -> str:
+        if not expected.is_floating_point():
+            return "integers must be equal"
+        return (
+            f"{self.share:g} of the largest value"
+            if self.share
+            else f"rtol={self.rtol:g}, atol={self.atol:g}"
+        )
+
+
+def given_tolerance(rtol: float | None, atol: float | None) -> Tolerance | None:
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+            raise SettingError(f"{name} must be a finite number, 0 or more, not {value!r}.")
+    return None if rtol is None and atol is None else Tolerance(rtol=float(rtol or 0), atol=float(atol or 0))
+
+
+def default_tolerance(captured: Captured) -> Tolerance:
+    values = tree_leaves([node.meta.get("val") for node in captured.exported.graph.nodes])
+    dtypes = {torch.float32, *(value.dtype for value in values if isinstance(value, torch.Tensor))}
+    return Tolerance(share=max(_SHARES.get(dtype, 0) for dtype in dtypes))
+
+
+def largest_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    if actual.shape != expected.shape:
+        return math.inf
+    return float(_gaps(actual, expected).max()) if actual.numel() else 0.0
+
+
+def difference(actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> str | None:
+    """What is wrong, if anything."""
+    if actual.shape != expected.shape:
+        return f"its shape is {list(actual.shape)}, CPU {list(expected.shape)}"
+    gaps, allowed = _gaps(actual, expected), tolerance.allowed(expected)
+    if not (count := int((gaps > allowed).sum())):
+        return None
+    worst = tuple(map(int, torch.unravel_index((gaps - allowed).argmax(), gaps.shape)))
+    ours, theirs = (_number(x[worst]) for x in (actual, expected))
+    place = f" at {list(worst)}" if worst else ""
+    return (
+        f"{count:,} of {gaps.numel():,} elements differ; worst{place}: {ours}, CPU {theirs}, "
+        f"tolerance {float(allowed[worst]):.3g} ({tolerance.describe(expected)})"
+    )
+
+
+def _number(element: torch.Tensor) -> str:
+    """With enough digits to tell it from its neighbours."""
+    if not element.is_floating_point():
+        return str(element.item())
+    return f"{element.item():.{5 if element.element_size() == 2 else 9}g}"
+
+
+def _gaps(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """A NaN or an infinity must be in both."""
+    same = (actual == expected) | (actual.isnan() & expected.isnan())
+    gaps = (actual.double() - expected.double()).abs().nan_to_num(math.inf, math.inf)
+    # Neighbouring large integers are one double.
+    return torch.where(same, 0, gaps if expected.is_floating_point() else gaps.clamp(min=1))

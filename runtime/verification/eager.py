@@ -1,0 +1,114 @@
+"""Calls the model itself on the CPU, and can note which call made each tensor from which."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from ...compiler.frontend.arguments import Arguments
+from ...compiler.frontend.changes import observed_call
+from ...compiler.frontend.export import one_at_a_time
+from ...compiler.frontend.frames import model_lines
+from ...compiler.frontend.module_state import owner_of
+from ...compiler.frontend.script.replay import _Diversion
+from ...tiles.origin import Origin
+
+
+@contextlib.contextmanager
+def leaving_alone(model: Callable[..., Any]) -> Iterator[None]:
+    """Puts the model's tensors back afterwards."""
+    with one_at_a_time, torch.no_grad():
+        modules = owner_of(model).modules()
+        tables: list[Any] = [table for module in modules for table in (module._buffers, module._parameters)]
+        saved = [
+            (table, name, x, x.clone()) for table in tables for name, x in table.items() if x is not None
+        ]
+        try:
+            yield
+        finally:
+            for table, name, tensor, values in saved:
+                table[name] = tensor
+                if not torch.equal(tensor, values):
+                    tensor.copy_(values)
+
+
+def results_of(model: Callable[..., Any], arguments: Arguments) -> dict[str, torch.Tensor]:
+    return observed_call(model, arguments, arguments.tensors.values())[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    """A tensor as one call left it."""
+
+    value: torch.Tensor
+    origin: Origin
+    operands: list[Made]
+
+
+class _RealReplay(_Diversion):
+    """Runs a script from Python, where a mode sees its ops."""
+
+    origin: Origin | None = None
+
+    def _op(self, node: Any, args: list[Any], origin: Origin) -> Any:
+        self.origin = origin
+        return super()._op(node, args, origin)
+
+
+class History(TorchFunctionMode):
+    def __init__(self, model: Callable[..., Any]) -> None:
+        super().__init__()
+        self._model, self._modules = model, dict(owner_of(model).named_modules())
+        self._paths = {id(module): path for path, module in self._modules.items()}
+        self._latest: dict[int, tuple[torch.Tensor, Made]] = {}  # holding a tensor keeps its id apart
+        self._script = _RealReplay(model, {}) if isinstance(model, torch.jit.ScriptModule) else None
+
+    def run(self, arguments: Arguments) -> list[torch.Tensor]:
+        with contextlib.ExitStack() as stack:
+            # No mode sees into a script, so one inside an eager model counts as one call.
+            for module in self._modules.values():
+                if isinstance(module, torch.jit.ScriptModule):
+                    stack.enter_context(torch.nn.Module.register_forward_hook(module, self._after_script))
+            with self:
+                return list(results_of(self._script or self._model, arguments).values())
+
+    def maker_of(self, tensor: torch.Tensor) -> Made | None:
+        return self._latest[id(tensor)][1] if id(tensor) in self._latest else None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operands, result = self._makers((args, kwargs)), func(*args, **(kwargs or {}))
+        self._note(args[0] if func is torch.Tensor.__setitem__ else result, _op_name(func), operands)
+        return result
+
+    def _after_script(self, _module: Any, args: Any, result: Any) -> None:
+        self._note(result, "a script", self._makers(args))
+
+    def _makers(self, values: Any) -> list[Made]:
+        return [made for x in tree_leaves(values) if (made := self.maker_of(x))]
+
+    def _note(self, results: Any, op: str, operands: list[Made]) -> None:
+        for x in tree_leaves(results):
+            if isinstance(x, torch.Tensor):
+                value = x.int_repr() if x.is_quantized else x.to_dense().clone()
+                self._latest[id(x)] = x, Made(value, self._origin(op), operands)
+
+    def _origin(self, op: str) -> Origin:
+        if self._script and self._script.origin:
+            return self._script.origin
+        owners = (id(frame.f_locals.get("self")) for frame, _ in traceback.walk_stack(sys._getframe()))
+        module = next((self._paths[owner] for owner in owners if owner in self._paths), "")
+        return Origin(op, model_lines()[0], module)
+
+
+def _op_name(func: Any) -> str:
+    if isinstance(func, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
+        return "::".join(str(func).split(".")[:2])
+    return str(getattr(func, "__name__", func)).strip("_")
