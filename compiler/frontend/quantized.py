@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ import torch.nn.functional as F
 from torch._subclasses.fake_tensor import is_fake
 
 from ...tiles.errors import Error
+
+CODE_TYPES = {torch.qint8: torch.int8, torch.quint8: torch.uint8}
 
 
 @dataclass
@@ -27,9 +30,14 @@ class Codes:
 
 
 def as_codes(tensor: torch.Tensor, name: str) -> Codes:
-    if tensor.qscheme() != torch.per_tensor_affine or tensor.element_size() != 1:
+    if tensor.qscheme() != torch.per_tensor_affine or tensor.dtype not in CODE_TYPES:
         raise Error(f"Expect per_tensor quantization scheme, in qint8 or quint8, for {name}.")
-    return Codes(tensor.int_repr(), tensor.q_scale(), tensor.q_zero_point())
+    if torch._C._is_tracing():
+        return Codes(tensor.int_repr(), tensor.q_scale(), tensor.q_zero_point())
+    # A view, since strides decide how torch rounds, and an in-place op must reach the tensor itself.
+    values = torch.empty(0, dtype=CODE_TYPES[tensor.dtype])
+    values.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+    return Codes(values, tensor.q_scale(), tensor.q_zero_point())
 
 
 def from_codes(codes: Codes) -> Any:
@@ -38,9 +46,9 @@ def from_codes(codes: Codes) -> Any:
     return torch._make_per_tensor_quantized_tensor(codes.values, codes.scale, codes.zero_point)
 
 
-def _own_op(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+def _own_op(function: Callable[..., torch.Tensor], schema: str | None = None) -> Callable[..., torch.Tensor]:
     """For what ATen lacks. The body only gives shapes, and serves `verify`."""
-    op = torch.library.custom_op(f"tilesim::{function.__name__}", function, mutates_args=())
+    op = torch.library.custom_op(f"tilesim::{function.__name__}", function, mutates_args=(), schema=schema)
     op.register_fake(function)
     return op
 
@@ -59,8 +67,8 @@ def integer_linear(x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     return F.linear(x.double(), weights.double()).int()
 
 
-@_own_op
-def fma(x: torch.Tensor, factor: float, addend: float) -> torch.Tensor:
+@partial(_own_op, schema="(Tensor x, Any factor, Any addend) -> Tensor")
+def fma(x: torch.Tensor, factor: torch.Tensor | float, addend: torch.Tensor | float) -> torch.Tensor:
     return (x.double() * factor + addend).float()
 
 

@@ -62,6 +62,13 @@ def test_traced_and_scripted_models(prepare):
     assert torch.equal(tilesim.inferenceModel(prepare(model, x), chip())(x), model(x))
 
 
+def test_a_layer_with_packed_weights_of_its_own_is_a_model():
+    x = torch.randn(1, 2, 4, 4)
+    model = converted(nn.Conv2d(2, 3, 2), x)
+    x = model.quant(x)
+    assert torch.equal(tilesim.inferenceModel(model.module, chip())(x), model.module(x))
+
+
 def test_sums_are_exact_for_large_codes_and_weights_with_a_zero_point():
     layer = quantized.Linear(4000, 3)
     layer.set_weight_bias(

@@ -15,7 +15,7 @@ _TYPE_NAMES = """
     qint8 quint8 qint32 bfloat16
 """
 TYPE_NUMBERS = {getattr(torch, name): number for number, name in enumerate(_TYPE_NAMES.split())}
-_TYPES = dict(enumerate(TYPE_NUMBERS))
+TYPES = dict(enumerate(TYPE_NUMBERS))
 
 
 def _raise(message: str, *_: Any) -> None:
@@ -66,6 +66,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "prim::is_nested": lambda x: False,
     "prim::is_quantized": lambda x: x.is_quantized,
     "prim::requires_grad": lambda x: False,
+    "prim::tolist": lambda x, *_: x.tolist(),
     "aten::size": lambda x, dim=None: list(x.shape) if dim is None else x.shape[dim],
     "aten::dim": lambda x: len(x.shape),
     "aten::numel": lambda x: x.shape.numel(),
@@ -73,7 +74,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     # No gradients are recorded in any case.
     "aten::is_grad_enabled": lambda: False,
     "aten::set_grad_enabled": lambda _: None,
-    "aten::tensor": lambda data, dtype, *_: torch.tensor(data, dtype=_TYPES.get(dtype)),
+    "aten::tensor": lambda data, dtype, *_: torch.tensor(data, dtype=TYPES.get(dtype)),
     "aten::len": len,
     "aten::list": list,
     "aten::append": _append,

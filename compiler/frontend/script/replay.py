@@ -11,22 +11,30 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import is_fake
+from torch._dispatch.python import no_python_dispatcher
+from torch._subclasses.fake_tensor import UnsupportedOperatorException, is_fake
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from ....tiles.errors import Error, UnsupportedOpError
 from ....tiles.origin import Origin
 from ..frames import NO_LINE, stored_line
 from ..quantized import Codes
-from ..recording import current_recording
+from ..recording import DATA_ERRORS, current_recording
 from . import quantized_ops
 from .builtins import BUILTINS, ON_CONTAINERS, ON_PLAIN_VALUES, TYPE_NUMBERS
+from .fused_layers import FUSED_LAYERS
+from .mkldnn import DenseTwins
+from .quantized_math import RefusalError
 
 _C: Any = torch._C
 
 PROGRAM_PREFIX = "tilesim_program_"  # of the buffers in which a lowered module keeps its programs
 
+_REWRITE = (
+    "Rewrite that line with other ops. If a pass such as torch.jit.optimize_for_inference has put the op "
+    "there, pass the module from before it."
+)
 _SCRIPTED_FRAME = re.compile(r'^  File "(.+)", line (\d+)', re.MULTILINE)
 _SAVED_FRAME = re.compile(r'^Serialized +File "(.+)", line (\d+)', re.MULTILINE)
 _TRACED_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
@@ -39,12 +47,15 @@ class _Module:
     path: str
 
 
+def is_plain(x: torch.Tensor) -> bool:
+    return x.layout == torch.strided and not x.is_quantized and not x.is_nested
+
+
 def _twin_of(script: Any) -> torch.nn.Module:
     twin = torch.nn.Module()
-    twin._parameters.update(_C.ParameterDict(script).items())
-    # Export cannot take quantized tensors, so those are read as constants.
-    buffers = _C.BufferDict(script).items()
-    twin._buffers.update((name, x) for name, x in buffers if x is None or not x.is_quantized)
+    # Export takes only plain tensors, so others are read as constants.
+    for own, held in ((twin._parameters, _C.ParameterDict), (twin._buffers, _C.BufferDict)):
+        own.update((name, x) for name, x in held(script).items() if x is None or is_plain(x))
     for name, tensor in twin._parameters.items():
         twin._parameters[name] = tensor if tensor is None else torch.nn.Parameter(tensor.detach(), False)
     twin._modules.update((name, _twin_of(child)) for name, child in torch._C.ModuleDict(script).items())
@@ -53,7 +64,7 @@ def _twin_of(script: Any) -> torch.nn.Module:
 
 @contextlib.contextmanager
 def _untraced() -> Iterator[None]:
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), no_python_dispatcher():
         yield
 
 
@@ -80,11 +91,13 @@ class Replay:
         self._pre_hooks = script._c._get_forward_pre_hooks() if is_called else []
         self._hooks = script._c._get_forward_hooks() if is_called else []
         self.is_quantized = False
+        self._mkldnn = DenseTwins()
 
     def _check(self) -> None:
         refuse_lowered(self.owner)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        self._mkldnn = DenseTwins()
         values = [*self._self, *args]
         for parameter in self._function.schema.arguments[len(values) :]:
             if parameter.name not in kwargs and not parameter.has_default_value():
@@ -121,15 +134,21 @@ class Replay:
 
     def _node(self, node: Any, args: list[Any], known: dict[int, Any], origin: Origin) -> Any:
         match node.kind():
+            case "prim::Constant" if node.output().type().kind() == "FunctionType":
+                return None
             case "prim::Constant":
                 with _untraced():
-                    return None if node.output().type().kind() == "FunctionType" else node.output().toIValue()
+                    return self._held(node.output().toIValue())
+            case "prim::ConstantMKLDNNTensor":
+                with _untraced():
+                    return self._held(node.t("value"))
             case "prim::GetAttr" if _is_quantizer_setting(node):
                 self.is_quantized = True
                 with _untraced():
                     return args[0].script.getattr(node.s("name")).reshape(())
             case "prim::GetAttr":
-                return _attribute(args[0], node.s("name"))
+                with _untraced():
+                    return self._held(_attribute(args[0], node.s("name")))
             case "prim::SetAttr" if node.s("name") in getattr(getattr(args[0], "twin", None), "_buffers", ()):
                 return setattr(args[0].twin, node.s("name"), args[1])
             case "prim::SetAttr" if isinstance(args[0], SimpleNamespace):
@@ -162,6 +181,9 @@ class Replay:
                 return carried
         return self._op(node, args, origin)
 
+    def _held(self, value: Any) -> Any:
+        return self._mkldnn.dense(value)
+
     def _call_method(self, module: _Module, name: str, args: list[Any], origin: Origin) -> Any:
         graph = module.script._get_method(name).graph
         return self._run(graph, [module, *args], {}, replace(origin, module=module.path))[0]
@@ -170,13 +192,22 @@ class Replay:
         recording = current_recording()
         assert recording is not None
         with recording.replaying(origin):
-            return self._traced_op(node, args, origin)
+            try:
+                return self._mkldnn.run(node, args, lambda: self._traced_op(node, args, origin))
+            except (Error, *DATA_ERRORS):
+                raise
+            except Exception as error:
+                if reason := _why_unsupported(error, node, args, origin):
+                    raise _unsupported(origin, reason) from None
+                raise
 
     def _traced_op(self, node: Any, args: list[Any], origin: Origin) -> Any:
         kind, leaves = node.kind(), tree_leaves(args)
-        has_codes = kind.startswith("quantized::") or any(map(quantized_ops.is_quantized, leaves))
+        has_codes = kind.startswith(quantized_ops.PREFIXES) or any(map(quantized_ops.is_quantized, leaves))
         is_traced = any(isinstance(leaf, torch.Tensor) and (is_fake(leaf) or leaf.dim()) for leaf in leaves)
-        function = _builtin(kind, args)
+        function = _builtin(kind, args) or FUSED_LAYERS.get(kind)
+        if not function and any(_is_sparse(leaf) for leaf in leaves):
+            raise _unsupported(origin, "The tiles hold no sparse tensors. Store it dense, with to_dense().")
         if kind in quantized_ops.MAKERS or (has_codes and not function):
             self.is_quantized = True
             return quantized_ops.apply(kind, args, lambda *given: _by_schema(node, given, origin), _untraced)
@@ -198,6 +229,9 @@ class _Diversion(Replay):
     def _check(self) -> None:
         """A lowered module runs here as any other does."""
 
+    def _held(self, value: Any) -> Any:
+        return value
+
     def _call_method(self, module: _Module, name: str, args: list[Any], origin: Origin) -> Any:
         if module.path in self._replacements:
             # A trace gives a submodule one method for each of its uses: forward, forward1, ...
@@ -205,8 +239,7 @@ class _Diversion(Replay):
         return super()._call_method(module, name, args, origin)
 
     def _op(self, node: Any, args: list[Any], origin: Origin) -> Any:
-        function = _builtin(node.kind(), args)
-        return function(*args) if function else _by_schema(node, args, origin)
+        return _run_for_real(node, args, origin)
 
 
 class Diverted(torch.nn.Module):
@@ -233,16 +266,46 @@ def _by_schema(node: Any, args: Sequence[Any], origin: Origin) -> Any:
         return _python_call(node, args, origin)
     if node.kind() == "prim::ConstantChunk":
         return args[0].chunk(node.i("chunks"), node.i("dim"))
-    if node.schema() == "(no schema)":
-        raise UnsupportedOpError(
-            f"Unsupported ops found in compiled model: [{origin.op}]\n  {origin}", [origin.op]
-        )
-    schema = torch._C.parse_schema(node.schema())
+    schema = None if node.schema() == "(no schema)" else torch._C.parse_schema(node.schema())
+    if schema is None or len(schema.arguments) != len(args):
+        raise _unsupported(origin, _REWRITE)
     namespace, name = schema.name.split("::")
-    op = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
+    op = getattr(getattr(getattr(torch.ops, namespace), name, None), schema.overload_name or "default", None)
+    if op is None:
+        raise _unsupported(origin, _REWRITE)
     given = list(zip(schema.arguments, args, strict=True))
     keywords = {parameter.name: arg for parameter, arg in given if parameter.kwarg_only}
     return op(*(arg for parameter, arg in given if not parameter.kwarg_only), **keywords)
+
+
+def _is_sparse(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.layout != torch.strided and not x.is_mkldnn
+
+
+def _unsupported(origin: Origin, reason: str) -> UnsupportedOpError:
+    return UnsupportedOpError(
+        f"Unsupported ops found in compiled model: [{origin.op}]\n  {origin}\n{reason}", [origin.op]
+    )
+
+
+def _why_unsupported(error: Exception, node: Any, args: list[Any], origin: Origin) -> str | None:
+    """None for a fault of the model's own, which torch finds on real tensors too."""
+    if isinstance(error, RefusalError):
+        return str(error)
+    if node.kind() in ("prim::RaiseException", "prim::PythonOp"):
+        return None
+    if not isinstance(error, NotImplementedError | UnsupportedOperatorException):
+        try:
+            with _untraced():
+                _run_for_real(node, tree_map(quantized_ops.blank, args), origin)
+        except Exception:
+            return None
+    return _REWRITE
+
+
+def _run_for_real(node: Any, args: list[Any], origin: Origin) -> Any:
+    function = _builtin(node.kind(), args)
+    return function(*args) if function else _by_schema(node, args, origin)
 
 
 def _python_call(node: Any, args: Sequence[Any], origin: Origin) -> Any:
@@ -272,10 +335,8 @@ def _attribute(owner: Any, name: str) -> Any:
         return _Module(
             owner.script.getattr(name), getattr(owner.twin, name), f"{owner.path}.{name}".lstrip(".")
         )
-    with _untraced():
-        value = owner.script.getattr(name)
     is_tensor = name in owner.twin._parameters or name in owner.twin._buffers
-    return getattr(owner.twin, name) if is_tensor else value
+    return getattr(owner.twin, name) if is_tensor else owner.script.getattr(name)
 
 
 def _is_quantizer_setting(node: Any) -> bool:

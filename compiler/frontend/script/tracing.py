@@ -16,7 +16,7 @@ from ..quantized import Codes
 from ..recording import data_dependence_error, refuse_in_trace, tracing
 from ..stand_ins import torch_adapted
 from ..structure import Skeleton
-from .replay import Replay, refuse_lowered
+from .replay import Replay, is_plain, refuse_lowered
 
 _READS_VALUES = ("__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "__array__")
 _READS_SHAPE = ("aten::size", "aten::numel")
@@ -24,7 +24,7 @@ _traced_value = torch._C._get_value_trace  # type: ignore[attr-defined]
 
 
 def needs_trace(model: Callable[..., Any], arguments: Arguments) -> bool:
-    """Whether an eager call has quantized parts or scripts, which may hide some."""
+    """Whether an eager call has quantized or mkldnn parts, or scripts, which may hide some."""
     return (
         arguments.skeleton.holds(Codes)
         or _quantizes(model)
@@ -33,7 +33,7 @@ def needs_trace(model: Callable[..., Any], arguments: Arguments) -> bool:
             or _quantizes(module.forward)
             or ".quantized." in type(module).__module__
             or any(
-                isinstance(x, torch.Tensor) and x.is_quantized
+                isinstance(x, torch.Tensor) and (x.is_quantized or x.is_mkldnn)
                 for x in (*vars(module).values(), *module.buffers(recurse=False))
             )
             for module in owner_of(model).modules()
@@ -91,10 +91,11 @@ class Traced(Replay):
 
         flat = Flat()
         flat._modules, flat._parameters, flat._buffers = owner._modules, owner._parameters, owner._buffers
+        vars(flat).update((name, x) for name, x in vars(owner).items() if isinstance(x, torch.ScriptObject))
         examples = tuple(torch.zeros_like(x) for x in arguments.tensors.values())
         with one_at_a_time, warnings.catch_warnings(action="ignore"), torch.no_grad():
             # A trace really runs the model, which must not count as one of its calls.
-            before = [(x, x.clone()) for x in owner.buffers() if not x.is_quantized]
+            before = [(x, x.clone()) for x in owner.buffers() if is_plain(x)]
             try:
                 script = torch.jit.trace(flat, examples, check_trace=False)
             finally:
