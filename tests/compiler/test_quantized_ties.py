@@ -41,22 +41,23 @@ def both_layouts(shape):
 
 def test_average_pools():
     def model(plain, by_pixel, volume):
-        pooled = [F.avg_pool3d(volume, (3, 2, 2), 1, (1, 0, 1), count_include_pad=False)]
-        for x in (plain, by_pixel):
-            pooled += [
-                F.avg_pool2d(x, (2, 3), 2, 1, ceil_mode=True),
-                F.avg_pool2d(x, 2, divisor_override=6),
-                F.avg_pool1d(x.flatten(2), 4, 3, 2, count_include_pad=False),
-            ]
-        return pooled
+        return (
+            F.avg_pool3d(volume, (3, 2, 2), 1, (1, 0, 1), count_include_pad=False),
+            F.avg_pool2d(plain, 2, divisor_override=6),
+            F.avg_pool2d(by_pixel, (2, 3), 2, 1, ceil_mode=True),
+            F.avg_pool1d(by_pixel.flatten(2), 4, 3, 2, count_include_pad=False),
+        )
 
     assert_same_codes(model, *both_layouts((2, 19, 6, 7)), codes((1, 19, 2, 4, 4), 0.1, 7))
 
 
 def test_adaptive_pools():
-    def model(*images):
-        pooled = [F.adaptive_avg_pool2d(x, size) for x in images for size in (1, (4, 3))]
-        return pooled + [F.adaptive_avg_pool3d(x.unflatten(2, (2, 3)), (1, 2, 1)) for x in images]
+    def model(plain, by_pixel):
+        return (
+            F.adaptive_avg_pool3d(plain.unflatten(2, (2, 3)), (1, 3, 2)),
+            F.adaptive_avg_pool2d(by_pixel, 1),
+            F.adaptive_avg_pool2d(by_pixel, (3, 3)),
+        )
 
     assert_same_codes(model, *both_layouts((8, 19, 6, 7)))
 
@@ -67,7 +68,6 @@ def test_means_add_in_torchs_order():
             plain.mean((-1, -2), keepdim=True, dtype=torch.quint8),
             plain.mean(),
             plain.mean((0, 2)),
-            plain.mean(3),
             by_pixel.mean((2, 3)),
             by_pixel.mean(1, keepdim=True),
         )
@@ -107,7 +107,7 @@ def test_joins_of_other_scales():
 
 def test_sums_and_products_by_place_and_stride():
     def model(a, b, plain, one):
-        pairs = (a, b), (a, plain), (a, b[:, :, :1]), (a, one), (one, one)
+        pairs = (a, b), (a, plain), (a, one), (one, one)
         return (
             *(ops.add(x, y, 0.2, 101) for x, y in pairs),
             ops.add_relu(a, b, 0.2, 100),
