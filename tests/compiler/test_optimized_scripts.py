@@ -76,6 +76,7 @@ class Encoder(nn.Module):
         return self.attention(y, y, y, padding)
 
 
+@pytest.mark.long
 def test_the_fused_layers_of_a_transformer():
     model = Encoder()
     for parameter in model.parameters():

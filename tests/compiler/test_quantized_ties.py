@@ -62,17 +62,19 @@ def test_adaptive_pools():
     assert_same_codes(model, *both_layouts((8, 19, 6, 7)))
 
 
-def test_means_add_in_torchs_order():
+def test_means_of_images():
     def model(plain, by_pixel):
-        return (
-            plain.mean((-1, -2), keepdim=True, dtype=torch.quint8),
-            plain.mean(),
-            plain.mean((0, 2)),
-            by_pixel.mean((2, 3)),
-            by_pixel.mean(1, keepdim=True),
-        )
+        return plain.mean((-1, -2), keepdim=True, dtype=torch.quint8), by_pixel.mean((2, 3))
 
-    assert_same_codes(model, codes((2, 42, 4, 5), 0.1, 121), both_layouts((16, 42, 4, 5))[1])
+    assert_same_codes(model, *both_layouts((16, 32, 2, 3)))
+
+
+@pytest.mark.long
+def test_means_add_in_torchs_order():
+    def model(*images):
+        return [x.mean(axes) for x in images for axes in (None, 1, 2, (0, 2), (2, 3), (0, 2, 3))]
+
+    assert_same_codes(model, codes((6, 42, 4, 5), 0.1, 121), both_layouts((16, 42, 4, 5))[1])
 
 
 def test_bounds_and_padding_on_ties():
