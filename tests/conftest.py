@@ -43,7 +43,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--timeout") is not None or "PYTEST_TIMEOUT" in os.environ:
         return
-    usual = float(config.getini("timeout")) * (_SANITIZED if config.getoption("--sanitized") else 1)
+    usual = float(config.getini("timeout") or 0) * (_SANITIZED if config.getoption("--sanitized") else 1)
     is_fuzzed = config.getoption("--hypothesis-profile") == "fuzz"
     for item in items:
         factor = _FUZZED if is_fuzzed else _LONG if item.get_closest_marker("long") else 1
