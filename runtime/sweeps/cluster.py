@@ -9,7 +9,7 @@ from typing import Any
 from ...tiles.errors import Error
 from ..saving.digest import compiler_digest
 from .pools import Pool
-from .worker import Outcome, evaluate
+from .worker import DiedBeforeError, Outcome, evaluate_once
 
 _CONNECT_SECONDS = 10
 _SECONDS_WITHOUT_WORKERS = 120
@@ -25,7 +25,7 @@ class Cluster(Pool):
                 'A sweep on a cluster needs Dask. Install it with: pip install ".[cluster]"'
             ) from None
 
-        self.deaths = (distributed.KilledWorker,)
+        self.deaths = (DiedBeforeError, distributed.KilledWorker)
         self._owns_client = not isinstance(scheduler, distributed.Client)
         self._client: Any = scheduler
         if self._owns_client:
@@ -42,12 +42,13 @@ class Cluster(Pool):
 
     def submit(self, graph: bytes, settings: bytes) -> "Future[Outcome]":
         self._require_scheduler()
-        if graph not in self._graphs:
+        # A scheduler may also give up on the graph's own task, if that was on a worker that died.
+        if graph not in self._graphs or self._graphs[graph].status == "error":
             # As a task it is sent once, and unlike scattered data it survives the worker that holds it.
             with warnings.catch_warnings(action="ignore"):
                 self._graphs[graph] = self._client.submit(bytes, graph, pure=False)
         future: Future[Outcome] = self._executor.submit(
-            evaluate, self._graphs[graph], settings, compiler_digest()
+            evaluate_once, self._graphs[graph], settings, compiler_digest()
         )
         return future
 

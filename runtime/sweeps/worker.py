@@ -15,6 +15,10 @@ Outcome: TypeAlias = dict[str, Any]  # a point's figures, or just "error"
 _PARENT_CHECK_SECONDS = 0.5
 
 
+class DiedBeforeError(Exception):
+    """A worker began this task and was lost."""
+
+
 def evaluate(graph: bytes, settings: bytes, version: str) -> Outcome:
     from ..saving.digest import compiler_digest
     from .pricing import figures
@@ -25,6 +29,20 @@ def evaluate(graph: bytes, settings: bytes, version: str) -> Outcome:
         return figures(pickle.loads(graph), pickle.loads(settings))
     except Exception as error:
         return failure(error)
+
+
+def evaluate_once(graph: bytes, settings: bytes, version: str) -> Outcome:
+    """Dask hands a dead worker's task to the next, as often as the cluster's owner allows.
+
+    So the task leaves a mark under its own key, which the scheduler forgets together with the task.
+    """
+    import distributed
+
+    client, key = distributed.get_client(), distributed.get_worker().get_current_task()
+    if client.get_metadata(key, default=False):
+        raise DiedBeforeError
+    client.set_metadata(key, True)
+    return evaluate(graph, settings, version)
 
 
 def failure(error: BaseException) -> Outcome:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -93,14 +94,19 @@ def test_a_point_that_kills_its_worker_fails_alone(monkeypatch):
 @pytest.fixture
 def local_cluster(tmp_path):
     distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=0,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        local_directory=str(tmp_path),
-    ) as started:
+    # By default, a local cluster gives up on a worker that takes 15 seconds to restart.
+    patient = pytest.importorskip("dask").config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with (
+        patient,
+        distributed.LocalCluster(
+            n_workers=0,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            local_directory=str(tmp_path),
+        ) as started,
+    ):
         yield started
 
 
@@ -122,6 +128,42 @@ def test_a_cluster_loses_a_worker_midway(local_cluster, monkeypatch):
     result = tilesim.sweep(lambda x: layer(x), X, vary=vary, scheduler=local_cluster.scheduler_address)
     assert killed
     assert result.rows == expected
+
+
+@pytest.mark.parametrize("allowed_failures", [3, pytest.param(0, marks=pytest.mark.long)])
+def test_a_deadly_point_costs_a_cluster_two_workers(local_cluster, monkeypatch, allowed_failures):
+    scheduler, packed = local_cluster.scheduler, Graphs.packed_settings
+    scheduler.allowed_failures = allowed_failures
+    local_cluster.scale(1)
+    monkeypatch.setattr(
+        Graphs,
+        "packed_settings",
+        lambda self, point: pickle.dumps(Fatal()) if point.values["tiles"] == 3 else packed(self, point),
+    )
+    rows = tilesim.sweep(torch.relu, X, vary={"tiles": range(1, 7)}, scheduler=scheduler.address).rows
+    assert "worker process died" in rows.pop(2)["error"]
+    assert [row["error"] for row in rows] == [None] * 5
+    assert [event["action"] for _, event in scheduler.get_events("all")].count("remove-worker") == 2
+    assert scheduler.allowed_failures == allowed_failures
+    wait_for(lambda: not any("evaluate" in key for key in list(scheduler.task_metadata)))
+
+
+@pytest.mark.long
+def test_a_graph_that_was_lost_with_a_worker_is_sent_again(local_cluster, monkeypatch):
+    """The scheduler blames every task that the dead worker was given."""
+    local_cluster.scheduler.allowed_failures = 0
+    local_cluster.scale(1)
+    with local_cluster.get_client() as client:
+        submit, deaths = client.submit, [signal.SIGKILL]
+
+        def submit_deadly_once(function, *args, **how):
+            if function is bytes and deaths:
+                return submit(signal.raise_signal, deaths.pop(), **how)
+            return submit(function, *args, **how)
+
+        monkeypatch.setattr(client, "submit", submit_deadly_once)
+        rows = tilesim.sweep(torch.relu, X, vary={"tiles": [2, 4]}, scheduler=client).rows
+    assert (deaths, [row["error"] for row in rows]) == ([], [None, None])
 
 
 def test_a_cluster_without_workers_is_not_awaited_forever(local_cluster, monkeypatch):
