@@ -22,7 +22,7 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "dead_code": Graph.pruned,
         "fold_constants": fold_constants,
         **({"check_floats": check_floats} if settings.checks_floats else {}),
-        "translate": partial(translate, disallowed=settings.disallowed_ops),
+        "translate": partial(translate, settings=settings),
         "fold_batch_norm": fold_batch_norm,
         "fuse_bias_and_clamp": fuse_bias_and_clamp,
         "conv1d_as_conv2d": conv1d_as_conv2d,

@@ -20,16 +20,18 @@ def _attention(
     scale: float | None, has_groups: bool,
 ) -> Node:  # fmt: skip
     last = len(key.shape) - 1
-    scores = _product(b, query, b.permute(key, (*range(last - 1), last, last - 1)), has_groups)
+    # Torch never rounds the scores to half. Nor do we, unless the sums are halves themselves.
+    wide = replace(b, dtype=np.promote_types(b.dtype, b.partials))
+    scores = _product(wide, query, b.permute(key, (*range(last - 1), last, last - 1)), has_groups)
     # Apart from the mask, so that it joins the product and a half is scaled before it is rounded.
-    scores = b.compute(call("mul", scores, 1 / sqrt(query.shape[-1]) if scale is None else scale))
+    scores = wide.compute(call("mul", scores, 1 / sqrt(query.shape[-1]) if scale is None else scale))
     masked: Term = scores
     if mask is not None:
         masked = call("where", mask, masked, -inf) if mask.dtype == BOOL else call("add", masked, mask)
     if is_causal:
         rows, columns = (b.positions(scores.shape[-2:], axis) for axis in range(2))
         masked = call("where", b.compute(call("ge", rows, columns, dtype=INT), BOOL), masked, -inf)
-    weights = _softmax(b, b.compute(masked))
+    weights = _softmax(b, wide.compute(masked))
     if dropout:
         weights = b.compute(dropped(weights, kept(b, weights.shape, dropout), dropout))
     return _product(b, weights, value, has_groups)
@@ -51,6 +53,6 @@ def _softmax(b: Builder, x: Node) -> Node:
     """A row that is masked as a whole gives zeros, as in torch."""
     axes = (len(x.shape) - 1,)
     highest = call("max", b.reduce("max", x, axes), float(np.finfo(x.dtype).min))
-    powers = b.compute(call("exp", call("sub", x, b.compute(highest)), dtype=FLOAT))
+    powers = b.compute(call("exp", call("sub", x, b.compute(highest, x.dtype)), dtype=FLOAT))
     scale = b.compute(call("reciprocal", call("max", b.reduce("add", powers, axes, FLOAT), 1)), FLOAT)
     return b.compute(call("mul", powers, scale, dtype=FLOAT))

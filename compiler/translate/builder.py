@@ -31,6 +31,7 @@ class Builder:
     origins: Origins
     result: int  # which of the op's results is wanted
     hints: Hints
+    partials: DType  # of matrix products, by the options
     _memo: list[Any] = field(default_factory=list)  # one for all results of the op
 
     def shared(self, make: Callable[[], _Shared]) -> _Shared:

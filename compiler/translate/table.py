@@ -9,6 +9,7 @@ from ...tiles.errors import WAYS_AROUND, UnsupportedOpError
 from ...tiles.origin import called_from
 from ..graph import Graph, IsExclusive, Node, rewrite_everywhere
 from ..ops import FOREIGN, Aten
+from ..settings import Settings
 from .builder import Builder, UnsupportedError
 
 # Takes a builder and the op's arguments in schema order, and gives the node that stands for it.
@@ -36,7 +37,7 @@ def translates(names: str, free: bool = False) -> Callable[[_Function], _Functio
     return enter
 
 
-def translate(graph: Graph, disallowed: frozenset[str]) -> Graph:
+def translate(graph: Graph, settings: Settings) -> Graph:
     refused: dict[Node, str] = {}
     memos: dict[object, list[Any]] = defaultdict(list)
 
@@ -44,9 +45,13 @@ def translate(graph: Graph, disallowed: frozenset[str]) -> Graph:
         if not isinstance(node.op, Aten):
             return None
         try:
-            if disallowed & {node.origins[0].op, node.origins[0].op.rstrip("_"), _packet(node.op)}:
+            if settings.disallowed_ops & {
+                node.origins[0].op,
+                node.origins[0].op.rstrip("_"),
+                _packet(node.op),
+            }:
                 raise UnsupportedError("disallowed by the options")
-            return _translated(node, node.op, memos[node.op.call, node.inputs])
+            return _translated(node, node.op, settings, memos[node.op.call, node.inputs])
         except UnsupportedError as error:
             refused[node] = str(error)
             return None
@@ -59,8 +64,9 @@ def translate(graph: Graph, disallowed: frozenset[str]) -> Graph:
     return translated
 
 
-def _translated(node: Node, op: Aten, memo: list[Any]) -> Node:
-    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints, memo)
+def _translated(node: Node, op: Aten, settings: Settings, memo: list[Any]) -> Node:
+    partials = settings.matmul_partials or settings.partials
+    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints, partials, memo)
     if any(x.dtype == FOREIGN for x in (node, *node.inputs)):
         raise UnsupportedError(_FOREIGN)
     if node.size == 0:

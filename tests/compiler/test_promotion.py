@@ -84,3 +84,11 @@ def test_a_product_is_scaled_before_it_is_rounded():
 def test_a_product_is_rounded_before_the_op_that_is_fused_into_it(tiles):
     x, w = torch.randint(-60, 60, (16, 8)).half(), torch.randint(-60, 60, (8, 16)).half()
     check(lambda x, w: ((x @ w) % 7, (x @ (w * 32)) / 64), x, w, options=chip(tiles), tolerance=0)
+
+
+def test_attention_keeps_its_scores_in_float():
+    def model(x, mask):
+        return [F.scaled_dot_product_attention(x * size, x.flip(2) * size, x, mask) for size in (1, 6, 300)]
+
+    mask = torch.zeros(9, 9).half().index_fill(0, torch.tensor(2), torch.finfo(torch.half).min)
+    check(model, torch.randn(1, 2, 9, 8).half(), mask, tolerance=4e-3)
