@@ -57,7 +57,7 @@ def _elu(x: Term, alpha: float, scale: float, input_scale: float) -> Call:
 
 def _unless_nan(op: str, x: Node, y: Node) -> Call:
     """Where just one of the two is NaN, the other."""
-    return call("where", _is_nan(x), y, call("where", _is_nan(y), x, call(op, x, y)))
+    return call(f"f{op}" if common_type(x, y).kind == "f" else op, x, y)
 
 
 def _is_nan(x: Node) -> Call:

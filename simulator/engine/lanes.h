@@ -14,7 +14,7 @@ typedef struct { const char *name; LaneOp portable, avx2; } NamedOp;
 #define WRAP(operator) (int64_t)((uint64_t)a operator (uint64_t)b)
 
 /* name, lanes of the first argument, of the others, of the result, and the result itself.
-   A NaN in any argument of max, min and clamp gives NaN, as in torch. */
+   A NaN in any argument of max, min and clamp gives NaN, as in torch. fmax and fmin give the other. */
 #define LANE_OPS(X) \
     X(add_f, float, float, float, a + b) \
     X(sub_f, float, float, float, a - b) \
@@ -24,6 +24,8 @@ typedef struct { const char *name; LaneOp portable, avx2; } NamedOp;
     X(pow_f, float, float, float, powf(a, b)) \
     X(max_f, float, float, float, (a > b) | (a != a) ? a : b) \
     X(min_f, float, float, float, (a < b) | (a != a) ? a : b) \
+    X(fmax_f, float, float, float, (a > b) | (b != b) ? a : b) \
+    X(fmin_f, float, float, float, (a < b) | (b != b) ? a : b) \
     X(clamp_f, float, float, float, clamp(a, b, c)) \
     X(relu_f, float, float, float, a < 0 ? 0 : a) \
     X(neg_f, float, float, float, -a) \

@@ -11,7 +11,7 @@ from ..vertices import Map, Pool, Reduce, Unpool, Winners
 _INSTRUCTIONS = {
     "arithmetic": "add sub mul fma",
     "scalar": "neg abs floor ceil round trunc copysign logb ldexp",
-    "select": "max min clamp where",
+    "select": "max min fmax fmin clamp where",
     "compare": "eq ne lt le gt ge and or xor shift_left shift_right nextafter",
     "divide": "div floor_divide fmod remainder",
     "relu": "relu",

@@ -76,8 +76,9 @@ def is_channels_last(x: Tensor) -> bool:
 
 
 def quantize(out: Form, x: Tensor, *_: object) -> Tensor:
-    steps, top = fma(x, out.inverse, float(out.zero_point)).round(), torch.iinfo(out.dtype).max
-    return out.saturated(steps.fmin(torch.full((), float(top))))  # NaN too gets the highest code
+    steps, limits = fma(x, out.inverse, float(out.zero_point)).round(), torch.iinfo(out.dtype)
+    # NaN too gets the highest code.
+    return steps.clamp(min=limits.min).fmin(torch.full((), float(limits.max))).to(out.dtype)
 
 
 def centred(x: Codes) -> Tensor:

@@ -17,8 +17,8 @@ from ..quantized import Codes
 from .cpu_loops import float_sum, in_blocks
 from .quantized_math import Form, RefusalError, centred, dequantize, f32, is_channels_last
 
-# The channels in a vector. Only the first depends on the CPU: it is AVX-512's, and AVX2 has 8.
-_POOL_CHANNELS = 16
+# The channels in a vector. Only the first depends on the CPU, and it follows the host's so as to equal its torch.
+_POOL_CHANNELS = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
 _ADAPTIVE_CHANNELS = 8
 _EXACT_TERMS = 2**24 // 255  # how many codes a float32 can sum
 _FEW_TERMS = 128  # the error of so short a float sum is less than an odd count's distance from a tie
