@@ -14,7 +14,7 @@ from ...tiles.errors import Error
 from ...tiles.origin import Origin
 from .frames import NO_LINE, current_line
 from .recording import current_recording
-from .stored import source_of
+from .stored import callers_of, source_of
 
 _STEP = re.compile(r"\['(.*?)'\]|\[(\d+)\]|\.([^.\[(),]+)|, '(.*?)'\)")
 _TABLES = ("_modules", "_parameters", "_buffers", "__dict__")
@@ -113,7 +113,7 @@ class _Replay(fx.Interpreter):
             return None
         recording = current_recording()
         assert recording is not None
-        with recording.replaying(_origin(node)):
+        with recording.replaying(_origin(node), callers_of(node)):
             value = super().run_node(node)
         for x in value if isinstance(value, tuple | list) else [value]:
             if isinstance(x, torch.Tensor) and x.layout == torch.strided:

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import PendingUnbackedSymbolNotFound
 from torch.fx.traceback import preserve_node_meta
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ...tiles.errors import Error
+from ...tiles.errors import WAYS_AROUND, Error, UnsupportedOpError
 from ...tiles.locks import Lock
 from .arguments import Arguments
 from .changes import observed_call
@@ -32,6 +33,7 @@ from .writes import guard_writes
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
 _FROM_CAPTURE = re.compile(r"Fake ?Tensor|not allocated|not implemented for tilesim::|vmap: .*\.item\(\)")
+_NO_FAKE_KERNEL = re.compile(r"no fake impl registered for <CustomOpDef\((.+?)\)>")
 
 # Export swaps a model's tensors and torch's global modes while it runs. Hold this to use a model's tensors.
 one_at_a_time = Lock()
@@ -190,6 +192,9 @@ def export(model: Callable[..., Any], owner: torch.nn.Module, arguments: Argumen
     held = [*owner.parameters(), *owner.buffers()]
     if any(map(torch.nn.parameter.is_lazy, held)):
         raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
+    for name, x in owner.named_parameters():
+        if x.layout not in (torch.strided, torch.sparse_coo):  # export would abort the process
+            raise Error(f"The tiles hold no sparse tensors such as {name}. Store it dense, with to_dense().")
     # The examples have no values either way, and torch wants them where the weights are.
     device = "meta" if any(x.is_meta for x in held) else held[0].device if held else None
     with (
@@ -232,6 +237,10 @@ def _reworded(error: Exception) -> Exception:
     line, reason = failing_line(error) or current_line(), str(error).strip().partition("\n")[0]
     if isinstance(error, (*DATA_ERRORS, PendingUnbackedSymbolNotFound)):
         return data_dependence_error(line)
+    if op := _op_without_shapes(error):
+        return UnsupportedOpError(
+            f"Unsupported ops found in compiled model: [{op}]\n  {op} at {line}\n{WAYS_AROUND}", [op]
+        )
     is_from_capture = isinstance(error, torch._dynamo.exc.TorchDynamoException) or _FROM_CAPTURE.search(
         str(error)
     )
@@ -241,6 +250,13 @@ def _reworded(error: Exception) -> Exception:
         f"torch.export cannot capture the model at {line}: {reason or type(error).__name__}\n"
         "Keep values in tensors, change only registered buffers, and leave the shapes of inputs as they are."
     )
+
+
+def _op_without_shapes(error: Exception) -> str | None:
+    """A library's op that runs only on real values stops a capture, before translation can list it."""
+    if isinstance(error, UnsupportedOperatorException):
+        return str(error.func._schema.name)
+    return found[1] if (found := _NO_FAKE_KERNEL.search(str(error))) else None
 
 
 def _decomposed(program: ExportedProgram, notes: Notes) -> ExportedProgram:

@@ -12,7 +12,6 @@ from pathlib import Path
 from types import FrameType
 
 import torch
-import torch.ao.nn
 
 from ...tiles.origin import called_from
 
@@ -26,7 +25,7 @@ _LIBRARY = (
     functools.__file__,
 )
 _BUILT_IN_MODELS = str(_PACKAGE / "runtime" / "models" / "builtin.py")
-_LAYERS = tuple(os.path.dirname(home.__file__) + os.sep for home in (torch.nn.modules, torch.ao.nn))
+_LAYERS = tuple(os.path.join(_LIBRARY[0], *folders, "") for folders in (("nn", "modules"), ("ao", "nn")))
 _CALLER = str(Path(__file__).with_name("changes.py"))  # of the model
 _NOT_THE_MODEL = re.compile(r"[/\\](torch|compiler[/\\]frontend)[/\\]|^<")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
@@ -80,11 +79,19 @@ def model_lines() -> tuple[str, tuple[str, ...]]:
     return next(lines, None) or next(layers, NO_LINE), tuple(dict.fromkeys(_outside_packages(lines)))
 
 
+def _stored_lines(frames: Iterable[tuple[str, str]]) -> Iterator[str]:
+    inside = takewhile(lambda frame: not frame[0].endswith("_trace.py"), frames)
+    return (f"{file}:{line}" for file, line in inside if not _NOT_THE_MODEL.search(file))
+
+
 def stored_line(frames: Iterable[tuple[str, str]]) -> str | None:
     """The first of some files and lines, perhaps from another machine, that is not torch's or our own."""
-    inside = takewhile(lambda frame: not frame[0].endswith("_trace.py"), frames)
-    places = (f"{file}:{line}" for file, line in inside if not _NOT_THE_MODEL.search(file))
-    return next(places, None)
+    return next(_stored_lines(frames), None)
+
+
+def stored_callers(frames: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    """The user's lines after that one."""
+    return tuple(dict.fromkeys(_outside_packages(islice(_stored_lines(frames), 1, None))))
 
 
 def failing_line(error: BaseException) -> str | None:

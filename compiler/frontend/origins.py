@@ -10,8 +10,8 @@ from ..hints import NO_HINTS, Hints, Mark
 from .frames import NO_LINE
 from .recording import CALL_KEY, Call
 
-# On a node: the op that the user called, and the origin that it had in a stored program.
-OP_KEY, ORIGIN_KEY = "tilesim_op", "tilesim_origin"
+# On a node: the op that the user called, and the origin and the callers that it had in a stored program.
+OP_KEY, ORIGIN_KEY, CALLERS_KEY = "tilesim_op", "tilesim_origin", "tilesim_callers"
 
 _MODEL_PREFIX = "model"
 
@@ -40,8 +40,10 @@ class Notes:
         return NO_HINTS if number is None else self._calls[number].hints
 
     def callers(self, node: fx.Node) -> tuple[str, ...]:
-        number = node.meta.get("custom", {}).get(CALL_KEY)
-        return () if number is None else self._calls[number].callers
+        custom = node.meta.get("custom", {})
+        return tuple(
+            custom.get(CALLERS_KEY, self._calls[custom[CALL_KEY]].callers if CALL_KEY in custom else ())
+        )
 
     def line(self, node: fx.Node) -> str:
         """For a message."""

@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...tiles.errors import Error
 from ...tiles.limits import MOST_OPS
-from ...tiles.origin import Origin
+from ...tiles.origin import Origin, called_from
 from ..hints import NO_HINTS, Hints, Mark
 from .frames import callers_stack_level, current_line, model_lines
 from .sizes import pieces, too_many_ops
@@ -156,6 +156,7 @@ class Recording(TorchFunctionMode):
         self.anonymous_blocks = 0
         self.overlapped: dict[int, tuple[torch.Tensor, str]] = {}  # by identity, with the line that marks it
         self._replayed: Origin | None = None
+        self._replayed_callers: tuple[str, ...] = ()
         self._paths = {id(module): path for path, module in modules.items()}
         self._name_scopes: list[tuple[str, str]] = []
         self._makers: dict[int, tuple[torch.Tensor, Call]] = {}
@@ -173,12 +174,12 @@ class Recording(TorchFunctionMode):
             _current.reset(token)
 
     @contextlib.contextmanager
-    def replaying(self, origin: Origin) -> Iterator[None]:
-        self._replayed = origin
+    def replaying(self, origin: Origin, callers: tuple[str, ...] = ()) -> Iterator[None]:
+        self._replayed, self._replayed_callers = origin, callers
         try:
             yield
         except DATA_ERRORS:
-            raise data_dependence_error(origin.source) from None
+            raise data_dependence_error(called_from(origin.source, callers)) from None
         finally:
             self._replayed = None
 
@@ -258,6 +259,7 @@ class Recording(TorchFunctionMode):
         args = tuple(map(_on_host, args)) if func is torch.Tensor.to else args
         kwargs = {key: _on_host(value) if key == "device" else value for key, value in (kwargs or {}).items()}
         source, callers = model_lines()
+        callers = self._replayed_callers if self._replayed else callers
         call = Call(source, tuple(self._name_scopes), NO_HINTS, self._replayed, self._op, self.block, callers)
         self.calls.append(call)
         if _name(func) in self._stand_ins and _is_torchs_op(func):

@@ -9,14 +9,22 @@ from torch.export import ExportedProgram
 from torch.fx._pytree import tree_flatten_spec
 from torch.utils._pytree import tree_unflatten
 
-from .frames import NO_LINE, stored_line
-from .origins import ORIGIN_KEY
+from .frames import NO_LINE, stored_callers, stored_line
+from .origins import CALLERS_KEY, ORIGIN_KEY
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
+def _frames(node: fx.Node) -> list[tuple[str, str]]:
+    return _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
+
+
 def source_of(node: fx.Node) -> str | None:
-    return stored_line(reversed(_FRAME.findall(node.meta.get("stack_trace") or "")))
+    return stored_line(_frames(node))
+
+
+def callers_of(node: fx.Node) -> tuple[str, ...]:
+    return stored_callers(_frames(node))
 
 
 def _origin(node: fx.Node) -> tuple[str, str, str]:
@@ -29,7 +37,8 @@ def as_module(program: ExportedProgram) -> torch.nn.Module:
     module: Any = program.module()
     for node in module.graph.nodes:
         if isinstance(node.target, torch._ops.OpOverload):
-            node.meta["custom"] = {**node.meta.get("custom", {}), ORIGIN_KEY: _origin(node)}
+            notes = {ORIGIN_KEY: _origin(node), CALLERS_KEY: callers_of(node)}
+            node.meta["custom"] = {**node.meta.get("custom", {}), **notes}
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         # Only an interpreter passes a node's annotations on to the next export.

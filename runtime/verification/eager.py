@@ -18,7 +18,7 @@ from ...compiler.frontend.changes import observed_call
 from ...compiler.frontend.export import one_at_a_time
 from ...compiler.frontend.frames import model_lines
 from ...compiler.frontend.module_state import owner_of
-from ...compiler.frontend.script.replay import _Diversion
+from ...compiler.frontend.script.replay import RealReplay
 from ...tiles.origin import Origin
 
 
@@ -53,23 +53,13 @@ class Made:
     operands: list[Made]
 
 
-class _RealReplay(_Diversion):
-    """Runs a script from Python, where a mode sees its ops."""
-
-    origin: Origin | None = None
-
-    def _op(self, node: Any, args: list[Any], origin: Origin) -> Any:
-        self.origin = origin
-        return super()._op(node, args, origin)
-
-
 class History(TorchFunctionMode):
     def __init__(self, model: Callable[..., Any]) -> None:
         super().__init__()
         self._model, self._modules = model, dict(owner_of(model).named_modules())
         self._paths = {id(module): path for path, module in self._modules.items()}
         self._latest: dict[int, tuple[torch.Tensor, Made]] = {}  # holding a tensor keeps its id apart
-        self._script = _RealReplay(model, {}) if isinstance(model, torch.jit.ScriptModule) else None
+        self._script = RealReplay(model, {}) if isinstance(model, torch.jit.ScriptModule) else None
 
     def run(self, arguments: Arguments) -> list[torch.Tensor]:
         with contextlib.ExitStack() as stack:

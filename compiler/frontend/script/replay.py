@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from ....tiles.errors import Error, UnsupportedOpError
 from ....tiles.origin import Origin
-from ..frames import NO_LINE, stored_line
+from ..frames import NO_LINE, stored_callers, stored_line
 from ..quantized import Codes
 from ..recording import DATA_ERRORS, current_recording
 from . import quantized_ops
@@ -191,7 +191,7 @@ class Replay:
     def _op(self, node: Any, args: list[Any], origin: Origin) -> Any:
         recording = current_recording()
         assert recording is not None
-        with recording.replaying(origin):
+        with recording.replaying(origin, stored_callers(_frames(node))):
             try:
                 return self._mkldnn.run(node, args, lambda: self._traced_op(node, args, origin))
             except (Error, *DATA_ERRORS):
@@ -219,12 +219,13 @@ class Replay:
             return function(*args) if function else _by_schema(node, args, origin)
 
 
-class _Diversion(Replay):
-    """Runs a script for real, but calls other modules in place of some of its submodules."""
+class RealReplay(Replay):
+    """Runs a script for real, op by op, and may call other modules in place of some of its submodules."""
 
     def __init__(self, script: Any, replacements: Mapping[str, torch.nn.Module]) -> None:
         super().__init__(script)
         self._replacements = replacements
+        self.origin: Origin | None = None  # of the op that runs
 
     def _check(self) -> None:
         """A lowered module runs here as any other does."""
@@ -239,6 +240,7 @@ class _Diversion(Replay):
         return super()._call_method(module, name, args, origin)
 
     def _op(self, node: Any, args: list[Any], origin: Origin) -> Any:
+        self.origin = origin
         return _run_for_real(node, args, origin)
 
 
@@ -248,10 +250,10 @@ class Diverted(torch.nn.Module):
     def __init__(self, script: Any, replacements: Mapping[str, torch.nn.Module]) -> None:
         super().__init__()
         self.replacements = torch.nn.ModuleList(replacements.values())
-        self._diversion = _Diversion(script, replacements)
+        self._replay = RealReplay(script, replacements)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._diversion(*args, **kwargs)
+        return self._replay(*args, **kwargs)
 
 
 def _builtin(kind: str, args: Sequence[Any]) -> Callable[..., Any] | None:
@@ -367,6 +369,11 @@ def _inlined(call: Any) -> Any:
 
 def _source(node: Any, caller: str) -> str:
     """A saved script forgets the lines of some calls, and knows only those in its copy of the code."""
+    if own := stored_line(_frames(node)):
+        return own
+    return (stored_line(_SAVED_FRAME.findall(node.sourceRange())) if caller == NO_LINE else None) or caller
+
+
+def _frames(node: Any) -> list[tuple[str, str]]:
     text = node.sourceRange()
-    own = stored_line(_SCRIPTED_FRAME.findall(text) or _TRACED_FRAME.findall(text))
-    return own or (stored_line(_SAVED_FRAME.findall(text)) if caller == NO_LINE else None) or caller
+    return _SCRIPTED_FRAME.findall(text) or _TRACED_FRAME.findall(text)
