@@ -19,6 +19,7 @@ from ..tiles.errors import Error, SettingError
 from ..tiles.numbers import FLOAT, HALF, INT, LONG, DType
 from ..tiles.origin import Origin
 from .enums import OutputMode
+from .executable import Executable
 from .names import tensor_names
 from .options.config import Config
 from .options.options import OutputRule
@@ -54,7 +55,7 @@ def returned(captured: Captured, config: Config) -> Returned:
     added: list[Node] = []
     for index, (output, rule) in enumerate(zip(outputs, rules, strict=True)):
         if rule.mode == OutputMode.Sum and config.iterations > 1 and output.size:
-            name = f"sum of output {index}"
+            name = _total_name(index)
             totals[name], total, outputs[index] = _summed(name, output)
             updates.append((totals[name], total))
             added += [totals[name], total]
@@ -109,6 +110,28 @@ def _period(rule: OutputRule, iterations: int) -> int:
             f"The output period {rule.period} is longer than the {iterations} device iterations."
         )
     return iterations if rule.mode in (OutputMode.Final, OutputMode.Sum) else rule.period
+
+
+def require_honoured(config: Config, stored: Executable) -> None:
+    """A stored program keeps its own settings. Options may leave them out, but not ask for others."""
+    rule, program = config.outputs, stored.program
+    results = stored.outputs[: len(stored.result_types)]
+    is_summed = any(_total_name(index) in stored.totals for index in range(len(results)))
+    contradicted = {
+        "outputMode": rule.mode != OutputMode.Default
+        and (
+            any(output.period != _period(rule, program.iterations) for output in results)
+            or is_summed != (rule.mode == OutputMode.Sum and program.iterations > 1)
+        ),
+        "inputReplicaGrouping": config.input_groups not in ((), stored.input_groups),
+        "enableStochasticRounding": config.settings.rounds_stochastically > program.rounds_stochastically,
+    }
+    if names := [name for name, differs in contradicted.items() if differs]:
+        raise SettingError(f"The executable was compiled with other options: {names[0]}. Compile it again.")
+
+
+def _total_name(index: int) -> str:
+    return f"sum of output {index}"
 
 
 def _with_updatable(graph: Graph, names: tuple[str, ...]) -> Graph:

@@ -23,6 +23,7 @@ from ..device import Noise, require_separate
 from ..executor import Executor, require_outside_capture
 from ..options import options as base
 from ..options.config import config_of
+from ..outputs import require_honoured
 from ..runnable import Runnable
 from ..saving.file import Saved, file_of, from_bytes, reading
 from ..saving.loaded import AbsentModel, Restored, restore_file
@@ -164,6 +165,8 @@ class PoplarExecutor(Executor):
         for hook in list(_before_compiling.values()):
             hook()
         start, config = time.perf_counter(), config_of(self._options, emulated_target(self._options))
+        if executable:
+            require_honoured(config, executable)
         compilation = compile_call(self._model, narrowed_inputs(given, self._model), config, given=executable)
         if rebound := compilation.captured.rebound_buffers:
             raise reassigned_error("Buffer", rebound[0])
@@ -310,6 +313,7 @@ def load(
             f"{filename} was compiled for {program.iterations} device iterations and a replication factor "
             f"of {program.replicas}. Compile the model again to change that."
         )
+    require_honoured(config_of(options), restored.executable)
     executor = PoplarExecutor(AbsentModel(restored), options)
     executor._restore(restored)
     return executor

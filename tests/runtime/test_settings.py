@@ -76,6 +76,21 @@ def test_groups_must_suit_the_replicas(size, kind):
         figures(torch.relu, torch.ones(8), options=grouped(size, kind))
 
 
+def test_a_stored_program_refuses_other_settings(tmp_path):
+    def final(options):
+        return options.outputMode(tilesim.OutputMode.Final)
+
+    poptorch.inferenceModel(torch.relu, chip(3).deviceIterations(2)).compileAndExport(tmp_path, torch.ones(2))
+    with pytest.raises(tilesim.Error, match="other options: outputMode"):
+        poptorch.load(tmp_path, final)
+    with pytest.raises(tilesim.Error, match="other options: outputMode"):
+        poptorch.inferenceModel(lambda x: x.relu(), final(chip(3).deviceIterations(2))).loadExecutable(
+            tmp_path
+        )
+    same = poptorch.load(tmp_path, lambda options: options.outputMode(tilesim.OutputMode.All))
+    assert same(torch.ones(2)).tolist() == [1, 1]
+
+
 def test_buffers_are_not_broadcast():
     model, x = nn.BatchNorm1d(2), torch.randn(4, 2)
     assert tilesim.verify(model, x, options=chip().replicationFactor(2).broadcastBuffers(False))
