@@ -61,6 +61,8 @@ def _instruction_cycles(target: Target, program: VectorProgram, instruction: Ins
         return 0
     dtype = program.dtypes[instruction.args[-1]]
     if instruction.op == "cast":
+        if dtype == instruction.dtype and instruction.args[0] < len(program.inputs):
+            return 0  # as for sums that are halves already
         floats = [side for side in (dtype, instruction.dtype) if side.kind == "f"]
         return element_cycles(target, "cast" if len(floats) == 2 else "integer_cast", (*floats, dtype)[0])
     dtype = instruction.dtype if instruction.dtype.kind == "f" else dtype

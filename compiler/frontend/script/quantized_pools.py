@@ -17,7 +17,7 @@ from ..quantized import Codes
 from .cpu_loops import float_sum, in_blocks
 from .quantized_math import Form, RefusalError, centred, dequantize, f32, is_channels_last
 
-# The channels in a vector. Only the first depends on the CPU, and it follows the host's so as to equal its torch.
+# The channels in a vector. Only the first depends on the CPU. It is the host's, so as to equal its torch.
 _POOL_CHANNELS = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
 _ADAPTIVE_CHANNELS = 8
 _EXACT_TERMS = 2**24 // 255  # how many codes a float32 can sum
