@@ -20,6 +20,8 @@ _FURTHER = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional as_strided_copy
     batch_norm_backward dist narrow_copy permute_copy unbind_copy.int view_copy
 """
+# They take no tensor, and their decompositions round otherwise than their kernels.
+_EVALUATED_AT_LOAD = ("linspace", "logspace")
 
 
 def overload(name: str) -> torch._ops.OpOverload:
@@ -33,11 +35,9 @@ def decompositions() -> Table:
     table = torch.export.default_decompositions().materialize()
     table |= {op: decomposition_table[op] for op in map(overload, _FURTHER.split())}
     table |= RULES
-    translated = {overload(name) for name in TRANSLATIONS if "::" not in name}
+    kept = {overload(name) for name in (*TRANSLATIONS, *_EVALUATED_AT_LOAD) if "::" not in name}
     return {
-        op: _after_promotion(rule) if _promotes(op) else rule
-        for op, rule in table.items()
-        if op not in translated
+        op: _after_promotion(rule) if _promotes(op) else rule for op, rule in table.items() if op not in kept
     }
 
 

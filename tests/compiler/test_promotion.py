@@ -92,3 +92,7 @@ def test_attention_keeps_its_scores_in_float():
 
     mask = torch.zeros(9, 9).half().index_fill(0, torch.tensor(2), torch.finfo(torch.half).min)
     check(model, torch.randn(1, 2, 9, 8).half(), mask, tolerance=4e-3)
+
+
+def test_evenly_spaced_integers_are_torchs_own():
+    check(lambda x: x + torch.linspace(0, 7, 50, dtype=torch.long), torch.arange(50), tolerance=0)
