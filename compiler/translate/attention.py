@@ -21,7 +21,7 @@ def _attention(
 ) -> Node:  # fmt: skip
     last = len(key.shape) - 1
     # Torch never rounds the scores to half. Nor do we, unless the sums are halves themselves.
-    wide = replace(b, dtype=np.promote_types(b.dtype, b.partials))
+    wide = b.for_sums()
     scores = _product(wide, query, b.permute(key, (*range(last - 1), last, last - 1)), has_groups)
     # Apart from the mask, so that it joins the product and a half is scaled before it is rounded.
     scores = wide.compute(call("mul", scores, 1 / sqrt(query.shape[-1]) if scale is None else scale))

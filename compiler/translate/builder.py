@@ -1,12 +1,12 @@
 """The words in which translations are written."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, TypeVar
 
 from ...tiles.index_map import IndexMap
-from ...tiles.numbers import FLOAT, INT, DType, Shape, with_item
+from ...tiles.numbers import FLOAT, HALF, INT, DType, Shape, with_item
 from ...tiles.origin import Origins
 from ...tiles.vertices import Combine, neutral
 from ..expression import Term, call, elementwise
@@ -39,6 +39,10 @@ class Builder:
         if not self._memo:
             self._memo.append(make())
         return self._memo[0]  # type: ignore[no-any-return]
+
+    def for_sums(self) -> "Builder":
+        """Makes products that stay in the type of their partial sums."""
+        return replace(self, dtype=self.partials) if self.dtype == HALF else self
 
     def node(
         self, op: Operation, inputs: Sequence[Node], shape: Shape | None = None, dtype: DType | None = None

@@ -4,7 +4,7 @@ from typing import Any
 
 from ...tiles.errors import Error
 from ...tiles.numbers import FLOAT, HALF
-from ..expression import call
+from ..expression import Term, call
 from ..graph import Node
 from ..ops import Matmul, bias_epilogue
 from .builder import Builder
@@ -59,15 +59,14 @@ def matmul(b: Builder, x: Node, weights: Node) -> Node:
 
 @translates("addmm addmv baddbmm")
 def _add_product(b: Builder, addend: Node, x: Node, weights: Node, beta: Any, alpha: Any) -> Node:
-    product = matmul(b, x, weights)
-    # Apart from the addend, so that it joins the product and a half is scaled before it is rounded.
-    product = product if alpha == 1 else b.compute(call("mul", product, alpha))
-    if beta == 0:
-        return product
-    if beta == 1:
-        return b.compute(call("add", product, addend))
-    dtype = FLOAT if b.dtype == HALF else None
-    return b.compute(call("add", product, call("mul", addend, beta), dtype=dtype))
+    # Torch rounds a half only at the end. A factor or a bias joins the product, and so sees its sums.
+    joins = beta == 0 or addend.shape == b.shape[-1:]
+    product: Term = matmul(b if joins else b.for_sums(), x, weights)
+    term = product if alpha == 1 else call("mul", product, alpha)
+    if beta != 0:
+        scaled = addend if beta == 1 else call("mul", addend, beta)
+        term = call("add", term, scaled, dtype=FLOAT if b.dtype == HALF else None)
+    return b.compute(term)
 
 
 @translates("tilesim::integer_linear")

@@ -80,6 +80,12 @@ def test_a_product_is_scaled_before_it_is_rounded():
     check(lambda x: [torch.addmm(x, x, x, alpha=1e-3, beta=beta) for beta in (0, 0.5)], x, tolerance=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(2,), (2, 2)])
+def test_a_product_is_added_to_before_it_is_rounded(shape):
+    x, addend = torch.full((2, 2), 45).half() + torch.eye(2).half(), torch.full(shape, -4096).half()
+    check(lambda x, addend: [torch.addmm(addend, x, x, alpha=a) for a in (1, 1.5)], x, addend, tolerance=0)
+
+
 @pytest.mark.parametrize("tiles", [1, 7])
 def test_a_product_is_rounded_before_the_op_that_is_fused_into_it(tiles):
     x, w = torch.randint(-60, 60, (16, 8)).half(), torch.randint(-60, 60, (8, 16)).half()
