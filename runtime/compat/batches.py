@@ -1,13 +1,14 @@
 """Joins and cuts collated batches, whatever structure holds their tensors."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 
+from ...compiler.frontend.objects import walk
 from ...compiler.frontend.structure import flatten
 from ...tiles.errors import Error
 
@@ -15,8 +16,20 @@ _ALL = slice(None)
 _PLAIN = (str, bytes, int, float)
 
 
-def joined(batches: Sequence[Any], rows: slice = _ALL) -> Any:
-    """Some rows of the batches, one after the other."""
+def with_columns(collate: Callable[[list[Any]], Any], samples: list[Any]) -> tuple[Any, list[Any]]:
+    """The batch, and those of its lists and tuples whose entries are samples, and not fields."""
+    batch, count = collate(samples), len(samples)
+    candidates = [x for _, x, _ in walk([batch]) if type(x) in (list, tuple) and len(x) == count]
+    uncollated = {id(x) for _, x, _ in walk(samples)} if candidates else ()
+    return batch, [
+        x
+        for x in candidates
+        if all(id(entry) in uncollated for entry in x) or (type(x) is list and set(_lengths(x)) - {count})
+    ]
+
+
+def joined(batches: Sequence[Any], rows: slice = _ALL, columns: Collection[int] = ()) -> Any:
+    """Some rows of the batches, one after the other. `columns` has the identities of lists of samples."""
     first = batches[0]
     if isinstance(first, torch.Tensor | np.ndarray):
         if len(shapes := {tuple(x.shape[1:]) for x in batches}) > 1:
@@ -30,15 +43,15 @@ def joined(batches: Sequence[Any], rows: slice = _ALL) -> Any:
             if is_torch
             else np.concatenate([*map(np.atleast_1d, batches)])
         )[rows]
-    if _is_column(first):
+    if _is_column(first) or any(id(batch) in columns for batch in batches):
         return type(first)(chain(*batches))[rows]
     if isinstance(first, Mapping) and all(batch.keys() == first.keys() for batch in batches):
         whole = copy.copy(first) if hasattr(first, "__setitem__") else {}
         for key in first:
-            whole[key] = joined([batch[key] for batch in batches], rows)
+            whole[key] = joined([batch[key] for batch in batches], rows, columns)
         return whole
     if isinstance(first, list | tuple) and all(len(batch) == len(first) for batch in batches):
-        fields = [joined(field, rows) for field in zip(*batches, strict=True)]
+        fields = [joined(field, rows, columns) for field in zip(*batches, strict=True)]
         return getattr(type(first), "_make", type(first))(fields)
     skeletons, tensors = zip(*(flatten(batch, "batch") for batch in batches), strict=True)
     if any(skeleton != skeletons[0] for skeleton in skeletons):

@@ -1,6 +1,7 @@
 """PopTorch's DataLoader: each item holds all the micro-batches of one call."""
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,7 @@ from ...tiles.numbers import ceil_div
 from ..enums import DataLoaderMode
 from ..options.group import at_least_one, require_type
 from ..options.options import Options
-from .batches import joined, rebatched
+from .batches import joined, rebatched, with_columns
 from .environment import logger
 
 _BEFORE_SIZE = 4  # the accessor's arguments between `buffer_size` and `rebatched_size`
@@ -73,6 +74,8 @@ class DataLoader(data.DataLoader[Any]):
             samples = kwargs["sampler"] = _Share(dataset, options, bool(kwargs.pop("shuffle")), multiple)
         keeps_workers = num_workers > 0 if persistent_workers is None else persistent_workers
         super().__init__(dataset, num_workers=num_workers, persistent_workers=keeps_workers, **kwargs)
+        if self._joins > 1:
+            self.collate_fn = partial(with_columns, self.collate_fn)
 
         if (
             self._combined_size
@@ -93,7 +96,8 @@ class DataLoader(data.DataLoader[Any]):
     def _joined(self, batches: Iterator[Any]) -> Iterator[Any]:
         while group := list(islice(batches, self._joins)):
             if len(group) == self._joins or not self._drops_last:
-                yield joined(group)
+                columns = {id(column) for _, own in group for column in own}
+                yield joined([batch for batch, _ in group], columns=columns)
 
     def __len__(self) -> int:
         whole, rest = divmod(super().__len__(), self._joins)

@@ -110,6 +110,26 @@ def test_each_batch_of_a_sampler_is_collated_alone():
         list(ragged)
 
 
+def by_field(samples):
+    return tuple(zip(*samples, strict=True))
+
+
+def first_values(samples):
+    return {"ragged": [x[:1] for x, _ in samples]}
+
+
+@pytest.mark.parametrize("collate", [list, by_field, first_values, data.default_collate])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_list_of_samples_is_not_taken_for_fields(collate, workers):
+    # Two samples in a batch, two fields in a sample, and two values in a field.
+    samples = [(torch.full((2,), n), torch.full((2,), -n)) for n in range(4)]
+    options, sampler = poptorch.Options().deviceIterations(2), [[0, 1], [2, 3]]
+    loader = poptorch.DataLoader(
+        options, samples, batch_sampler=sampler, collate_fn=collate, num_workers=workers
+    )
+    torch.testing.assert_close(list(loader), [collate(samples)])
+
+
 @pytest.mark.parametrize("size", [2, 7])
 def test_the_accessor_rebatches(size):
     loader = poptorch.DataLoader(poptorch.Options(), data.TensorDataset(SAMPLES, -SAMPLES), batch_size=5)
