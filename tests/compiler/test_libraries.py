@@ -21,6 +21,9 @@ def positives(x):
 def largest(x):
     return x / x.max().item()
 
+def own_op(x):
+    return torch.ops.test_libraries.traced(x)
+
 def wrapper(name):
     return lambda x: globals()[name](x)
 """
@@ -69,6 +72,15 @@ def test_so_does_an_op_that_runs_only_on_real_values():
         with pytest.raises(tilesim.UnsupportedOpError, match=r"tilesim\.CPU\(") as caught:
             tilesim.estimate(Net(op), torch.eye(3), options=chip())
         assert f"test_libraries::{name} at {line_of(Net, 'x * 2')}" in str(caught.value)
+
+
+def test_so_does_such_an_op_in_a_trace(wrapper):
+    library = torch.library.Library("test_libraries", "FRAGMENT")
+    library.define("traced(Tensor x) -> Tensor")
+    library.impl("traced", lambda x: x + 1, "CPU")
+    with pytest.raises(tilesim.UnsupportedOpError, match=r"tilesim\.CPU\(") as caught:
+        tilesim.estimate(torch.jit.trace(Net(wrapper("own_op")), torch.eye(3)), torch.eye(3), options=chip())
+    assert f"(called from {line_of(Net, 'x * 2')})" in str(caught.value)
 
 
 @pytest.mark.parametrize("route", ["compiled", "traced"])

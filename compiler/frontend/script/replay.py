@@ -16,8 +16,8 @@ from torch._subclasses.fake_tensor import UnsupportedOperatorException, is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ....tiles.errors import Error, UnsupportedOpError
-from ....tiles.origin import Origin
+from ....tiles.errors import WAYS_AROUND, Error, UnsupportedOpError
+from ....tiles.origin import Origin, called_from
 from ..frames import NO_LINE, stored_callers, stored_line
 from ..quantized import Codes
 from ..recording import DATA_ERRORS, current_recording
@@ -32,8 +32,8 @@ _C: Any = torch._C
 PROGRAM_PREFIX = "tilesim_program_"  # of the buffers in which a lowered module keeps its programs
 
 _REWRITE = (
-    "Rewrite that line with other ops. If a pass such as torch.jit.optimize_for_inference has put the op "
-    "there, pass the module from before it."
+    f"{WAYS_AROUND} The host needs the eager model. If a pass such as torch.jit.optimize_for_inference has "
+    "put the op there, pass the module from before it."
 )
 _SCRIPTED_FRAME = re.compile(r'^  File "(.+)", line (\d+)', re.MULTILINE)
 _SAVED_FRAME = re.compile(r'^Serialized +File "(.+)", line (\d+)', re.MULTILINE)
@@ -198,7 +198,7 @@ class Replay:
                 raise
             except Exception as error:
                 if reason := _why_unsupported(error, node, args, origin):
-                    raise _unsupported(origin, reason) from None
+                    raise _unsupported(node, origin, reason) from None
                 raise
 
     def _traced_op(self, node: Any, args: list[Any], origin: Origin) -> Any:
@@ -207,7 +207,9 @@ class Replay:
         is_traced = any(isinstance(leaf, torch.Tensor) and (is_fake(leaf) or leaf.dim()) for leaf in leaves)
         function = _builtin(kind, args) or FUSED_LAYERS.get(kind)
         if not function and any(_is_sparse(leaf) for leaf in leaves):
-            raise _unsupported(origin, "The tiles hold no sparse tensors. Store it dense, with to_dense().")
+            raise _unsupported(
+                node, origin, "The tiles hold no sparse tensors. Store it dense, with to_dense()."
+            )
         if kind in quantized_ops.MAKERS or (has_codes and not function):
             self.is_quantized = True
             return quantized_ops.apply(kind, args, lambda *given: _by_schema(node, given, origin), _untraced)
@@ -270,11 +272,11 @@ def _by_schema(node: Any, args: Sequence[Any], origin: Origin) -> Any:
         return args[0].chunk(node.i("chunks"), node.i("dim"))
     schema = None if node.schema() == "(no schema)" else torch._C.parse_schema(node.schema())
     if schema is None or len(schema.arguments) != len(args):
-        raise _unsupported(origin, _REWRITE)
+        raise _unsupported(node, origin, _REWRITE)
     namespace, name = schema.name.split("::")
     op = getattr(getattr(getattr(torch.ops, namespace), name, None), schema.overload_name or "default", None)
     if op is None:
-        raise _unsupported(origin, _REWRITE)
+        raise _unsupported(node, origin, _REWRITE)
     given = list(zip(schema.arguments, args, strict=True))
     keywords = {parameter.name: arg for parameter, arg in given if parameter.kwarg_only}
     return op(*(arg for parameter, arg in given if not parameter.kwarg_only), **keywords)
@@ -284,9 +286,10 @@ def _is_sparse(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.layout != torch.strided and not x.is_mkldnn
 
 
-def _unsupported(origin: Origin, reason: str) -> UnsupportedOpError:
+def _unsupported(node: Any, origin: Origin, reason: str) -> UnsupportedOpError:
+    place = called_from(str(origin), stored_callers(_frames(node)))
     return UnsupportedOpError(
-        f"Unsupported ops found in compiled model: [{origin.op}]\n  {origin}\n{reason}", [origin.op]
+        f"Unsupported ops found in compiled model: [{origin.op}]\n  {place}\n{reason}", [origin.op]
     )
 
 
