@@ -45,6 +45,7 @@ from .recording import CALL_KEY, SCOPE_KEY, SYMBOLS, Level, Scope, data_dependen
 from .script.replay import Replay
 from .script.tracing import Traced, needs_trace
 from .sizes import require_few_elements
+from .stand_ins import NeedsTraceError
 from .structure import Skeleton
 from .torch_caches import caches_trimmed
 
@@ -95,12 +96,13 @@ def _capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
         replay = Replay(model)
     elif isinstance(model, torch.ScriptMethod):
         replay = Replay(owner, model.name, with_hooks=False)
-    elif needs_trace(model, arguments):
+    else:
+        if not needs_trace(model, arguments):
+            with suppress(NeedsTraceError):
+                importer = _Importer(owner, export(model, owner, arguments), list(arguments.tensors))
+                return replace(importer.captured(), is_module=owner is getattr(model, "__self__", model))
         with in_forward():
             replay = Traced(model, arguments)
-    else:
-        captured = _Importer(owner, export(model, owner, arguments), list(arguments.tensors)).captured()
-        return replace(captured, is_module=owner is getattr(model, "__self__", model))
     captured = _Importer(owner, export(replay, replay.owner, arguments), list(arguments.tensors)).captured()
     return replace(
         captured,

@@ -54,6 +54,19 @@ def _dropout(
     return F.dropout(input, p, train and training, inplace)
 
 
+def _native_dropout(_: Recording, input: Tensor, p: float, train: bool | None) -> Any:
+    """It always gives a copy, which export leaves out when nothing is dropped."""
+    return torch.native_dropout(input.clone(), p, train)
+
+
+class NeedsTraceError(Error):
+    """Export has no quantized tensors. A model that makes one is captured again, through a trace."""
+
+
+def _quantize(*_: Any, **__: Any) -> NoReturn:
+    raise NeedsTraceError(f"{current_line()} quantizes a tensor where export cannot follow. Trace the model.")
+
+
 def _softshrink(_: Recording, input: Tensor, lambd: float = 0.5) -> Tensor:
     """Export would round the amount to half, which torch's kernel does not."""
     return (
@@ -128,6 +141,8 @@ def _recurrent(cell: Callable[..., list[Tensor]], recording: Recording, *args: A
 STAND_INS: dict[str, Callable[..., Any]] = {
     "cond": _cond,
     "dropout": _dropout,
+    "native_dropout": _native_dropout,
+    "quantize_per_tensor": _quantize,
     "softshrink": _softshrink,
     **{f"unsafe_{name}": partial(_as_views, name) for name in ("chunk", "split", "split_with_sizes")},
     "_unsafe_view": partial(_as_views, "view"),

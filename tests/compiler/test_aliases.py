@@ -38,6 +38,11 @@ def test_a_later_change_reaches_the_other_readers(name):
     check(Skip(ALIASES[name]), torch.randn(3, 4), tolerance=0)
 
 
+@pytest.mark.parametrize(("chance", "is_training"), [(0.5, False), (0.0, True)])
+def test_native_dropout_always_copies(chance, is_training):
+    check(Skip(lambda x: torch.native_dropout(x, chance, is_training)[0]), torch.randn(3, 4), tolerance=0)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_also_in_a_script_and_an_exported_program():
     model, x = Skip(nn.Dropout()).eval(), torch.randn(3, 4)

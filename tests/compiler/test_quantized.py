@@ -177,3 +177,18 @@ def test_a_function_that_quantizes_its_own_input_and_weights():
 
     inputs = torch.rand(1, 3, 5, 5), torch.randn(4, 3, 2, 2), torch.randn(4)
     assert torch.equal(tilesim.inferenceModel(model, chip())(*inputs), model(*inputs))
+
+
+@pytest.mark.parametrize(
+    "quantize",
+    [
+        lambda x: torch.quantize_per_tensor(x, 0.5, 3, torch.quint8),
+        lambda x: quantized.Quantize(0.5, 3, torch.quint8)(x),
+    ],
+)
+def test_a_model_may_quantize_in_a_helper(quantize):
+    def model(x):
+        return torch.ops.quantized.add(quantize(x), quantize(-x / 3), 1.0, 3).dequantize()
+
+    x = torch.randn(3, 5) * 9
+    assert torch.equal(tilesim.inferenceModel(model, chip())(x), model(x))

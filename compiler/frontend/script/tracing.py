@@ -25,26 +25,15 @@ _traced_value = torch._C._get_value_trace  # type: ignore[attr-defined]
 
 def needs_trace(model: Callable[..., Any], arguments: Arguments) -> bool:
     """Whether an eager call has quantized or mkldnn parts, or scripts, which may hide some."""
-    return (
-        arguments.skeleton.holds(Codes)
-        or _quantizes(model)
+    return arguments.skeleton.holds(Codes) or any(
+        isinstance(module, torch.jit.ScriptModule)
+        or ".quantized." in type(module).__module__
         or any(
-            isinstance(module, torch.jit.ScriptModule)
-            or _quantizes(module.forward)
-            or ".quantized." in type(module).__module__
-            or any(
-                isinstance(x, torch.Tensor) and (x.is_quantized or x.is_mkldnn)
-                for x in (*vars(module).values(), *module.buffers(recurse=False))
-            )
-            for module in owner_of(model).modules()
+            isinstance(x, torch.Tensor) and (x.is_quantized or x.is_mkldnn)
+            for x in (*vars(module).values(), *module.buffers(recurse=False))
         )
+        for module in owner_of(model).modules()
     )
-
-
-def _quantizes(function: Any) -> bool:
-    """A model may have no quantized part until its forward makes one."""
-    names = getattr(getattr(function, "__code__", None), "co_names", ())
-    return "quantize_per_tensor" in names or "Quantize" in names
 
 
 class _RefuseValues(TorchFunctionMode):
