@@ -46,7 +46,8 @@ def remedies(captured: Captured, config: Config, data: Data) -> list[str]:
         chosen.append(
             f"several smaller layers in place of the one that holds {weight['name']}, on more chips"
         )
-    return [*chosen, f"a larger target, as in Target.load().replace(tile_bytes={round_up(fullest, 2**14)})"]
+    larger = f"options.target.replace(tile_bytes={round_up(fullest, 2**14)})"
+    return [*chosen, f"a larger target: {larger} or more, as plans take more of larger tiles"]
 
 
 def _half(captured: Captured, config: Config, data: Data) -> Iterator[_Remedy]:
