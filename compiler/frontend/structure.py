@@ -58,6 +58,13 @@ class Skeleton:
     def holds(self, kind: type) -> bool:
         return self.kind is kind or any(child.holds(kind) for child in self.children or ())
 
+    def paths(self, name: str) -> list[str]:
+        """Where each of its tensors is."""
+        if self.kind is torch.Tensor:
+            return [name]
+        children = zip(self.keys, self.children or (), strict=True)
+        return [path for key, child in children for path in child.paths(child_path(name, key))]
+
     def fill(self, tensors: Iterator[Any], value_at: Callable[[Place], Any] = lambda place: place) -> Any:
         made: dict[int, Any] = {}
 

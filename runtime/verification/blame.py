@@ -59,7 +59,8 @@ class Search:
         compilation = self.compilation
         if (wrong := self._first_wrong_node(compilation, micro_batches)) is None:
             return None
-        fused = _computed_with(wrong, {probe.label for probe in compilation.probes})
+        group = _computed_with(wrong, {probe.label for probe in compilation.probes})
+        fused = [node for node in compilation.captured.graph.nodes if node in group]
         origins = merge_origins(*(node.origins for node in fused or [wrong]))
         if len(origins) > 1:
             apart = self._keeping(fused)
@@ -124,12 +125,12 @@ class Search:
         )
 
 
-def _computed_with(node: Node, readable: Collection[str]) -> list[Node]:
+def _computed_with(node: Node, readable: Collection[str]) -> set[Node]:
     """It and the nodes before it that compute, back to those whose values the tiles keep."""
-    found, waiting = {node: None}, [node]
+    found, waiting = {node}, [node]
     while waiting:
         for operand in waiting.pop().inputs:
             if isinstance(operand.op, Aten) and operand.label not in readable and operand not in found:
-                found[operand] = None
+                found.add(operand)
                 waiting.append(operand)
-    return [x for x in found if not (isinstance(x.op, Aten) and x.op.name in FREE_OPS)]
+    return {x for x in found if not (isinstance(x.op, Aten) and x.op.name in FREE_OPS)}

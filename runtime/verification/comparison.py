@@ -12,6 +12,7 @@ from ...tiles.errors import SettingError
 
 # By the coarsest float type in the model.
 _SHARES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+_LARGEST_MASK = -9984  # -1e4 in bfloat16
 
 
 @dataclass(frozen=True)
@@ -22,16 +23,18 @@ class Tolerance:
     rtol: float = 0
     atol: float = 0
 
-    def allowed(self, expected: torch.Tensor) -> torch.Tensor:
+    def allowed(self, actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
         """For each element."""
         sizes = expected.double().abs().nan_to_num(0, 0)
         if not expected.is_floating_point() or not sizes.numel():
             return torch.zeros_like(sizes)
-        return self.share * sizes.max() + self.rtol * sizes + self.atol
+        # One masked logit would otherwise excuse any error in the others.
+        is_masked = (expected <= _LARGEST_MASK) & (actual == expected)
+        return self.share * sizes.masked_fill(is_masked, 0).max() + self.rtol * sizes + self.atol
 
     def accepts(self, actual: torch.Tensor, expected: torch.Tensor) -> bool:
         return actual.shape == expected.shape and bool(
-            (_gaps(actual, expected) <= self.allowed(expected)).all()
+            (_gaps(actual, expected) <= self.allowed(actual, expected)).all()
         )
 
     def describe(self, expected: torch.Tensor) -> str:
@@ -67,7 +70,9 @@ def difference(actual: torch.Tensor, expected: torch.Tensor, tolerance: Toleranc
     """What is wrong, if anything."""
     if actual.shape != expected.shape:
         return f"its shape is {list(actual.shape)}, CPU {list(expected.shape)}"
-    gaps, allowed = _gaps(actual, expected), tolerance.allowed(expected)
+    if actual.dtype != expected.dtype:
+        return f"its type is {actual.dtype}, CPU {expected.dtype}"
+    gaps, allowed = _gaps(actual, expected), tolerance.allowed(actual, expected)
     if not (count := int((gaps > allowed).sum())):
         return None
     worst = tuple(map(int, torch.unravel_index((gaps - allowed).argmax(), gaps.shape)))

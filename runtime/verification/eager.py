@@ -19,6 +19,8 @@ from ...compiler.frontend.export import one_at_a_time
 from ...compiler.frontend.frames import model_lines
 from ...compiler.frontend.module_state import owner_of
 from ...compiler.frontend.script.replay import RealReplay
+from ...compiler.frontend.stand_ins import torch_adapted
+from ...compiler.frontend.structure import Skeleton
 from ...tiles.origin import Origin
 
 
@@ -28,20 +30,20 @@ def leaving_alone(model: Callable[..., Any]) -> Iterator[None]:
     with one_at_a_time, torch.no_grad():
         modules = owner_of(model).modules()
         tables: list[Any] = [table for module in modules for table in (module._buffers, module._parameters)]
-        saved = [
-            (table, name, x, x.clone()) for table in tables for name, x in table.items() if x is not None
-        ]
+        held = [(table, name, x) for table in tables for name, x in table.items() if x is not None]
+        saved = [(x, x.clone()) for _, _, x in held if x.layout == torch.strided]
         try:
             yield
         finally:
-            for table, name, tensor, values in saved:
+            for table, name, tensor in held:
                 table[name] = tensor
+            for tensor, values in saved:
                 if not torch.equal(tensor, values):
                     tensor.copy_(values)
 
 
-def results_of(model: Callable[..., Any], arguments: Arguments) -> dict[str, torch.Tensor]:
-    return observed_call(model, arguments, arguments.tensors.values())[1]
+def call_on_cpu(model: Callable[..., Any], arguments: Arguments) -> tuple[Skeleton, dict[str, torch.Tensor]]:
+    return observed_call(model, arguments, arguments.tensors.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +69,18 @@ class History(TorchFunctionMode):
             for module in self._modules.values():
                 if isinstance(module, torch.jit.ScriptModule):
                     stack.enter_context(torch.nn.Module.register_forward_hook(module, self._after_script))
-            with self:
-                return list(results_of(self._script or self._model, arguments).values())
+            stack.enter_context(torch_adapted())
+            return list(call_on_cpu(self._call, arguments)[1].values())
 
-    def maker_of(self, tensor: torch.Tensor) -> Made | None:
-        return self._latest[id(tensor)][1] if id(tensor) in self._latest else None
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        with self:
+            return (self._script or self._model)(*args, **kwargs)
+
+    def maker_of(self, result: torch.Tensor) -> Made | None:
+        """A quantized result comes as a view of its codes."""
+        quantized = (x for x, _ in self._latest.values() if x.is_quantized)
+        views = [x for x in quantized if (x.data_ptr(), x.shape) == (result.data_ptr(), result.shape)]
+        return next(iter(self._makers([result, *views])), None)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operands, result = self._makers((args, kwargs)), func(*args, **(kwargs or {}))
@@ -82,7 +91,7 @@ class History(TorchFunctionMode):
         self._note(result, "a script", self._makers(args))
 
     def _makers(self, values: Any) -> list[Made]:
-        return [made for x in tree_leaves(values) if (made := self.maker_of(x))]
+        return [self._latest[id(x)][1] for x in tree_leaves(values) if id(x) in self._latest]
 
     def _note(self, results: Any, op: str, operands: list[Made]) -> None:
         for x in tree_leaves(results):

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ...compiler.frontend.arguments import Arguments, bind, parameters_of
+from ...compiler.frontend.structure import Skeleton
 from ...compiler.pipeline import Progress
 from ...reports.profile import Profile
 from ...tiles.errors import Error
@@ -24,7 +25,7 @@ from ..options.config import checked_options, config_of
 from ..options.options import Options, OutputRule
 from .blame import UNKNOWN_CAUSE, Cause, Search
 from .comparison import Tolerance, default_tolerance, difference, given_tolerance, largest_error
-from .eager import leaving_alone, results_of
+from .eager import call_on_cpu, leaving_alone
 
 _SHOWN_OUTPUTS = 5
 
@@ -120,12 +121,10 @@ def verify_call(
     device, changed = Device(compilation), _cloned(arguments)
     device.load_weights({})
     actual = [*device.call(changed, Noise(options.random_seed or 0)).tensors, *changed.tensors.values()]
-    names, expected = _on_cpu(model, arguments, config.batching)
+    result, names, expected = _on_cpu(model, arguments, config.batching)
 
-    if len(actual) != len(expected):
-        ours, theirs = (len(tensors) - len(arguments.tensors) for tensors in (actual, expected))
-        counts = f"the tiles give {ours} tensors, CPU {theirs}"
-        return Verification(False, math.inf, "", compilation.profile, (counts,), UNKNOWN_CAUSE)
+    if other := _other_structure(compilation.captured.result, result):
+        return Verification(False, math.inf, "", compilation.profile, (other,), UNKNOWN_CAUSE)
     tolerance = tolerance or default_tolerance(compilation.captured)
     pairs = list(zip(actual, expected, strict=True))
     error = max((largest_error(*pair) for pair in pairs), default=0.0)
@@ -138,13 +137,20 @@ def verify_call(
     return Verification(False, error, cause.origin.module, compilation.profile, texts, cause)
 
 
+def _other_structure(actual: Skeleton, expected: Skeleton) -> str | None:
+    ours, theirs = actual.paths("output"), expected.paths("output")
+    if len(ours) != len(theirs):
+        return f"the tiles give {len(ours)} tensors, CPU {len(theirs)}"
+    return next((f"the tiles give {a}, CPU {b}" for a, b in zip(ours, theirs, strict=True) if a != b), None)
+
+
 def _cloned(arguments: Arguments) -> Arguments:
     return arguments.map(lambda x: x.detach().clone())
 
 
 def _on_cpu(
     model: Callable[..., Any], arguments: Arguments, batching: Batching
-) -> tuple[list[str], list[torch.Tensor]]:
+) -> tuple[Skeleton, list[str], list[torch.Tensor]]:
     """The outputs, and then the inputs as the call leaves them. Each replica has buffers of its own."""
     changed, results = _cloned(arguments), {}
     for replica in range(batching.replicas):
@@ -152,9 +158,10 @@ def _on_cpu(
             for iteration in range(batching.iterations):
                 # Replicas may share a micro-batch, which each must find unchanged.
                 own = _cloned(batching.inputs(arguments, iteration, replica))
-                results[iteration, replica] = {name: x.clone() for name, x in results_of(model, own).items()}
+                result, tensors = call_on_cpu(model, own)
+                results[iteration, replica] = {name: x.clone() for name, x in tensors.items()}
                 for name, x in batching.inputs(changed, iteration, replica).tensors.items():
                     x.copy_(own.tensors[name])
     outputs = zip(*(results[turn].values() for turn in sorted(results)), strict=True)
     names = [*results[0, 0], *(f"argument {name}" for name in changed.tensors)]
-    return names, [*map(concatenated, outputs), *changed.tensors.values()]
+    return result, names, [*map(concatenated, outputs), *changed.tensors.values()]

@@ -106,6 +106,43 @@ def test_the_tolerance_can_be_set(limits, is_ok):
     assert tilesim.verify(torch.exp, torch.rand(9).double(), options=chip(), **limits).ok is is_ok
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e9, torch.finfo().min])
+@pytest.mark.parametrize("shift", [0, 0.01])
+def test_a_mask_does_not_widen_the_tolerance(mask, shift):
+    def model(x):
+        return (x.exp() + shift * torch.compiler.is_exporting()).masked_fill(x < 0, mask)
+
+    assert tilesim.verify(model, torch.tensor([1.0, 2, -1]), options=chip()).ok is (shift == 0)
+
+
+@pytest.mark.parametrize(
+    ("other", "text"),
+    [
+        (lambda x: {"b": x, "a": -x}, "the tiles give output.b, CPU output.a"),
+        (lambda x: {"a": x}, "the tiles give 1 tensors, CPU 2"),
+        (lambda x: {"a": x.half(), "b": -x}, "output.a: its type is torch.float16, CPU torch.float32"),
+    ],
+)
+def test_keys_and_types_must_agree(other, text):
+    def model(x):
+        return other(x) if torch.compiler.is_exporting() else {"a": x, "b": -x}
+
+    assert text in str(tilesim.verify(model, torch.ones(3), options=chip()))
+
+
+def test_a_model_may_hold_a_sparse_buffer():
+    model = nn.Linear(4, 4)
+    model.register_buffer("unused", torch.eye(4).to_sparse())
+    assert tilesim.verify(model, torch.randn(2, 4), options=chip())
+
+
+def test_ops_that_differ_only_together_are_named_from_the_first():
+    model = nn.Sequential(nn.Conv2d(16, 16, 3), nn.BatchNorm2d(16), nn.ReLU()).eval().half()
+    model[1].running_var.uniform_(0.5, 2)
+    result = tilesim.verify(model, torch.randn(1, 16, 8, 8).half(), options=chip(), rtol=2e-3, atol=1e-5)
+    assert result.first_mismatch in ("0", "1")
+
+
 def test_a_tolerance_is_checked_unless_it_is_the_models_own():
     with pytest.raises(tilesim.Error, match="atol must be a finite number"):
         tilesim.verify(torch.exp, torch.ones(2), atol=-1)
@@ -137,6 +174,7 @@ CONTROL = {
     "loop": Wrapped(lambda x: tilesim.for_loop(3, lambda y: y * 2 + x, [x])[0]),
     "lstm": Recurrent(4, 4),
     "branch": Wrapped(lambda x: tilesim.cond(x.sum() > 0, torch.exp, [x], torch.cos, [x])[0]),
+    "cond": Wrapped(lambda x: torch.cond(x.sum() > 0, lambda y: y.exp(), lambda y: y.cos(), (x,))),
     "host": Wrapped(tilesim.CPU(torch.cos, "cos")),
 }
 
@@ -192,4 +230,6 @@ def test_a_quantized_layer_that_differs_is_named(is_traced, monkeypatch):
 
     monkeypatch.setattr(quantized_ops, "apply", second_is_off)
     result = tilesim.verify(torch.jit.trace(model, x) if is_traced else model, x, options=chip())
+    assert "diverge is 2: quantized::linear at" in str(result)
+    result = tilesim.verify(torch.jit.trace(model[:-1], x) if is_traced else model[:-1], x, options=chip())
     assert "diverge is 2: quantized::linear at" in str(result)
