@@ -16,6 +16,7 @@ from ...tiles.errors import Error
 from .control import branch, loop
 from .frames import current_line
 from .recording import Recording
+from .torch_versions import SOFTSHRINK_ROUNDS_ITS_AMOUNT
 
 _Weights = dict[str, Tensor | None]
 _SELF = {"input": "self"}  # Python's name for an op's first argument, and the schema's
@@ -68,10 +69,10 @@ def _quantize(*_: Any, **__: Any) -> NoReturn:
 
 
 def _softshrink(_: Recording, input: Tensor, lambd: float = 0.5) -> Tensor:
-    """Export would round the amount to half, which torch's kernel does not."""
-    return (
-        F.softshrink(input.float(), lambd).half() if input.dtype == torch.half else F.softshrink(input, lambd)
-    )
+    """Export would round the amount to half, also where torch's kernel does not."""
+    if input.dtype != torch.half or SOFTSHRINK_ROUNDS_ITS_AMOUNT:
+        return F.softshrink(input, lambd)
+    return F.softshrink(input.float(), lambd).half()
 
 
 def _as_views(name: str, _: Recording, *args: Any, **kwargs: Any) -> Any:

@@ -323,12 +323,18 @@ def test_a_buffer_that_is_also_held_elsewhere_is_one_state(changed):
         assert [executor(torch.ones(2))[0].item() for _ in range(2)] == [2, 4]
 
 
+def mapped_index(x):
+    return torch.vmap(lambda index: x[index])(torch.arange(2))
+
+
 MAPPED = {
     "a product": lambda x: torch.vmap(torch.dot)(x[0], x[1]),
     "nested": lambda x: torch.vmap(torch.vmap(torch.le, (None, 0)), (0, None))(x[0, 0], x[1, 0]),
     "a change to the input": lambda x: torch.vmap(lambda row: row[1:].mul_(2))(x) + x[:, :3],
     "a change through a transpose": lambda x: torch.vmap(lambda row: (row * 2).t().add_(row).t().view(-1))(x),
 }
+if torch.__version__ >= "2.14":
+    MAPPED["a mapped index"] = mapped_index
 
 
 @pytest.mark.parametrize("model", MAPPED.values(), ids=MAPPED)
@@ -340,9 +346,10 @@ UNCAPTURED = {
     "a change through expand": torch.vmap(lambda x: x.expand(2, 4, 4)[0].add_(1)),
     "a loop": torch.vmap(lambda x: tilesim.for_loop(2, lambda y: [y * x], [x])[0]),
     "a host call": torch.vmap(tilesim.CPU(torch.abs, "abs")),
-    "a mapped index": lambda x: torch.vmap(lambda index: x[index])(torch.arange(2)),
     "flex_attention": lambda x: flex_attention(x[None], x[None], x[None]),
 }
+if torch.__version__ < "2.14":
+    UNCAPTURED["a mapped index"] = mapped_index
 
 
 @pytest.mark.parametrize("model", UNCAPTURED.values(), ids=UNCAPTURED)

@@ -51,6 +51,15 @@ def test_average_pools():
     assert_same_codes(model, *both_layouts((2, 19, 6, 7)), codes((1, 19, 2, 4, 4), 0.1, 7))
 
 
+def test_a_volume_whose_channels_torch_mixes_up_is_averaged_rightly():
+    def model(x):
+        return F.avg_pool3d(x.unflatten(2, (1, -1)), (1, 2, 2))
+
+    x = codes((1, 3, 7, 6), 0.1, 121, channels_last=True)
+    actual = tilesim.inferenceModel(model, chip(3))(x).dequantize()
+    torch.testing.assert_close(actual, model(x.dequantize()), rtol=0, atol=0.0501)  # half a step
+
+
 def test_adaptive_pools():
     def model(plain, by_pixel):
         return (

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..quantized import Codes, fma, integer_conv, integer_linear
+from ..torch_versions import FBGEMM_SHIFTS_FIRST
 from .cpu_loops import elementwise, in_blocks
 
 f32 = np.float32
@@ -23,7 +24,7 @@ class RefusalError(Exception):
 
 @dataclass(frozen=True)
 class Form:
-    """All of an op's result but its values. Its methods are torch's three ways from steps to codes."""
+    """All of an op's result but its values. Its methods are torch's ways from steps to codes."""
 
     shape: Sequence[int]
     strides: Sequence[int]
@@ -42,8 +43,16 @@ class Form:
     def shift_then_round(self, steps: Tensor) -> Tensor:
         return self.saturated((steps + self.zero_point).round())
 
-    def fused(self, x: Tensor, factor: Tensor | float) -> Tensor:
-        return self.saturated(fma(x, factor, float(self.zero_point)).round())
+    def as_fbgemm(self, steps: Tensor) -> Tensor:
+        return self.shift_then_round(steps) if FBGEMM_SHIFTS_FIRST else self.round_then_shift(steps)
+
+    def as_fbgemm_vector(self, x: Tensor, factor: Tensor | float) -> Tensor:
+        return self.saturated(self.unsaturated(x, factor))
+
+    def unsaturated(self, x: Tensor, factor: Tensor | float) -> Tensor:
+        if FBGEMM_SHIFTS_FIRST:
+            return fma(x, factor, float(self.zero_point)).round()
+        return (x * factor).round() + self.zero_point
 
     def saturated(self, codes: Tensor) -> Tensor:
         limits = torch.iinfo(self.dtype)
@@ -52,9 +61,10 @@ class Form:
     def rectified(self, codes: Tensor) -> Tensor:
         return codes.clamp(min=self.zero_point) if self.relu else codes
 
-    def code(self, shifted: float) -> int:
-        limits = torch.iinfo(self.dtype)
-        return int(np.fmax(np.fmin(np.rint(f32(shifted)), limits.max), limits.min))
+    def code(self, steps: float) -> int:
+        limits, zero = torch.iinfo(self.dtype), self.zero_point
+        code = np.rint(f32(steps + zero)) if FBGEMM_SHIFTS_FIRST else np.rint(f32(steps)) + zero
+        return int(np.fmax(np.fmin(code, limits.max), limits.min))
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,7 @@ def is_channels_last(x: Tensor) -> bool:
 
 
 def quantize(out: Form, x: Tensor, *_: object) -> Tensor:
-    steps, limits = fma(x, out.inverse, float(out.zero_point)).round(), torch.iinfo(out.dtype)
+    steps, limits = out.unsaturated(x, out.inverse), torch.iinfo(out.dtype)
     # NaN too gets the highest code.
     return steps.clamp(min=limits.min).fmin(torch.full((), float(limits.max))).to(out.dtype)
 
@@ -136,7 +146,7 @@ def add(out: Form, x: Codes | float, y: Codes | float, *_: object) -> Tensor:
         out.strides,
         [x.values, y.values],
         lambda: out.round_then_shift((_dequantize_vector(x) + _dequantize_vector(y)) * out.inverse),
-        lambda: out.shift_then_round((dequantize(x) + dequantize(y)) * out.inverse),
+        lambda: out.as_fbgemm((dequantize(x) + dequantize(y)) * out.inverse),
     )
 
 
@@ -170,14 +180,12 @@ def _mul_number(out: Form, x: Codes, factor: float) -> Tensor:
 
 
 def clamp(out: Form, x: Codes, *ends: float | None) -> Tensor:
-    lo, hi = (
-        None if end is None else out.code(float(f32(end) * f32(out.inverse)) + out.zero_point) for end in ends
-    )
+    lo, hi = (None if end is None else out.code(float(f32(end) * f32(out.inverse))) for end in ends)
     return x.values.clamp(lo, hi)
 
 
 def pad(out: Form, x: Codes, amounts: list[int], mode: str, value: float | None) -> Tensor:
-    code = out.code(float(f32(value or 0)) * out.inverse + out.zero_point) if mode == "constant" else None
+    code = out.code(float(f32(value or 0)) * out.inverse) if mode == "constant" else None
     return F.pad(x.values, amounts, mode, code)
 
 
@@ -188,13 +196,13 @@ def cat(out: Form, parts: list[Codes], dim: int, *_: object) -> Tensor:
         if (x.scale, x.zero_point, x.values.dtype) == (out.scale, out.zero_point, out.dtype):
             return out.rectified(x.values)
         if not is_by_pixel:
-            return out.fused(dequantize(x), out.inverse)
+            return out.as_fbgemm_vector(dequantize(x), out.inverse)
         return in_blocks(
             _CAT_CHANNELS,
             [1],
             x.shape,
             lambda: out.round_then_shift(_dequantize_vector(x) * (1 / out.scale)),
-            lambda: out.shift_then_round(dequantize(x) * out.inverse),
+            lambda: out.as_fbgemm(dequantize(x) * out.inverse),
         )
 
     return torch.cat([recoded(x) for x in parts], dim)

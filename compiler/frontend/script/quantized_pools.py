@@ -97,7 +97,7 @@ def average_pool(
         [1],
         out.shape,
         lambda: out.round_then_shift(sums * _operand(factors)),
-        lambda: out.shift_then_round(sums * _operand(_inverted_twice(factors))),
+        lambda: out.as_fbgemm(sums * _operand(_inverted_twice(factors))),
     )
 
 
@@ -131,8 +131,8 @@ def adaptive_average_pool(rank: int, out: Form, x: Codes, _size: object) -> Tens
         _ADAPTIVE_CHANNELS,
         [1],
         out.shape,
-        lambda: out.fused(steps, _operand(factors)),
-        lambda: out.shift_then_round(steps * _operand(factors)),
+        lambda: out.as_fbgemm_vector(steps, _operand(factors)),
+        lambda: out.as_fbgemm(steps * _operand(factors)),
     )
 
 
@@ -149,5 +149,5 @@ def mean(out: Form, x: Codes, dims: list[int] | int | None, *_: object) -> Tenso
     else:
         # Torch averages real numbers here, so the rounding errors of its sum decide the ties.
         strides = x.values.clone(memory_format=suggest_memory_format(x.values)).stride()
-        codes = out.fused(float_sum(dequantize(x), strides, axes) / count, out.inverse)
+        codes = out.as_fbgemm_vector(float_sum(dequantize(x), strides, axes) / count, out.inverse)
     return codes.reshape(out.shape)
