@@ -1,9 +1,10 @@
 """Runs points on a Dask cluster."""
 
+import asyncio
 import logging
 import time
 import warnings
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from ...tiles.errors import Error
@@ -13,6 +14,15 @@ from .worker import DiedBeforeError, Outcome, evaluate_once
 
 _CONNECT_SECONDS = 10
 _SECONDS_WITHOUT_WORKERS = 120
+
+
+async def _outcome(task: Any) -> Outcome:
+    """In place of Dask's own executor, which waits forever if a result is lost and its task then fails."""
+    try:
+        outcome: Outcome = await task
+    except CancelledError:
+        raise asyncio.CancelledError from None
+    return outcome
 
 
 class Cluster(Pool):
@@ -36,7 +46,6 @@ class Cluster(Pool):
                     f"Cannot reach a Dask scheduler at {scheduler}: {error}. "
                     "Give the address that `dask scheduler` prints, as in tcp://HOST:8786."
                 ) from None
-        self._executor = self._client.get_executor(pure=False)
         self._graphs: dict[bytes, Any] = {}
         self._workers_seen = time.monotonic()
 
@@ -47,10 +56,10 @@ class Cluster(Pool):
             # As a task it is sent once, and unlike scattered data it survives the worker that holds it.
             with warnings.catch_warnings(action="ignore"):
                 self._graphs[graph] = self._client.submit(bytes, graph, pure=False)
-        future: Future[Outcome] = self._executor.submit(
-            evaluate_once, self._graphs[graph], settings, compiler_digest()
+        task = self._client.submit(
+            evaluate_once, self._graphs[graph], settings, compiler_digest(), pure=False
         )
-        return future
+        return asyncio.run_coroutine_threadsafe(_outcome(task), self._client.loop.asyncio_loop)
 
     def check(self) -> None:
         self._require_scheduler()

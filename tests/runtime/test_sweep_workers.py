@@ -1,5 +1,6 @@
 """Sweeps on real processes and on a real cluster, of which some are killed."""
 
+import asyncio
 import json
 import os
 import pickle
@@ -148,6 +149,25 @@ def test_a_deadly_point_costs_a_cluster_two_workers(local_cluster, monkeypatch, 
     wait_for(lambda: not any("evaluate" in key for key in list(scheduler.task_metadata)))
 
 
+def test_a_result_that_was_lost_with_its_worker_is_computed_again(local_cluster, monkeypatch):
+    local_cluster.scale(1)
+    scheduler, killed = local_cluster.scheduler, []
+    gather = scheduler.handlers["gather"]
+
+    async def kill_and_gather(keys, serializers=None):
+        if not killed:
+            killed.append(local_cluster.workers[0].pid)
+            os.kill(killed[0], signal.SIGKILL)
+            while any(scheduler.tasks[key].state == "memory" for key in keys):
+                await asyncio.sleep(0.01)
+        return await gather(keys, serializers)
+
+    monkeypatch.setitem(scheduler.handlers, "gather", kill_and_gather)
+    rows = tilesim.sweep(torch.relu, X, vary={"tiles": 4}, scheduler=scheduler.address).rows
+    assert killed
+    assert [row["error"] for row in rows] == [None]
+
+
 @pytest.mark.long
 def test_a_graph_that_was_lost_with_a_worker_is_sent_again(local_cluster, monkeypatch):
     """The scheduler blames every task that the dead worker was given."""
@@ -164,6 +184,13 @@ def test_a_graph_that_was_lost_with_a_worker_is_sent_again(local_cluster, monkey
         monkeypatch.setattr(client, "submit", submit_deadly_once)
         rows = tilesim.sweep(torch.relu, X, vary={"tiles": [2, 4]}, scheduler=client).rows
     assert (deaths, [row["error"] for row in rows]) == ([], [None, None])
+
+
+def test_points_that_the_cluster_drops_end_the_sweep(local_cluster, monkeypatch):
+    with local_cluster.get_client() as client:
+        monkeypatch.setattr(cluster.Cluster, "check", lambda self: client.cancel([*self._graphs.values()]))
+        with pytest.raises(tilesim.Error, match="dropped"):
+            tilesim.sweep(torch.relu, X, vary={"tiles": 4}, scheduler=client)
 
 
 def test_a_cluster_without_workers_is_not_awaited_forever(local_cluster, monkeypatch):
