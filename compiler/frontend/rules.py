@@ -1,11 +1,12 @@
 """Decompositions of our own, for ops that are simplest to say in torch, or that depend on strides."""
 
 from collections.abc import Callable
-from math import prod
+from math import inf, prod, sqrt
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from ...tiles.numbers import inverse_order
 from .strides import storage_order
@@ -69,3 +70,23 @@ def _limit_rows(table: Tensor, rows: Tensor, limit: float, order: float) -> Tens
     return table.index_put(
         (rows.flatten(),), torch.where(norms > limit, used * (limit / (norms + 1e-7)), used)
     )
+
+
+@_decomposes(aten._scaled_dot_product_flash_attention_for_cpu.default)
+def _flash_attention(
+    query: Tensor, key: Tensor, value: Tensor, dropout: float = 0.0, is_causal: bool = False, *,
+    attn_mask: Tensor | None = None, scale: float | None = None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """The second result is the scores' logsumexp. Torch's own rule gives the weights in its place."""
+    output, _ = decomposition_table[aten._scaled_dot_product_flash_attention_for_cpu.default](
+        query, key, value, dropout, is_causal, attn_mask=attn_mask, scale=scale
+    )
+    wide = torch.promote_types(query.dtype, torch.float)
+    keys = key.repeat_interleave(query.shape[1] // key.shape[1], 1)
+    scores = query.to(wide) @ keys.to(wide).mT * (1 / sqrt(query.shape[-1]) if scale is None else scale)
+    if attn_mask is not None:
+        scores = scores + attn_mask
+    if is_causal:
+        scores = scores.where(scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril(), -inf)
+    sums = scores.logsumexp(-1)
+    return output, sums.masked_fill(sums == -inf, 0).mT.contiguous().mT

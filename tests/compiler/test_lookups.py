@@ -145,6 +145,21 @@ def test_lookups_of_any_shape(outer, rows, picks, inner, tiles):
     check(both, *inputs, torch.randn(outer, picks, inner), options=chip(tiles, proportion=0.01))
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float, 1e-4), (torch.half, 2**-10)])
+def test_flash_attention_gives_the_logsumexp(dtype, tolerance):
+    flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+    def model(query, key, mask):
+        return flash(query, key, key, is_causal=True), flash(query, key, key, attn_mask=mask, scale=0.3)
+
+    mask = torch.randn(5, 3).index_fill(0, torch.tensor(1), -torch.inf)
+    check(
+        model,
+        *(x.to(dtype) for x in (torch.randn(HEADS), torch.randn(2, 2, 3, 8), mask)),
+        tolerance=tolerance,
+    )
+
+
 def test_a_cache_is_written_in_place():
     class Cache(nn.Module):
         def __init__(self):
