@@ -1,6 +1,6 @@
 """Turns our dataclasses into JSON and back, guided and checked by their annotations.
 
-Each object is an entry of one table, and refers to earlier entries by number, so sharing survives.
+Each object is an entry of one table, and refers to other entries by number, so sharing survives.
 """
 
 import dataclasses
@@ -13,36 +13,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tiles import program, vertices
-from ...tiles.index_map import IndexMap
-from ...tiles.layout import Layout
 from ...tiles.numbers import ELEMENT_TYPES
-from ...tiles.origin import Origin
 from ...tiles.target import Target
-from ...tiles.vector_program import Instruction, VectorProgram
-from ...tiles.view import View
-from ..executable import Executable, Output, Split
-from ..printer import Printer
+from .records import RECORDS
 
-# Nothing else is ever built from a file.
-_CLASSES: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(Executable, Output, Split, Printer, Origin, IndexMap, View, Layout, Instruction, VectorProgram),
-        *(vertices.Window, vertices.Method, vertices.Contract, vertices.Pool, vertices.Reduce, vertices.Map),
-        *(vertices.Winners, vertices.Unpool, vertices.Gather, vertices.Scatter, vertices.Scan, vertices.Sort),
-        *(program.Buffer, program.Region, program.Transfer, program.Port, program.VertexSet, program.Compute),
-        *(
-            program.Exchange,
-            program.Repeat,
-            program.Branch,
-            program.HostCall,
-            program.HostCopy,
-            program.Op,
-            program.Program,
-        ),
-    )
-}
 _LARGEST_COUNT = 2**48
 _PLAN = Mapping[str, Any]
 
@@ -57,6 +31,7 @@ class Encoder:
         self.objects: list[list[Any]] = []
         self.arrays: list[NDArray[Any]] = []
         self._numbers: dict[int, int] = {}
+        self._names = {record.kind: name for name, record in RECORDS.items()}
 
     def array(self, array: NDArray[Any]) -> int:
         self.arrays.append(array)
@@ -69,11 +44,13 @@ class Encoder:
             return {**vars(value), "element_cycles": dict(value.element_cycles)}
         if dataclasses.is_dataclass(value):
             if id(value) not in self._numbers:
-                kind: type = type(value)
-                hints = _annotations(kind)
-                fields = {name: self.encode(getattr(value, name), hints[name]) for name in hints}
+                name = self._names[type(value)]
+                hints, attributes = _annotations(RECORDS[name].kind), RECORDS[name].attributes
+                fields = {
+                    key: self.encode(getattr(value, own), hints[own]) for key, own in attributes.items()
+                }
                 self._numbers[id(value)] = len(self.objects)
-                self.objects.append([type(value).__name__, fields])
+                self.objects.append([name, fields])
             return self._numbers[id(value)]
         if isinstance(value, np.ndarray):
             return self.array(value)
@@ -88,12 +65,8 @@ class Encoder:
 
 class Decoder:
     def __init__(self, objects: list[Any], arrays: list[NDArray[Any]]) -> None:
-        self._arrays, self._objects = arrays, list[Any]()
-        for name, fields in objects:
-            hints = _annotations(_CLASSES[name])
-            # A field that a file lacks has its default, as for one chip.
-            known = {key: self.decode(value, hints[key]) for key, value in fields.items()}
-            self._objects.append(_CLASSES[name](**known))
+        self._arrays, self._entries = arrays, objects
+        self._objects: list[Any] = [None] * len(objects)
 
     def decode(self, value: Any, hint: Any) -> Any:
         origin, args = typing.get_origin(hint), typing.get_args(hint)
@@ -127,8 +100,14 @@ class Decoder:
         return _checked(table, table.dtype == np.int64, "a table of integers")
 
     def _object(self, number: Any, kinds: tuple[Any, ...]) -> Any:
-        found = self._objects[self.decode(number, int)]
-        return _checked(found, type(found) in kinds, kinds)
+        name, fields = self._entries[self.decode(number, int)]
+        kind, attributes = RECORDS[name].kind, RECORDS[name].attributes
+        _checked(name, kind in kinds, kinds)
+        if self._objects[number] is None:
+            # A field that a file lacks has its default.
+            hints, values = _annotations(kind), {attributes[key]: value for key, value in fields.items()}
+            self._objects[number] = kind(**{own: self.decode(values[own], hints[own]) for own in values})
+        return self._objects[number]
 
 
 def _checked(value: Any, holds: bool, hint: Any) -> Any:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from ...tiles.errors import Error
 from ...tiles.numbers import ELEMENT_TYPES
+from .upgrade import upgrade
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"TILESIM\n"
 _HEADER = struct.Struct("<8sIQ")  # the magic, the format, and the length of the JSON
 CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -38,11 +39,12 @@ def with_checksum(body: bytes) -> bytes:
 
 
 def unpack(data: bytes) -> tuple[Any, list[NDArray[Any]]]:
+    """The document is in the newest format, whichever the file has."""
     if not data.startswith(_MAGIC) or len(data) < _HEADER.size + CHECKSUM_BYTES:
         raise Error("it is not a tilesim executable, or only the start of one")
     _, version, length = _HEADER.unpack_from(data)
-    if version != FORMAT:
-        raise Error(f"it has format {version}, and this version of tilesim reads format {FORMAT}")
+    if not 1 <= version <= FORMAT:
+        raise Error(f"it has format {version}, and this version of tilesim reads formats 1 to {FORMAT}")
     body = memoryview(data)[:-CHECKSUM_BYTES]
     if hashlib.sha256(body).digest() != data[-CHECKSUM_BYTES:]:
         raise Error("it is cut short or damaged: the checksum is wrong")
@@ -57,4 +59,4 @@ def unpack(data: bytes) -> tuple[Any, list[NDArray[Any]]]:
         values = zlib.decompressobj().decompress(blob, expected + 1) if is_deflated else blob
         arrays.append(np.frombuffer(values, dtype).reshape(shape).astype(ELEMENT_TYPES[name]))
         start += size
-    return content["document"], arrays
+    return upgrade(content["document"], version), arrays

@@ -10,17 +10,20 @@ import torch
 
 import tilesim
 from formats import corrected
-from formats.fields import breaks, fields_of_class, saved_fields
+from formats.fields import breaks, fields_of_record, saved_fields, upgraded_fields
 from formats.several_chips import Net, ramp
+from tilesim.runtime.saving import container
+from tilesim.runtime.saving.codec import Decoder, Encoder
+from tilesim.runtime.saving.records import RECORDS, record
 from tilesim.runtime.sweeps.file import read_axes
 
 HERE = Path(__file__).parent
 
 
-def test_the_saved_classes_still_read_format_1():
-    found = list(breaks(json.loads((HERE / "fields.json").read_text()), saved_fields()))
+def test_the_names_on_disk_still_read_format_1():
+    found = list(breaks(upgraded_fields(), saved_fields()))
     assert not found, "\n".join(
-        [*found, "If that cannot be, raise the format's number, and convert files of format 1 when reading."]
+        [*found, "If that cannot be, raise the format's number, and add a step to saving/upgrade.py."]
     )
 
 
@@ -29,18 +32,34 @@ def test_the_saved_classes_still_read_format_1():
     [
         (["size", ("stage", int, 0), ("new", int, 1)], None),
         (["size", "new", ("stage", int, 0)], "gained new.*Give it a default"),
-        ([("stage", int, 0)], "lost size.*Keep the field"),
+        ([("stage", int, 0)], "lost size.*Keep that name"),
         (["size", ("stage", int, 1)], "stage, it means 0. Restore"),
         (["size", "stage"], "stage, it means 0. Restore"),
     ],
 )
 def test_a_change_to_a_saved_class_is_judged(fields, advice):
-    old, new = (
-        {"Part": fields_of_class(dataclasses.make_dataclass("Part", own))}
-        for own in (["size", ("stage", int, 0)], fields)
-    )
+    kinds = [dataclasses.make_dataclass("Part", own) for own in (["size", ("stage", int, 0)], fields)]
+    old, new = ({"Part": fields_of_record(record(kind, " ".join(kind.__annotations__)))} for kind in kinds)
     found = "\n".join(breaks(old, new))
     assert re.search(advice, found) if advice else not found
+
+
+def test_a_class_and_its_fields_can_be_renamed(monkeypatch):
+    kind = dataclasses.make_dataclass("Result", [("sizes", tuple[int, ...]), ("period", int)])
+    monkeypatch.setitem(RECORDS, "Output", record(kind, "period", shape="sizes"))
+    objects, encoder = [["Output", {"shape": [2, 3], "period": 4}]], Encoder()
+    assert Decoder(objects, []).decode(0, kind) == kind((2, 3), 4)
+    encoder.encode(kind((2, 3), 4))
+    assert encoder.objects == objects
+
+
+def test_an_object_that_holds_itself_is_refused(tmp_path):
+    document, arrays = container.unpack((HERE / "one_chip.tilesim").read_bytes())
+    number = [name for name, _ in document["objects"]].index("Op")
+    document["objects"][number][1]["members"] = [number]
+    (tmp_path / "cycle.tilesim").write_bytes(container.pack(document, arrays))
+    with pytest.raises(tilesim.Error, match=r"cycle\.tilesim: its contents are wrong"):
+        tilesim.load(tmp_path / "cycle.tilesim")
 
 
 def test_an_executable_without_the_keys_for_several_chips():

@@ -92,8 +92,8 @@ def test_other_arguments_are_refused(saved, args, complaint):
         (lambda data: data[: len(data) // 2], "cut short"),
         (lambda data: data[:-40] + b"\xff" + data[-39:], "checksum"),
         (
-            lambda data: container.with_checksum(data[:8] + struct.pack("<I", 2) + data[12:-32]),
-            "has format 2",
+            lambda data: container.with_checksum(data[:8] + struct.pack("<I", 99) + data[12:-32]),
+            "has format 99",
         ),
     ],
 )
@@ -152,7 +152,7 @@ def fuzz(path, count, seed):
 def test_no_mutation_crashes_the_loader_or_the_engine(saved, tmp_path):
     count = settings().max_examples * 24
     code = f"import runtime.test_saving as tests; tests.fuzz({str(saved[0])!r}, {count}, {count})"
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "TILESIM_CHECK": "0"}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TILESIM_CHECK": "0"}
     printed = subprocess.run(
         [sys.executable, "-c", code],
         cwd=tmp_path,

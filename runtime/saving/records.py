@@ -1,0 +1,83 @@
+"""The names that a file gives to our classes and their fields. Nothing else is ever built from a file.
+
+The code may rename or move either, as long as the strings here stay. To change those, see `upgrade.py`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...tiles import program, vertices
+from ...tiles.index_map import IndexMap
+from ...tiles.layout import Layout
+from ...tiles.origin import Origin
+from ...tiles.vector_program import Instruction, VectorProgram
+from ...tiles.view import View
+from ..executable import Executable, Output, Split
+from ..printer import Printer
+
+
+@dataclass(frozen=True)
+class Record:
+    kind: Any
+    attributes: dict[str, str]  # by their names on disk
+
+
+def record(kind: type, same: str, **renamed: str) -> Record:
+    """`same` lists the fields that have one name in both places. The others are `on_disk="attribute"`."""
+    return Record(kind, {name: name for name in same.split()} | renamed)
+
+
+_POOL = "combine batch positions channels window dtype result"
+_LOOKUP = "outer rows picks inner dtype index_type table_rows wraps"
+
+RECORDS = {
+    "Executable": record(
+        Executable,
+        "program outputs result_types changed_inputs anchors weight_nodes state_names states totals printers "
+        "model_name samples notes graph_digest split input_groups",
+    ),
+    "Output": record(Output, "shape period"),
+    "Split": record(Split, "starts memory_proportion is_pipelined lines"),
+    "Printer": record(
+        Printer,
+        "title summarise_threshold edge_items max_line_width digits float_format separator open_bracket "
+        "close_bracket",
+    ),
+    "Origin": record(Origin, "op source module scoped"),
+    "IndexMap": record(IndexMap, "views"),
+    "View": record(View, "shape strides offset valid fill"),
+    "Layout": record(Layout, "shape block step chunk tiles slots"),
+    "Instruction": record(Instruction, "op dtype args value rounds"),
+    "VectorProgram": record(VectorProgram, "inputs instructions"),
+    "Window": record(vertices.Window, "size stride dilation"),
+    "Method": record(vertices.Method, "name groups inputs outputs"),
+    "Contract": record(
+        vertices.Contract, "method batch positions groups inputs outputs window dtype partials accumulates"
+    ),
+    "Pool": record(vertices.Pool, _POOL),
+    "Winners": record(vertices.Winners, f"{_POOL} field before grid"),
+    "Unpool": record(vertices.Unpool, f"{_POOL} field before grid scale"),
+    "Reduce": record(vertices.Reduce, "combine outer depth inner dtype result"),
+    "Map": record(vertices.Map, "program block chunk broadcasts"),
+    "Gather": record(vertices.Gather, _LOOKUP, complaint="complaint"),
+    "Scatter": record(vertices.Scatter, f"{_LOOKUP} combine all_picks", complaint="complaint"),
+    "Scan": record(vertices.Scan, "outer depth inner dtype combine"),
+    "Sort": record(vertices.Sort, "outer depth inner dtype run"),
+    "Buffer": record(program.Buffer, "name category tiles itemsize chunk slots origins chip"),
+    "Region": record(program.Region, "buffer layout dtype"),
+    "Transfer": record(program.Transfer, "source destination index shift pads"),
+    "Port": record(program.Port, "buffer slots_per_trip"),
+    "VertexSet": record(program.VertexSet, "vertex layout inputs output"),
+    "Compute": record(program.Compute, "sets"),
+    "Exchange": record(program.Exchange, "transfers"),
+    "Repeat": record(program.Repeat, "trips body"),
+    "Branch": record(program.Branch, "flag then otherwise"),
+    "HostCall": record(program.HostCall, "function sends receives"),
+    "HostCopy": record(program.HostCopy, "key shape region index period stage overlaps"),
+    "Op": record(program.Op, "name kind origins steps macs plan members member_runs stage"),
+    "Program": record(
+        program.Program,
+        "target weights inputs ops outputs addresses rounds_stochastically iterations times_host_copies "
+        "stage_chips is_pipelined replicas",
+    ),
+}
