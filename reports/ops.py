@@ -82,7 +82,7 @@ def _divided(whole: Share, parts: list[Share]) -> list[Share]:
 
 
 def repeats(parts: Iterable[Share]) -> list[tuple[str, list[Share]]]:
-    """Gathers the same op of repeated blocks under a name like `layer.*.dense/matmul`. Dearest first."""
+    """Gathers the same op of repeated blocks under a name like `layer.*.dense/matmul`. Costliest first."""
     alike = defaultdict(list)
     for part in parts:
         name = part.op["name"]

@@ -67,7 +67,7 @@ def report_page(data: Data, pictures: dict[str, Picture]) -> str:
         at_peak=at_peak[:_LISTED_BUFFERS],
         unlisted=at_peak[_LISTED_BUFFERS:],
         on_chip=on_chip,
-        dearest=max(parts, key=lambda part: part.cycles, default=None),
+        costliest=max(parts, key=lambda part: part.cycles, default=None),
         at_full_rate=at_full_rate,
         script_data=_script_data(data, pictures),
     )

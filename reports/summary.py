@@ -23,8 +23,8 @@ from .text import (
     table,
 )
 
-_DEAREST_LAYERS = 8
-_DEAREST_MEMBERS = 3
+_COSTLIEST_LAYERS = 8
+_COSTLIEST_MEMBERS = 3
 _LARGEST_BUFFERS = 5
 _NAME_WIDTH = 46
 _LINE_WIDTH = 100
@@ -55,7 +55,7 @@ def summary(data: dict[str, Any]) -> str:
     if split := data["system"]["split"]:
         lines += ["", "The same split by hand:", *(f"    {printable(line)}" for line in split)]
     if data["ops"]:
-        lines += ["", *_dearest_layers(data)]
+        lines += ["", *_costliest_layers(data)]
     if not data["fits"]:
         lines += ["", out_of_memory_text(data)]
     elif data["advice"]:
@@ -114,7 +114,7 @@ def _advice(data: dict[str, Any]) -> list[str]:
     return ["Advice (each change was checked by planning again):", *lines] if lines else []
 
 
-def _dearest_layers(data: dict[str, Any]) -> list[str]:
+def _costliest_layers(data: dict[str, Any]) -> list[str]:
     on_chip = sum(op["cycles"] for op in data["ops"])
 
     def row(op: dict[str, Any], indent: str = "") -> tuple[str, ...]:
@@ -129,15 +129,15 @@ def _dearest_layers(data: dict[str, Any]) -> list[str]:
         )
 
     rows = []
-    for op in _dearest(data["ops"], _DEAREST_LAYERS):
+    for op in _costliest(data["ops"], _COSTLIEST_LAYERS):
         members = op.get("members", ())
-        members = members if op["kind"] == "multiconv" else _dearest(members, _DEAREST_MEMBERS)
+        members = members if op["kind"] == "multiconv" else _costliest(members, _COSTLIEST_MEMBERS)
         rows += [row(op), *(row(member, "  ") for member in members)]
-    header = ("Dearest layers", "Cycles", "Share", "Tiles", "Of peak", "Temporary", "Line")
+    header = ("Costliest layers", "Cycles", "Share", "Tiles", "Of peak", "Temporary", "Line")
     return table(header, rows, numeric=(1, 2, 3, 4, 5))
 
 
-def _dearest(ops: Sequence[dict[str, Any]], count: int) -> list[dict[str, Any]]:
+def _costliest(ops: Sequence[dict[str, Any]], count: int) -> list[dict[str, Any]]:
     return sorted(ops, key=lambda op: -op["cycles"])[:count]
 
 

@@ -7,7 +7,7 @@ from ..simulator.trace import Trace
 from ..tiles.program import Op
 from ..tiles.schedule import stages_of
 
-_STEADY_BEATS = 4  # kept after the fill and before the drain; those between look the same
+_STEADY_STEPS = 4  # kept after the fill and before the drain; those between look the same
 
 
 def cycles_section(trace: Trace) -> dict[str, Any]:
@@ -21,12 +21,12 @@ def cycles_section(trace: Trace) -> dict[str, Any]:
 
 def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
     program, times, stages = trace.program, trace.times, stages_of(trace.program)
-    # A pipeline's beat, or else an iteration.
+    # Pipeline steps, or else iterations.
     lag = int(program.is_pipelined)
-    beats, kept = program.iterations + lag * (len(stages) - 1), lag * (len(stages) - 1) + _STEADY_BEATS
+    steps, kept = program.iterations + lag * (len(stages) - 1), lag * (len(stages) - 1) + _STEADY_STEPS
 
     def is_kept(stage: int, iteration: int) -> bool:
-        return not kept <= iteration + lag * stage < beats - kept
+        return not kept <= iteration + lag * stage < steps - kept
 
     def cycles(ops: list[Op]) -> int:
         return sum(step.cycles + step.host for op in ops for step in trace.steps[op])
@@ -52,7 +52,7 @@ def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
         "turns": [turn._asdict() for turn in times.turns if is_kept(turn.stage, turn.iteration)],
         "receipts": [
             {"stage": stage, "iteration": iteration, **span._asdict()}
-            for stage, iteration, span in times.receipts
+            for stage, iteration, span in times.link_spans
             if is_kept(stage - 1, iteration)
         ],
     }

@@ -15,7 +15,7 @@ from ..compiler.frontend.dtypes import TILE_TYPES
 from ..simulator.chip import Chips
 from ..tiles.errors import Error
 from ..tiles.program import HostCopy, Op
-from ..tiles.schedule import beats, stages_of
+from ..tiles.schedule import pipeline_steps, stages_of
 from .executable import Executable
 from .runnable import Runnable
 from .saving.file import Saved
@@ -79,8 +79,8 @@ class Device:
         received: dict[int, list[torch.Tensor]] = defaultdict(list)
         changes: list[tuple[torch.Tensor, torch.Tensor]] = []
         seeds = [noise.draw() for _ in range(program.micro_batches)]
-        for beat, replica in product(beats(program, self._stages), range(program.replicas)):
-            for stage, iteration in beat.working:
+        for step, replica in product(pipeline_steps(program, self._stages), range(program.replicas)):
+            for stage, iteration in step.working:
                 number = iteration * program.replicas + replica
                 tensors = list(batching.inputs(arguments, iteration, replica).tensors.values())
                 self.send(stage.inputs, tensors, replica)
@@ -90,7 +90,7 @@ class Device:
                         changes.append((tensors[written_back[copy.key]], self.read(copy, replica)))
                     elif (iteration + 1) % copy.period == 0:
                         received[copy.key].append(self.read(copy, replica))
-            if links := [op for stage, _ in beat.receiving for op in stage.links]:
+            if links := [op for stage, _ in step.receiving for op in stage.links]:
                 self.run(links, 0, replica)
         # Only now, as a later stage than the one that changes an input may fetch its old value.
         for tensor, value in changes:

@@ -9,7 +9,7 @@ RANK_LIMIT: int
 MAP_NORESERVE: int
 
 class Task:
-    culprit: int
+    bad_index: int
 
 class Route:
     def __init__(self, plan: RoutePlan) -> None: ...
@@ -17,7 +17,7 @@ class Route:
 class Fills:
     def __init__(self, patterns: NDArray[np.uint8], is_written: NDArray[np.uint8]) -> None: ...
 
-class Recollection:
+class RouteCache:
     def __init__(self, route: Route, allowance: Ints) -> None: ...
 
 class Move(Task):
@@ -28,13 +28,13 @@ class Move(Task):
         itemsize: int,
         sources: Ints,
         destinations: Ints,
-        recalled: Recollection | None = None,
+        cache: RouteCache | None = None,
     ) -> None: ...
 
 class Vertices(Task):
     def __init__(self, vertex: Vertex, addresses: Ints, trip_strides: Ints, blocks: int) -> None: ...
 
-class Listening(Task):
+class LateMulticast(Task):
     def __init__(self, vertices: Vertices, blocks: Ints) -> None: ...
 
 class MapVertices(Vertices): ...
@@ -63,4 +63,6 @@ def count_traffic(
 def audit(
     route: Route, fills: Fills, trip: int, writes: NDArray[np.uint8], reads: NDArray[np.uint8]
 ) -> bool: ...
+def stamp(writers: Ints, edges: Ints, pieces: Ints, writer: int) -> None: ...
+def other_writer(writers: Ints, edges: Ints, pieces: Ints, writer: int) -> int | None: ...
 def use_portable_kernels(portable: bool) -> None: ...

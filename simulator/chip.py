@@ -61,7 +61,7 @@ class Chips:
     def _perform(self, tasks: list[tuple[_engine.Task, int]], threads: int, seed: int) -> None:
         if trapped := _engine.run(tasks, threads, seed, self._program.rounds_stochastically):
             op, vertex = self._tasks.lookups[trapped]
-            complaint = vertex.complaint.replace("{index}", str(trapped.culprit))
+            complaint = vertex.complaint.replace("{index}", str(trapped.bad_index))
             raise TrapError(f"{op.origins[0] if op.origins else op.name}: {complaint}")
 
     def _side_taken(self, branch: Branch) -> Sequence[Step]:

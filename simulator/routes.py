@@ -25,7 +25,7 @@ class AxisPlan(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StagePlan:
+class LevelPlan:
     offset: int
     axes: list[AxisPlan]
 
@@ -45,7 +45,7 @@ class GridPlan:
 
 @dataclass(frozen=True)
 class RoutePlan:
-    stages: list[StagePlan]
+    levels: list[LevelPlan]
     source: GridPlan
     destination: GridPlan
     shift: Shape
@@ -99,23 +99,23 @@ def _plan(source: Layout, destination: Layout, index: IndexMap, shift: Shape | N
 
     # Follow one step along each axis of the destination down through the views.
     moves = [with_item((0,) * len(block), axis, int(size > 1)) for axis, size in enumerate(block)]
-    stages, steps = list[StagePlan](), list[int]()
+    levels, steps = list[LevelPlan](), list[int]()
     for view in views:
-        if stages:
+        if levels:
             moves = [digits(flat, view.shape) for flat in steps]
-        stages.append(_stage(view, moves))
+        levels.append(_level(view, moves))
         steps = [dot(move, view.strides) for move in moves]
     return RoutePlan(
-        stages,
+        levels,
         GridPlan(source_grid, source_block, source_block, source.chunk, tuple(steps)),
         GridPlan(grid, block, step, destination.chunk, row_major(block)),
         moved,
     )
 
 
-def _stage(view: View, moves: Sequence[Shape]) -> StagePlan:
+def _level(view: View, moves: Sequence[Shape]) -> LevelPlan:
     columns = (view.shape, row_major(view.shape), view.strides, view.valid, zip(*moves, strict=True))
-    return StagePlan(view.offset, [AxisPlan(*row) for row in zip(*columns, strict=True)])
+    return LevelPlan(view.offset, [AxisPlan(*row) for row in zip(*columns, strict=True)])
 
 
 def _joined_axes(layout: Layout) -> tuple[Shape, Shape, Shape]:

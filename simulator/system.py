@@ -10,7 +10,7 @@ import simpy
 
 from ..tiles.costs.exchange import link_latency_cycles
 from ..tiles.program import HostCopy, Op, Program, linked_transfers
-from ..tiles.schedule import Stage, beats, stages_of
+from ..tiles.schedule import Stage, pipeline_steps, stages_of
 from .links import ChipLinks, HostLink, Process, Span
 
 PHASES = ("compute", "exchange", "sync", "host")
@@ -38,7 +38,7 @@ class CallTimes:
     critical_path: Cycles
     chips: list[Cycles]  # replica after replica, without the time in which each waits for the others
     turns: list[Turn]  # of the first replica, as are these:
-    receipts: list[tuple[int, int, Span]]  # a stage, an iteration, and when the links brought its operands
+    link_spans: list[tuple[int, int, Span]]  # a stage, an iteration, and when its operands crossed
     first_starts: dict[Op, int]  # of the ops that need not follow the one before at once
 
     @property
@@ -66,7 +66,7 @@ def time_call(program: Program, costs: Mapping[Op, Cycles]) -> CallTimes:
         max(_results(calls), key=Counter.total),
         [own for replica in replicas for own in replica.spent],
         replicas[0].turns,
-        replicas[0].receipts,
+        replicas[0].link_spans,
         replicas[0].first_starts,
     )
 
@@ -103,7 +103,7 @@ class _Replica:
         self._leaving: dict[Stage, list[simpy.Process]] = {}
         self.spent = [Cycles() for _ in range(program.chips)]
         self.turns: list[Turn] = []
-        self.receipts: list[tuple[int, int, Span]] = []
+        self.link_spans: list[tuple[int, int, Span]] = []
         self.first_starts: dict[Op, int] = {}
 
     @property
@@ -111,14 +111,14 @@ class _Replica:
         return int(self._clock.now)
 
     def call(self) -> _Activity:
-        """Each half of a beat lasts as long as its slowest chip, which is then on the critical path."""
+        """Each half of a pipeline step lasts as long as its slowest chip, which is on the critical path."""
         path = Cycles()
-        for beat in beats(self._program, self._stages):
+        for step in pipeline_steps(self._program, self._stages):
             by_chip = defaultdict(list)
-            for stage, iteration in beat.working:
+            for stage, iteration in step.working:
                 by_chip[stage.chip].append((stage, iteration))
             path.update((yield from self._together([({n}, self._work(own)) for n, own in by_chip.items()])))
-            receiving = [(self._ends(s), self._receive(s, n)) for s, n in beat.receiving if s.links]
+            receiving = [(self._ends(s), self._receive(s, n)) for s, n in step.receiving if s.links]
             path.update((yield from self._together(receiving)))
         start = self._now
         yield from _wait(*self._leaving.values())
@@ -188,5 +188,5 @@ class _Replica:
                 sender, stage.chip, cost["sync"] + latency, cost["exchange"] - latency
             )
             sync += cost["sync"]
-        self.receipts.append((stage.number, iteration, Span(start, self._now)))
+        self.link_spans.append((stage.number, iteration, Span(start, self._now)))
         return Cycles(sync=sync, exchange=self._now - start - sync)

@@ -39,14 +39,14 @@ _KERNELS: dict[type, type[_engine.Vertices]] = {
     Scan: _engine.ScanVertices,
     Sort: _engine.SortVertices,
 }
-_RECALLED_BYTES = 2**28  # of host memory for the rows of routes; beyond that they are walked each time
+_ROUTE_CACHE_BYTES = 2**28  # of host memory for the rows of routes; beyond that they are walked each time
 
 
 class Tasks:
     def __init__(self, program: Program, memory: Memory, routes: Routes) -> None:
         self._memory, self._routes, self._tiles = memory, routes, program.target.tiles
-        allowance = np.array([_RECALLED_BYTES // program.replicas], np.int64)
-        self._recollection = cache(partial(_engine.Recollection, allowance=allowance))
+        allowance = np.array([_ROUTE_CACHE_BYTES // program.replicas], np.int64)
+        self._route_cache = cache(partial(_engine.RouteCache, allowance=allowance))
         self.lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}  # the tasks that may trap
         self.of_step: dict[Leaf, list[_engine.Task]] = {}
         owners = {step: op for op in with_members(program.ops) for step, _ in leaves(op.steps)}
@@ -59,15 +59,15 @@ class Tasks:
                     transfers = step.transfers if isinstance(step, Exchange) else ()
                     self.of_step[step] = [self._move(transfer, transfer in late) for transfer in transfers]
 
-    def _move(self, transfer: Transfer, to_first_listeners: bool) -> _engine.Task:
+    def _move(self, transfer: Transfer, to_first_receivers: bool) -> _engine.Task:
         destinations, route = self._memory.pieces(transfer.destination), self._routes.of(transfer)
         return _engine.Move(
             route,
             fills(transfer.index, transfer.source.dtype, transfer.pads),
             transfer.source.dtype.itemsize,
             self._memory.pieces(transfer.source).ravel(),
-            destinations[:1].copy() if to_first_listeners else destinations,
-            self._recollection(route),
+            destinations[:1].copy() if to_first_receivers else destinations,
+            self._route_cache(route),
         )
 
     def _vertices(self, op: Op, vertices: VertexSet, late: dict[Transfer, VertexSet]) -> _engine.Task:
@@ -77,10 +77,12 @@ class Tasks:
         task = _KERNELS[type(vertices.vertex)](vertices.vertex, addresses, strides, prod(layout.grid))
         if isinstance(vertices.vertex, Lookup):
             self.lookups[task] = op, vertices.vertex
-        heard = [self._heard(transfer, vertices) for transfer, reader in late.items() if reader is vertices]
-        return _engine.Listening(task, np.stack(heard, axis=1)) if heard else task
+        blocks = [
+            self._late_blocks(transfer, vertices) for transfer, reader in late.items() if reader is vertices
+        ]
+        return _engine.LateMulticast(task, np.stack(blocks, axis=1)) if blocks else task
 
-    def _heard(self, transfer: Transfer, vertices: VertexSet) -> Ints:
+    def _late_blocks(self, transfer: Transfer, vertices: VertexSet) -> Ints:
         region, by_tile = transfer.destination, np.zeros((self._tiles, 3), np.int64)
         pieces = self._memory.pieces(region)
         columns = np.broadcast_arrays(pieces, pieces[:1], region.buffer.piece_bytes)

@@ -30,8 +30,8 @@ from ..tiles.program import (
     Transfer,
     linked_transfers,
 )
-from .census import Census
 from .system import PHASES, CallTimes, Cycles, time_call
+from .traffic import TrafficCounts
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,13 @@ class Trace:
 
 
 def trace(program: Program) -> Trace:
-    census = Census(program.target)
-    counters = [_Counter(program, census) for _ in range(program.chips)]
+    counts = TrafficCounts(program.target)
+    counters = [_Counter(program, counts) for _ in range(program.chips)]
     steps = {}
     for op in program.ops:
         counter, linked = counters[program.stage_chips[op.stage]], linked_transfers([op])
         steps[op] = (
-            [_link(program, census, counters, linked)] if op.kind == LINK else counter.count(op.steps, 1)
+            [_link(program, counts, counters, linked)] if op.kind == LINK else counter.count(op.steps, 1)
         )
     costs = {
         op: Cycles({phase: sum(getattr(step, phase) for step in own) for phase in PHASES})
@@ -90,10 +90,10 @@ def trace(program: Program) -> Trace:
 
 
 def _link(
-    program: Program, census: Census, counters: list["_Counter"], transfers: list[Transfer]
+    program: Program, counts: TrafficCounts, counters: list["_Counter"], transfers: list[Transfer]
 ) -> StepTrace:
     """On idle links."""
-    target, traffic = program.target, [census.between_chips(transfer) for transfer in transfers]
+    target, traffic = program.target, [counts.between_chips(transfer) for transfer in transfers]
     chips = transfers[0].source.buffer.chip, transfers[0].destination.buffer.chip
     for chip, code in zip(chips, np.split(exchange_code_bytes(target, traffic), 2), strict=True):
         counters[chip].add_link(code)
@@ -109,10 +109,10 @@ def _duration(steps: list[StepTrace]) -> int:
 class _Counter:
     """For one chip."""
 
-    def __init__(self, program: Program, census: Census) -> None:
+    def __init__(self, program: Program, counts: TrafficCounts) -> None:
         self._target = target = program.target
         self._times_host_copies = program.times_host_copies
-        self._census = census
+        self._traffic = counts
         self._steps = 0
         self._coded: set[object] = set()
         self._vertex_state = np.zeros(target.tiles, np.int64)
@@ -120,7 +120,7 @@ class _Counter:
         self._kernels: dict[object, Ints] = defaultdict(lambda: np.zeros(target.tiles, np.int64))
 
     def count(self, steps: Sequence[Step], runs: int) -> list[StepTrace]:
-        """Both sides of a branch take memory, and the dearer one takes the time."""
+        """Both sides of a branch take memory, and the costlier one takes the time."""
         traced = []
         for step in steps:
             self._steps += not isinstance(step, Repeat)
@@ -134,8 +134,8 @@ class _Counter:
                 case Branch():
                     traced.append(StepTrace(compute=runs * self._target.vertex_launch_cycles))
                     sides = self.count(step.then, runs), self.count(step.otherwise, runs)
-                    dearer = max(sides, key=_duration)
-                    traced += [own if side is dearer else StepTrace() for side in sides for own in side]
+                    costlier = max(sides, key=_duration)
+                    traced += [own if side is costlier else StepTrace() for side in sides for own in side]
                 case HostCall():
                     sizes = ([copy.size_bytes for copy in copies] for copies in (step.sends, step.receives))
                     wait = sum(host_trip_cycles(self._target, one_way) for one_way in sizes)
@@ -177,7 +177,7 @@ class _Counter:
     def _exchange(self, step: Exchange, trips: int) -> StepTrace:
         """One piece of exchange code serves every trip of a loop, so each costs as the first does."""
         target = self._target
-        traffic = [self._census.on_chip(transfer) for transfer in step.transfers]
+        traffic = [self._traffic.on_chip(transfer) for transfer in step.transfers]
         copying = sum(part.copied_runs > 0 for part in traffic)
         new = [part for part in traffic if self._is_new(id(part))]
         descriptor_bytes = target.vertex_state_bytes + 2 * target.vertex_pointer_bytes

@@ -1,6 +1,6 @@
 """The order in which a program's stages work. Values and times both follow it.
 
-Chips move in step, in beats. In a beat some stages each work on one iteration, and then the links
+Chips move together. In a pipeline step some stages each work on one iteration, and then the links
 carry their results to the stages that come next.
 """
 
@@ -30,7 +30,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Beat:
+class PipelineStep:
     working: list[tuple[Stage, int]]  # each with its iteration
     receiving: list[tuple[Stage, int]]
 
@@ -48,15 +48,15 @@ def stages_of(program: Program) -> list[Stage]:
     return stages
 
 
-def beats(program: Program, stages: list[Stage]) -> Iterator[Beat]:
+def pipeline_steps(program: Program, stages: list[Stage]) -> Iterator[PipelineStep]:
     """In a pipeline each stage is one iteration behind the one before. Otherwise one works at a time."""
     iterations = range(program.iterations)
     if program.is_pipelined:
         turns = (
-            [(stage, beat - stage.number) for stage in stages if beat - stage.number in iterations]
-            for beat in range(len(iterations) + len(stages) - 1)
+            [(stage, step - stage.number) for stage in stages if step - stage.number in iterations]
+            for step in range(len(iterations) + len(stages) - 1)
         )
     else:
         turns = ([(stage, iteration)] for iteration in iterations for stage in stages)
     for working in turns:
-        yield Beat(working, [(stages[s.number + 1], n) for s, n in working if s is not stages[-1]])
+        yield PipelineStep(working, [(stages[s.number + 1], n) for s, n in working if s is not stages[-1]])

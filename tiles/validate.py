@@ -27,7 +27,7 @@ from .program import (
     with_members,
 )
 from .vector_program import RESULT_TYPES, VectorProgram
-from .vertices import Contract, Lookup, Map, PlacedPool, Pool, Sort, Sweep, Unpool, Vertex, Winners
+from .vertices import Contract, Lookup, Map, PlacedPool, Pool, RowWise, Sort, Unpool, Vertex, Winners
 
 _LARGEST_SIZE = 2**40
 
@@ -142,7 +142,7 @@ def _validate_vertex(vertex: Vertex) -> None:
         sized = _are_sizes(vertex.outer, vertex.rows, vertex.picks, vertex.inner) and vertex.table_rows >= 0
         _require(sized and vertex.index_type in (INT, LONG), "a lookup")
         return
-    if isinstance(vertex, Sweep):
+    if isinstance(vertex, RowWise):
         is_sortable = not isinstance(vertex, Sort) or (vertex.dtype == LONG and vertex.run > 0)
         _require(_are_sizes(vertex.outer, vertex.depth, vertex.inner) and is_sortable, "a scan or sort")
         return

@@ -188,7 +188,7 @@ class Map:
 class Lookup:
     """Links `[outer, picks, inner]` with a table `[outer, rows, inner]`, by indices `[outer, picks]`.
 
-    A tile holds some of the table's rows, and its way in the layout says which. It hears every
+    A tile holds some of the table's rows, and its way in the layout says which. It receives every
     index and skips those of other tiles, so that no exchange depends on data.
     """
 
@@ -200,7 +200,7 @@ class Lookup:
     index_type: DType
     table_rows: int  # on all tiles; an index past them stops the chip
     wraps: bool  # whether a negative index counts from the end
-    complaint: str  # for that stop, with {index} for the culprit
+    complaint: str  # for that stop, with {index} for the index
 
     @property
     def table_bytes(self) -> Count:
@@ -235,7 +235,7 @@ class Scatter(Lookup):
 
 
 @dataclass(frozen=True)
-class Sweep:
+class RowWise:
     """Works along the depth of `[outer, depth, inner]`, and gives as many elements."""
 
     outer: Count
@@ -249,14 +249,14 @@ class Sweep:
 
 
 @dataclass(frozen=True)
-class Scan(Sweep):
+class Scan(RowWise):
     """Running totals."""
 
     combine: Combine
 
 
 @dataclass(frozen=True)
-class Sort(Sweep):
+class Sort(RowWise):
     """Ascending, of int64 and without an inner axis."""
 
     run: int  # so many neighbours are in order already

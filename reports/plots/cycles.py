@@ -25,18 +25,18 @@ def cycles_plot(data: Data) -> Plot:
         by_kind[part.op["kind"]].append(part)
     kinds = [(f"{kind} ({counted(len(own), 'op')})", own) for kind, own in by_kind.items()]
     kinds = sorted(kinds, key=lambda bar: -sum(part.cycles for part in bar[1]))[:_MOST_KINDS]
-    dearest = repeats(parts)[:_MOST_OPS]
+    costliest = repeats(parts)[:_MOST_OPS]
 
-    first, second = _ROW * len(kinds), _ROW * len(dearest)
+    first, second = _ROW * len(kinds), _ROW * len(costliest)
     plot = blank(first + second + 1.9)
     upper = panel(plot, "Cycles by kind of op", 0.45, first, NAME_MARGIN, 1.3)
-    shown = sum(len(own) for _, own in dearest)
+    shown = sum(len(own) for _, own in costliest)
     title = "Cycles by op" + (
         f" (the longest bars, with {shown:,} of {len(parts):,} ops)" if shown < len(parts) else ""
     )
     lower = panel(plot, title, first + 1.3, second, NAME_MARGIN, 1.3)
     _bars(upper, kinds, total, "")
-    _bars(lower, dearest, total, "Cycles, and their share of the time on the chip")
+    _bars(lower, costliest, total, "Cycles, and their share of the time on the chip")
     legend(upper, {phase: PHASES[phase] for phase in CHIP_PHASES})
     return plot
 

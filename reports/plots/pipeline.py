@@ -52,10 +52,10 @@ def pipeline_plot(data: Data) -> Plot:
             ink = "white" if stage["is_slowest"] else INK
             middle = x(last) - (last - first) / 2
             axes.text(middle, stage["chip"], label, ha="center", va="center", color=ink, fontsize=SMALL - 1)
-    for receipt in system["receipts"]:
-        length = receipt["end"] - receipt["start"]
-        boxes.setdefault((stages[receipt["stage"]]["chip"], "link"), []).append(
-            (x(receipt["end"]) - length, length)
+    for link in system["receipts"]:
+        length = link["end"] - link["start"]
+        boxes.setdefault((stages[link["stage"]]["chip"], "link"), []).append(
+            (x(link["end"]) - length, length)
         )
     for (chip, kind), own in boxes.items():
         edge = 0.4 if "stage" in kind else 0
@@ -77,12 +77,12 @@ def _is_drawn(boxes: dict[tuple[int, str], list[tuple[float, float]]], kind: str
     return any(length for (_, own), spans in boxes.items() if own == kind for _, length in spans)
 
 
-def _left_out(turns: list[Data], receipts: list[Data]) -> tuple[int, int]:
+def _left_out(turns: list[Data], links: list[Data]) -> tuple[int, int]:
     """From when to when the profile has no turns."""
     first_stage = sorted((turn for turn in turns if turn["stage"] == 0), key=lambda turn: turn["iteration"])
     for before, after in pairwise(first_stage):
         if after["iteration"] > before["iteration"] + 1:
-            ends = (part["end"] for part in (*turns, *receipts) if part["start"] < after["start"])
+            ends = (part["end"] for part in (*turns, *links) if part["start"] < after["start"])
             return max(ends, default=0), after["start"]
     return 0, 0
 
@@ -96,7 +96,7 @@ def _periods(axes: Axes, data: Data, x: Callable[[float], float], top: float) ->
         full = starts.get((last, 0), 0)
         draining = starts.get((1, data["iterations"] - 1), total)
         edges = [0, full, max(full, draining), total]
-        names = ["fill", f"all stages busy for {counted(data['iterations'] - last, 'beat')}", "drain"]
+        names = ["fill", f"all stages busy for {counted(data['iterations'] - last, 'step')}", "drain"]
     for name, (first, end) in zip(names, pairwise(edges), strict=True):
         axes.axvline(x(first), color=RULE if not first else FAINT, linewidth=0.8, linestyle=(0, (3, 2)))
         share = (x(end) - x(first)) / axes.get_xlim()[1]

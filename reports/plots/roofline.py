@@ -55,7 +55,7 @@ def roofline_plot(data: Data) -> Plot:
     axes.scatter(intensities, rates, areas, colours, alpha=0.7, edgecolors="white", linewidths=0.7, zorder=3)
     legend(axes, _COLOURS)
     firsts = accumulate((len(own) for _, own in groups), initial=0)
-    _name_dearest(
+    _name_costliest(
         axes, [(name, intensities[n], rates[n]) for (name, _), n in zip(groups, firsts, strict=False)]
     )
     return plot
@@ -73,7 +73,7 @@ def _roofs(axes: Axes, peaks: list[float], bandwidth: float) -> None:
     axes.annotate(label, place, (-10, 0), textcoords="offset points", ha="right", color=INK, fontsize=SMALL)
 
 
-def _name_dearest(axes: Axes, points: list[tuple[str, float, float]]) -> None:
+def _name_costliest(axes: Axes, points: list[tuple[str, float, float]]) -> None:
     """In the margin, from the highest dot down, so that names and lines do not cross."""
     line = {"arrowstyle": "-", "color": FAINT, "linewidth": 0.6, "relpos": (0, 0.5)}
     axes.text(

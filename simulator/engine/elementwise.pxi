@@ -36,14 +36,14 @@ cdef void gather(Register *operand, const char *memory, i64 first, i64 n, char *
             counters[axis], length = 0, 1
 
 
-cdef void draw(char *lanes, i64 n, bint is_float, uint64_t *noise) noexcept nogil:
+cdef void draw(char *lanes, i64 n, bint is_float, uint64_t *rng_state) noexcept nogil:
     """Uniform: floats from 0 up to 1, or integers of 63 bits."""
     cdef i64 index
     for index in range(n):
         if is_float:
-            (<float *>lanes)[index] = <float>(next_noise(noise) >> 40) / 16777216
+            (<float *>lanes)[index] = <float>(next_random(rng_state) >> 40) / 16777216
         else:
-            (<uint64_t *>lanes)[index] = next_noise(noise) >> 1
+            (<uint64_t *>lanes)[index] = next_random(rng_state) >> 1
 
 
 cdef void set_broadcast(Register *operand, block, own_block):
@@ -129,7 +129,7 @@ cdef class MapVertices(Vertices):
                 if register.constant != NULL:
                     values[index] = register.constant
                 elif register.is_random:
-                    draw(lanes, n, register.form.lane_size == 4, &scratch.noise)
+                    draw(lanes, n, register.form.lane_size == 4, &scratch.rng_state)
                     values[index] = lanes
                 elif register.rank:
                     memory = lanes if register.form.load == NULL else narrow

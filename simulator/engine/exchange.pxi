@@ -79,7 +79,7 @@ cdef struct Row:
 
 
 @cython.final
-cdef class Recollection:
+cdef class RouteCache:
     """The rows of a route between tiles, kept from its first walk, which costs more than small copies do."""
 
     cdef Row **rows  # for each unit, or NULL
@@ -137,21 +137,21 @@ cdef class Move(Task):
 
     cdef Route route
     cdef Fills fills
-    cdef Recollection recalled
+    cdef RouteCache cache
     cdef i64 itemsize
     cdef const i64[::1] sources
-    cdef const i64[:, ::1] destinations  # a multicast block's other listeners may be left to a `Listening`
+    cdef const i64[:, ::1] destinations  # a multicast block's other receivers may be left to a `LateMulticast`
 
-    def __cinit__(self, Route route, Fills fills, itemsize, sources, destinations, Recollection recalled=None):
-        self.route, self.fills, self.itemsize, self.recalled = route, fills, itemsize, recalled
+    def __cinit__(self, Route route, Fills fills, itemsize, sources, destinations, RouteCache cache=None):
+        self.route, self.fills, self.itemsize, self.cache = route, fills, itemsize, cache
         self.sources, self.destinations = sources, destinations
         self.units = route.units
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         cdef i64 block = unit // self.route.slabs, count, index
         cdef i64 *boxes
-        if self.recalled is not None and self.recalled.rows[unit] != NULL:
-            self.move_rows(self.recalled.rows[unit], self.recalled.counts[unit], block)
+        if self.cache is not None and self.cache.rows[unit] != NULL:
+            self.move_rows(self.cache.rows[unit], self.cache.counts[unit], block)
         else:
             count = self.route.walk(unit, trip, scratch)
             if count < 0:
@@ -159,8 +159,8 @@ cdef class Move(Task):
             boxes = <i64 *>scratch.boxes.data
             for index in range(count):
                 self.move_box(boxes + index * (EXTENTS + self.route.rank), block)
-            if self.recalled is not None:
-                self.recalled.keep(self.route, unit, boxes, count)
+            if self.cache is not None:
+                self.cache.keep(self.route, unit, boxes, count)
         if self.route.pieces == 1:
             self.multicast(block, unit % self.route.slabs)
         return True
@@ -214,11 +214,11 @@ cdef class Move(Task):
             fill_row(destination + to * size, pattern, size, length, count, to_step * size)
 
     cdef inline void multicast(self, i64 block, i64 slab) noexcept nogil:
-        """Every tile that listens hears the same bytes as the first."""
+        """Every receiver gets the same bytes as the first."""
         cdef i64 slab_size = self.route.slab * self.route.destination_strides[0]
         cdef i64 first = slab * slab_size * self.itemsize
         cdef i64 size = min((slab + 1) * slab_size, self.route.block_size) * self.itemsize - first
-        cdef const char *heard = <const char *>self.destinations[0, block] + first
+        cdef const char *sent = <const char *>self.destinations[0, block] + first
         cdef i64 way
         for way in range(1, self.destinations.shape[0]):
-            memcpy(<char *>self.destinations[way, block] + first, heard, size)
+            memcpy(<char *>self.destinations[way, block] + first, sent, size)

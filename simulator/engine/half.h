@@ -58,7 +58,7 @@ static void narrow_to_halves(uint16_t *to, const float *from, int64_t n) {
 }
 
 /* The next number of a SplitMix64 sequence. */
-INLINE uint64_t next_noise(uint64_t *state) {
+INLINE uint64_t next_random(uint64_t *state) {
     uint64_t z = *state += 0x9e3779b97f4a7c15;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
     z = (z ^ z >> 27) * 0x94d049bb133111eb;
@@ -69,7 +69,7 @@ INLINE uint64_t next_noise(uint64_t *state) {
 static void narrow_stochastically(uint16_t *to, const float *from, int64_t n, uint64_t *state) {
     for (int64_t i = 0; i < n; i++) {
         FloatBits given = {.value = from[i]};
-        uint32_t magnitude = given.bits & 0x7fffffff, noise = next_noise(state) >> 32;
+        uint32_t magnitude = given.bits & 0x7fffffff, noise = next_random(state) >> 32;
         if (magnitude < 0x38800000) {
             double steps = (given.value < 0 ? -given.value : given.value) * 0x1p24 + noise * 0x1p-32;
             to[i] = (given.bits >> 16 & 0x8000) | (uint16_t)steps;

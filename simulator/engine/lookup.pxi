@@ -25,7 +25,7 @@ cdef class Lookups(Vertices):
         cdef i64 given = (<const i64 *>indices)[position] if self.has_long_indices else (<const int32_t *>indices)[position]
         cdef i64 row = given + self.table_rows if given < 0 and self.wraps else given
         if not 0 <= row < self.table_rows:
-            self.has_trapped, self.culprit = True, given
+            self.has_trapped, self.bad_index = True, given
             return OUT_OF_RANGE
         row -= unit // self.blocks * self.rows
         return row if 0 <= row < self.rows else ELSEWHERE

@@ -7,7 +7,7 @@
 
 cdef enum:
     # A box is a record of these fields, followed by its extent along each axis.
-    SOURCE_PIECE = 0  # or -1 - n for the fill of stage n, or PADDING
+    SOURCE_PIECE = 0  # or -1 - n for the fill of level n, or PADDING
     SOURCE_OFFSET = 1
     DESTINATION_WAY = 2
     DESTINATION_OFFSET = 3
@@ -27,13 +27,13 @@ cdef struct Linear:
 cdef struct Axis:
     Linear moves
     i64 size
-    i64 dense  # its stride if the stage were a dense array
+    i64 dense  # its stride if the level were a dense array
     i64 stride  # in what lies beneath
     i64 lo
     i64 hi
 
 
-cdef struct Stage:
+cdef struct Level:
     int rank
     i64 offset
     Axis axes[MAX_RANK]
@@ -80,7 +80,7 @@ cdef inline void confine(Linear *linear, i64 value, i64 lo, i64 hi, i64 *extent)
 cdef class Route:
     """The geometry of a transfer. It knows pieces and offsets, but no tiles and no addresses."""
 
-    cdef Stage *stages  # the views, then the source's shape
+    cdef Level *levels  # the views, then the source's shape
     cdef int views
     cdef int rank
     cdef Grid source
@@ -96,17 +96,17 @@ cdef class Route:
     cdef bint shifts
 
     def __cinit__(self, plan):
-        cdef Stage *stage
+        cdef Level *level
         cdef Axis *axis
-        self.views, self.rank = len(plan.stages) - 1, len(plan.destination.block)
-        self.stages = <Stage *>calloc(self.views + 1, sizeof(Stage))
-        if self.stages == NULL:
+        self.views, self.rank = len(plan.levels) - 1, len(plan.destination.block)
+        self.levels = <Level *>calloc(self.views + 1, sizeof(Level))
+        if self.levels == NULL:
             raise MemoryError
-        for index, given in enumerate(plan.stages):
-            stage = &self.stages[<int>index]
-            stage.rank, stage.offset = len(given.axes), given.offset
+        for index, given in enumerate(plan.levels):
+            level = &self.levels[<int>index]
+            level.rank, level.offset = len(given.axes), given.offset
             for position, (size, dense, stride, (lo, hi), moves) in enumerate(given.axes):
-                axis = &stage.axes[<int>position]
+                axis = &level.axes[<int>position]
                 axis.size, axis.dense, axis.stride, axis.lo, axis.hi = size, dense, stride, lo, hi
                 set_linear(&axis.moves, moves)
         set_grid(&self.source, plan.source)
@@ -125,7 +125,7 @@ cdef class Route:
         self.units = self.destination.blocks * self.slabs
 
     def __dealloc__(self):
-        free(self.stages)
+        free(self.levels)
 
     cdef i64 walk(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         """List the boxes of one slab of one block in `scratch.boxes`. Gives their number, or -1."""
@@ -180,7 +180,7 @@ cdef class Route:
     cdef void follow(self, i64 *origin, i64 *corner, i64 *box) noexcept nogil:
         """Find where a corner comes from, and shrink its box to what comes from there too."""
         cdef i64 *extent = box + EXTENTS
-        cdef Stage *stage
+        cdef Level *level
         cdef Axis *axis
         cdef i64 flat = 0, beneath, value, part, block = 0, first
         cdef int index, view
@@ -192,15 +192,15 @@ cdef class Route:
         box[SOURCE_OFFSET] = 0
         confine(&self.destination.within, box[DESTINATION_OFFSET], 0, self.destination.chunk, extent)
         for index in range(self.rank):
-            if origin[index] + corner[index] >= self.stages[0].axes[index].size:
+            if origin[index] + corner[index] >= self.levels[0].axes[index].size:
                 box[SOURCE_PIECE] = PADDING
                 return
 
         for view in range(self.views):
-            stage = &self.stages[view]
-            beneath = stage.offset
-            for index in range(stage.rank):
-                axis = &stage.axes[index]
+            level = &self.levels[view]
+            beneath = level.offset
+            for index in range(level.rank):
+                axis = &level.axes[index]
                 if view == 0:
                     value = origin[index] + corner[index]
                 else:
@@ -219,10 +219,10 @@ cdef class Route:
                 return
             flat = beneath
 
-        stage = &self.stages[self.views]
+        level = &self.levels[self.views]
         beneath = 0
-        for index in range(stage.rank):
-            axis = &stage.axes[index]
+        for index in range(level.rank):
+            axis = &level.axes[index]
             value, flat = flat // axis.dense, flat % axis.dense
             part = value // self.source.block[index]
             first = part * self.source.block[index]

@@ -8,7 +8,7 @@ cdef extern from "engine/threads.h" nogil:
     void prefetch "__builtin_prefetch" (const void *address)
 
 cdef extern from "engine/half.h" nogil:
-    uint64_t next_noise(uint64_t *state)
+    uint64_t next_random(uint64_t *state)
 
 cdef extern from "engine/contraction.h" nogil:
     enum: FACTORS
@@ -43,8 +43,8 @@ cdef struct Scratch:
     Growing boxes
     Growing pending
     Growing registers
-    bint is_noisy  # whether halves round stochastically
-    uint64_t noise
+    bint rounds_stochastically  # to halves
+    uint64_t rng_state
     Ahead ahead
 
 
@@ -59,7 +59,7 @@ cdef class Task:
 
     cdef i64 units
     cdef public bint has_trapped
-    cdef public i64 culprit  # the value at which it trapped
+    cdef public i64 bad_index  # at which it trapped
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         """False if it trapped, or the host ran out of memory."""
@@ -67,8 +67,8 @@ cdef class Task:
 
 
 cdef inline uint64_t mixed(uint64_t state, i64 value) noexcept nogil:
-    state = next_noise(&state) ^ <uint64_t>value
-    return next_noise(&state)
+    state = next_random(&state) ^ <uint64_t>value
+    return next_random(&state)
 
 
 cdef struct Entry:
@@ -84,11 +84,11 @@ cdef class _Run:
     cdef i64 count
     cdef i64 stopped
     cdef i64 failed
-    cdef bint is_noisy
+    cdef bint rounds_stochastically
     cdef uint64_t seed
 
-    def __cinit__(self, list tasks, seed, is_noisy):
-        self.is_noisy, self.seed = is_noisy, seed
+    def __cinit__(self, list tasks, seed, rounds_stochastically):
+        self.rounds_stochastically, self.seed = rounds_stochastically, seed
         self.count = len(tasks)
         self.entries = <Entry *>calloc(self.count + 1, sizeof(Entry))
         if self.entries == NULL:
@@ -105,7 +105,7 @@ cdef class _Run:
         cdef i64 index
         cdef double next_watch = seconds_now() + SIGNAL_SECONDS
         memset(&scratch, 0, sizeof(scratch))
-        scratch.is_noisy = self.is_noisy
+        scratch.rounds_stochastically = self.rounds_stochastically
         try:
             with nogil:
                 for index in range(self.count):
@@ -129,7 +129,7 @@ cdef class _Run:
             last = max(first, min(first + batch, units))
             for unit in range(first, last):
                 # Each unit has its own random sequence, so the thread that takes it makes no difference.
-                scratch.noise = mixed(mixed(self.seed, entry - self.entries), unit)
+                scratch.rng_state = mixed(mixed(self.seed, entry - self.entries), unit)
                 if not (<Task>entry.task).perform(unit, entry.trip, scratch):
                     atomic_add(&self.failed, 1)
                     atomic_add(&self.stopped, 1)

@@ -65,8 +65,8 @@ cdef inline const char *as_lanes(Format *form, const char *memory, char *registe
 
 
 cdef inline void round_to_halves(uint16_t *to, const float *source, i64 n, Scratch *scratch) noexcept nogil:
-    if scratch.is_noisy:
-        narrow_stochastically(to, source, n, &scratch.noise)
+    if scratch.rounds_stochastically:
+        narrow_stochastically(to, source, n, &scratch.rng_state)
     else:
         narrow_to_halves(to, source, n)
 
@@ -93,14 +93,14 @@ cdef class Vertices(Task):
         return <char *>self.addresses[unit, index] + trip * self.trip_strides[index]
 
 
-cdef class Listening(Task):
+cdef class LateMulticast(Task):
     """Vertices whose tiles take in their multicast operands at the last moment.
 
     The bytes go to the same addresses as in the exchange, but are then still in the host's cache.
     """
 
     cdef Vertices vertices
-    cdef const i64[:, :, ::1] blocks  # for each unit and operand: its address, the first listener's, and the size
+    cdef const i64[:, :, ::1] blocks  # for each unit and operand: its address, the first receiver's, and the size
 
     def __cinit__(self, Vertices vertices, blocks):
         self.vertices, self.blocks, self.units = vertices, blocks, vertices.units

@@ -35,11 +35,11 @@ def test_a_model_fits_exactly_when_its_peak_does():
 def test_the_summary_has_the_headline_figures():
     profile = tilesim.estimate(*small_cnn(), options=chip(37))
     data, text = profile.to_dict(), str(profile)
-    dearest = max(data["ops"], key=lambda op: op["cycles"])
+    costliest = max(data["ops"], key=lambda op: op["cycles"])
     assert text.startswith("Fits on mk2 (37 tiles of 624 KiB, 1330 MHz)")
     assert f"{data['cycles']['total']:,} (compute" in text
     assert f"tile {data['memory']['fullest_tile']['tile']} with" in text
-    assert text.split("Line\n")[1].split()[:2] == [dearest["name"], f"{dearest['cycles']:,}"]
+    assert text.split("Line\n")[1].split()[:2] == [costliest["name"], f"{costliest['cycles']:,}"]
 
 
 def test_a_call_without_tensors_has_a_profile():

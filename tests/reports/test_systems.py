@@ -26,7 +26,7 @@ def test_a_report_of_several_chips_has_their_plots_and_loads_again(options, tmp_
 def test_the_chart_names_fill_drain_and_the_slowest_stage():
     profile = tilesim.estimate(stack(chips=3), torch.ones(1000, 32), options=chip().deviceIterations(1000))
     (axes,) = profile.plot("pipeline").axes
-    assert {"fill", "drain", "...", "all stages busy for 998 beats"} <= {
+    assert {"fill", "drain", "...", "all stages busy for 998 steps"} <= {
         text.get_text() for text in axes.texts
     }
     assert "slowest stage" in [text.get_text() for text in axes.get_legend().get_texts()]

@@ -61,11 +61,11 @@ def test_transfers_move_and_count_the_right_elements(data, shape, threads):
 
     numbers = np.arange(prod(shape)).reshape(shape)
     sent, expected = pieces(source, numbers, UNTOUCHED), pieces(destination, twin)
-    # The first move walks the route, and the second recalls as much of it as there was room for.
-    recalled = _engine.Recollection(route, np.array([data.draw(st.sampled_from([2**20, 2**20, 200]))]))
+    # The first move walks the route, and the second finds cached as much of it as there was room for.
+    cache = _engine.RouteCache(route, np.array([data.draw(st.sampled_from([2**20, 2**20, 200]))]))
     for _ in range(2):
         received = np.full_like(expected, UNTOUCHED)
-        move = _engine.Move(route, fill, 4, addresses(sent).ravel(), addresses(received), recalled)
+        move = _engine.Move(route, fill, 4, addresses(sent).ravel(), addresses(received), cache)
         _engine.run([(move, 0)], threads)
         np.testing.assert_array_equal(received, expected)
 

@@ -22,21 +22,21 @@ def stages(data):
 
 
 @pytest.mark.parametrize("iterations", [3, 10, 40])
-def test_a_pipeline_takes_the_slowest_stage_and_link_of_each_beat(iterations):
+def test_a_pipeline_takes_the_slowest_stage_and_link_of_each_step(iterations):
     model = nn.Sequential(nn.Linear(16, 64), *stack(2, 64), nn.Linear(64, 8))
     tilesim.BeginBlock(model[1], ipu_id=1), tilesim.BeginBlock(model[3], ipu_id=2)
     options = chip().deviceIterations(iterations)
     data = figures(model, torch.ones(4 * iterations, 16), options=options)
     work, links = stages(data)
     work[0], work[2] = work[0] + host_trip(4 * 16 * 4), work[2] + host_trip(4 * 8 * 4)
-    beats = ([s for s in range(3) if 0 <= beat - s < iterations] for beat in range(iterations + 2))
-    expected = sum(max(work[s] for s in own) + max([*links, 0][s + 1] for s in own) for own in beats)
+    steps = ([s for s in range(3) if 0 <= step - s < iterations] for step in range(iterations + 2))
+    expected = sum(max(work[s] for s in own) + max([*links, 0][s + 1] for s in own) for own in steps)
     assert data["cycles"]["total"] == expected
     serial = figures(model, torch.ones(4 * iterations, 16), options=sharded(options))
     assert serial["cycles"]["total"] == iterations * (sum(work) + sum(links))
 
 
-def test_equal_stages_take_iterations_plus_stages_less_one_beats():
+def test_equal_stages_take_iterations_plus_stages_less_one_steps():
     data = figures(
         stack(chips=4), torch.ones(20, 32), options=chip().deviceIterations(20).enableSyntheticData(True)
     )

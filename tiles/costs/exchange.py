@@ -20,12 +20,12 @@ class Traffic:
     shared_bytes: Count = 0  # those of the received bytes that all tiles of the bus want
     copied_bytes: Count = 0  # already on the tile, or filled with a constant
     copied_runs: Count = 0
-    received_messages: Count = 0  # the tiles that it hears from
+    received_messages: Count = 0  # the tiles that it receives from
     sent_messages: Count = 0  # the blocks that it sends to
 
 
 def multicast(traffic: Traffic, held_bytes: Count) -> Traffic:
-    """Any number of tiles may listen to one send, so no tile sends more than it holds."""
+    """Any number of tiles may receive one send, so no tile sends more than it holds."""
     sent = np.minimum(traffic.sent_bytes, held_bytes)
     share = sent / np.maximum(traffic.sent_bytes, 1)
     runs, messages = (np.ceil(n * share).astype(np.int64) for n in (traffic.sent_runs, traffic.sent_messages))

@@ -11,7 +11,7 @@ from . import _engine
 from .routes import Routes, fills
 
 
-class Census:
+class TrafficCounts:
     """Equal transfers get the very same Traffic."""
 
     def __init__(self, target: Target) -> None:
