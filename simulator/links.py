@@ -1,5 +1,6 @@
 """The wires of a system, as SimPy resources: to the host, and from chip to chip."""
 
+from collections import defaultdict
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeAlias
@@ -8,6 +9,7 @@ import simpy
 
 from ..tiles.costs.exchange import host_latency_cycles, host_stream_cycles
 from ..tiles.target import Target
+from ..tiles.topology import Topology, Wire
 
 Process: TypeAlias = Generator[simpy.Event, Any, None]
 
@@ -41,16 +43,16 @@ class HostLink:
 
 
 class ChipLinks:
-    """The chips stand in a row. A transfer holds, in its direction, every link that it crosses."""
+    """A transfer holds, in its direction, every link that it crosses."""
 
-    def __init__(self, clock: simpy.Environment, chips: int) -> None:
-        self._clock = clock
-        self._onwards, self._back = ([simpy.Resource(clock) for _ in range(chips - 1)] for _ in range(2))
+    def __init__(self, clock: simpy.Environment, topology: Topology) -> None:
+        self._clock, self._topology = clock, topology
+        self._wires: dict[Wire, simpy.Resource] = defaultdict(lambda: simpy.Resource(clock))
 
     def carry(self, sender: int, receiver: int, latency: int, streaming: int) -> Process:
         yield self._clock.timeout(latency)
         with ExitStack() as held:
             # All take them in one order, so no two wait for each other.
-            for wire in self._onwards[sender:receiver] or self._back[receiver:sender]:
-                yield held.enter_context(wire.request())
+            for wire in sorted(self._topology.route(sender, receiver)):
+                yield held.enter_context(self._wires[wire].request())
             yield self._clock.timeout(streaming)

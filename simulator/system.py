@@ -11,6 +11,7 @@ import simpy
 from ..tiles.costs.exchange import link_latency_cycles
 from ..tiles.program import HostCopy, Op, Program, linked_transfers
 from ..tiles.schedule import Stage, pipeline_steps, stages_of
+from ..tiles.topology import Topology
 from .links import ChipLinks, HostLink, Process, Span
 
 PHASES = ("compute", "exchange", "sync", "host")
@@ -92,7 +93,8 @@ class _Replica:
     ) -> None:
         self._clock, self._program, self._costs, self._host_links = clock, program, costs, host_links
         self._first_chip = number * program.chips
-        self._links = ChipLinks(clock, program.chips)
+        self._topology = Topology(program.target)
+        self._links = ChipLinks(clock, self._topology)
         self._stages = stages_of(program)
         self._sums: dict[Op, Cycles] = {}  # of a part of a stage, by its first op
         self.copied: dict[HostCopy, list[Span]] = defaultdict(list)
@@ -149,7 +151,7 @@ class _Replica:
             if stage.from_io_tiles and iteration + 1 < self._program.iterations:
                 self._arriving[stage] = self._copy(stage, stage.inputs, _IN, overlaps=True)
             yield from self._run(stage.work, cycles)
-            due = [copy for copy in stage.outputs if (iteration + 1) % copy.period == 0]
+            due = stage.outputs_after(iteration)
             yield from _wait(self._leaving.get(stage, []))
             yield from self._run(stage.to_io_tiles, cycles)
             if stage.to_io_tiles:
@@ -171,7 +173,7 @@ class _Replica:
     def _copy(
         self, stage: Stage, copies: Iterable[HostCopy], direction: str, overlaps: bool
     ) -> list[simpy.Process]:
-        group = (self._first_chip + stage.chip) // self._program.target.chips_per_host_link
+        group = self._topology.host_link(self._first_chip + stage.chip)
         streams = ((copy.size_bytes, self.copied[copy]) for copy in copies if copy.overlaps == overlaps)
         return self._host_links[group, direction].carry(streams)
 
@@ -183,7 +185,7 @@ class _Replica:
         for op in stage.links:
             self.first_starts.setdefault(op, self._now)
             sender, cost = linked_transfers([op])[0].source.buffer.chip, self._costs[op]
-            latency = link_latency_cycles(self._program.target, abs(stage.chip - sender))
+            latency = link_latency_cycles(self._program.target, sender, stage.chip)
             yield from self._links.carry(
                 sender, stage.chip, cost["sync"] + latency, cost["exchange"] - latency
             )

@@ -3,17 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from ..tiles.check import data_bytes_by_tile
+from ..tiles.costs.control import branch_test_cycles, control_code_bytes
 from ..tiles.costs.exchange import (
+    copy_state_bytes,
     exchange_code_bytes,
     exchange_cycles,
     host_trip_cycles,
     link_latency_cycles,
     link_stream_cycles,
     local_copy_cycles,
+    transfer_code_key,
 )
 from ..tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
 from ..tiles.numbers import Ints
@@ -97,7 +101,7 @@ def _link(
     chips = transfers[0].source.buffer.chip, transfers[0].destination.buffer.chip
     for chip, code in zip(chips, np.split(exchange_code_bytes(target, traffic), 2), strict=True):
         counters[chip].add_link(code)
-    cycles = link_latency_cycles(target, abs(chips[1] - chips[0])) + link_stream_cycles(target, traffic)
+    cycles = link_latency_cycles(target, *chips) + link_stream_cycles(target, traffic)
     received = np.sum([part.received_bytes for part in traffic], axis=0)[target.tiles :]
     return StepTrace(0, cycles, target.sync_cycles, int(received.sum()), busy=cycles * (received > 0))
 
@@ -132,7 +136,7 @@ class _Counter:
                 case Repeat():
                     traced += self.count(step.body, runs * step.trips)
                 case Branch():
-                    traced.append(StepTrace(compute=runs * self._target.vertex_launch_cycles))
+                    traced.append(StepTrace(compute=runs * branch_test_cycles(self._target)))
                     sides = self.count(step.then, runs), self.count(step.otherwise, runs)
                     costlier = max(sides, key=_duration)
                     traced += [own if side is costlier else StepTrace() for side in sides for own in side]
@@ -148,10 +152,11 @@ class _Counter:
 
     def overhead_bytes(self) -> dict[str, Ints]:
         target = self._target
-        control = target.control_code_bytes + self._steps * target.control_step_bytes
         return {
             "stack": np.full(target.tiles, target.stack_bytes),
-            "code": sum(self._kernels.values(), np.full(target.tiles, control)),
+            "code": sum(
+                self._kernels.values(), np.full(target.tiles, control_code_bytes(target, self._steps))
+            ),
             "exchange_code": self._exchange_code + target.host_exchange_code_bytes,
             "vertex_state": self._vertex_state.copy(),
         }
@@ -179,9 +184,8 @@ class _Counter:
         target = self._target
         traffic = [self._traffic.on_chip(transfer) for transfer in step.transfers]
         copying = sum(part.copied_runs > 0 for part in traffic)
-        new = [part for part in traffic if self._is_new(id(part))]
-        descriptor_bytes = target.vertex_state_bytes + 2 * target.vertex_pointer_bytes
-        self._vertex_state += descriptor_bytes * sum(part.copied_runs > 0 for part in new)
+        new = list(compress(traffic, [self._is_new(transfer_code_key(t)) for t in step.transfers]))
+        self._vertex_state += copy_state_bytes(target, new)
         received = sum(int(part.received_bytes.sum()) for part in traffic)
         if not received:
             busy = (local_copy_cycles(target, traffic) * (copying > 0)).astype(np.int64)

@@ -28,6 +28,9 @@ class Stage:
         """Those that need no other chip."""
         return [*self.from_io_tiles, *self.work, *self.to_io_tiles]
 
+    def outputs_after(self, iteration: int) -> list[HostCopy]:
+        return [copy for copy in self.outputs if (iteration + 1) % copy.period == 0]
+
 
 @dataclass(frozen=True)
 class PipelineStep:

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ...tiles.costs.exchange import Traffic, receive_cycles
+from ...tiles.costs.exchange import Traffic, neighbours_share_buses, receive_cycles
 from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import Count, DType, Ints, ceil_div, round_up
 from ...tiles.program import ALIGNMENT_BYTES
@@ -46,12 +46,12 @@ def price(
 
     is_whole = vertex.inputs == problem.adjacent_inputs
     run = np.minimum(vertex.inputs, problem.adjacent_inputs) * np.where(is_whole, vertex.groups, 1)
-    x = receipt(x_bytes * ~x_rests, run * problem.dtype.itemsize, pitch % target.tiles_per_bus == 0)
+    x = receipt(x_bytes * ~x_rests, run * problem.dtype.itemsize, neighbours_share_buses(target, pitch))
     if serial_axis == 0 and problem.rests_by_batch and not problem.places_activations:
         # A trip's slice comes from few tiles, and each of them sends all that it holds.
         image_bytes = problem.image_size * problem.dtype.itemsize
         x = replace(x, sent_bytes=ceil_div(image_bytes, np.maximum(target.tiles, trips)))
-    w_shared = (parts[OUTPUTS] == 1) & (weight_copies % target.tiles_per_bus == 0)
+    w_shared = (parts[OUTPUTS] == 1) & neighbours_share_buses(target, weight_copies)
     w = receipt(w_received + vector_bytes, w_bytes, w_shared)
     weight_size = prod(problem.sizes[GROUPS:]) * problem.window.taps
     x, x_relay, x_copy = _with_short_runs(

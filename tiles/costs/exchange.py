@@ -4,9 +4,13 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ..layout import Layout
 from ..numbers import Count
+from ..program import Transfer
 from ..target import Target
+from ..topology import Topology
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,22 @@ def multicast(traffic: Traffic, held_bytes: Count) -> Traffic:
     share = sent / np.maximum(traffic.sent_bytes, 1)
     runs, messages = (np.ceil(n * share).astype(np.int64) for n in (traffic.sent_runs, traffic.sent_messages))
     return replace(traffic, sent_bytes=sent, sent_runs=runs, sent_messages=messages)
+
+
+def shares_bus(target: Target, layout: Layout) -> NDArray[np.uint8]:
+    """For each copy of each block, whether the other tiles on its bus want that block or none."""
+    width = target.tiles_per_bus
+    tiles = layout.tiles.reshape(layout.ways, -1)
+    wanted = np.full((target.tiles // width + 1, width), -1)
+    wanted[tiles // width, tiles % width] = np.arange(tiles.shape[1])
+    is_multicast = layout.ways > 1 and not layout.is_cut
+    agree = ((wanted == wanted.max(axis=1, keepdims=True)) | (wanted < 0)).all(axis=1) & is_multicast
+    return np.ascontiguousarray(agree[tiles // width], np.uint8)
+
+
+def neighbours_share_buses(target: Target, neighbours: Count) -> Count:
+    """`shares_bus` before there is a layout, if each block has so many consecutive tiles to itself."""
+    return neighbours % target.tiles_per_bus == 0
 
 
 def send_cycles(target: Target, traffic: Traffic) -> Count:
@@ -76,6 +96,18 @@ def exchange_code_bytes(target: Target, transfers: list[Traffic]) -> Count:
     return (messages > 0) * target.exchange_step_code_bytes + messages * target.exchange_message_code_bytes
 
 
+def copy_state_bytes(target: Target, transfers: list[Traffic]) -> Count:
+    """A copy vertex has a descriptor, with a pointer to each end."""
+    descriptor_bytes = target.vertex_state_bytes + 2 * target.vertex_pointer_bytes
+    return descriptor_bytes * sum(traffic.copied_runs > 0 for traffic in transfers)
+
+
+def transfer_code_key(transfer: Transfer) -> tuple[object, ...]:
+    """Transfers that differ only in their addresses share their exchange code and descriptors."""
+    source, destination = transfer.source, transfer.destination
+    return source.layout.key, destination.layout.key, transfer.index, transfer.pads, source.dtype
+
+
 def host_latency_cycles(target: Target) -> int:
     return math.ceil(target.host_latency_microseconds * target.clock_mhz)
 
@@ -89,8 +121,9 @@ def host_trip_cycles(target: Target, sizes: list[int]) -> int:
     return host_latency_cycles(target) * bool(sizes) + sum(host_stream_cycles(target, size) for size in sizes)
 
 
-def link_latency_cycles(target: Target, hops: int) -> int:
+def link_latency_cycles(target: Target, sender: int, receiver: int) -> int:
     """The measured time of the smallest transfer includes its barrier, which is counted apart."""
+    hops = len(Topology(target).route(sender, receiver))
     microseconds = target.link_latency_microseconds + (hops - 1) * target.link_hop_microseconds
     return max(0, math.ceil(microseconds * target.clock_mhz) - target.sync_cycles)
 
