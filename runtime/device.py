@@ -1,9 +1,7 @@
 """The simulated chips with one compiled program on them, seen from torch's side."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, TypeAlias
 
 import torch
@@ -12,28 +10,15 @@ from numpy.typing import NDArray
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.changes import require_independent
 from ..compiler.frontend.dtypes import TILE_TYPES
-from ..simulator.chip import Chips
+from ..simulator.execution import Machine, RngState
 from ..tiles.errors import Error
 from ..tiles.program import HostCopy, Op
-from ..tiles.schedule import pipeline_steps, stages_of
 from .executable import Executable
 from .runnable import Runnable
 from .saving.file import Saved
 from .weights import as_array
 
 States: TypeAlias = dict[str, list[torch.Tensor]]  # by name, for each replica
-
-
-@dataclass
-class Noise:
-    """Where stochastic rounding stands. Each iteration draws afresh."""
-
-    seed: int
-    iterations: int = 0
-
-    def draw(self) -> int:
-        self.iterations += 1
-        return hash((self.seed, self.iterations)) % 2**64
 
 
 @dataclass(frozen=True)
@@ -49,8 +34,8 @@ class Device:
         runnable.require_fit()
         self.runnable, self._executable = runnable, runnable.executable
         self._program = runnable.executable.program
-        self._stages = stages_of(self._program)
-        self.replicas = [Chips(self._program) for _ in range(self._program.replicas)]
+        self._machine = Machine(self._program)
+        self.replicas = self._machine.replicas
 
     def load_weights(self, states: States, only: Collection[str] | None = None) -> None:
         """As they are now, but for `states`, which take the place of the model's own."""
@@ -69,40 +54,33 @@ class Device:
             if name not in totals
         }
 
-    def call(self, arguments: Arguments, noise: Noise) -> Outcome:
-        executable, program, batching = self._executable, self._program, self._executable.batching
+    def call(self, arguments: Arguments, rng: RngState) -> Outcome:
+        executable, program = self._executable, self._program
         require_separate(arguments, executable.changed_inputs)
         _require_unshared(arguments, executable)
         if executable.totals:
             self.load_weights({}, only=executable.totals)
-        written_back = dict(enumerate(executable.changed_inputs, len(executable.result_types)))
-        received: dict[int, list[torch.Tensor]] = defaultdict(list)
-        changes: list[tuple[torch.Tensor, torch.Tensor]] = []
-        seeds = [noise.draw() for _ in range(program.micro_batches)]
-        for step, replica in product(pipeline_steps(program, self._stages), range(program.replicas)):
-            for stage, iteration in step.working:
-                number = iteration * program.replicas + replica
-                tensors = list(batching.inputs(arguments, iteration, replica).tensors.values())
-                self.send(stage.inputs, tensors, replica)
-                self.run(stage.ops, (seeds[number] + stage.number) % 2**64, replica)
-                for copy in stage.outputs:
-                    if copy.key in written_back:
-                        changes.append((tensors[written_back[copy.key]], self.read(copy, replica)))
-                    elif (iteration + 1) % copy.period == 0:
-                        received[copy.key].append(self.read(copy, replica))
-            if links := [op for stage, _ in step.receiving for op in stage.links]:
-                self.run(links, 0, replica)
+
+        def micro_batch(iteration: int, replica: int) -> list[torch.Tensor]:
+            return list(executable.batching.inputs(arguments, iteration, replica).tensors.values())
+
+        def feed(copies: Sequence[HostCopy], iteration: int, replica: int) -> list[NDArray[Any]]:
+            tensors = micro_batch(iteration, replica)
+            return [_as_copied(copy, tensors[copy.key]) for copy in copies]
+
+        arrays = self._machine.call(feed, self._on_host, rng, torch.get_num_threads())
         # Only now, as a later stage than the one that changes an input may fetch its old value.
-        for tensor, value in changes:
-            tensor.detach().copy_(value)
+        for key, index in enumerate(executable.changed_inputs, len(executable.result_types)):
+            for number, array in enumerate(arrays[key]):
+                micro_batch(*divmod(number, program.replicas))[index].detach().copy_(torch.from_numpy(array))
 
         def joined(key: int) -> torch.Tensor:
             # An empty tensor takes no room on the tiles, and has no copy.
             output = executable.outputs[key]
             count = program.iterations // output.period * program.replicas
-            return concatenated(received[key] or [torch.empty(output.shape)] * count)
+            return concatenated([*map(torch.from_numpy, arrays[key])] or [torch.empty(output.shape)] * count)
 
-        anchors = enumerate(executable.anchors, len(executable.result_types) + len(written_back))
+        anchors = enumerate(executable.anchors, len(executable.result_types) + len(executable.changed_inputs))
         tensors = [joined(key).to(getattr(torch, name)) for key, name in enumerate(executable.result_types)]
         return Outcome(tensors, {name: joined(key) for key, name in anchors})
 
@@ -121,8 +99,11 @@ class Device:
         return torch.from_numpy(self.replicas[replica].read(copy, torch.get_num_threads()))
 
     def _write(self, copy: HostCopy, tensor: torch.Tensor, replica: int) -> None:
-        array = as_array(tensor, copy.region.dtype, copy.region.buffer.name)
-        self.replicas[replica].write(copy, array, torch.get_num_threads())
+        self.replicas[replica].write(copy, _as_copied(copy, tensor), torch.get_num_threads())
+
+
+def _as_copied(copy: HostCopy, tensor: torch.Tensor) -> NDArray[Any]:
+    return as_array(tensor, copy.region.dtype, copy.region.buffer.name)
 
 
 def _weight(runnable: Runnable, copy: HostCopy, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
@@ -136,7 +117,7 @@ def snapshot(
     runnable: Runnable,
     states: Mapping[str, torch.Tensor],
     with_weights: bool = True,
-    noise: Noise | None = None,
+    rng: RngState | None = None,
 ) -> Saved:
     """What a file holds."""
     require_independent(runnable.result)
@@ -147,12 +128,9 @@ def snapshot(
             "export_model=False, and load it into the wrapped model with loadExecutable."
         )
     copies = runnable.executable.program.weights if with_weights else ()
-    weights = [
-        as_array(_weight(runnable, copy, states), copy.region.dtype, copy.region.buffer.name)
-        for copy in copies
-    ]
+    weights = [_as_copied(copy, _weight(runnable, copy, states)) for copy in copies]
     parts = runnable.executable, runnable.arguments, runnable.result, weights if with_weights else None
-    return Saved(*parts, runnable.graph_text(None), (noise.seed, noise.iterations) if noise else None)
+    return Saved(*parts, runnable.graph_text(None), (rng.seed, rng.iterations) if rng else None)
 
 
 def concatenated(results: Sequence[torch.Tensor]) -> torch.Tensor:

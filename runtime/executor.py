@@ -17,12 +17,13 @@ from ..compiler.frontend.frames import current_line
 from ..compiler.frontend.module_state import owner_of
 from ..compiler.frontend.recording import current_recording
 from ..reports.profile import Profile
+from ..simulator.execution import RngState
 from ..tiles.errors import Error, SettingError
 from ..tiles.files import write_bytes
 from ..tiles.locks import Lock
 from . import latency
 from .compilation import Compilation, checked_model, compile_call
-from .device import Device, Noise, States, snapshot
+from .device import Device, States, snapshot
 from .enums import ConnectionType
 from .names import tensor_names
 from .options.config import checked_options, config_of
@@ -49,7 +50,7 @@ class Executor:
         self._has_run = False
         self._states: States = {}  # as earlier programs left them
         self._anchors: dict[str, torch.Tensor] = {}
-        self._noise = Noise(self._options.random_seed or 0)
+        self._noise = RngState(self._options.random_seed or 0)
 
     def __getstate__(self) -> tuple[Any, ...]:
         """A copy compiles for itself, and goes on from the present buffers and random numbers."""

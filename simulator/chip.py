@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..tiles.check import check_inside_tiles, data_bytes_by_tile
-from ..tiles.errors import Error, TrapError
+from ..tiles.errors import Error, InvalidProgramError, TrapError
 from ..tiles.program import Branch, HostCall, HostCopy, Op, Program, Step, executions
 from . import _engine
 from .memory import Memory
@@ -65,7 +65,10 @@ class Chips:
             raise TrapError(f"{op.origins[0] if op.origins else op.name}: {complaint}")
 
     def _side_taken(self, branch: Branch) -> Sequence[Step]:
-        return branch.then if self._memory.first_byte(branch.flag) else branch.otherwise
+        flags = self._memory.first_bytes(branch.flag)
+        if flags.any() != flags.all():
+            raise InvalidProgramError(f"The tiles disagree about {branch.flag.buffer.name} at a branch.")
+        return branch.then if flags.all() else branch.otherwise
 
     def write(self, copy: HostCopy, array: NDArray[Any], threads: int) -> None:
         region = copy.region

@@ -37,8 +37,9 @@ class Memory:
     def pieces(self, region: Region) -> Ints:
         return self.addresses(region.buffer, region.layout)
 
-    def first_byte(self, region: Region) -> int:
-        return int(self._bytes[self.pieces(region)[0, 0] - self._bytes.ctypes.data])
+    def first_bytes(self, region: Region) -> NDArray[np.uint8]:
+        """Of each piece."""
+        return self._bytes[self.pieces(region) - self._bytes.ctypes.data]
 
 
 def _map_lazily(size: int, with_huge_pages: bool) -> NDArray[np.uint8]:

@@ -17,9 +17,10 @@ from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.export import one_at_a_time
 from ...compiler.frontend.frames import current_line
 from ...compiler.frontend.module_state import reassigned_error
+from ...simulator.execution import RngState
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
 from ..compilation import compile_call
-from ..device import Noise, require_separate
+from ..device import require_separate
 from ..executor import Executor, require_outside_capture
 from ..options import options as base
 from ..options.config import config_of
@@ -177,7 +178,7 @@ class PoplarExecutor(Executor):
 
     def _restore(self, restored: Restored) -> None:
         self._prepare(restored)
-        self._noise = Noise(*restored.saved.noise or (0, 0))
+        self._noise = RngState(*restored.saved.noise or (0, 0))
 
     @_typed_errors()
     def _compiled(self) -> Runnable:
@@ -249,7 +250,7 @@ class PoplarExecutor(Executor):
         self._compiled()
         if len(state) != 2 or not all(isinstance(number, int) for number in state):
             raise SettingError("rng_state takes a list that was read from rng_state.")
-        self._noise = Noise(*state)
+        self._noise = RngState(*state)
 
     @_typed_errors()
     def compilationTime(self) -> timedelta:
@@ -283,7 +284,7 @@ class PoplarExecutor(Executor):
                 saved = from_bytes(file_of(filename).read_bytes())
             self._forget()
             self._from_file = saved
-            self._noise = Noise(*saved.noise) if saved.noise else self._noise
+            self._noise = RngState(*saved.noise) if saved.noise else self._noise
             if not saved.is_plain_call:  # only the first call can bring the user's classes
                 return
             args, kwargs = saved.arguments.fill(

@@ -9,10 +9,10 @@ import torch
 
 from ...compiler.frontend.arguments import Arguments
 from ...simulator.chip import Chips
+from ...simulator.execution import RngState
 from ...tiles.check import check_inside_tiles
 from ...tiles.errors import Error, SettingError
 from ..compat.signature import conformed
-from ..device import Noise
 from ..executor import Executor
 from ..options.options import Options
 from ..runnable import Runnable, priced
@@ -107,7 +107,7 @@ class LoadedExecutor(Executor):
     def __init__(self, restored: Restored) -> None:
         super().__init__(AbsentModel(restored), Options().setTarget(restored.executable.program.target))
         self._current = self._restored = restored
-        self._noise = Noise(*restored.saved.noise or (0, 0))
+        self._noise = RngState(*restored.saved.noise or (0, 0))
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__setstate__(state)

@@ -14,10 +14,11 @@ from ...compiler.frontend.arguments import Arguments, bind, parameters_of
 from ...compiler.frontend.structure import Skeleton
 from ...compiler.pipeline import Progress
 from ...reports.profile import Profile
+from ...simulator.execution import RngState
 from ...tiles.errors import Error
 from ..batching import Batching
 from ..compilation import compile_call, no_progress
-from ..device import Device, Noise, concatenated
+from ..device import Device, concatenated
 from ..enums import OutputMode
 from ..executor import unwrapped
 from ..notes import random_origins
@@ -120,7 +121,7 @@ def verify_call(
     progress("Running", 0, 1)
     device, changed = Device(compilation), _cloned(arguments)
     device.load_weights({})
-    actual = [*device.call(changed, Noise(options.random_seed or 0)).tensors, *changed.tensors.values()]
+    actual = [*device.call(changed, RngState(options.random_seed or 0)).tensors, *changed.tensors.values()]
     result, names, expected = _on_cpu(model, arguments, config.batching)
 
     if other := _other_structure(compilation.captured.result, result):
