@@ -1,9 +1,14 @@
-"""The thorough check: no step reads a byte that was never written, or writes one twice.
+"""The thorough check: each step reads what was written for it, and writes each of its bytes once.
 
-Exchanges never depend on data, so one dry run vouches for every call.
+It follows the schedule without values, and notes who last wrote each address. It knows nothing of
+lifetimes, so it holds the allocator to account. Exchanges never depend on data, so it vouches for every call.
 """
 
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
 from math import prod
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,114 +16,168 @@ from numpy.typing import NDArray
 from ..tiles.errors import InvalidProgramError
 from ..tiles.index_map import IndexMap
 from ..tiles.layout import Layout
-from ..tiles.numbers import DType
-from ..tiles.program import Branch, Buffer, Compute, Exchange, HostCall, Program, Region, Transfer, executions
+from ..tiles.program import (
+    Branch,
+    Compute,
+    Exchange,
+    HostCall,
+    HostCopy,
+    Op,
+    Program,
+    Region,
+    Repeat,
+    Step,
+    Transfer,
+)
+from ..tiles.schedule import pipeline_steps, stages_of
+from ..tiles.vertices import Contract, Scatter
 from . import _engine
 from .routes import Routes, fills, host_layout
+from .shadow import Pieces, Shadow
+
+_Mask: TypeAlias = NDArray[np.bool_]  # of a layout's pieces
+_Access: TypeAlias = tuple[list[Pieces], list[Pieces]]  # what a step reads, and what it writes
 
 
 def audit(program: Program) -> None:
-    shadow = _Shadow(program)
-    for copy in (*program.weights, *program.inputs):
-        shadow.copy_in(copy.region, copy.index, copy.shape)
-    for op in program.ops:
-        for step, trip in executions(op.steps, lambda branch: (*branch.then, *branch.otherwise)):
+    _Audit(program).call()
+
+
+class _Audit:
+    def __init__(self, program: Program) -> None:
+        self._program, self._shadow, self._routes = program, Shadow(program), Routes()
+        self._walked: dict[object, list[_Mask]] = {}
+
+    def call(self) -> None:
+        """An overlapped input may land as soon as it is asked for, and an output leave at the last moment."""
+        program, shadow, stages = self._program, self._shadow, stages_of(self._program)
+        # By then every stage has worked beside every other, and later iterations are the same.
+        iterations = min(program.iterations, len(stages) + 1 if program.is_pipelined else 2)
+        self._copy_in((*program.weights, *_overlapped(program.inputs, True)), 0)
+        for step in pipeline_steps(replace(program, iterations=iterations), stages):
+            for stage, iteration in step.working:
+                self._copy_in(_overlapped(stage.inputs, False), iteration)
+                self._run(_steps(stage.from_io_tiles), iteration)
+                if iteration + 1 < iterations:
+                    self._copy_in(_overlapped(stage.inputs, True), iteration + 1)
+                self._run(_steps(stage.work), iteration)
+                if iteration:
+                    self._copy_out(_overlapped(stage.outputs, True), iteration - 1)
+                self._run(_steps(stage.to_io_tiles), iteration)
+                self._copy_out(_overlapped(stage.outputs, False), iteration)
+            links = [(link, n) for stage, n in step.receiving for link in _steps(stage.links)]
+            self._at_once([(self._exchange(link, 0), n) for link, n in links if isinstance(link, Exchange)])
+        self._copy_out(_overlapped(program.outputs, True), iterations - 1)
+        # The next call does not load them again.
+        shadow.read([shadow.pieces(copy.region.buffer, copy.region.layout) for copy in program.weights], 0)
+
+    def _run(self, steps: Sequence[Step], iteration: int, trip: int = 0) -> None:
+        shadow = self._shadow
+        for step in steps:
             match step:
                 case Exchange():
-                    shadow.exchange(step, trip)
+                    self._at_once([(self._exchange(step, trip), iteration)])
                 case Compute():
-                    shadow.compute(step, trip)
+                    self._at_once([(self._compute(step, trip), iteration)])
+                case Repeat():
+                    for inner_trip in range(step.trips):
+                        self._run(step.body, iteration, inner_trip)
                 case Branch():
-                    shadow.read_all(step.flag)
+                    shadow.read([shadow.pieces(step.flag.buffer, step.flag.layout)], iteration)
+                    for side in shadow.either(step.then, step.otherwise):
+                        self._run(side, iteration, trip)
                 case HostCall():
-                    for copy in step.sends:
-                        shadow.copy_out(copy.region, copy.index)
-                    for copy in step.receives:
-                        shadow.copy_in(copy.region, copy.index, copy.shape)
-    for copy in program.outputs:
-        shadow.copy_out(copy.region, copy.index)
+                    self._copy_out(step.sends, iteration)
+                    self._copy_in(step.receives, iteration)
 
+    def _at_once(self, accesses: Sequence[tuple[_Access, int]]) -> None:
+        """The parts of a step have no order, so what it reads must hold from its start to its end."""
+        for (reads, _), iteration in accesses:
+            self._shadow.read(reads, iteration)
+        for (_, writes), iteration in accesses:
+            self._shadow.write(writes, iteration)
+        for (reads, _), iteration in accesses:
+            self._shadow.read(reads, iteration)
 
-class _Shadow:
-    """Which pieces have been written. Every step must write whole pieces, each element once."""
+    def _compute(self, step: Compute, trip: int) -> _Access:
+        reads, writes = list[Pieces](), list[Pieces]()
+        for vertices in step.sets:
+            vertex, layout = vertices.vertex, vertices.layout
+            *inputs, output = (
+                self._shadow.pieces(port.buffer, layout, trip * port.slots_per_trip)
+                for port in vertices.ports
+            )
+            if not trip and np.bincount(output.numbers - output.numbers.min()).max() > 1:
+                raise InvalidProgramError(f"Two vertices write the same piece of {output.buffer.name}.")
+            updates = isinstance(vertex, Scatter) or (
+                isinstance(vertex, Contract) and vertex.accumulates and trip
+            )
+            reads += [*inputs, output] if updates else inputs
+            writes.append(output)
+        return reads, writes
 
-    def __init__(self, program: Program) -> None:
-        tiles = program.target.tiles
-        self._written = {buffer: np.zeros((tiles, buffer.slots), bool) for buffer in program.addresses}
-        self._routes = Routes()
-
-    def copy_in(self, region: Region, index: IndexMap, shape: tuple[int, ...]) -> None:
-        host, writes = host_layout((prod(shape),)), _counters(region.layout)
-        route = self._routes.between(host, region.layout, index)
-        _trace(route, index, region.dtype, True, 0, writes, host)
-        self._write(region, writes)
-
-    def copy_out(self, region: Region, index: IndexMap) -> None:
-        host = host_layout(index.shape)
-        route, writes = self._routes.between(region.layout, host, index), _counters(host)
-        self._read(region, _trace(route, index, region.dtype, True, 0, writes, region.layout))
-        _require_once(writes, "an output")
-
-    def exchange(self, step: Exchange, trip: int) -> None:
+    def _exchange(self, step: Exchange, trip: int) -> _Access:
         by_destination: dict[Region, list[Transfer]] = {}
         for transfer in step.transfers:
             by_destination.setdefault(transfer.destination, []).append(transfer)
         written = [region.buffer for region in by_destination]
         if len(set(written)) < len(written) or set(written) & {t.source.buffer for t in step.transfers}:
             raise InvalidProgramError("An exchange writes a buffer twice, or one that it also reads.")
-        for destination, transfers in by_destination.items():
-            writes = _counters(destination.layout)
-            for t in transfers:
-                route, source = self._routes.of(t), t.source
-                self._read(source, _trace(route, t.index, source.dtype, t.pads, trip, writes, source.layout))
-            self._write(destination, writes)
+        reads = []
+        for region, transfers in by_destination.items():
+            parts = [(t.source.layout, self._routes.of(t), t.index, t.pads) for t in transfers]
+            own_trip = trip if any(t.shift for t in transfers) else 0
+            masks = self._walk(parts, region, region.layout, own_trip)
+            reads += [self._some(t.source, mask) for t, mask in zip(transfers, masks, strict=True)]
+        return reads, [self._shadow.pieces(region.buffer, region.layout) for region in by_destination]
 
-    def compute(self, step: Compute, trip: int) -> None:
-        for vertices in step.sets:
-            tiles, slots, output = vertices.layout.tiles, vertices.layout.slots, vertices.output
-            for port in vertices.inputs:
-                self._require_written(port.buffer, tiles, slots + trip * port.slots_per_trip)
-            if np.bincount((tiles * output.buffer.slots + slots).ravel()).max() > 1:
-                raise InvalidProgramError(f"Two vertices write the same piece of {output.buffer.name}.")
-            self._written[output.buffer][tiles, slots + trip * output.slots_per_trip] = True
+    def _copy_in(self, copies: Iterable[HostCopy], iteration: int) -> None:
+        for copy in copies:
+            region, host = copy.region, host_layout((prod(copy.shape),))
+            route = self._routes.between(host, region.layout, copy.index)
+            self._walk([(host, route, copy.index, True)], region, region.layout, 0)
+            self._shadow.write([self._shadow.pieces(region.buffer, region.layout)], iteration)
 
-    def read_all(self, region: Region) -> None:
-        self._require_written(region.buffer, region.layout.tiles, region.layout.slots)
+    def _copy_out(self, copies: Iterable[HostCopy], iteration: int) -> None:
+        for copy in copies:
+            region, host = copy.region, host_layout(copy.index.shape)
+            route = self._routes.between(region.layout, host, copy.index)
+            (mask,) = self._walk([(region.layout, route, copy.index, True)], region, host, 0)
+            self._shadow.read([self._some(region, mask)], iteration)
 
-    def _read(self, region: Region, pieces: NDArray[np.bool_]) -> None:
-        self._require_written(region.buffer, region.layout.tiles[pieces], region.layout.slots[pieces])
+    def _some(self, region: Region, mask: _Mask) -> Pieces:
+        return Pieces(region.buffer, self._shadow.pieces(region.buffer, region.layout).numbers[mask])
 
-    def _require_written(self, buffer: Buffer, tiles: NDArray[np.int64], slots: NDArray[np.int64]) -> None:
-        if not self._written[buffer][tiles, slots].all():
-            raise InvalidProgramError(f"A step reads bytes of {buffer.name} that were never written.")
-
-    def _write(self, region: Region, writes: NDArray[np.uint8]) -> None:
-        _require_once(writes, region.buffer.name)
-        self._written[region.buffer][region.layout.tiles, region.layout.slots] = True
-
-
-def _counters(layout: Layout) -> NDArray[np.uint8]:
-    return np.zeros((layout.ways if layout.is_cut else 1, prod(layout.grid), layout.chunk), np.uint8)
-
-
-def _trace(
-    route: _engine.Route,
-    index: IndexMap,
-    dtype: DType,
-    pads: bool,
-    trip: int,
-    writes: NDArray[np.uint8],
-    source: Layout,
-) -> NDArray[np.bool_]:
-    """Count a transfer's writes, and give the pieces of the source that it reads."""
-    reads = np.zeros(source.tiles.size, np.uint8)
-    if not _engine.audit(route, fills(index, dtype, pads), trip, writes, reads):
-        raise InvalidProgramError(f"A transfer of {index} reaches outside a piece.")
-    return reads.reshape(source.tiles.shape).astype(bool)
+    def _walk(
+        self,
+        parts: Sequence[tuple[Layout, _engine.Route, IndexMap, bool]],
+        region: Region,
+        to: Layout,
+        trip: int,
+    ) -> list[_Mask]:
+        """Together the parts must write each element of `to` once. Gives the pieces that each reads."""
+        key = trip, *((route, pads) for _, route, _, pads in parts)
+        if key not in self._walked:
+            writes = np.zeros((to.ways if to.is_cut else 1, prod(to.grid), to.chunk), np.uint8)
+            masks = [np.zeros(source.tiles.size, bool) for source, *_ in parts]
+            for (_, route, index, pads), mask in zip(parts, masks, strict=True):
+                if not _engine.audit(
+                    route, fills(index, region.dtype, pads), trip, writes, mask.view(np.uint8)
+                ):
+                    raise InvalidProgramError(f"A transfer of {index} reaches outside a piece.")
+            if writes.max() > 1:
+                raise InvalidProgramError(f"A step writes bytes of {region.buffer.name} twice.")
+            if writes.min() < 1:
+                raise InvalidProgramError(
+                    f"A step leaves bytes of {region.buffer.name} that were never written."
+                )
+            self._walked[key] = masks
+        return self._walked[key]
 
 
-def _require_once(writes: NDArray[np.uint8], name: str) -> None:
-    if writes.max() > 1:
-        raise InvalidProgramError(f"A step writes bytes of {name} twice.")
-    if writes.min() < 1:
-        raise InvalidProgramError(f"A step leaves bytes of {name} that were never written.")
+def _steps(ops: Iterable[Op]) -> list[Step]:
+    return list(chain.from_iterable(op.steps for op in ops))
+
+
+def _overlapped(copies: Iterable[HostCopy], overlaps: bool) -> list[HostCopy]:
+    return [copy for copy in copies if copy.overlaps == overlaps]

@@ -12,7 +12,7 @@ from torch import nn
 
 import tilesim
 from support import check, chip, figures, program_of, small_cnn
-from tilesim.simulator import _engine
+from tilesim.simulator import _engine, tasks
 from tilesim.simulator.system import Cycles, time_call
 from tilesim.tiles.costs.vector import RATE_OF
 from tilesim.tiles.numbers import FLOAT, LONG
@@ -38,6 +38,23 @@ def test_both_sets_of_kernels_equal_torch():
 def test_every_width_of_a_tile_of_sums_equals_torch(outputs):
     check(nn.Linear(37, outputs), torch.randn(9, 37), options=chip(1))
     check(nn.Conv2d(2 * 19, 2 * outputs, 2, groups=2), torch.randn(1, 2 * 19, 4, 5), options=chip(1))
+
+
+@pytest.mark.parametrize("proportion", [0.6, 0.001], ids=["at once", "in a loop"])
+def test_late_multicasts_leave_the_same_bytes_as_plain_ones(proportion, monkeypatch):
+    model, x = small_cnn()
+
+    def memory():
+        executor = check(model, x, options=chip(24, proportion))
+        steps = executor._device.replicas[0]._tasks.of_step.values()
+        is_late = any(isinstance(task, _engine.LateMulticast) for own in steps for task in own)
+        return is_late, np.stack([executor.sram(tile) for tile in range(24)])
+
+    is_late, late = memory()
+    monkeypatch.setattr(tasks, "_late_multicasts", lambda steps: ())
+    is_still_late, plain = memory()
+    assert (is_late, is_still_late) == (True, False)
+    np.testing.assert_array_equal(late, plain)
 
 
 def test_both_sets_of_elementwise_kernels_give_the_same_bits():
@@ -112,7 +129,7 @@ def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
     model, x = nn.Linear(512, 512), torch.randn(512, 512)
     executor = check(model, x, options=chip(64))
     hours_of_work = [
-        (task, 0) for tasks in executor._device.replicas[0]._tasks.of_step.values() for task in tasks
+        (task, 0) for own in executor._device.replicas[0]._tasks.of_step.values() for task in own
     ] * 200_000
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
