@@ -176,6 +176,11 @@ class Concat:
     axis: int
 
 
+@dataclass(frozen=True)
+class Copy:
+    """Its input, in memory of its own."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Lookup:
     """Links a table `[outer, rows, inner]` with `[outer, picks, inner]`, by indices `[outer, picks]`."""
@@ -279,6 +284,7 @@ Operation: TypeAlias = (
     | Reduce
     | Pool
     | Concat
+    | Copy
     | Gather
     | Scatter
     | Scan
@@ -292,8 +298,8 @@ Operation: TypeAlias = (
 )
 
 
-# These compute nothing: they rest on the tiles, or are a way to read something that does.
-Resting: TypeAlias = Input | Constant | State | Parameter | Link | View
+# No op computes these, so their first reader chooses their layout.
+Source: TypeAlias = Input | Constant | State | Parameter | Link
 
 
 def bias_epilogue(dtype: DType, has_bias: bool) -> VectorProgram:

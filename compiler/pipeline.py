@@ -1,4 +1,4 @@
-"""The compiler from end to end: graph, passes, plans and steps, addresses, checks."""
+"""The compiler from end to end: graph, passes, plans, steps, addresses, checks."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +9,7 @@ from .allocation import allocate
 from .graph import Graph
 from .lowering.driver import Build, lower
 from .passes import passes
+from .planning import plan
 from .settings import Settings
 
 # Told the stage, and how much of it is done out of how much.
@@ -25,7 +26,8 @@ def optimise(captured: Graph, settings: Settings) -> dict[str, Graph]:
 
 def build(graph: Graph, settings: Settings, progress: Progress) -> Build:
     """Always gives a program, whether it fits the tiles or not."""
-    lowered = lower(graph, settings, lambda done, total: progress("Planning", done, total))
+    plans = plan(graph, settings, lambda done, total: progress("Planning", done, total))
+    lowered = lower(graph, plans, settings)
     progress("Allocating", 0, 1)
     program = allocate(lowered.program)
     check_program(program)

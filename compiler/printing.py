@@ -82,8 +82,8 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call(f"reduce_{op.combine}", names, axes=list(op.axes))
         case ops.Concat():
             return _call("concat", names, axis=op.axis)
-        case ops.Gather():
-            return _call("gather", names)
+        case ops.Copy() | ops.Gather() | ops.Link():
+            return _call(type(op).__name__.lower(), names)
         case ops.Scatter():
             in_place = "" if op.overwrites is None else f" in place of {names[0]}"
             return _call(f"scatter_{op.combine}" if op.combine else "scatter", names) + in_place
@@ -93,8 +93,6 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call("sort" if op.run == 1 else "merge", names)
         case ops.Parameter():
             return f"parameter {op.index}"
-        case ops.Link():
-            return _call("link", names)
         case ops.Loop():
             return _call("loop", names, trips=op.trips, carried=op.carried, sequences=op.sequences)
         case ops.Branch():

@@ -108,7 +108,7 @@ class Draft:
             samples=max(
                 samples * self.config.replicas // self.config.batching.groups, self.program.micro_batches
             ),
-            notes=tuple(notes_on(captured, self.config, graph, self.program)),
+            notes=tuple(notes_on(captured, self.config, graph, self.built.plans, self.program)),
             graph_digest=saved_digest(graph),
             split=self.split,
             input_groups=self.config.input_groups,

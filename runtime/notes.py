@@ -6,18 +6,20 @@ from ..compiler.frontend.capture import Captured
 from ..compiler.frontend.dtypes import type_name
 from ..compiler.graph import Graph
 from ..compiler.ops import Elementwise
+from ..compiler.planning.plans import ContractionPlan, MultiConvPlan, Plans
 from ..tiles.origin import Origin
-from ..tiles.program import Program, with_members
+from ..tiles.program import Program
+from ..tiles.target import Target
 from .options.config import Config
 
 
-def notes_on(captured: Captured, config: Config, graph: Graph, program: Program) -> list[str]:
+def notes_on(captured: Captured, config: Config, graph: Graph, plans: Plans, program: Program) -> list[str]:
     system = _system_notes(captured, config, program)
     return [
         *_type_notes(captured),
         *_mode_notes(graph),
         *_check_notes(config),
-        *_plan_notes(program),
+        *_plan_notes(plans, program.target),
         *system,
     ]
 
@@ -67,19 +69,16 @@ def _type_notes(captured: Captured) -> list[str]:
     return [f"The tiles have no {names} arithmetic, and compute it in float32."] if names else []
 
 
-def _plan_notes(program: Program) -> list[str]:
-    notes = [
-        f"{op.name} runs serially: {op.plan['fallback']}."
-        for op in with_members(program.ops)
-        if "fallback" in op.plan
-    ]
-    limited = [op for op in with_members(program.ops) if "temp_limit_bytes" in op.plan]
-    if any(op.plan["partials"] == "int32" for op in limited):
-        notes.append(
+def _plan_notes(plans: Plans, target: Target) -> Iterator[str]:
+    for op in plans.all_ops():
+        if isinstance(op, MultiConvPlan) and op.fallback:
+            yield f"{op.site.name} runs serially: {op.fallback}."
+    contractions = [op for op in plans.all_ops() if isinstance(op, ContractionPlan)]
+    if any(op.chosen.problem.partials.kind != "f" for op in contractions):
+        yield (
             "Real IPUs have no integer matrix unit. These cycles assume one with "
-            f"{program.target.amp_units_int8} units (the target's amp_units_int8)."
+            f"{target.amp_units_int8} units (the target's amp_units_int8)."
         )
-    if over := [op for op in limited if op.plan["predicted"]["temp_bytes"] > op.plan["temp_limit_bytes"]]:
-        names = over[0].name + (f" and {len(over) - 1} more ops" if len(over) > 1 else "")
-        notes.append(f"No plan for {names} meets the memory proportion. The plan with least memory is used.")
-    return notes
+    if over := [op for op in contractions if op.chosen.cost.temp_bytes > op.temp_limit_bytes]:
+        names = over[0].site.name + (f" and {len(over) - 1} more ops" if len(over) > 1 else "")
+        yield f"No plan for {names} meets the memory proportion. The plan with least memory is used."

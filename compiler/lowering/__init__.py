@@ -1,1 +1,1 @@
-"""Builds each op of the graph as exchanges and vertices."""
+"""Builds the buffers and steps that the plans describe. It chooses nothing."""

@@ -29,7 +29,7 @@ def fold_constants(graph: Graph) -> Graph:
         ):
             return None
         recipe = Computed(op.name, op.bind(tuple(recipes[operand] for operand in node.inputs)), op.result)
-        # A view stays a view, so that tied weights rest on the chip once.
+        # A view stays a view, so that tied weights are stored on the chip once.
         if op.name not in FREE_OPS:
             origins = merge_origins(*(operand.origins for operand in node.inputs), node.origins)
             node = replace(node, op=Constant(recipe, node.shape), inputs=(), origins=origins)

@@ -8,15 +8,10 @@ from ...tiles.origin import merge_origins
 from ..graph import Graph, Node, Place
 from ..hints import Group
 from ..ops import Conv, Member, MultiConv
-from ..planning.contraction import plan_contraction
-from ..planning.group import group_requests, plan_group
-from ..planning.operands import operands_of
+from ..planning import worthwhile_group
 from ..settings import Settings
-from ..value import Value
 
 _MOST_MEMBERS = 16
-# The planner does not see that later ops find a member's result on fewer tiles.
-_WORTHWHILE_SHARE = 0.95
 
 
 def group_convolutions(graph: Graph, settings: Settings) -> Graph:
@@ -34,7 +29,8 @@ def group_convolutions(graph: Graph, settings: Settings) -> Graph:
             )
     graph = _joined(graph, scopes)
     if settings.groups_convolutions:
-        graph = _joined(graph, dict(filter(None, (_worthwhile(level, settings) for level in _levels(graph)))))
+        levels = {Group(): level for level in _levels(graph)}
+        graph = _joined(graph, {g: worthwhile_group(level, g, settings) for g, level in levels.items()})
     return graph
 
 
@@ -68,29 +64,6 @@ def _levels(graph: Graph) -> list[list[Node]]:
     return [
         level[n : n + _MOST_MEMBERS] for level in levels.values() for n in range(0, len(level), _MOST_MEMBERS)
     ]
-
-
-def _worthwhile(convs: list[Node], settings: Settings) -> tuple[Group, list[Node]] | None:
-    """Leave out the largest, which gain least, until the rest are faster together than in turn."""
-
-    def is_unplaced(value: Value) -> bool:
-        return not value.root.inputs and value.index.inverse(value.root.shape) is not None
-
-    settings = settings.for_planning(convs[0].place.chip)
-    target, group = settings.target, Group()
-    while 1 < len(convs) <= target.tiles:
-        requests = group_requests(
-            [(operands_of(c, _conv(c)), _conv(c)) for c in convs], settings, is_unplaced
-        )
-        in_turn = [plan_contraction(target, r.problem, target.tiles, r.limit).cost for r in requests]
-        shared = plan_group(target, requests, group.reserved_tiles, group.back_offs)
-        pairs = zip(shared.plans, requests, strict=True)
-        is_faster = shared.cycles < _WORTHWHILE_SHARE * sum(cost.cycles for cost in in_turn)
-        if is_faster and all(plan.cost.temp_bytes <= request.limit for plan, request in pairs):
-            return group, convs
-        dearest = max(range(len(convs)), key=lambda index: in_turn[index].cycles)
-        convs = convs[:dearest] + convs[dearest + 1 :]
-    return None
 
 
 def _joined(graph: Graph, groups: dict[Group, list[Node]]) -> Graph:

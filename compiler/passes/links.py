@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...tiles.errors import Error
 from ..graph import FIRST_PLACE, Graph, Node, Place
-from ..ops import Concat, Constant, Link, Resting, State, View
+from ..ops import Constant, Copy, Link, Source, State, View
 
 
 def link_stages(graph: Graph, is_pipelined: bool) -> Graph:
@@ -15,44 +15,44 @@ def link_stages(graph: Graph, is_pipelined: bool) -> Graph:
 
 
 class _Linker:
-    """Each chip has a copy of the weights that it reads. Inputs and states rest with their first reader."""
+    """Each chip has a copy of the weights that it reads. Inputs and states go with their first reader."""
 
     def __init__(self, graph: Graph, is_pipelined: bool) -> None:
         self._graph, self._is_pipelined = graph, is_pipelined
         self._changed = dict(graph.updates)
         self._places: list[Place] = []
-        self._homes = self._find_homes()
+        self._owners = self._find_owners()
         self._new: dict[Node, Node] = {}
         self._seen: dict[tuple[Node, Place], Node] = {}
         self._made: dict[Place, list[Node]] = defaultdict(list)
 
-    def _find_homes(self) -> dict[Node, Place]:
+    def _find_owners(self) -> dict[Node, Place]:
         """Stages get numbers without gaps. Neighbours on one chip become one, as they could not overlap."""
-        working = [node for node in self._graph.nodes if not isinstance(node.op, Resting)]
+        working = [node for node in self._graph.nodes if not isinstance(node.op, Source | View)]
         renamed = {}
         for place in sorted({node.place for node in working}) or [FIRST_PLACE]:
             if not self._places or self._places[-1].chip != place.chip:
                 self._places.append(Place(len(self._places), place.chip))
             renamed[place] = self._places[-1]
-        homes = {node: renamed[node.place] for node in working}
-        for node in sorted(working, key=homes.__getitem__):
+        owners = {node: renamed[node.place] for node in working}
+        for node in sorted(working, key=owners.__getitem__):
             for operand in node.inputs:
-                homes.setdefault(_root(operand), homes[node])
+                owners.setdefault(_root(operand), owners[node])
         for state, value in self._graph.updates:
-            homes.setdefault(state, homes.get(_root(value), self._places[0]))
-        return defaultdict(lambda: self._places[0], homes)
+            owners.setdefault(state, owners.get(_root(value), self._places[0]))
+        return defaultdict(lambda: self._places[0], owners)
 
     def linked(self) -> Graph:
         graph = self._graph
         writers = {state: self._writer(state) for state in self._changed}
         for node in graph.nodes:
             if not isinstance(node.op, View):
-                home = self._places[0] if self._is_weight(node) else self._homes[node]
-                inputs = tuple(self._at(home, operand) for operand in node.inputs)
+                owner = self._places[0] if self._is_weight(node) else self._owners[node]
+                inputs = tuple(self._at(owner, operand) for operand in node.inputs)
                 # A state's own place says where it is overwritten.
-                self._new[node] = replace(node, inputs=inputs, place=writers.get(node, home))
-                self._made[home].append(self._new[node])
-        ends = {node: self._at(self._homes[_root(node)], node) for node in (*graph.outputs, *graph.checks)}
+                self._new[node] = replace(node, inputs=inputs, place=writers.get(node, owner))
+                self._made[owner].append(self._new[node])
+        ends = {node: self._at(self._owners[_root(node)], node) for node in (*graph.outputs, *graph.checks)}
         updates = [(self._new[state], self._at(writers[state], value)) for state, value in graph.updates]
         return Graph(
             tuple(node for place in self._places for node in self._made[place]),
@@ -66,18 +66,18 @@ class _Linker:
 
     def _writer(self, state: Node) -> Place:
         """The first stage on a state's chip that can have its new value. One is added if need be."""
-        home, value = self._homes[state], _root(self._changed[state])
-        ready = home if self._is_weight(value) else max(home, self._homes[value])
-        if ready != home and self._is_pipelined:
+        owner, value = self._owners[state], _root(self._changed[state])
+        ready = owner if self._is_weight(value) else max(owner, self._owners[value])
+        if ready != owner and self._is_pipelined:
             assert isinstance(state.op, State)
             raise Error(
-                f"{state.op.name} is read in stage {home.stage} and gets its new value in stage "
+                f"{state.op.name} is read in stage {owner.stage} and gets its new value in stage "
                 f"{ready.stage}, so a pipeline would read it too early. Keep both in one block, or use "
                 "ShardedExecution."
             )
-        later = [place for place in self._places[ready.stage :] if place.chip == home.chip]
+        later = [place for place in self._places[ready.stage :] if place.chip == owner.chip]
         if not later:
-            self._places.append(Place(len(self._places), home.chip))
+            self._places.append(Place(len(self._places), owner.chip))
         return later[0] if later else self._places[-1]
 
     def _at(self, place: Place, node: Node) -> Node:
@@ -88,19 +88,17 @@ class _Linker:
 
     def _brought(self, place: Place, node: Node) -> Node:
         root = _root(node)
-        home = self._homes[root]
-        is_shared = home.chip == place.chip and not self._is_pipelined and root not in self._changed
-        if home == place or is_shared or self._is_weight(root) or not node.size:
+        owner = self._owners[root]
+        is_shared = owner.chip == place.chip and not self._is_pipelined and root not in self._changed
+        if owner == place or is_shared or self._is_weight(root) or not node.size:
             return self._viewed(place, node) if node is not root else self._new[node]
         if node is not root and node.size >= node.inputs[0].size:
             return self._viewed(place, node)  # views are free, so what is sent is where it is smallest
-        sender = self._places[place.stage - 1] if self._is_pipelined else home
+        sender = self._places[place.stage - 1] if self._is_pipelined else owner
         sent = self._at(sender, node)
         if isinstance(_root(sent).op, Link | State):
             # Its buffer gets the next iteration's values before the link has read these.
-            flat = self._add(sender, sent.view(sent.index.reshape([sent.size])), like=sent)
-            copy = self._add(sender, Node(Concat(0), (flat,), flat.shape, flat.dtype, root.origins))
-            sent = self._add(sender, copy.view(copy.index.reshape(sent.shape)), like=copy)
+            sent = self._add(sender, Node(Copy(), (sent,), sent.shape, sent.dtype, root.origins))
         if sender.chip == place.chip:
             return sent
         return self._add(place, Node(Link(), (sent,), sent.shape, sent.dtype, root.origins))
@@ -108,10 +106,8 @@ class _Linker:
     def _viewed(self, place: Place, view: Node) -> Node:
         return self._add(place, replace(view, inputs=(self._at(place, view.inputs[0]),)))
 
-    def _add(self, place: Place, node: Node, like: Node | None = None) -> Node:
-        """A view that changes nothing is the node `like` itself, which is there already."""
-        if node is not like:
-            self._made[place].append(node := replace(node, place=place))
+    def _add(self, place: Place, node: Node) -> Node:
+        self._made[place].append(node := replace(node, place=place))
         return node
 
 

@@ -1,18 +1,19 @@
-"""Candidates: the rewrites, methods and splits of a contraction, priced as arrays."""
+"""Prices the rewrites, methods and splits of a contraction as arrays, and finds the best of them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from ...tiles.costs.contraction import methods
-from ...tiles.numbers import Count, Ints, Shape, ceil_div, round_up
+from ...tiles.numbers import Count, Shape, ceil_div, round_up
 from ...tiles.target import Target
 from ...tiles.vertices import Method
 from .pricing import price
-from .problem import GROUPS, INPUTS, OUTPUTS, Cost, Plan, Problem
+from .problem import GROUPS, INPUTS, OUTPUTS, Candidate, Choice, Cost, Problem
 from .splits import block_choices
 
 SERIAL_AXES = (OUTPUTS, INPUTS, 0, GROUPS)
@@ -20,63 +21,39 @@ TRIPS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 128, 256)
 
 
 @dataclass(frozen=True)
-class Candidates:
-    """Many plans that differ only in their splits."""
+class Candidates(Candidate):
+    """Many that differ only in their splits."""
 
     target: Target
-    unrolled_axes: Shape
-    problem: Problem
-    method: Method
-    parts: Ints
-    block: Ints
-    serial_axis: int | None
-    trips: Ints
-    cost: Cost
-    pitch: Ints
 
-    @property
-    def tiles(self) -> Count:
-        return self.parts[:OUTPUTS].prod(axis=0) * self.pitch
-
-    def plan(self, index: int) -> Plan:
-        parts, block = (tuple(array[:, index].tolist()) for array in (self.parts, self.block))
-        cost = Cost(*(int(column[index]) for column in vars(self.cost).values()))
-        trips = int(self.trips[index])
-        return Plan(
-            self.unrolled_axes,
-            self.problem,
-            self.method,
-            parts,
-            block,
-            self.serial_axis,
-            trips,
-            cost,
-            int(self.pitch[index]),
-        )
+    def pick(self, index: int) -> Candidate:
+        many = self.choice
+        parts, block = (tuple(array[:, index].tolist()) for array in (many.parts, many.block))
+        trips, pitch, *cost = (int(row[index]) for row in (many.trips, many.pitch, *vars(self.cost).values()))
+        one = replace(many, parts=parts, block=block, trips=trips, pitch=pitch)
+        return Candidate(self.problem, one, Cost(*cost))
 
     def can_shrink(self, axis: int) -> Count:
-        return self.block[axis] > _grains(self.problem, self.method)[axis]
+        return self.choice.block[axis] > _grains(self.problem, self.choice.method)[axis]
 
     def looped(self, chosen: Count, axis: int, trips: int, exactly: bool = False) -> Candidates:
         """Some of the splits, with their blocks cut along an axis.
 
         Channels come in whole groups, so fewer trips may do. `exactly` runs the rest on padding.
         """
-        grain = _grains(self.problem, self.method)[axis]
-        parts, block = self.parts[:, chosen], self.block[:, chosen].copy()
+        old, grain = self.choice, _grains(self.problem, self.choice.method)[axis]
+        parts, block = old.parts[:, chosen], old.block[:, chosen].copy()
         block[axis] = ceil_div(block[axis] // grain, trips) * grain
         needed = ceil_div(self.problem.sizes[axis], parts[axis] * block[axis])
         made = np.full_like(needed, trips) if exactly else needed
-        cost = price(self.target, self.problem, self.method, parts, self.pitch[chosen], block, axis, made)
-        return replace(
-            self, parts=parts, block=block, serial_axis=axis, trips=made, cost=cost, pitch=self.pitch[chosen]
-        )
+        new = Choice(old.unrolled_axes, old.method, parts, block, axis, made, old.pitch[chosen])
+        return replace(self, choice=new, cost=price(self.target, self.problem, new))
 
 
 def parallel_candidates(
     target: Target, problem: Problem, tiles: int, sparing: bool = False
 ) -> Iterator[Candidates]:
-    """All plans without a loop. `sparing` adds those that are slower but leave tiles free."""
+    """All without a loop. `sparing` adds those that are slower but leave tiles free."""
     for axes in _unrollings(problem):
         unrolled = problem.unrolled(axes)
         sizes = unrolled.sizes
@@ -84,12 +61,12 @@ def parallel_candidates(
         for method in methods(target, problem.dtype, problem.partials, sizes, unrolled.window):
             block = block_choices(sizes, _grains(unrolled, method), tiles, filler)
             parts, trips = ceil_div(np.array(sizes)[:, None], block), np.ones(block.shape[1], np.int64)
-            # A gap after an odd number of tiles lets each pair of neighbours hear the same activations.
+            # A gap after an odd number of tiles lets each pair of neighbours receive the same activations.
             paired = round_up(parts[OUTPUTS], target.tiles_per_bus)
             has_room = (parts[OUTPUTS] > 1) & (parts[:OUTPUTS].prod(axis=0) * paired <= tiles) & (not sparing)
             pitch = np.where(has_room, paired, parts[OUTPUTS])
-            cost = price(target, unrolled, method, parts, pitch, block, None, trips)
-            yield Candidates(target, axes, unrolled, method, parts, block, None, trips, cost, pitch)
+            choice = Choice(axes, method, parts, block, None, trips, pitch)
+            yield Candidates(unrolled, choice, price(target, unrolled, choice), target)
 
 
 def lowest(*keys: Count) -> int:
@@ -109,4 +86,50 @@ def _unrollings(problem: Problem) -> Iterator[Shape]:
 
 
 def _grains(problem: Problem, method: Method) -> Shape:
-    return (1,) * (len(problem.sizes) - 3) + astuple(method)[1:]
+    return (1,) * (len(problem.sizes) - 3) + (method.groups, method.inputs, method.outputs)
+
+
+@lru_cache(maxsize=4096)
+def best_candidate(target: Target, problem: Problem, tiles: int, limit: int) -> Candidate:
+    """The fastest within a memory limit, or else that with least memory."""
+    parallel = list(parallel_candidates(target, problem, tiles))
+    best = _best(parallel, limit)
+    for candidates in parallel:
+        # A loop helps only a split that is too large, and that would be faster than the best without it.
+        used = candidates.choice.tiles
+        too_large = (candidates.cost.temp_bytes > limit) & (2 * used > used.max())
+        for axis in SERIAL_AXES:
+            hopeful = np.flatnonzero(too_large & candidates.can_shrink(axis))
+            floor = candidates.cost.cycles[hopeful]
+            for trips in TRIPS:
+                hopeful = hopeful[floor < best.cost.cycles] if best.cost.temp_bytes <= limit else hopeful
+                if not hopeful.size:
+                    break
+                looped = candidates.looped(hopeful, axis, trips)
+                best = _best([looped], limit, best)
+                still = (looped.cost.temp_bytes > limit) & looped.can_shrink(axis)
+                hopeful, floor = hopeful[still], looped.cost.cycles[still]
+    return best
+
+
+@lru_cache(maxsize=1024)
+def best_serialized(
+    target: Target, problem: Problem, tiles: int, limit: int, axis: int, trips: int
+) -> Candidate:
+    """With the loop that the user asked for, or with a multiple of its trips if the limit needs that."""
+    parallel, found = list(parallel_candidates(target, problem, tiles)), list[Candidate]()
+    for multiple in (1, *TRIPS):
+        looped = [family.looped(slice(None), axis, trips * multiple, exactly=True) for family in parallel]
+        found = [_best(looped, limit, *found)]
+        if found[0].cost.temp_bytes <= limit:
+            break
+    return found[0]
+
+
+def _rank(cost: Cost, limit: int) -> tuple[Count, ...]:
+    return np.maximum(cost.temp_bytes, limit), cost.cycles, cost.temp_bytes
+
+
+def _best(families: Iterable[Candidates], limit: int, *rivals: Candidate) -> Candidate:
+    found = [*rivals, *(family.pick(lowest(*_rank(family.cost, limit))) for family in families)]
+    return min(found, key=lambda candidate: _rank(candidate.cost, limit))

@@ -1,55 +1,162 @@
-"""Finds the fastest plan for one contraction within a memory limit, or else the one with least memory."""
+"""Plans a convolution or a matrix product.
 
-from collections.abc import Iterable
-from functools import lru_cache
+Each tile receives a block of activations and one of weights, and multiplies them. Where the input
+channels are split, the tiles that hold partial sums of one block then exchange and add them.
+"""
+
+import zlib
+from dataclasses import replace
+from math import prod
 
 import numpy as np
 
-from ...tiles.numbers import Count
+from ...tiles.layout import Layout
+from ...tiles.numbers import Ints, Shape, ceil_div
 from ...tiles.target import Target
-from .candidates import SERIAL_AXES, TRIPS, Candidates, lowest, parallel_candidates
-from .problem import Cost, Plan, Problem
+from ...tiles.vertices import Map
+from ..graph import Node
+from ..ops import Conv, Matmul
+from ..value import Value
+from .candidates import best_candidate, best_serialized
+from .elementwise import fetch_broadcast
+from .moves import run_length
+from .operands import Operands, operands_of
+from .placement import Placer, SerialLoop
+from .plans import ContractionPlan, Kernel, Move, Placement
+from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Candidate, sum_chunk
+from .reduction import add_partials
+
+_SERIAL_AXES = {"rows": 0, "depth": INPUTS, "columns": OUTPUTS}
+
+# Where an axis that is split serially lies in the activations, the weights and the sums.
+_LOOP_AXES: dict[int | None, tuple[int | None, ...]] = {
+    None: (None, None, None),
+    0: (0, None, 0),
+    GROUPS: (-2, -3, -2),
+    INPUTS: (-1, -2, None),
+    OUTPUTS: (None, -1, -1),
+}
 
 
-@lru_cache(maxsize=4096)
-def plan_contraction(target: Target, problem: Problem, tiles: int, limit: int) -> Plan:
-    parallel = list(parallel_candidates(target, problem, tiles))
-    best = _best(parallel, limit)
-    for candidates in parallel:
-        # A loop helps only a split that is too large, and that would be faster than the best without it.
-        too_large = (candidates.cost.temp_bytes > limit) & (2 * candidates.tiles > candidates.tiles.max())
-        for axis in SERIAL_AXES:
-            hopeful = np.flatnonzero(too_large & candidates.can_shrink(axis))
-            floor = candidates.cost.cycles[hopeful]
-            for trips in TRIPS:
-                hopeful = hopeful[floor < best.cost.cycles] if best.cost.temp_bytes <= limit else hopeful
-                if not hopeful.size:
-                    break
-                looped = candidates.looped(hopeful, axis, trips)
-                best = _best([looped], limit, best)
-                still = (looped.cost.temp_bytes > limit) & looped.can_shrink(axis)
-                hopeful, floor = hopeful[still], looped.cost.cycles[still]
-    return best
+def plan_contraction(placer: Placer, node: Node, op: Conv | Matmul) -> ContractionPlan:
+    """With the chip to itself."""
+    target, limit, operands = placer.target, placer.settings.temp_limit(op.hints), operands_of(node, op)
+    image = placer.placements.get(operands.image.root)
+    problem = replace(
+        operands.problem(op, placer.settings, placer.can_place),
+        activation_run=_run_bytes(placer, operands.image),
+        weight_run=_run_bytes(placer, operands.weights),
+        may_relayout=True,
+        is_sharded_by_batch=image is None or image.tensor.layout.slot_count == 1,
+    )
+    if op.hints.serial:
+        axis, trips = op.hints.serial
+        chosen = best_serialized(target, problem, target.tiles, limit, _SERIAL_AXES[axis], trips)
+    else:
+        chosen = best_candidate(target, problem, target.tiles, limit)
+    tiles = dithered(target, problem.sizes) if op.hints.dithers else placer.tiles
+    return place_contraction(placer, op, operands, chosen, tiles)
 
 
-@lru_cache(maxsize=1024)
-def plan_serialized(target: Target, problem: Problem, tiles: int, limit: int, axis: int, trips: int) -> Plan:
-    """With the loop that the user asked for, or with a multiple of its trips if the limit needs that."""
-    parallel, found = list(parallel_candidates(target, problem, tiles)), list[Plan]()
-    for multiple in (1, *TRIPS):
-        looped = [
-            candidates.looped(slice(None), axis, trips * multiple, exactly=True) for candidates in parallel
-        ]
-        found = [_best(looped, limit, *found)]
-        if found[0].cost.temp_bytes <= limit:
-            break
-    return found[0]
+def place_contraction(
+    placer: Placer, op: Conv | Matmul, operands: Operands, chosen: Candidate, tiles: Ints
+) -> ContractionPlan:
+    """All that follows from a choice."""
+    problem, choice = chosen.problem, chosen.choice
+    operands, relayouts = _relayouts(placer, operands, chosen)
+    operands = operands.unrolled(choice.unrolled_axes)
+    x_layout, w_layout, partials_layout, layout = _layouts(operands, chosen, tiles)
+    shapes = (operands.activations.shape, operands.weights.shape, operands.sums)
+    # With no loop of its own, it must not follow the trips of one around it.
+    serial_axis = choice.serial_axis if choice.trips > 1 else None
+    x_loop, w_loop, sum_loop = (
+        None if axis is None else SerialLoop(axis % len(shape), choice.trips)
+        for axis, shape in zip(_LOOP_AXES[serial_axis], shapes, strict=True)
+    )
+
+    w = placer.fetch("weights", operands.weights, w_layout, w_loop, summed=-2)
+    placer.suit(operands.activations, x_layout, x_loop)
+    placer.spread(operands.image)
+    x = placer.fetch("activations", operands.activations, x_layout, x_loop, summed=-1)
+    vectors = [
+        fetch_broadcast(placer, "bias", vector.broadcast(operands.sums), layout, sum_loop)
+        for vector in operands.vectors
+    ]
+
+    stored, trips = (layout.unrolled(sum_loop.axis), choice.trips) if sum_loop else (layout, 1)
+    result = sums = placer.tensor("activation", stored, problem.epilogue.result, trips=trips)
+    if problem.partials != result.dtype:
+        sums, sum_loop = placer.tensor("temporary", layout, problem.partials, "sums"), None
+    partials, add = add_partials(placer, partials_layout, layout, sums)
+    epilogue = None
+    if problem.finish.instructions:
+        finish = Map(problem.finish, stored.block, stored.chunk, (None, *(block for _, block in vectors)))
+        in_place = Move(placer.read(placer.as_value(sums)), sums, sum_loop.axis if sum_loop else None)
+        epilogue = Kernel(finish, layout, (in_place, *(move for move, _ in vectors)), result)
+
+    vertex = problem.vertex(choice.method, choice.block, accumulates=serial_axis == INPUTS)
+    multiply = Kernel(vertex, partials_layout, (x, w), partials)
+    macs = (op.useful_macs if isinstance(op, Conv) else None) or problem.macs
+    results, limit = (Placement(result, operands.result),), placer.settings.temp_limit(op.hints)
+    return ContractionPlan(
+        placer.site, results, chosen.cost.cycles, chosen, limit, macs, relayouts, multiply, add, epilogue
+    )
 
 
-def _rank(cost: Cost, limit: int) -> tuple[Count, ...]:
-    return np.maximum(cost.temp_bytes, limit), cost.cycles, cost.temp_bytes
+def dithered(target: Target, sizes: Shape) -> Ints:
+    """The tiles from a start, and in a direction, that a shape's hash picks. Bus neighbours stay together."""
+    choice, is_descending = divmod(zlib.crc32(repr(sizes).encode()), 2)
+    buses = ceil_div(target.tiles, target.tiles_per_bus)
+    start = (1 + choice % max(1, buses - 1)) * target.tiles_per_bus
+    tiles = (np.arange(target.tiles) + start) % target.tiles
+    return target.tiles - 1 - tiles if is_descending else tiles
 
 
-def _best(families: Iterable[Candidates], limit: int, *rivals: Plan) -> Plan:
-    plans = [*rivals, *(family.plan(lowest(*_rank(family.cost, limit))) for family in families)]
-    return min(plans, key=lambda plan: _rank(plan.cost, limit))
+def _run_bytes(placer: Placer, value: Value) -> int:
+    """A power of two, so that layers whose runs differ a little share one plan."""
+    if not (found := placer.find(value)) or prod(value.shape) == 1:
+        return LONG_RUN_BYTES
+    return min(1 << (run_length(found) * value.dtype.itemsize).bit_length() - 1, LONG_RUN_BYTES)
+
+
+def _relayouts(placer: Placer, operands: Operands, chosen: Candidate) -> tuple[Operands, tuple[Move, ...]]:
+    """An operand that is stored in another order is transposed once, and not by every tile that reads it."""
+    moves, unrolls = [], operands.window.along(chosen.choice.unrolled_axes).taps > 1
+
+    def copied(role: str, value: Value, groups_axis: int) -> Value:
+        # Unrolled taps join the channels of their own group, so the groups go outside them.
+        axes = range(len(value.shape))
+        order = sorted(axes, key=lambda axis: not (unrolls and axis == axes[groups_axis]))
+        copy, move = placer.relayout(role, value, tuple(order))
+        moves.append(move)
+        return copy
+
+    if chosen.cost.relayouts_activations:
+        operands = replace(operands, image=copied("relaid activations", operands.image, -2))
+    if chosen.cost.relayouts_weights:
+        operands = replace(operands, weights=copied("relaid weights", operands.weights, -3))
+    return operands, tuple(moves)
+
+
+def _layouts(operands: Operands, chosen: Candidate, tiles: Ints) -> tuple[Layout, Layout, Layout, Layout]:
+    """Of the activations, the weights, the partial sums and the finished sums.
+
+    Neighbouring tiles differ in their output channels, so they want the same activations.
+    """
+    choice = chosen.choice
+    *field, groups, inputs, outputs = choice.parts
+    numbered = tiles[: choice.tiles].reshape(groups, inputs, *field, choice.pitch)[..., :outputs]
+    grid = np.moveaxis(numbered, (0, 1), (GROUPS, INPUTS))
+    vertex = chosen.problem.vertex(choice.method, choice.block)
+    x_block, w_block, sum_block = vertex.blocks
+
+    slides = (size * stride for size, stride in zip(vertex.positions, vertex.window.stride, strict=True))
+    x_step = (vertex.batch, *slides, *x_block[-2:])
+    w_tiles = grid.reshape(-1, *(1 for _ in vertex.window.size), groups, inputs, outputs)
+    partials = Layout.of(operands.sums, sum_block, np.moveaxis(grid, INPUTS, 0))
+    return (
+        Layout.of(operands.activations.shape, x_block, np.moveaxis(grid, OUTPUTS, 0), x_step),
+        Layout.of(operands.weights.shape, w_block, w_tiles),
+        partials,
+        partials.cut(sum_chunk(prod(sum_block), inputs, chosen.problem.partials)),
+    )

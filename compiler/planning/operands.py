@@ -15,7 +15,7 @@ from ...tiles.vertices import Window
 from ..graph import Node
 from ..ops import Conv, Matmul
 from ..settings import Settings
-from ..value import Value
+from ..value import Value, compose
 from .problem import Problem
 
 
@@ -33,10 +33,10 @@ class Operands:
 
     @cached_property
     def activations(self) -> Value:
-        return self.image.viewed(self.unrolling.then(self.image.index))
+        return self.image.through(self.unrolling)
 
     def problem(self, op: Conv | Matmul, settings: Settings, can_place: Callable[[Value], bool]) -> Problem:
-        """`can_place` says whether an operand has no home yet, and can be put where it is wanted."""
+        """`can_place` says whether an operand has no placement yet, and can be put where it is wanted."""
         dtype = self.image.dtype
         *field, groups, outputs = self.sums
         inputs = self.weights.shape[-2]
@@ -77,7 +77,7 @@ class Operands:
         order = (0, *(1 + axis for axis in axes + kept), rank + 1, rank + 2)
         sums = IndexMap.identity([self.sums[axis] for axis in order]).permute(inverse_order(order))
         shape = (batch, *(positions[axis] for axis in kept), groups, outputs)
-        return Operands(self.image, x, w, self.vectors, window.along(kept), shape, self.result.then(sums))
+        return Operands(self.image, x, w, self.vectors, window.along(kept), shape, compose(self.result, sums))
 
 
 def operands_of(node: Node, op: Conv | Matmul) -> Operands:
@@ -111,12 +111,5 @@ def _matmul(node: Node, x: Value, w: Value, vectors: list[Value]) -> Operands:
     x = x.broadcast((*node.shape[:-1], inputs)).permute(order).reshape((rows, groups, inputs))
     result = IndexMap.identity([node.shape[axis] for axis in order]).permute(inverse_order(order))
     by_group = tuple(vector.broadcast((groups, outputs)) for vector in vectors)
-    return Operands(
-        x,
-        IndexMap.identity(x.shape),
-        w.reshape((groups, inputs, outputs)),
-        by_group,
-        Window(),
-        (rows, groups, outputs),
-        result,
-    )
+    w, sums = w.reshape((groups, inputs, outputs)), (rows, groups, outputs)
+    return Operands(x, IndexMap.identity(x.shape), w, by_group, Window(), sums, result)

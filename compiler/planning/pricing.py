@@ -1,4 +1,4 @@
-"""Predicts the cost of many splits of one contraction at once. It mirrors `lowering/contraction.py`."""
+"""Predicts the cost of many splits of one contraction at once. It mirrors `contraction.py`."""
 
 from dataclasses import replace
 from math import prod
@@ -7,38 +7,29 @@ import numpy as np
 
 from ...tiles.costs.exchange import Traffic, neighbours_share_buses, receive_cycles
 from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.numbers import Count, DType, Ints, ceil_div, round_up
+from ...tiles.numbers import Count, DType, ceil_div, round_up
 from ...tiles.program import ALIGNMENT_BYTES
 from ...tiles.target import Target
-from ...tiles.vertices import Map, Method, Reduce
-from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Cost, Problem, sum_chunk
-from .splits import phase_cycles, receipt
+from ...tiles.vertices import Map, Reduce
+from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Choice, Cost, Problem, sum_chunk
+from .splits import incoming, phase_cycles
 
 
-def price(
-    target: Target,
-    problem: Problem,
-    method: Method,
-    parts: Ints,
-    pitch: Ints,
-    block: Ints,
-    serial_axis: int | None,
-    trips: Count,
-) -> Cost:
-    """`parts` and `block` are `[axis, candidate]`."""
+def price(target: Target, problem: Problem, choice: Choice) -> Cost:
+    parts, block, pitch, trips = choice.parts, choice.block, choice.pitch, choice.trips
     fills_trips: Count = True
-    if serial_axis is not None:
+    if (serial_axis := choice.serial_axis) is not None:
         fills_trips = ceil_div(problem.sizes[serial_axis], block[serial_axis]) == parts[serial_axis] * trips
     activations_move, weights_move = serial_axis != OUTPUTS, serial_axis != 0
     sum_trips = 1 if serial_axis == INPUTS else trips
 
-    vertex = problem.vertex(method, tuple(block), accumulates=serial_axis == INPUTS)
+    vertex = problem.vertex(choice.method, tuple(block), accumulates=serial_axis == INPUTS)
     x_bytes, w_bytes, partial_bytes = vertex.operand_bytes
-    # An operand that only one tile wants can rest on that tile.
+    # An operand that only one tile wants can be stored on that tile.
     weight_copies = parts[:GROUPS].prod(axis=0)
-    x_rests = problem.places_activations & (parts[OUTPUTS] == 1) & (fills_trips | (not activations_move))
-    w_rests = problem.places_weights & (weight_copies == 1) & (fills_trips | (not weights_move))
-    w_received = w_bytes * ~w_rests
+    x_stays = problem.places_activations & (parts[OUTPUTS] == 1) & (fills_trips | (not activations_move))
+    w_stays = problem.places_weights & (weight_copies == 1) & (fills_trips | (not weights_move))
+    w_received = w_bytes * ~w_stays
     vector_bytes = sum(
         round_up(vertex.groups * vertex.outputs * dtype.itemsize, ALIGNMENT_BYTES)
         for dtype in problem.epilogue.inputs[1:]
@@ -46,18 +37,18 @@ def price(
 
     is_whole = vertex.inputs == problem.adjacent_inputs
     run = np.minimum(vertex.inputs, problem.adjacent_inputs) * np.where(is_whole, vertex.groups, 1)
-    x = receipt(x_bytes * ~x_rests, run * problem.dtype.itemsize, neighbours_share_buses(target, pitch))
-    if serial_axis == 0 and problem.rests_by_batch and not problem.places_activations:
+    x = incoming(x_bytes * ~x_stays, run * problem.dtype.itemsize, neighbours_share_buses(target, pitch))
+    if serial_axis == 0 and problem.is_sharded_by_batch and not problem.places_activations:
         # A trip's slice comes from few tiles, and each of them sends all that it holds.
         image_bytes = problem.image_size * problem.dtype.itemsize
         x = replace(x, sent_bytes=ceil_div(image_bytes, np.maximum(target.tiles, trips)))
     w_shared = (parts[OUTPUTS] == 1) & neighbours_share_buses(target, weight_copies)
-    w = receipt(w_received + vector_bytes, w_bytes, w_shared)
+    w = incoming(w_received + vector_bytes, w_bytes, w_shared)
     weight_size = prod(problem.sizes[GROUPS:]) * problem.window.taps
-    x, x_relay, x_copy = _with_short_runs(
+    x, x_relayout, x_copy = _with_short_runs(
         target, problem, x, problem.activation_run, problem.image_size, trips if activations_move else 1
     )
-    w, w_relay, w_copy = _with_short_runs(
+    w, w_relayout, w_copy = _with_short_runs(
         target, problem, w, problem.weight_run, weight_size, trips if weights_move else 1
     )
     if activations_move and weights_move:
@@ -66,7 +57,8 @@ def price(
         once, each_trip = (w, x) if activations_move else (x, w)
         exchange = phase_cycles(target, [once]) + trips * phase_cycles(target, [each_trip])
 
-    exchange = exchange + x_relay + w_relay - (x_relay * w_relay > 0) * phase_cycles(target, [receipt(1, 1)])
+    shared_barrier = (x_relayout * w_relayout > 0) * phase_cycles(target, [incoming(1, 1)])
+    exchange = exchange + x_relayout + w_relayout - shared_barrier
 
     depth = parts[INPUTS]
     chunk = sum_chunk(prod(vertex.blocks[-1]), depth, problem.partials)
@@ -81,36 +73,33 @@ def price(
     held_while_adding = x_held * (not activations_move) + w_held * (not weights_move) + gathered
     temp_bytes = partials + vector_bytes + x_copy + w_copy + np.maximum(x_held + w_held, held_while_adding)
     compute = trips * vertex_cycles(target, vertex)
-    return Cost(
-        exchange, compute, sum_trips * reduce, sum_trips * epilogue, temp_bytes, x_relay > 0, w_relay > 0
-    )
+    relayouts = x_relayout > 0, w_relayout > 0
+    return Cost(exchange, compute, sum_trips * reduce, sum_trips * epilogue, temp_bytes, *relayouts)
 
 
 def _with_short_runs(
     target: Target, problem: Problem, traffic: Traffic, run_bytes: int, size: int, trips: Count
 ) -> tuple[Traffic, Count, Count]:
-    """Either every tile that wants a block takes it in short runs, or the operand is laid out anew, once.
+    """Either every tile that wants a block takes it in short runs, or the operand gets one relayout.
 
     Gives the traffic, and the cycles and bytes of that new copy.
     """
     nothing = np.zeros_like(traffic.received_bytes)
     if run_bytes >= LONG_RUN_BYTES:
         return traffic, nothing, nothing
-    direct = replace(
-        traffic, received_runs=np.maximum(traffic.received_runs, traffic.received_bytes // run_bytes)
-    )
+    short_runs = np.maximum(traffic.received_runs, traffic.received_bytes // run_bytes)
+    direct = replace(traffic, received_runs=short_runs)
     share = round_up(ceil_div(size * problem.dtype.itemsize, target.tiles), ALIGNMENT_BYTES)
-    relay = phase_cycles(target, [receipt(share, run_bytes)])
-    pays = problem.may_relay & (
-        trips * (receive_cycles(target, direct) - receive_cycles(target, traffic)) > relay
-    )
+    relayout = phase_cycles(target, [incoming(share, run_bytes)])
+    saved = trips * (receive_cycles(target, direct) - receive_cycles(target, traffic))
+    pays = problem.may_relayout & (saved > relayout)
     runs = np.where(pays, traffic.received_runs, direct.received_runs)
-    return replace(traffic, received_runs=runs), pays * relay, pays * share
+    return replace(traffic, received_runs=runs), pays * relayout, pays * share
 
 
 def price_sum(target: Target, depth: Count, chunk: Count, dtype: DType) -> tuple[Count, Count]:
-    """The cycles and the temporary bytes of adding partial sums. It mirrors `lowering/partials.py`."""
+    """The cycles and the temporary bytes of adding partial sums."""
     adder = Reduce("add", 1, depth, chunk, dtype, dtype)
     gathered, summed = adder.operand_bytes
-    cycles = phase_cycles(target, [receipt(gathered, summed)]) + vertex_cycles(target, adder)
+    cycles = phase_cycles(target, [incoming(gathered, summed)]) + vertex_cycles(target, adder)
     return (depth > 1) * cycles, (depth > 1) * gathered

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 from ...tiles.numbers import Count, DType, Shape, ceil_div, round_up
 from ...tiles.vector_program import VectorProgram
@@ -11,6 +12,7 @@ from ...tiles.vertices import Contract, Method, Window
 
 # A problem's axes are the batch, each axis of the positions, and then these three.
 GROUPS, INPUTS, OUTPUTS = -3, -2, -1
+_AXIS_NAMES = {None: None, 0: "batch", GROUPS: "groups", INPUTS: "inputs", OUTPUTS: "outputs"}
 
 LONG_RUN_BYTES = 256  # how much longer than this a run is makes no difference
 _SHORTEST_SUM_BYTES = 32  # a smaller share of a block's final sum is not worth its messages
@@ -33,11 +35,11 @@ class Problem:
     places_activations: bool  # whether the operand is not on the chip yet, and can be put where it is wanted
     places_weights: bool
     image_size: int  # of the activations, without padding or unrolling
-    # How many bytes of each operand lie side by side where it rests. If few, it may be laid out anew.
+    # How many bytes of each operand lie side by side where it is stored. If few, a relayout may pay.
     activation_run: int = LONG_RUN_BYTES
     weight_run: int = LONG_RUN_BYTES
-    may_relay: bool = False
-    rests_by_batch: bool = False  # whether each part of the batch is on tiles of its own
+    may_relayout: bool = False
+    is_sharded_by_batch: bool = False  # whether each part of the batch is on tiles of its own
 
     @property
     def macs(self) -> int:
@@ -64,18 +66,8 @@ class Problem:
 
     def vertex(self, method: Method, block: tuple[Count, ...], accumulates: bool = False) -> Contract:
         batch, *positions, groups, inputs, outputs = block
-        return Contract(
-            method,
-            batch,
-            tuple(positions),
-            groups,
-            inputs,
-            outputs,
-            self.window,
-            self.dtype,
-            self.partials,
-            accumulates,
-        )
+        sizes = batch, tuple(positions), groups, inputs, outputs
+        return Contract(method, *sizes, self.window, self.dtype, self.partials, accumulates)
 
     @property
     def finish(self) -> VectorProgram:
@@ -92,8 +84,8 @@ class Cost:
     reduce_cycles: Count
     epilogue_cycles: Count
     temp_bytes: Count
-    relays_activations: Count
-    relays_weights: Count
+    relayouts_activations: Count
+    relayouts_weights: Count
 
     @property
     def phases(self) -> tuple[Count, ...]:
@@ -105,17 +97,43 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Choice:
+    """One split, or many as arrays whose last axis is the candidate."""
+
     unrolled_axes: Shape
-    problem: Problem  # after unrolling
     method: Method
-    parts: Shape  # the parallel split of each axis
-    block: Shape  # what one tile computes in one trip
+    parts: Count  # the parallel split of each axis
+    block: Count  # what one tile computes in one trip
     serial_axis: int | None  # a loop along this axis reuses the same temporary memory
-    trips: int
-    cost: Cost
-    pitch: int  # tiles for each block of activations: one for each split of the outputs, and maybe a gap
+    trips: Count
+    pitch: Count  # tiles for each block of activations: one for each split of the outputs, and maybe a gap
 
     @property
-    def tiles(self) -> int:
+    def tiles(self) -> Count:
         return prod(self.parts[:OUTPUTS]) * self.pitch
+
+
+@dataclass(frozen=True)
+class Candidate:
+    problem: Problem  # after unrolling
+    choice: Choice
+    cost: Cost
+
+    def summary(self) -> dict[str, Any]:
+        choice, predicted = self.choice, {**vars(self.cost), "cycles": self.cost.cycles}
+        return {
+            "method": choice.method.name,
+            "dtype": self.problem.dtype.name,
+            "partials": self.problem.partials.name,
+            "unrolled_axes": list(choice.unrolled_axes),
+            "split": _by_axis(choice.parts),
+            "block": _by_axis(choice.block),
+            "serial": {"axis": _AXIS_NAMES[choice.serial_axis], "trips": choice.trips},
+            # The keys of a profile are fixed.
+            "predicted": {key.replace("relayouts", "relays"): value for key, value in predicted.items()},
+        }
+
+
+def _by_axis(sizes: Shape) -> dict[str, Any]:
+    batch, *positions, groups, inputs, outputs = sizes
+    return {"batch": batch, "positions": positions, "groups": groups, "inputs": inputs, "outputs": outputs}

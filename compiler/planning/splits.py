@@ -1,18 +1,24 @@
-"""Lists the ways to cut a box of work into a grid of blocks, at most one for each tile."""
+"""Lists how to cut a box of work into a grid of blocks, at most one for each tile."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from ...tiles.costs.exchange import Traffic, exchange_cycles
-from ...tiles.numbers import Count, Ints, ceil_div, round_up
+from ...tiles.numbers import Count, DType, Ints, ceil_div, round_up
 from ...tiles.target import Target
+
+_CHANNEL_GROUP_BYTES = 32  # kept together, so that the next op also moves runs and not elements
+
+
+def channel_grain(channels: int, dtype: DType) -> int:
+    return min(channels, _CHANNEL_GROUP_BYTES // dtype.itemsize)
 
 
 def block_choices(sizes: Sequence[int], grains: Sequence[int], tiles: int, filler: int | None) -> Ints:
     """Block sizes as `[axis, choice]`, each a multiple of its axis's grain.
 
-    More parts along the `filler` axis never make a tile's share dearer, so that axis is
+    More parts along the `filler` axis never make a tile's share costlier, so that axis is
     either left whole or takes all of the tiles that the others leave. Without a filler, the choices
     include those that leave tiles for other work.
     """
@@ -40,7 +46,7 @@ def _useful_parts(units: int, tiles: int) -> Ints:
     return np.unique(ceil_div(units, ceil_div(units, np.arange(1, min(units, tiles) + 1))))
 
 
-def receipt(size: Count, run_bytes: Count, is_shared: Count = False) -> Traffic:
+def incoming(size: Count, run_bytes: Count, is_shared: Count = False) -> Traffic:
     """What a tile receives, if the senders keep up. Some tile always has a part already."""
     runs = ceil_div(size, run_bytes)
     return Traffic(

@@ -5,7 +5,7 @@ from typing import Any
 from ...tiles.numbers import INT, inverse_order, row_major, with_item
 from ..expression import call, elementwise
 from ..graph import Node
-from ..ops import Concat
+from ..ops import Copy
 from .builder import Builder, axes_of
 from .lookups import Indices, gather, scatter
 from .table import translates
@@ -18,7 +18,7 @@ def _reshape(b: Builder, x: Node, *_: Any) -> Node:
 
 @translates("clone prims::copy_strided", free=True)
 def _clone(b: Builder, x: Node, *_: Any) -> Node:
-    return b.reshape(b.node(Concat(0), [b.reshape(x, [x.size])], (x.size,))) if b.hints.is_kept else x
+    return b.reshape(b.node(Copy(), [b.reshape(x, [x.size])], (x.size,))) if b.hints.is_kept else x
 
 
 @translates("permute", free=True)

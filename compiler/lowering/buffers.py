@@ -1,0 +1,62 @@
+"""Gives each planned tensor a buffer, and so turns moves into transfers and kernels into vertices."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ...tiles.program import Buffer, Compute, Exchange, HostCopy, Port, Region, Transfer, VertexSet
+from ..planning.plans import HostMove, Kernel, Move, Tensor
+
+
+class Buffers:
+    def __init__(self) -> None:
+        self._regions: dict[Tensor, Region] = {}
+        # The members of a parallel MultiConv share these with the whole, and reports match them by identity.
+        self._vertices: dict[Kernel, VertexSet] = {}
+
+    def region(self, tensor: Tensor) -> Region:
+        if tensor not in self._regions:
+            buffer = self.region(tensor.alias_of).buffer if tensor.alias_of else _buffer(tensor)
+            self._regions[tensor] = Region(buffer, tensor.layout, tensor.dtype)
+        return self._regions[tensor]
+
+    def port(self, tensor: Tensor, slots_per_trip: int = 0) -> Port:
+        return Port(self.region(tensor).buffer, slots_per_trip)
+
+    def host_copy(self, move: HostMove) -> HostCopy:
+        region = self.region(move.tensor)
+        return HostCopy(move.key, move.shape, region, move.index, stage=move.stage, overlaps=move.overlaps)
+
+    def exchange(self, moves: Iterable[Move]) -> list[Exchange]:
+        """None, if every value is where it is wanted."""
+        transfers = tuple(self._transfer(move) for move in moves if move.is_needed)
+        return [Exchange(transfers)] if transfers else []
+
+    def compute(self, kernels: Iterable[Kernel | None]) -> list[Compute]:
+        return together(self._vertex_set(kernel) for kernel in kernels if kernel)
+
+    def _vertex_set(self, kernel: Kernel) -> VertexSet:
+        # An operand that stays where it is stored has each trip's block in a slot of its own.
+        inputs = tuple(
+            self.port(move.destination, int(move.serial_axis is not None and not move.is_needed))
+            for move in kernel.operands
+        )
+        output = self.port(kernel.result, int(kernel.result.trips > 1))
+        return self._vertices.setdefault(kernel, VertexSet(kernel.vertex, kernel.layout, inputs, output))
+
+    def _transfer(self, move: Move) -> Transfer:
+        source, destination = self.region(move.source.tensor), self.region(move.destination)
+        shift = None if move.serial_axis is None else destination.layout.trip_shift(move.serial_axis)
+        return Transfer(source, destination, move.source.index, shift, move.pads)
+
+
+def together(sets: Iterable[VertexSet]) -> list[Compute]:
+    sets = tuple(sets)
+    return [Compute(sets)] if sets else []
+
+
+def _buffer(tensor: Tensor) -> Buffer:
+    layout = tensor.layout
+    tiles, slots = np.flatnonzero(np.bincount(layout.tiles.ravel())), max(tensor.trips, layout.slot_count)
+    sizes = tensor.dtype.itemsize, layout.chunk, slots
+    return Buffer(tensor.name, tensor.category, tiles, *sizes, tensor.origins, tensor.chip)

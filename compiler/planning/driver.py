@@ -1,0 +1,175 @@
+"""Plans a graph stage by stage, and node by node. Each op sees the placements that those before it chose."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import count
+from math import ceil
+from typing import Any
+
+from ...tiles.costs.exchange import link_latency_cycles, link_wire_cycles
+from ...tiles.origin import Origins, merge_origins
+from ...tiles.program import LINK
+from .. import ops
+from ..graph import FIRST_PLACE, Graph, Node, Place
+from ..settings import Settings
+from ..value import Value
+from .contraction import plan_contraction
+from .control import plan_branch, plan_host_call, plan_loop, plan_print
+from .elementwise import plan_elementwise
+from .io_tiles import through_io_tiles
+from .lookup import plan_gather, plan_scatter
+from .moves import plan_concat, plan_copy, plan_moves
+from .multiconv import plan_multiconv
+from .placement import Placer
+from .plans import HostMove, MovePlan, OpPlan, Plans, Site, StagePlan
+from .reduction import plan_pool, plan_reduce, plan_sweep
+
+_PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
+    **dict.fromkeys((ops.Conv, ops.Matmul), plan_contraction),
+    **dict.fromkeys((ops.Pool, ops.Winners, ops.Unpool), plan_pool),
+    **dict.fromkeys((ops.Scan, ops.Sort), plan_sweep),
+    ops.Elementwise: plan_elementwise,
+    ops.Reduce: plan_reduce,
+    ops.Concat: plan_concat,
+    ops.Copy: plan_copy,
+    ops.Gather: plan_gather,
+    ops.Scatter: plan_scatter,
+    ops.HostCall: plan_host_call,
+    ops.Print: plan_print,
+}
+# Other ops go by the name of their class.
+_KINDS: dict[type, str] = {ops.Winners: "pool", ops.Unpool: "pool", ops.Copy: "concat"}
+
+
+def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None]) -> Plans:
+    places = sorted({node.place for node in graph.nodes}) or [FIRST_PLACE]
+    inputs, weights = list[HostMove](), list[tuple[Node, HostMove]]()
+    names, makers = Counter[str](), dict[Node, OpPlan]()
+    chips = {
+        chip: _Planner(replace(Placer.empty(settings, chip), inputs=inputs, weights=weights), names, makers)
+        for _, chip in places
+    }
+    stages, outputs, done = [], [], count()
+    for place in places:
+        planner, work = chips[place.chip], list[OpPlan]()
+        for node in (node for node in graph.nodes if node.place == place):
+            progress(next(done), len(graph.nodes))
+            work += planner.add(node)
+        outputs += planner.end_stage(graph, place, work)
+        stages.append(StagePlan(place, tuple(planner.links(graph, place, chips)), tuple(work)))
+    outputs.sort(key=lambda output: output.key)
+    placements = {chip: planner.placer.placements for chip, planner in chips.items()}
+    plans = Plans(tuple(stages), tuple(weights), tuple(inputs), tuple(outputs), makers, placements)
+    return through_io_tiles(plans, settings)
+
+
+class _Planner:
+    """For one chip."""
+
+    def __init__(self, placer: Placer, names: Counter[str], makers: dict[Node, OpPlan]) -> None:
+        self.placer, self._names, self._makers = placer, names, makers
+
+    def add(self, node: Node) -> list[OpPlan]:
+        """The op that computes a node, if it needs one."""
+        if isinstance(node.op, ops.Source | ops.View):
+            return []
+        if isinstance(node.op, ops.Member):
+            self._makers[node] = self._makers[node.inputs[0]]
+            self.placer.placements[node] = self._makers[node].results[node.op.index]
+            return []
+        self._makers[node] = made = self._plan(self.placer.at(self._site_of(node)), node)
+        if not isinstance(node.op, ops.MultiConv | ops.Control | ops.HostCall):
+            (self.placer.placements[node],) = made.results
+        return [made]
+
+    def _plan(self, placer: Placer, node: Node) -> OpPlan:
+        match op := node.op:
+            case ops.MultiConv():
+                members = [(self._site_of(member), member, conv) for member, conv in op.bound(node.inputs)]
+                return plan_multiconv(placer, op.group, members)
+            case ops.Loop():
+                return plan_loop(placer, self, node, op)
+            case ops.Branch():
+                return plan_branch(placer, self, node, op)
+        return _PLANNERS[type(op)](placer, node, op)
+
+    def ops_of(self, graph: Graph) -> tuple[tuple[OpPlan, ...], list[Node]]:
+        made = [op for node in graph.nodes for op in self.add(node)]
+        # A small part of a large tensor is not worth keeping whole.
+        outputs = [self._copied(x, made) if x.through_views()[0].size > x.size else x for x in graph.outputs]
+        return tuple(made), outputs
+
+    def updates_of(self, graph: Graph, place: Place = FIRST_PLACE) -> list[OpPlan]:
+        """Copy each new value into its state's tensor, unless it was computed there."""
+        made = list[OpPlan]()
+        own = [(state, new) for state, new in graph.updates if state.place == place]
+        for state, new in [(state, self._apart_from_states(graph, new, made)) for state, new in own]:
+            value = Value.of(new)
+            origins = merge_origins(value.root.origins, _view_origins(new))
+            placer = self.placer.at(self._site("update", origins))
+            placer.spread(Value.of(state))
+            placer.spread(value)
+            if (move := placer.assign(state, value)).is_needed:
+                made.append(plan_moves(placer.target, placer.site, [move]))
+        return made
+
+    def end_stage(self, graph: Graph, place: Place, made: list[OpPlan]) -> list[HostMove]:
+        """Adds the stage's updates to its ops, and gives the copies of its outputs."""
+        outputs = {
+            key: self._apart_from_states(graph, node, made)
+            for key, node in enumerate(graph.outputs)
+            if node.through_views()[0].place == place
+        }
+        made += self.updates_of(graph, place)
+        return [
+            self.placer.at(Site("output", "output", node.origins)).to_host(key, Value.of(node), place.stage)
+            for key, node in outputs.items()
+            if node.size
+        ]
+
+    def links(self, graph: Graph, place: Place, chips: Mapping[int, "_Planner"]) -> Iterator[MovePlan]:
+        """One for each chip that sends. Planned last, so that each tensor lands where its reader wants it."""
+        by_sender, target = defaultdict(list), self.placer.target
+        for node in graph.nodes:
+            if isinstance(node.op, ops.Link) and node.place == place:
+                by_sender[node.inputs[0].place.chip].append(node)
+        for sender, nodes in by_sender.items():
+            origins = merge_origins(*(node.origins for node in nodes))
+            site = Site(self._unique(f"link {sender} to {place.chip}"), LINK, origins)
+            here, there = self.placer.at(site), chips[sender].placer.at(site)
+            link = plan_moves(target, site, [here.assign(x, Value.of(x.inputs[0]), there) for x in nodes])
+            size = sum(node.size * node.dtype.itemsize for node in nodes)
+            wire = target.sync_cycles + link_wire_cycles(target, size)
+            latency = link_latency_cycles(target, sender, place.chip)
+            yield replace(link, cycles=latency + max(link.cycles, ceil(wire)))
+
+    def _site_of(self, node: Node) -> Site:
+        kind = _KINDS.get(type(node.op), type(node.op).__name__.lower())
+        return self._site(kind, merge_origins(node.origins, *map(_view_origins, node.inputs)))
+
+    def _site(self, kind: str, origins: Origins) -> Site:
+        name = self._unique(f"{origins[0].path}/{kind}".lstrip("/") if origins else kind)
+        return Site(name, "host" if kind == "hostcall" else kind, origins)
+
+    def _unique(self, name: str) -> str:
+        self._names[name] += 1
+        return name if self._names[name] == 1 else f"{name}#{self._names[name]}"
+
+    def _apart_from_states(self, graph: Graph, node: Node, made: list[OpPlan]) -> Node:
+        """A copy of a result that is a state's old value, as the update will overwrite that."""
+        return self._copied(node, made) if node.through_views()[0] in dict(graph.updates) else node
+
+    def _copied(self, node: Node, made: list[OpPlan]) -> Node:
+        copy = Node(ops.Copy(), (node,), node.shape, node.dtype, node.origins)
+        made += self.add(copy)
+        return copy
+
+
+def _view_origins(node: Node) -> Origins:
+    """Views have no steps, so the op whose exchange applies them answers for them."""
+    found: list[Origins] = []
+    while isinstance(node.op, ops.View):
+        found.append(node.origins)
+        node = node.inputs[0]
+    return merge_origins(*found)

@@ -1,0 +1,101 @@
+"""Plans made of plain moves and kernels, priced from their layouts without walking any route."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from ...tiles.costs.exchange import Traffic, local_copy_cycles
+from ...tiles.costs.vertex import vertex_cycles
+from ...tiles.index_map import IndexMap
+from ...tiles.layout import Layout
+from ...tiles.numbers import digits, dot, inverse_order, row_major
+from ...tiles.target import Target
+from ...tiles.vertices import Vertex
+from ..graph import Node
+from ..ops import Concat, Copy
+from ..value import Value
+from .placement import Placer
+from .plans import Kernel, KernelPlan, Move, MovePlan, Placement, Site
+from .splits import incoming, phase_cycles
+
+
+def plan_concat(placer: Placer, node: Node, op: Concat) -> MovePlan:
+    """Each part writes its own share of the result."""
+    values = [Value.of(part) for part in node.inputs]
+    order = placer.source_order(max(values, key=lambda value: value.shape[op.axis]))
+    shape = tuple(node.shape[axis] for axis in order)
+    result = placer.tensor("activation", placer.even_layout(shape, node.dtype), node.dtype)
+    moves, start = [], 0
+    for value in values:
+        placer.spread(value.permute(order))
+        end = start + value.shape[op.axis]
+        placed = value.viewed(value.index.pad(op.axis, start, node.shape[op.axis] - end, fill=None))
+        moves.append(Move(placer.read(placed.permute(order)), result, pads=start == 0))
+        start = end
+    index = IndexMap.identity(shape).permute(inverse_order(order))
+    return plan_moves(placer.target, placer.site, moves, Placement(result, index))
+
+
+def plan_copy(placer: Placer, node: Node, _: Copy) -> MovePlan:
+    result = placer.even_result(node.shape, node.dtype)
+    return plan_moves(placer.target, placer.site, [placer.fill(result, node.inputs[0])], result)
+
+
+def plan_moves(target: Target, site: Site, moves: Iterable[Move], *results: Placement) -> MovePlan:
+    moves = tuple(moves)
+    return MovePlan(site, results, price_moves(target, moves), moves)
+
+
+def plan_kernels(placer: Placer, whole: Vertex, index: IndexMap, *kernels: Kernel) -> KernelPlan:
+    """`index` is the op's result as a map of the last kernel's."""
+    cycles = sum(price_kernel(placer.target, kernel) for kernel in kernels)
+    return KernelPlan(placer.site, (Placement(kernels[-1].result, index),), cycles, whole, kernels)
+
+
+def price_kernel(target: Target, kernel: Kernel) -> int:
+    work = kernel.layout.slot_count * int(vertex_cycles(target, kernel.vertex))
+    return price_moves(target, kernel.operands) + work
+
+
+def price_moves(target: Target, moves: Iterable[Move]) -> int:
+    """As one exchange, which lasts as long as its busiest tile."""
+    needed = [move for move in moves if move.is_needed]
+    writers = Counter(move.destination for move in needed)
+    traffic = [_traffic(target, move, writers[move.destination]) for move in needed]
+    price = phase_cycles if any(np.any(part.received_bytes) for part in traffic) else local_copy_cycles
+    return int(np.max(price(target, traffic))) if traffic else 0
+
+
+def _traffic(target: Target, move: Move, writers: int) -> Traffic:
+    """For each tile, as if the part of the source that is read were spread evenly over it."""
+    source, wanted, index = move.source.tensor.layout, move.destination.layout, move.source.index
+    held, received = (
+        np.bincount(own.tiles.ravel(), minlength=target.tiles) * own.chunk * move.destination.dtype.itemsize
+        for own in (source, wanted)
+    )
+    run = max(1, min(run_length(move.source), _contiguous(wanted))) * move.destination.dtype.itemsize
+    is_alike = source.tiles.size == 1 or (index.is_identity and _contiguous(source) == _contiguous(wanted))
+    if is_alike and np.array_equal(held, received):
+        return Traffic(copied_bytes=held, copied_runs=held // run)
+    sent = held * min(1, min(prod(index.shape), prod(wanted.grid + wanted.block)) / (prod(source.shape) or 1))
+    return replace(incoming(received // writers, run), sent_bytes=sent, sent_runs=sent // run)
+
+
+def run_length(placement: Placement) -> int:
+    """About how many elements along a value's last axis lie side by side on one tile."""
+    layout, index = placement.tensor.layout, placement.index
+    steps = [step for step, size in zip(index.steps(), index.shape, strict=True) if size > 1]
+    is_adjacent = steps and dot(digits(steps[-1], layout.shape), row_major(layout.block)) == 1
+    return _contiguous(layout) if is_adjacent else 1
+
+
+def _contiguous(layout: Layout) -> int:
+    run = 1
+    for size, block in zip(layout.shape[::-1], layout.block[::-1], strict=True):
+        run *= block
+        if block < size:
+            break
+    return min(run, layout.chunk)

@@ -1,0 +1,208 @@
+"""Chooses the layout in which every value is stored, and the moves that bring it where it is wanted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from math import prod
+
+import numpy as np
+
+from ...tiles.index_map import IndexMap
+from ...tiles.layout import Layout
+from ...tiles.numbers import DType, Ints, Shape, ceil_div, inverse_order, round_up
+from ...tiles.origin import merge_origins
+from ...tiles.program import ALIGNMENT_BYTES, Category
+from ...tiles.target import Target
+from ..graph import Node
+from ..ops import Constant, Copy, Input, Link, Parameter, Source, State
+from ..recipe import ModelTensor, main_tensor
+from ..settings import Settings
+from ..value import Value, compose, invert
+from .plans import HostMove, Move, Placement, Site, Tensor
+
+_SHORTEST_SHARD_BYTES = 128  # spreading a tensor thinner costs more in messages than it saves
+_SHARD_GRAIN_BYTES = 32
+_NEARLY_ALL = 0.8
+_SHARING_SLACK_BYTES = 8192  # by which a tile may get fuller for the sake of shared code
+
+
+@dataclass(frozen=True)
+class SerialLoop:
+    """Moves an operand's grid along one axis. Trips past the tensor's end see padding."""
+
+    axis: int
+    trips: int
+
+
+@dataclass(frozen=True)
+class Placer:
+    """For one chip. Inputs and weights are placed when first used, in the layout that suits that use."""
+
+    settings: Settings
+    chip: int
+    resident_bytes: Ints
+    inputs: list[HostMove] = field(default_factory=list)  # of all chips, as are the weights
+    weights: list[tuple[Node, HostMove]] = field(default_factory=list)
+    site: Site = field(default=Site("", "", ()))  # the op that new tensors belong to
+    placements: dict[Node, Placement] = field(default_factory=dict)
+    _usual_cuts: dict[object, Layout] = field(default_factory=dict)
+
+    @staticmethod
+    def empty(settings: Settings, chip: int) -> Placer:
+        settings = settings.for_planning(chip)
+        return Placer(settings, chip, np.zeros(settings.target.tiles, np.int64))
+
+    def at(self, site: Site) -> Placer:
+        """The same placements, for another op."""
+        return replace(self, site=site)
+
+    @property
+    def target(self) -> Target:
+        return self.settings.target
+
+    @property
+    def tiles(self) -> Ints:
+        return np.arange(self.target.tiles)
+
+    def grid(self, parts: Shape) -> Ints:
+        """The first tiles, as a layout with one copy of each block has them."""
+        return np.arange(prod(parts)).reshape(1, *parts)
+
+    def tensor(
+        self, category: Category, layout: Layout, dtype: DType, role: str = "", trips: int = 1
+    ) -> Tensor:
+        name = f"{self.site.name}:{role}" if role else self.site.name
+        return Tensor(name, self.site.origins, category, layout, dtype, self.chip, trips)
+
+    def even_result(self, shape: Shape, dtype: DType) -> Placement:
+        tensor = self.tensor("activation", self.even_layout((prod(shape),), dtype), dtype)
+        return Placement(tensor, IndexMap.identity(shape))
+
+    def fill(self, result: Placement, node: Node) -> Move:
+        """For what `even_result` gave."""
+        return Move(self.read(Value.of(node).reshape((node.size,))), result.tensor)
+
+    def as_value(self, tensor: Tensor) -> Value:
+        """So that a later part of an op can read what an earlier one made."""
+        node = Node(Copy(), (), tensor.layout.shape, tensor.dtype)
+        self.placements[node] = Placement(tensor, node.index)
+        return Value.of(node)
+
+    def find(self, value: Value) -> Placement | None:
+        placement = self.placements.get(value.root)
+        return placement and placement.viewed(value.index)
+
+    def source_order(self, value: Value) -> Shape:
+        """A value's axes in the order in which it is stored, or would be."""
+        return (self.find(value) or value).index.source_order()
+
+    def can_place(self, value: Value) -> bool:
+        """Whether it is not on the chip yet, and could be stored as this view sees it."""
+        is_free = isinstance(value.root.op, Source) and value.root not in self.placements
+        return is_free and invert(value.index, value.root.shape) is not None
+
+    def even_layout(self, shape: Shape, dtype: DType) -> Layout:
+        """Equal shards for as many tiles as are worth using, in the order of the elements."""
+        everywhere = Layout.of(shape, shape, self.tiles.reshape(-1, *(1 for _ in shape)))
+        return self._sharded(everywhere, dtype)
+
+    def spread(self, value: Value) -> None:
+        """If a value has no placement, give it an even one: in its own order if possible, else its root's."""
+        if value.root not in self.placements:
+            value = value if self.can_place(value) else Value.of(value.root)
+            self._place(value, self.even_layout(value.shape, value.dtype))
+
+    def suit(self, value: Value, layout: Layout, loop: SerialLoop | None = None) -> None:
+        """If a value has no placement, give it one among the tiles that want it, where that is possible."""
+        if layout.step == layout.block and self.can_place(value):
+            layout = layout if layout.is_cut else self._sharded(layout, value.dtype)
+            self._place(value, layout.unrolled(loop.axis) if loop else layout)
+
+    def read(self, value: Value) -> Placement:
+        self.spread(value)
+        return self.placements[value.root].viewed(value.index)
+
+    def fetch(
+        self, role: str, value: Value, layout: Layout, loop: SerialLoop | None = None, summed: int = 0
+    ) -> Move:
+        """A value in an operand layout. If `summed` counts an axis from the end, its padding is zero."""
+        self.suit(value, layout, loop)
+        source, whole = self.read(value), layout.unrolled(loop.axis) if loop else layout
+        # A trip that has fewer blocks than tiles needs zeros on the others.
+        fills_trips = not loop or whole.grid[loop.axis] == loop.trips * layout.grid[loop.axis]
+        # Vertices also compute on padding, and may leave anything there.
+        is_padded = summed and layout.shape[summed] % layout.block[summed]
+        is_clean = not is_padded or isinstance(value.root.op, Input | Constant | Link)
+        stays = fills_trips and is_clean and is_stored_as(source, whole)
+        destination = source.tensor if stays else self.tensor("temporary", layout, value.dtype, role)
+        return Move(source, destination, loop.axis if loop else None)
+
+    def relayout(self, role: str, value: Value, order: Shape) -> tuple[Value, Move]:
+        """A copy that is spread evenly, with its axes in that order."""
+        ordered = value.permute(order)
+        copy = self.tensor("temporary", self.even_layout(ordered.shape, value.dtype), value.dtype, role)
+        return self.as_value(copy).permute(inverse_order(order)), Move(self.read(ordered), copy)
+
+    def as_stored(self, source: Node) -> IndexMap:
+        """The tensor of a state, a link or a loop's parameter, as a map of its node."""
+        placement = self.placements[source]
+        inverse = placement.index.inverse(placement.tensor.layout.shape)
+        assert inverse is not None
+        return inverse
+
+    def assign(self, source: Node, value: Value, holder: Placer | None = None) -> Move:
+        """Overwrites such a node where it is stored. `holder` has the value, if this chip does not."""
+        stored = self.read(Value.of(source))
+        return Move((holder or self).read(value.through(self.as_stored(source))), stored.tensor)
+
+    def to_host(self, key: int, value: Value, stage: int = 0) -> HostMove:
+        placement = self.read(value)
+        return HostMove(key, value.shape, placement.tensor, placement.index, stage)
+
+    def _sharded(self, layout: Layout, dtype: DType) -> Layout:
+        """Cut each block among the tiles that have a copy, the emptiest first."""
+        shard = round_up(ceil_div(prod(layout.block), layout.ways), _SHARD_GRAIN_BYTES // dtype.itemsize)
+        cut = layout.cut(max(shard, _SHORTEST_SHARD_BYTES // dtype.itemsize), self.resident_bytes)
+        if cut.ways < _NEARLY_ALL * layout.ways:
+            return cut
+        # Where there is little to choose, equal layers are placed alike, and so share their exchange code.
+        usual, held = self._usual_cuts.setdefault((layout.key, dtype), cut), self.resident_bytes
+        if held[usual.tiles].max() > held[cut.tiles].max() + _SHARING_SLACK_BYTES:
+            usual = self._usual_cuts[layout.key, dtype] = cut
+        return usual
+
+    def _place(self, value: Value, layout: Layout) -> None:
+        root, op, index, shape = value.root, value.root.op, value.index, value.root.shape
+        origins = merge_origins(self.site.origins, root.origins)
+
+        def named(name: str, category: Category) -> Tensor:
+            return Tensor(name, origins, category, layout, root.dtype, self.chip)
+
+        if isinstance(op, Input):
+            tensor = named(op.name, "input")
+            self.inputs.append(HostMove(op.index, shape, tensor, index, root.place.stage))
+        elif isinstance(op, Parameter | Link):
+            role = "carried" if isinstance(op, Parameter) else "received"
+            tensor = named(f"{self.site.name}:{role}", "activation")
+        else:
+            assert isinstance(op, Constant | State)
+            recipe = op.recipe if isinstance(op, Constant) else ModelTensor(op.name)
+            name = main_tensor(recipe) or f"{self.site.name}:constant"
+            tensor = named(name, "state" if isinstance(op, State) else "weight")
+            if isinstance(op, Constant) and op.packing:
+                index, shape = compose(index, op.packing), op.recipe_shape
+            self.weights.append((root, HostMove(len(self.weights), shape, tensor, index)))
+            held = layout.chunk * layout.slot_count * root.dtype.itemsize
+            self.resident_bytes[layout.tiles] += round_up(held, ALIGNMENT_BYTES)
+        inverse = invert(value.index, root.shape)
+        assert inverse is not None
+        self.placements[root] = Placement(tensor, inverse)
+
+
+def is_stored_as(placement: Placement, layout: Layout) -> bool:
+    return placement.index.is_identity and placement.tensor.layout.key == layout.key
+
+
+def alias(tensor: Tensor, layout: Layout, dtype: DType) -> Tensor:
+    """Another tensor in the same buffer."""
+    return replace(tensor, layout=layout, dtype=dtype, trips=1, alias_of=tensor.owner)
