@@ -12,9 +12,9 @@ import torch
 
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
-from ..compiler.frontend.export import one_at_a_time
 from ..compiler.frontend.frames import callers_stack_level
-from ..compiler.frontend.module_state import name_of
+from ..compiler.frontend.module_state import model_lock, name_of
+from ..compiler.frontend.recipes import evaluate
 from ..compiler.frontend.stored import as_module
 from ..compiler.graph import Graph, Node
 from ..compiler.lowering.driver import Probe
@@ -37,7 +37,6 @@ from .saving.file import Saved, from_bytes, reading, to_bytes
 from .setup import Setup
 from .stages.automatic import split_as, split_automatically
 from .stages.placing import places_of_blocks
-from .weights import evaluate
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,7 +64,7 @@ class Compilation(Runnable):
         op = self._final_nodes[self.executable.weight_nodes[key]].op
         assert isinstance(op, Constant | State)
         tensors = {**self.captured.model_tensors, **{name: x.detach for name, x in states.items()}}
-        with one_at_a_time:
+        with model_lock:
             return evaluate(op.recipe if isinstance(op, Constant) else ModelTensor(op.name), tensors)
 
 
@@ -179,7 +178,7 @@ def _outline(executable: Executable) -> tuple[Any, ...]:
 def replanned(setup: Setup) -> tuple[Captured, dict[str, Any]]:
     """The figures of a compile that writes no file and gives no warning."""
     config = replace(setup.config, report_folder=None, cache_folder=None)
-    with one_at_a_time, warnings.catch_warnings(action="ignore"):  # the filters are shared by all threads
+    with model_lock, warnings.catch_warnings(action="ignore"):  # the filters are shared by all threads
         compilation = compile_call(setup.model, setup.arguments, config, captured=setup.graph())
     return compilation.captured, compilation.profile.to_dict()
 

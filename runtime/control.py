@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..compiler.frontend.control import branch, loop
 from ..compiler.frontend.frames import current_line
 from ..compiler.frontend.module_state import Snapshot, owner_of
-from ..compiler.frontend.recording import Recording, current_recording, refuse_in_trace
+from ..compiler.frontend.recorder.control import branch, loop
+from ..compiler.frontend.recorder.current import current_recording, refuse_in_trace
+from ..compiler.frontend.recorder.recording import Recording
 from ..tiles.errors import Error, SettingValueError
 
 
@@ -46,9 +47,10 @@ def for_loop(count: int, body: Callable[..., Any], inputs: list[Tensor]) -> list
 def _trip(recording: Recording, body: Callable[..., Any], carried: list[Tensor]) -> list[Tensor]:
     """A body must not hand a tensor to its next trip through a variable or an attribute."""
     before = Snapshot(body, owner_of(body)).tensors
-    results = _listed(body(*carried))
+    with recording.naming(""):
+        results = _listed(body(*carried))
     for name, x in Snapshot(body, owner_of(body)).tensors.items():
-        if before.get(name, x) is not x and recording.body_has_read(before[name]):
+        if before.get(name, x) is not x and recording.has_read(before[name]):
             raise Error(
                 f"{current_line()}: the body reads {name} and assigns to it, but it is captured only once. "
                 "Pass the tensor in, and return its new value."

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from ..compiler.frontend.arguments import bind
-from ..compiler.frontend.dynamo_graph import DynamoGraph, memory_of
+from ..compiler.frontend.dynamo_graph import DynamoGraph
+from ..compiler.frontend.recorder.memory import memory_of
 from ..compiler.frontend.structure import Skeleton, flatten
 from ..reports.profile import Profile
 from ..tiles.errors import SettingError

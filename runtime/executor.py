@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from ..compiler.frontend.arguments import Arguments, bind
 from ..compiler.frontend.changes import Delivery
-from ..compiler.frontend.export import one_at_a_time
 from ..compiler.frontend.frames import current_line
-from ..compiler.frontend.module_state import owner_of
-from ..compiler.frontend.recording import current_recording
+from ..compiler.frontend.module_state import model_lock, owner_of
+from ..compiler.frontend.recorder.current import current_recording
 from ..reports.profile import Profile
 from ..simulator.execution import RngState
 from ..tiles.errors import Error, SettingError
@@ -159,14 +158,14 @@ class Executor:
 
     def _copy_of_buffer(self, name: str) -> torch.Tensor:
         compiled = (self._with_model(), *(compilation for _, compilation in self._compilations))
-        with one_at_a_time:
+        with model_lock:
             for fetch in filter(None, (own.captured.model_tensors.get(name) for own in compiled)):
                 fetch()  # refuses one that no longer suits that program
             return cast(torch.Tensor, operator.attrgetter(name)(owner_of(self._model))).detach().clone()
 
     def copyWeightsToHost(self) -> None:
         """Copy the buffers that calls have changed on the tiles, of the first replica, into the model."""
-        with self._lock, one_at_a_time:
+        with self._lock, model_lock:
             self._with_model()
             for name, (value, *_) in (self._states | self._loaded().read_states()).items():
                 operator.attrgetter(name)(owner_of(self._model)).detach().copy_(value)

@@ -7,14 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
-from ..compiler.frontend.control import on_host, shown_to_host
 from ..compiler.frontend.frames import current_line
-from ..compiler.frontend.recording import current_recording, paused, refuse_in_trace
+from ..compiler.frontend.recorder.control import on_host, shown_to_host
+from ..compiler.frontend.recorder.current import as_current, current_recording, refuse_in_trace
 from ..compiler.frontend.structure import Skeleton, flatten
+from ..compiler.frontend.torch_private import (
+    TorchDispatchMode,
+    is_fake,
+    on_real_tensors,
+    tree_leaves,
+    tree_map_only,
+)
 from ..tiles.errors import Error, SettingError
 from .control import named
 from .printer import MOST_DIGITS, Printer
@@ -90,13 +94,13 @@ class CPU:
                 result, outputs = flatten(self._function(*args, **kwargs), "result")
             return result, list(outputs.values()), {n: x for n, x in enumerate(given) if x._version}
 
-        with paused(), torch._C.DisableTorchFunction(), _disable_current_modes(), _Reads() as reads:
+        with as_current(None), on_real_tensors(), _OnCopies(subject) as reads:
             try:
                 result, likes, changed = run([torch.zeros(x.shape) for x in sent.values()])
             except Exception as error:
                 error.add_note(f"{subject} was called on zeros, to learn its shapes.")
                 raise
-        recording.host_reads += [(x, subject) for x in reads.outer.values()]
+        recording.host_reads += [(x, subject) for x in reads.outer]
         expected, positions = _kinds(likes), list(changed)
         # A number would keep the value that it had on zeros.
         if not likes or any(isinstance(x, Number) for x in tree_leaves(result.fill(iter(likes)))):
@@ -124,19 +128,30 @@ class CPU:
             return result.fill(iter(received[: len(likes)]))
 
 
-class _Reads(TorchDispatchMode):
-    """Finds the traced tensors that a function reaches other than through its arguments."""
+class _OnCopies(TorchDispatchMode):
+    """Finds the tensors that a function reaches other than as arguments, and leaves them unchanged."""
 
-    def __init__(self) -> None:
+    def __init__(self, subject: str) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.outer: dict[int, Tensor] = {}
-        self._own: dict[int, Any] = {}
+        self._subject = subject
+        self.outer: list[Tensor] = []
+        self._copies: dict[int, Any] = {}  # a tensor that it has made stands for itself
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.outer |= {id(x): x for x in tree_leaves((args, kwargs)) if is_fake(x) and id(x) not in self._own}
-        result = func(*args, **(kwargs or {}))
-        self._own |= {id(x): x for x in tree_leaves(result)}
+        own, keywords = tree_map_only(Tensor, self._copy, (args, kwargs or {}))
+        result = func(*own, **keywords)
+        self._copies |= {id(x): x for x in tree_leaves(result)}
         return result
+
+    def _copy(self, x: Tensor) -> Any:
+        if is_fake(x):
+            raise Error(
+                f"{self._subject} reads an outer tensor, whose value is on the tiles. Pass it as an argument."
+            )
+        if id(x) not in self._copies:
+            self.outer.append(x)
+            self._copies[id(x)] = torch.zeros_like(x, device="cpu") if x.is_meta else x.clone()
+        return self._copies[id(x)]
 
 
 def _kinds(tensors: list[Tensor]) -> str:

@@ -4,10 +4,10 @@ import numbers
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from ..compiler.frontend.frames import current_line
-from ..compiler.frontend.recording import current_recording, refuse_in_trace
+from ..compiler.frontend.recorder.current import current_recording, refuse_in_trace
+from ..compiler.frontend.torch_private import tree_leaves
 from ..tiles.errors import Error, SettingError
 from ..tiles.numbers import FLOAT
 from .enums import MatMulSerializationMode, OverlapMode

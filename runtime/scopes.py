@@ -10,7 +10,7 @@ import torch
 
 from ..compiler.frontend.dtypes import TILE_TYPES
 from ..compiler.frontend.frames import current_line
-from ..compiler.frontend.recording import current_recording
+from ..compiler.frontend.recorder.current import current_recording
 from ..compiler.hints import Group
 from ..tiles.errors import Error, SettingError, SettingValueError
 from .enums import MultiConvPlanType

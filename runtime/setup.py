@@ -6,14 +6,12 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 
 from ..compiler.frontend.arguments import Arguments
 from ..compiler.frontend.capture import Captured, capture
-from ..compiler.frontend.export import one_at_a_time
-from ..compiler.frontend.module_state import owner_of
 from .options.config import Config
 
 
@@ -48,30 +46,10 @@ class Setup:
         if self.captured:
             return self.captured
         micro_batch = self.arguments.micro_batch(0, self.config.micro_batches)
-        if self.dtype is None:
-            return capture(self.model, micro_batch)
-        if isinstance(self.model, torch.jit.ScriptModule):
+        if self.dtype and isinstance(self.model, torch.jit.ScriptModule):  # it may hold constants too
             return capture(copy.deepcopy(self.model).to(self.dtype), micro_batch)
-        capturing = _Capturing(self.model, micro_batch)
-        with one_at_a_time:
-            held = (*capturing.named_parameters(), *capturing.named_buffers())
-            blanks = {name: _blank(self.dtype, x) for name, x in held}
-            return cast(Captured, torch.func.functional_call(capturing, blanks, ()))
-
-
-class _Capturing(torch.nn.Module):
-    """Lets `functional_call` stand other tensors in for those of a model while it is captured."""
-
-    def __init__(self, model: Callable[..., Any], arguments: Arguments) -> None:
-        super().__init__()
-        self.owner, self._capture = owner_of(model), partial(capture, model, arguments)
-
-    def forward(self) -> Captured:
-        return self._capture()
+        return capture(self.model, micro_batch, self.dtype)
 
 
 def _blank(dtype: torch.dtype, x: torch.Tensor) -> torch.Tensor:
-    if not x.is_floating_point():
-        return x
-    empty = torch.empty_like(x, dtype=dtype)
-    return torch.nn.Parameter(empty, requires_grad=False) if isinstance(x, torch.nn.Parameter) else empty
+    return torch.empty_like(x, dtype=dtype) if x.is_floating_point() else x

@@ -1,4 +1,4 @@
-"""Turns an exported program into our graph."""
+"""Captures one call of a model: its graph, and where the model's tensors and functions belong in that."""
 
 import operator
 from collections import defaultdict
@@ -6,55 +6,26 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
-from torch import fx
-from torch.export.graph_signature import InputKind, InputSpec, OutputKind
-from torch.utils._pytree import tree_map_only
 
 from ...tiles.errors import Error
-from ...tiles.numbers import INT
-from ...tiles.origin import Origins
 from ..graph import Graph, Node
 from ..hints import Mark
-from ..ops import (
-    FOREIGN,
-    Aten,
-    Branch,
-    Constant,
-    HostCall,
-    Input,
-    Loop,
-    Member,
-    Operand,
-    Operation,
-    Parameter,
-    Print,
-    State,
-)
-from ..recipe import ModelTensor
 from .arguments import Arguments
-from .bodies import Bodies
-from .dtypes import APPROXIMATED, TILE_TYPES
-from .export import Exported, Overlaps, export, in_forward, one_at_a_time
-from .module_state import owner_of
+from .dtypes import APPROXIMATED
+from .module_state import model_lock, owner_of
 from .modules import blocks_by_path, is_container
-from .origins import Notes, op_name, own_name
-from .recording import CALL_KEY, SCOPE_KEY, SYMBOLS, Level, Scope, data_dependence_error
+from .recorder.assembly import Assembly
+from .recorder.errors import NeedsTraceError, in_forward
+from .recorder.run import Overlaps, Run, record
+from .recorder.sizes import require_few_elements
+from .recorder.tape import Entry, RealTensor
 from .script.replay import Replay
 from .script.tracing import Traced, needs_trace
-from .sizes import require_few_elements
-from .stand_ins import NeedsTraceError
 from .structure import Skeleton
-from .torch_caches import caches_trimmed
-
-_MODEL_TENSORS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
-_MARKERS = {f"tilesim::{kind}" for kind in ("parameter", "loop", "branch", "host_call", "print")}
-_CHECKS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
-# Indexing by a tensor without axes reads it as a number. On the tiles it stays a tensor.
-_READS_NUMBER = (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default)
-_TAKES_NUMBER = (torch.ops.aten.select.int, torch.ops.aten.select_scatter.default)
 
 
 @dataclass(frozen=True)
@@ -68,7 +39,7 @@ class Captured:
     rebound_buffers: tuple[str, ...]  # those changed by assignment, and not in place
     model_tensors: Mapping[str, Callable[[], torch.Tensor]]  # fetches each one's present value
     approximated: tuple[torch.dtype, ...]  # the types in it that the tiles compute as float32
-    exported: torch.export.ExportedProgram
+    types: frozenset[torch.dtype]  # of all its tensors
     host_functions: tuple[Callable[..., Sequence[torch.Tensor]], ...]
     blocks: Mapping[Node, Mark]  # for the ops that are in one
     overlaps: Overlaps
@@ -81,14 +52,17 @@ class Captured:
         return tuple(name for buffer in buffers for name in self.buffer_names[buffer])
 
 
-def capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
+def capture(
+    model: Callable[..., Any], arguments: Arguments, float_type: torch.dtype | None = None
+) -> Captured:
+    """With `float_type`, the graph is that of the model after `model.to(float_type)`, to be priced only."""
     for name, x in arguments.tensors.items():
         require_few_elements(name, x.shape)
-    with one_at_a_time, caches_trimmed():
-        return _capture(model, arguments)
+    with model_lock:
+        return _capture(model, arguments, float_type)
 
 
-def _capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
+def _capture(model: Callable[..., Any], arguments: Arguments, float_type: torch.dtype | None) -> Captured:
     owner = owner_of(model)
     if isinstance(model, Replay):
         replay, owner = model, model.original
@@ -99,11 +73,11 @@ def _capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
     else:
         if not needs_trace(model, arguments):
             with suppress(NeedsTraceError):
-                importer = _Importer(owner, export(model, owner, arguments), list(arguments.tensors))
-                return replace(importer.captured(), is_module=owner is getattr(model, "__self__", model))
+                captured = _captured(owner, record(model, owner, arguments, float_type))
+                return replace(captured, is_module=owner is getattr(model, "__self__", model))
         with in_forward():
             replay = Traced(model, arguments)
-    captured = _Importer(owner, export(replay, replay.owner, arguments), list(arguments.tensors)).captured()
+    captured = _captured(owner, record(replay, replay.owner, arguments, float_type))
     return replace(
         captured,
         blocks=blocks_by_path(captured.graph, owner),
@@ -112,191 +86,46 @@ def _capture(model: Callable[..., Any], arguments: Arguments) -> Captured:
     )
 
 
-class _Importer:
-    def __init__(self, model: torch.nn.Module, exported: Exported, input_names: list[str]) -> None:
-        self._model, self._exported, self._input_names = model, exported, input_names
-        self._signature = exported.program.graph_signature
-        self._notes = Notes(exported.calls)
-        self._nodes: dict[fx.Node, Node] = {}
-        self._bodies = Bodies()
-        self._by_name: dict[str, Node] = {}
-        self._model_tensors: dict[str, Callable[[], torch.Tensor]] = {}
-        self._twins = _names_of_one_tensor(model)
-        self._approximated: dict[torch.dtype, None] = {}
-        self._block: Mark | None = None
-        self._blocks: dict[Node, Mark] = {}
-        self._changed_names = {
-            own_name(spec.target or "")
-            for spec in self._signature.output_specs
-            if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
-        } | set(exported.rebound_buffers)
-
-    def captured(self) -> Captured:
-        graph = self._exported.program.graph
-        for node, spec in zip(graph.find_nodes(op="placeholder"), self._signature.input_specs, strict=True):
-            self._placeholder(node, spec)
-        for node in graph.nodes:
-            if node.op == "call_function":
-                self._block = self._notes.block(node, self._block)
-                self._call(node)
-
-        returned: list[fx.Node] = []
-        changed_inputs: dict[int, Node] = {}
-        updates: dict[Node, Node] = {}
-        for node, spec in zip(graph.output_node().args[0], self._signature.output_specs, strict=True):
-            if spec.kind == OutputKind.USER_OUTPUT:
-                returned.append(node)
-            elif spec.kind == OutputKind.USER_INPUT_MUTATION:
-                changed_inputs[self._signature.user_inputs.index(spec.target)] = self._nodes[node]
-            elif spec.kind != OutputKind.TOKEN:
-                updates[self._by_name[own_name(spec.target or "")]] = self._nodes[node]
-        for name in reversed(self._exported.rebound_buffers):
-            updates[self._by_name[name]] = self._nodes[returned.pop()]
-
-        outputs = [*(self._nodes[node] for node in returned), *changed_inputs.values()]
-        stacks = (node.meta.get("nn_module_stack", {}) for node in graph.nodes)
-        called = {own_name(path) for stack in stacks for path, _ in stack.values()}
-        return Captured(
-            self._bodies.graph((), outputs, [pair for pair in updates.items() if pair[0].size]),
-            self._exported.result,
-            tuple(node.meta["val"].dtype for node in returned),
-            tuple(changed_inputs),
-            tuple(self._exported.rebound_buffers),
-            self._model_tensors,
-            tuple(self._approximated),
-            self._exported.program,
-            tuple(self._exported.host_functions),
-            self._blocks,
-            self._exported.overlaps,
-            frozenset(called & dict(self._model.named_modules()).keys()),
-            {name: self._twins[name] for name, _ in self._model.named_buffers(remove_duplicate=False)},
+def _captured(model: torch.nn.Module, run: Run) -> Captured:
+    assembly, twins, unnamed = Assembly(run.tape, run.whole), _names_of_one_tensor(model), count()
+    real = {x: x.op.tensor for x in run.tape.real if x in assembly.readers and isinstance(x.op, RealTensor)}
+    known = {id(x): (number, name) for number, (name, x) in reversed([*enumerate(run.tensors.items())])}
+    names: dict[Entry, str] = {}
+    model_tensors: dict[str, Callable[[], torch.Tensor]] = {}
+    for entry in sorted(real, key=lambda entry: known.get(id(real[entry]), (len(run.tensors), ""))):
+        x, fetch = real[entry], partial(_itself, real[entry])
+        if id(x) in known:
+            name = known[id(x)][1]
+            fetch = partial(operator.attrgetter(name), model)
+        else:
+            name = f"lifted_tensor_{next(unnamed)}"
+        others = {own: partial(operator.attrgetter(own), model) for own in twins.get(name, ()) if own != name}
+        names[entry], model_tensors[name] = (
+            name,
+            partial(_as_compiled, name, fetch, entry.shape, x.dtype, others),
         )
 
-    def _placeholder(self, node: fx.Node, spec: InputSpec) -> None:
-        if spec.kind == InputKind.USER_INPUT:
-            index = self._signature.user_inputs.index(node.name)
-            self._add(node, Input(index, self._input_names[index]), ())
-            return
-        name = own_name(spec.target or "")
-        if spec.kind not in _MODEL_TENSORS or not (node.users or name in self._changed_names):
-            return
-        fetch: Callable[[], torch.Tensor] = partial(operator.attrgetter(name), self._model)
-        if spec.kind == InputKind.CONSTANT_TENSOR:
-            fetch = self._held_tensor(name, self._exported.program.constants[spec.target or ""])
-        shape = tuple(node.meta["val"].shape)
-        twins = {
-            twin: partial(operator.attrgetter(twin), self._model)
-            for twin in self._twins.get(name, ())
-            if twin != name
-        }
-        self._model_tensors[name] = partial(_as_compiled, name, fetch, shape, node.meta["val"].dtype, twins)
-        require_few_elements(name, shape)
-        op = State(name) if name in self._changed_names else Constant(ModelTensor(name), shape)
-        # A weight that only one body reads belongs to it, so that the passes there can fold and pack it.
-        scopes = {self._scope_of(user) for user in node.users}
-        is_local = len(scopes) == 1 and isinstance(op, Constant)
-        self._by_name[name] = self._add(node, op, scopes.pop() if is_local else ())
+    types = dict.fromkeys(entry.dtype for entry in (*run.inputs, *assembly.readers) if entry.dtype)
+    results = run.whole.outputs[: len(run.whole.outputs) - len(run.changed_inputs)]
+    return Captured(
+        assembly.graph(names, run.inputs),
+        run.result,
+        tuple(entry.dtype for entry in results if entry.dtype),
+        run.changed_inputs,
+        run.rebound_buffers,
+        model_tensors,
+        tuple(dtype for dtype in APPROXIMATED if dtype in types),
+        frozenset(types),
+        run.host_functions,
+        assembly.blocks,
+        run.overlaps,
+        run.called_modules,
+        {name: twins[name] for name, _ in model.named_buffers(remove_duplicate=False)},
+    )
 
-    def _held_tensor(self, name: str, tensor: Any) -> Callable[[], torch.Tensor]:
-        fetch = partial(operator.attrgetter(name), self._model)
-        with suppress(AttributeError):
-            if fetch() is tensor:
-                return fetch
-        return lambda: tensor
 
-    def _call(self, node: fx.Node) -> None:
-        value = node.meta.get("val")
-        values = value if isinstance(value, list | tuple) else [value]
-        sizes = [size for item in values if isinstance(item, torch.Tensor) for size in item.shape]
-        if any(isinstance(size, torch.SymInt) for size in sizes):
-            raise data_dependence_error(self._notes.line(node))
-        if node.target in _READS_NUMBER:
-            self._nodes[node] = self._nodes[node.all_input_nodes[0]]
-        if op_name(node) in _MARKERS:
-            self._marker(node, op_name(node).removeprefix("tilesim::"))
-            return
-        if not isinstance(value, torch.Tensor) and node.target not in _CHECKS:
-            return
-        call, result = (node.args[0], node.args[1]) if node.target is operator.getitem else (node, None)
-        assert isinstance(call, fx.Node)
-        assert result is None or isinstance(result, int)
-        scope, origins = self._scope_of(call), (self._notes.origin(call),)
-        if op_name(call) in _MARKERS and result is not None:
-            self._add(node, Member(result), scope, [self._nodes[call]], origins)
-            return
-        for number in (x for x in call.all_input_nodes if isinstance(x.meta.get("val"), SYMBOLS)):
-            if call.target not in _TAKES_NUMBER or number not in self._nodes:
-                raise data_dependence_error(self._notes.line(node))
-        inputs = [operand for operand in call.all_input_nodes if operand in self._nodes]
-
-        def plain(arg: Any) -> Any:
-            if isinstance(arg, list | tuple):
-                return [plain(item) for item in arg]
-            return Operand(inputs.index(arg)) if isinstance(arg, fx.Node) and arg in inputs else arg
-
-        target, callers = call.target, self._notes.callers(call)
-        if isinstance(target, torch._ops.OpOverload):
-            name = target.__name__ if target.namespace == "aten" else f"{target.namespace}::{target.__name__}"
-            rest = target._schema.arguments[len(call.args) :]
-            args = (*call.args, *(call.kwargs.get(arg.name, arg.default_value) for arg in rest))
-            is_random = torch.Tag.nondeterministic_seeded in target.tags
-            hints = self._notes.hints(call)
-            op = Aten(name, tuple(map(plain, args)), result, is_random, hints, call.name, callers)
-        else:
-            op = Aten(op_name(call), tuple(map(plain, inputs)), result, False, callers=callers)
-        self._add(node, op, scope, [self._nodes[operand] for operand in inputs], origins)
-
-    def _marker(self, node: fx.Node, kind: str) -> None:
-        """See `control.py`."""
-        bodies, scope = self._bodies, self._scope_of(node)
-        args: Any = tree_map_only(fx.Node, self._nodes.__getitem__, node.args)
-        op: Operation
-        if kind == "parameter":
-            self._add(node, Parameter(args[1]), scope)
-            return
-        if kind == "print":
-            op, inputs = Print(args[0]), [args[1]]
-        elif kind == "host_call":
-            op, inputs = HostCall(args[0], tuple((like.shape, like.dtype) for like in args[2])), args[1]
-        elif kind == "loop":
-            number, trips, first, sequences, new, outputs = args
-            inner = (*scope, Level(number, 0, len(first) + len(sequences)))
-            updates = [(bodies.carried(inner, index, value), value) for index, value in enumerate(new)]
-            op = Loop((bodies.graph(inner, outputs, updates),), trips, len(first), len(sequences))
-            inputs = [*first, *sequences, *bodies.borrowed(number)]
-        else:
-            number, flag, *sides = args
-            op = Branch(
-                tuple(bodies.graph((*scope, Level(number, n, 1)), side) for n, side in enumerate(sides))
-            )
-            inputs = [flag, *bodies.borrowed(number)]
-        self._add(node, op, scope, inputs, (self._notes.origin(node),))
-
-    def _scope_of(self, node: fx.Node) -> Scope:
-        notes = node.meta.get("custom", {})
-        if SCOPE_KEY in notes or CALL_KEY in notes:
-            return tuple(Level(*level) for level in notes.get(SCOPE_KEY, ()))
-        # Export has made it anew after an in-place op.
-        known = (self._bodies.scope_of(self._nodes[x]) for x in node.all_input_nodes if x in self._nodes)
-        return max(known, key=len, default=())
-
-    def _add(
-        self, node: fx.Node, op: Operation, scope: Scope, inputs: Sequence[Node] = (), origins: Origins = ()
-    ) -> Node:
-        value, shape, dtype = node.meta.get("val"), tuple[int, ...](), INT
-        if isinstance(value, torch.Tensor):
-            shape = tuple(value.shape)
-            require_few_elements(f"The result of {origins[0]}" if origins else node.name, shape)
-            dtype = TILE_TYPES.get(value.dtype, FOREIGN) if value.layout == torch.strided else FOREIGN
-            self._approximated |= {value.dtype: None} if value.dtype in APPROXIMATED else {}
-        operands = tuple(self._bodies.reach(operand, scope) for operand in inputs)
-        made = Node(
-            op, operands, shape, dtype, origins, node.name if isinstance(value, torch.Tensor) else None
-        )
-        self._nodes[node] = self._bodies.add(made, scope, is_check=node.target in _CHECKS)
-        if self._block and origins:
-            self._blocks[made] = self._block
-        return made
+def _itself(x: torch.Tensor) -> torch.Tensor:
+    return x
 
 
 def _names_of_one_tensor(model: torch.nn.Module) -> dict[str, list[str]]:

@@ -13,8 +13,9 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ...tiles.errors import Error
 from ...tiles.origin import Origin
 from .frames import NO_LINE, current_line
-from .recording import current_recording
-from .stored import callers_of, source_of
+from .recorder.current import current_recording
+from .stored import GraphReplay, source_of
+from .torch_private import dynamo_source, is_from_module, no_function_modes, set_grad_enabled
 
 _STEP = re.compile(r"\['(.*?)'\]|\[(\d+)\]|\.([^.\[(),]+)|, '(.*?)'\)")
 _TABLES = ("_modules", "_parameters", "_buffers", "__dict__")
@@ -42,14 +43,14 @@ class DynamoGraph:
         self._weights: dict[str, int] = {}  # by name: the position among a call's values
         self._inputs: dict[str, int] = {}
         for position, (node, example) in enumerate(zip(self._placeholders, examples, strict=True)):
-            # Dynamo marks the tensors that it finds in a module.
-            is_marked = "_dynamo_static_input_type" in node.meta.get("tensor_dict", {})
-            is_weight = (is_marked or isinstance(example, torch.nn.Parameter)) and not _is_number(node)
-            name = _path(getattr(getattr(node, "_dynamo_source", None), "name", ""))
+            is_weight = (is_from_module(node) or isinstance(example, torch.nn.Parameter)) and not _is_number(
+                node
+            )
+            name = _path(dynamo_source(node))
             name = name if is_weight else re.sub(r"^(?=\d)|\W", "_", name)
             name = name if _is_free(name, [*self._weights, *self._inputs]) else f"{node.name}_{position}"
             (self._weights if is_weight else self._inputs)[name] = position
-        modes = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        modes = module.graph.find_nodes(op="call_function", target=set_grad_enabled)
         self._grad_mode_after = modes[-1].args[0] if modes else None
 
     def weights(self, values: Sequence[Any]) -> dict[str, torch.Tensor]:
@@ -80,7 +81,9 @@ class DynamoGraph:
             owner.register_buffer(leaf, x)
 
         def forward(**inputs: Any) -> Any:
-            named = inputs | {name: root.get_buffer(name) for name in weights}
+            recording = current_recording()
+            assert recording is not None
+            named = inputs | {name: recording.memory.twin(root.get_buffer(name)) for name in weights}
             positions = self._weights | self._inputs
             return _Replay(self._module).results(
                 [named[name] for name in sorted(named, key=positions.__getitem__)]
@@ -100,21 +103,17 @@ class DynamoGraph:
         return [_viewed(bases[x.base], x) if isinstance(x, _View) else x for x in outputs]
 
 
-class _Replay(fx.Interpreter):
+class _Replay(GraphReplay):
     """Runs the graph while it is captured, with the lines and module paths that Dynamo noted."""
 
     def __init__(self, module: fx.GraphModule) -> None:
-        super().__init__(module)
-        self.extra_traceback = False
+        super().__init__(module, _origin)
         self._owners: dict[StorageWeakRef, torch.Tensor] = {}  # the first tensor in each piece of memory
 
     def run_node(self, node: fx.Node) -> Any:
-        if node.target is torch._C._set_grad_enabled:
+        if node.target is set_grad_enabled:
             return None
-        recording = current_recording()
-        assert recording is not None
-        with recording.replaying(_origin(node), callers_of(node)):
-            value = super().run_node(node)
+        value = super().run_node(node)
         for x in value if isinstance(value, tuple | list) else [value]:
             if isinstance(x, torch.Tensor) and x.layout == torch.strided:
                 self._owners.setdefault(_memory_key(x), x)
@@ -144,14 +143,8 @@ class _Replay(fx.Interpreter):
         return [(x, x.stride()) for x in bases[len(values) :]], outputs
 
 
-def memory_of(x: torch.Tensor) -> torch.Tensor:
-    """A flat view of all that lies between a tensor's first and last element."""
-    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-    return x.detach().as_strided((last + 1 if x.numel() else 0,), (1,))
-
-
 def _memory_key(x: torch.Tensor) -> StorageWeakRef:
-    with torch._C.DisableTorchFunction():
+    with no_function_modes():
         return StorageWeakRef(x.untyped_storage())
 
 

@@ -1,4 +1,4 @@
-"""Watches what `forward` does to its modules, and undoes it. Export drops some of that without a word."""
+"""Watches what `forward` does to its modules, and undoes it."""
 
 import functools
 import inspect
@@ -7,14 +7,18 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from enum import Enum
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
-from torch._subclasses.fake_tensor import is_fake
-from torch.jit._recursive import wrap_cpp_module
 
 from ...tiles.errors import Error
+from ...tiles.locks import Lock
+from .torch_private import is_fake, wrap_cpp_module
 
+# While it is captured, `forward` may assign fake tensors to its modules. Hold this to use a model's tensors.
+model_lock = Lock()
+
+_Twin: TypeAlias = Callable[[torch.Tensor], torch.Tensor]  # gives the fake that stands for a tensor
 _CONTAINER_DEPTH = 3
 _MUTABLE = (list, dict, OrderedDict, defaultdict, deque)
 
@@ -81,7 +85,15 @@ class Snapshot:
         self._saved = [
             (container, container.copy()) for container in containers if type(container) in _MUTABLE
         ]
-        self._own = {id(container) for container in self._search(self._roots[: len(self._modules)])[1]}
+        is_module = len(self._roots) == len(self._modules)
+        self.weights, own = (self.tensors, containers) if is_module else self._search(self._roots[:-1])
+        self._own = {id(container) for container in own}
+        self.attributes = {
+            prefix + name: x
+            for prefix, module in self._modules.items()
+            for name, x in vars(module).items()
+            if isinstance(x, torch.Tensor)
+        }
 
     def _search(
         self, roots: Sequence[tuple[str, Any]] | None = None
@@ -107,7 +119,7 @@ class Snapshot:
         """Whether the model had this object before the call."""
         return any(container is _contents(value) for container, _ in self._saved)
 
-    def rebound_buffers(self) -> dict[str, torch.Tensor]:
+    def rebound_buffers(self, twin: _Twin) -> dict[str, torch.Tensor]:
         """The new value of each buffer that was assigned to."""
         rebound = {}
         for prefix, module in self._modules.items():
@@ -120,18 +132,25 @@ class Snapshot:
                         continue
                     if new is None:
                         raise Error(f"{kind} {prefix}{name} is removed from the model by forward. Keep it.")
-                    if kind == "Parameter" or (new.shape, new.dtype) != (old.shape, old.dtype):
+                    if twin(new) is twin(old):
+                        continue
+                    if kind == "Parameter" or (new.shape, twin(new).dtype) != (old.shape, twin(old).dtype):
                         raise reassigned_error(kind, prefix + name)
                     rebound[prefix + name] = new
         return rebound
 
-    def stored_tensors(self) -> dict[str, torch.Tensor]:
+    def stored_tensors(self, twin: _Twin) -> dict[str, torch.Tensor]:
         """The tensors that are new in any other place."""
-        buffers, now = self.rebound_buffers(), self._search()[0]
-        return {name: x for name, x in now.items() if name not in buffers and self.tensors.get(name) is not x}
+        buffers, now = self.rebound_buffers(twin), self._search()[0]
+        new = {name: x for name, x in now.items() if name not in buffers and self.tensors.get(name) is not x}
+        return {
+            name: x
+            for name, x in new.items()
+            if name not in self.tensors or twin(self.tensors[name]) is not x
+        }
 
     def restore(self) -> None:
-        """Put back the modules' own containers, and any other in which a traced tensor was left."""
+        """Put back the modules' own containers, and any other in which a fake tensor was left."""
         for container, contents in self._saved:
             items = container.values() if isinstance(container, dict) else container
             if id(container) not in self._own and not any(

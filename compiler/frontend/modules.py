@@ -9,7 +9,7 @@ import torch
 
 from ..graph import Graph, Node
 from ..hints import Mark
-from .recording import current_recording
+from .recorder.current import current_recording
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch._subclasses.fake_tensor import is_fake
 
 from ...tiles.errors import Error
+from .torch_private import is_fake, is_jit_tracing, make_quantized
 
 CODE_TYPES = {torch.qint8: torch.int8, torch.quint8: torch.uint8}
 
 
 @dataclass
 class Codes:
-    """Stands for a quantized tensor while a model is captured, as export has no such tensors."""
+    """Stands for a quantized tensor while a model is captured, as there are no such fakes."""
 
     values: torch.Tensor
     scale: float
@@ -32,7 +32,7 @@ class Codes:
 def as_codes(tensor: torch.Tensor, name: str) -> Codes:
     if tensor.qscheme() != torch.per_tensor_affine or tensor.dtype not in CODE_TYPES:
         raise Error(f"Expect per_tensor quantization scheme, in qint8 or quint8, for {name}.")
-    if torch._C._is_tracing():
+    if is_jit_tracing():
         return Codes(tensor.int_repr(), tensor.q_scale(), tensor.q_zero_point())
     # A view, since strides decide how torch rounds, and an in-place op must reach the tensor itself.
     values = torch.empty(0, dtype=CODE_TYPES[tensor.dtype])
@@ -43,7 +43,7 @@ def as_codes(tensor: torch.Tensor, name: str) -> Codes:
 def from_codes(codes: Codes) -> Any:
     if is_fake(codes.values):
         return codes
-    return torch._make_per_tensor_quantized_tensor(codes.values, codes.scale, codes.zero_point)
+    return make_quantized(codes.values, codes.scale, codes.zero_point)
 
 
 def _own_op(function: Callable[..., torch.Tensor], schema: str | None = None) -> Callable[..., torch.Tensor]:

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree
 
 from ...tiles.errors import Error
 from .frames import current_line
 from .objects import Attribute, Members, Place, attributes, is_plain, rebuilt, walk
 from .quantized import Codes, as_codes, from_codes
+from .torch_private import SUPPORTED_NODES, node_type
 
 _SEARCH_DEPTH = 2  # through how many objects that we cannot take apart to look for tensors
 
@@ -86,8 +86,8 @@ class Skeleton:
             return from_codes(Codes(values[0], *self.context))
         if isinstance(self.context, ICustomArgParser):
             return self.context.reconstruct(self.template, iter(values))
-        if self.kind in _pytree.SUPPORTED_NODES:
-            return _pytree.SUPPORTED_NODES[self.kind].unflatten_fn(values, copy.copy(self.context))
+        if self.kind in SUPPORTED_NODES:
+            return SUPPORTED_NODES[self.kind].unflatten_fn(values, copy.copy(self.context))
         if self.template is None:
             return rebuilt(self.kind, dict(zip(self.keys, values, strict=True)))
         return _with_items(self.template, self.keys, values)
@@ -135,15 +135,15 @@ def flatten(
         if isinstance(value, torch.Tensor):
             tensors[path if path not in tensors else f"{path}#{len(tensors)}"] = value
             return Skeleton(torch.Tensor)
-        kind = _pytree._get_node_type(value)
+        kind = node_type(value)
         if kind is Codes:
             return container((value.scale, value.zero_point), {"codes": value.values})
         if type(value) in _parsers:
             return container(
                 _parsers[type(value)], dict(enumerate(_parsers[type(value)].yieldTensors(value))), value
             )
-        if kind in _pytree.SUPPORTED_NODES:
-            values, context = _pytree.SUPPORTED_NODES[kind].flatten_fn(value)
+        if kind in SUPPORTED_NODES:
+            values, context = SUPPORTED_NODES[kind].flatten_fn(value)
             has_keys = isinstance(value, dict) and len(value) == len(values)
             return container(
                 context, dict(zip(value, values, strict=True) if has_keys else enumerate(values))

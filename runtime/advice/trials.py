@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from ...compiler.frontend.capture import Captured
-from ...compiler.frontend.export import is_from_forward
+from ...compiler.frontend.recorder.errors import is_from_forward
 from ...reports.stages import chip_count
 from ...reports.text import Data, rate
 from ...tiles.errors import Error, InvalidProgramError

@@ -34,8 +34,8 @@ def working() -> Iterator["Progress"]:
         except Error:
             raise
         except Exception as error:
-            from ...compiler.frontend.export import IN_FORWARD
             from ...compiler.frontend.frames import failing_line
+            from ...compiler.frontend.recorder.errors import IN_FORWARD
 
             # A fault in the user's model gets its line. One of ours keeps its traceback.
             place = (

@@ -4,7 +4,7 @@ import logging
 import operator
 import os
 
-from ...compiler.frontend.recording import current_recording
+from ...compiler.frontend.recorder.current import current_recording
 from ...tiles.errors import Error, SettingError, SettingValueError
 from ...tiles.target import Target
 from ..options import options

@@ -14,9 +14,8 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.export import one_at_a_time
 from ...compiler.frontend.frames import current_line
-from ...compiler.frontend.module_state import reassigned_error
+from ...compiler.frontend.module_state import model_lock, reassigned_error
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
 from ..compilation import compile_call
@@ -233,7 +232,7 @@ class PoplarExecutor(Executor):
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
         """Into the model, and from there to the device."""
         with self._lock:
-            with one_at_a_time:
+            with model_lock:
                 result = self.__getattr__("load_state_dict")(state_dict, strict)
             if self._device is not None:
                 self.copyWeightsToDevice()

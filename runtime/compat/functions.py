@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ...compiler.frontend.frames import current_line
-from ...compiler.frontend.recording import current_recording
+from ...compiler.frontend.recorder.current import current_recording
 from ...compiler.frontend.structure import ICustomArgParser as ICustomArgParser
 from ...compiler.frontend.structure import registerCustomArgParser as registerCustomArgParser
 from ...tiles.errors import Error, SettingError

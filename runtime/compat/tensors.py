@@ -9,6 +9,7 @@ import torch
 from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.dtypes import APPROXIMATED
 from ...compiler.frontend.module_state import owner_of
+from ...compiler.frontend.torch_private import no_torch_function
 from ...tiles.errors import Error
 
 _NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32, torch.bfloat16: torch.float32}
@@ -21,7 +22,7 @@ class _BackwardError(Error, AssertionError):
 class Output(torch.Tensor):
     """Whatever is made from it, a copy or a pickle too, is a plain tensor."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = no_torch_function
 
     def backward(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _BackwardError("backward() cannot be called explicitly on outputs of a PopTorch model.")

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...compiler.frontend.arguments import Arguments, bind
-from ...compiler.frontend.export import quietly
+from ...compiler.frontend.torch_private import tree_leaves, tree_map_only
 from ...tiles.errors import Error
 from ..compilation import checked_model
 from .builtin import BUILT_IN
@@ -126,7 +125,7 @@ def _needs_arguments(function: Callable[..., Any]) -> bool:
 
 def _from_export(path: Path, batch: int | None) -> Call:
     try:
-        with path.open("rb") as file, quietly():
+        with path.open("rb") as file:
             program = torch.export.load(file)
     except Exception as error:
         raise Error(f"Cannot read {path} as a file from torch.export.save: {error}") from None

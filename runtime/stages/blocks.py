@@ -10,7 +10,7 @@ import torch
 
 from ...compiler.frontend.frames import current_line
 from ...compiler.frontend.modules import Opening, is_container, opening_of
-from ...compiler.frontend.recording import current_recording, refuse_in_trace
+from ...compiler.frontend.recorder.current import current_recording, refuse_in_trace
 from ...compiler.hints import NO_BLOCK, Mark
 from ...tiles.errors import Error, SettingError
 from .strategies import checked_chip, checked_name

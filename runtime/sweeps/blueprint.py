@@ -19,7 +19,7 @@ class Blueprint:
 
 
 def blueprint_of(captured: Captured, arguments: Arguments) -> Blueprint:
-    unread: dict[str, Any] = {"model_tensors": {}, "exported": None, "host_functions": ()}
+    unread: dict[str, Any] = {"model_tensors": {}, "host_functions": ()}
     return Blueprint(
         replace(captured, result=flatten(None, "")[0], **unread),
         {name: (tuple(x.shape), x.dtype) for name, x in arguments.batched.items()},

@@ -5,7 +5,6 @@ import numbers
 from dataclasses import dataclass
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from ...compiler.frontend.capture import Captured
 from ...tiles.errors import SettingError
@@ -55,9 +54,7 @@ def given_tolerance(rtol: float | None, atol: float | None) -> Tolerance | None:
 
 
 def default_tolerance(captured: Captured) -> Tolerance:
-    values = tree_leaves([node.meta.get("val") for node in captured.exported.graph.nodes])
-    dtypes = {torch.float32, *(value.dtype for value in values if isinstance(value, torch.Tensor))}
-    return Tolerance(share=max(_SHARES.get(dtype, 0) for dtype in dtypes))
+    return Tolerance(share=max(_SHARES.get(dtype, 0) for dtype in {torch.float32, *captured.types}))
 
 
 def largest_error(actual: torch.Tensor, expected: torch.Tensor) -> float:

@@ -11,23 +11,21 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.changes import observed_call
-from ...compiler.frontend.export import one_at_a_time
 from ...compiler.frontend.frames import model_lines
-from ...compiler.frontend.module_state import owner_of
+from ...compiler.frontend.module_state import model_lock, owner_of
 from ...compiler.frontend.script.replay import RealReplay
-from ...compiler.frontend.stand_ins import torch_adapted
 from ...compiler.frontend.structure import Skeleton
+from ...compiler.frontend.torch_private import OpOverload, OpOverloadPacket, tree_leaves
 from ...tiles.origin import Origin
 
 
 @contextlib.contextmanager
 def leaving_alone(model: Callable[..., Any]) -> Iterator[None]:
     """Puts the model's tensors back afterwards."""
-    with one_at_a_time, torch.no_grad():
+    with model_lock, torch.no_grad():
         modules = owner_of(model).modules()
         tables: list[Any] = [table for module in modules for table in (module._buffers, module._parameters)]
         held = [(table, name, x) for table in tables for name, x in table.items() if x is not None]
@@ -69,7 +67,7 @@ class History(TorchFunctionMode):
             for module in self._modules.values():
                 if isinstance(module, torch.jit.ScriptModule):
                     stack.enter_context(torch.nn.Module.register_forward_hook(module, self._after_script))
-            stack.enter_context(torch_adapted())
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
             return list(call_on_cpu(self._call, arguments)[1].values())
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -108,6 +106,6 @@ class History(TorchFunctionMode):
 
 
 def _op_name(func: Any) -> str:
-    if isinstance(func, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
+    if isinstance(func, OpOverloadPacket | OpOverload):
         return "::".join(str(func).split(".")[:2])
     return str(getattr(func, "__name__", func)).strip("_")

@@ -8,8 +8,8 @@ import torch
 from ...compiler import ops
 from ...compiler.frontend.arguments import Arguments
 from ...compiler.frontend.capture import Captured
+from ...compiler.frontend.recipes import call_op, evaluate
 from ...compiler.graph import Graph, Node
-from ..weights import call_op, evaluate
 
 
 class Reference:

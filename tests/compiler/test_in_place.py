@@ -1,4 +1,4 @@
-"""Changes to buffers and inputs that torch's own export gets wrong."""
+"""Changes to buffers and inputs, also through views, mean what they do in eager torch."""
 
 import re
 
@@ -8,7 +8,6 @@ from torch import nn
 
 import tilesim
 from support import check, chip, figures, line_of
-from tilesim.compiler.frontend import writes
 
 
 class Stateful(nn.Module):
@@ -82,15 +81,14 @@ def test_a_write_to_a_view_that_overlaps_itself_is_refused(view):
         check(model, torch.randn(7))
 
 
-def test_a_write_from_another_region_is_refused():
+def test_a_write_from_another_region():
     def model(x):
         windows = x.unfold(0, 1, 2)
         with torch.autocast("cpu", enabled=False):
             windows.add_(1)
         return x + 1
 
-    with pytest.raises(tilesim.Error, match=f"{re.escape(line_of(model, 'add_'))} changes.*another region"):
-        check(model, torch.randn(7))
+    check(model, torch.randn(7), tolerance=0)
 
 
 def test_a_write_after_the_shape_has_changed_in_place():
@@ -126,14 +124,13 @@ def test_a_changed_tensor_keeps_its_strides(write):
     check(model, torch.arange(12.0).view(3, 4), tolerance=0)
 
 
-def test_keeping_strides_costs_nothing(monkeypatch):
-    def model(x):
-        y = x * 2
-        y[:, ::2] += x[0, ::2]
-        return (y.T.tanh_() @ x).mT.relu_() + 1
+def test_a_write_through_a_transpose_costs_nothing():
+    def in_place(x):
+        return ((x * 2).T.tanh_() @ x).mT.relu_() + 1
 
-    guarded = figures(model, torch.randn(6, 8))
-    monkeypatch.setattr(writes, "_keeps_strides", lambda write: True)
-    plain = figures(model, torch.randn(6, 8))
-    assert guarded["cycles"] == plain["cycles"]
-    assert guarded["memory"]["peak_by_tile"] == plain["memory"]["peak_by_tile"]
+    def pure(x):
+        return ((x * 2).T.tanh() @ x).mT.relu() + 1
+
+    ours, theirs = (figures(model, torch.randn(6, 8)) for model in (in_place, pure))
+    assert ours["cycles"] == theirs["cycles"]
+    assert ours["memory"]["peak_by_tile"] == theirs["memory"]["peak_by_tile"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from tilesim.compiler.frontend.decompositions import decompositions, overload
+from tilesim.compiler.frontend.recorder.decompositions import decompositions, overload
 from tilesim.compiler.translate import TRANSLATIONS
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"

@@ -13,7 +13,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import tilesim
 from support import chip, small_cnn
-from tilesim.compiler.frontend import torch_caches
 
 
 def resident_kib():
@@ -47,15 +46,13 @@ def test_an_executor_takes_its_model_and_its_tiles_with_it():
     assert [part() for part in held] == [None] * 4
 
 
-def test_a_compile_leaves_nothing_in_torchs_caches(monkeypatch):
+def test_a_compile_leaves_nothing_in_torchs_caches():
     def generated_sources():
         return [name for name in linecache.cache if "eval_with_key" in name]
 
-    monkeypatch.setattr(torch_caches, "_MOST_KNOWN_SHAPES", 0)
-    before = generated_sources()
+    before = generated_sources(), len(FakeTensorMode.cache)
     tilesim.estimate(nn.Linear(3, 5), torch.ones(3), options=chip())
-    assert generated_sources() == before
-    assert not FakeTensorMode.cache
+    assert (generated_sources(), len(FakeTensorMode.cache)) == before
 
 
 @pytest.mark.long

@@ -8,7 +8,7 @@ import torch
 
 import tilesim
 from support import chip, line_of, sharded, stack
-from tilesim.compiler.frontend import recording
+from tilesim.compiler.frontend.recorder import recording
 from tilesim.tiles import limits
 
 

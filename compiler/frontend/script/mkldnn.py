@@ -8,9 +8,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ..frames import callers_stack_level
+from ..torch_private import tree_leaves
 from .builtins import TYPES
 
 

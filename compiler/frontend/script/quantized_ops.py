@@ -12,10 +12,9 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from ..quantized import CODE_TYPES, Codes, as_codes, from_codes, int8_kernel
+from ..torch_private import is_fake, tree_leaves, tree_map, tree_map_only
 from . import quantized_math as math
 from . import quantized_pools as pools
 from .quantized_math import Form, Layer, RefusalError

@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from ....tiles.numbers import ceil_div
 from ..quantized import Codes
+from ..torch_private import suggest_memory_format
 from .cpu_loops import float_sum, in_blocks
 from .quantized_math import Form, RefusalError, centred, dequantize, f32, is_channels_last
 

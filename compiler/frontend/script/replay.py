@@ -5,29 +5,35 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch._dispatch.python import no_python_dispatcher
-from torch._subclasses.fake_tensor import UnsupportedOperatorException, is_fake
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map
 
 from ....tiles.errors import WAYS_AROUND, Error, UnsupportedOpError
 from ....tiles.origin import Origin, called_from
 from ..frames import NO_LINE, stored_callers, stored_line
 from ..quantized import Codes
-from ..recording import DATA_ERRORS, current_recording
+from ..recorder.current import current_recording
+from ..torch_private import (
+    ScriptBuffers,
+    ScriptChildren,
+    ScriptGraph,
+    ScriptParameters,
+    inline_calls,
+    is_fake,
+    on_real_tensors,
+    parse_schema,
+    tree_leaves,
+    tree_map,
+)
 from . import quantized_ops
 from .builtins import BUILTINS, ON_CONTAINERS, ON_PLAIN_VALUES, TYPE_NUMBERS
 from .fused_layers import FUSED_LAYERS
 from .mkldnn import DenseTwins
 from .quantized_math import RefusalError
-
-_C: Any = torch._C
 
 PROGRAM_PREFIX = "tilesim_program_"  # of the buffers in which a lowered module keeps its programs
 
@@ -43,8 +49,11 @@ _TRACED_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
 @dataclass(frozen=True)
 class _Module:
     script: Any
-    twin: torch.nn.Module  # an eager module with the same tensors, which export can swap for traced ones
+    twin: torch.nn.Module  # an eager module with the same tensors, whose buffers a replay may assign to
     path: str
+
+    def holds(self, name: str) -> bool:
+        return name in self.twin._parameters or name in self.twin._buffers
 
 
 def is_plain(x: torch.Tensor) -> bool:
@@ -53,19 +62,13 @@ def is_plain(x: torch.Tensor) -> bool:
 
 def _twin_of(script: Any) -> torch.nn.Module:
     twin = torch.nn.Module()
-    # Export takes only plain tensors, so others are read as constants.
-    for own, held in ((twin._parameters, _C.ParameterDict), (twin._buffers, _C.BufferDict)):
+    # Only plain tensors have fakes, so others are read as constants.
+    for own, held in ((twin._parameters, ScriptParameters), (twin._buffers, ScriptBuffers)):
         own.update((name, x) for name, x in held(script).items() if x is None or is_plain(x))
     for name, tensor in twin._parameters.items():
         twin._parameters[name] = tensor if tensor is None else torch.nn.Parameter(tensor.detach(), False)
-    twin._modules.update((name, _twin_of(child)) for name, child in torch._C.ModuleDict(script).items())
+    twin._modules.update((name, _twin_of(child)) for name, child in ScriptChildren(script).items())
     return twin
-
-
-@contextlib.contextmanager
-def _untraced() -> Iterator[None]:
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), no_python_dispatcher():
-        yield
 
 
 def refuse_lowered(model: torch.nn.Module) -> None:
@@ -137,18 +140,23 @@ class Replay:
             case "prim::Constant" if node.output().type().kind() == "FunctionType":
                 return None
             case "prim::Constant":
-                with _untraced():
+                with on_real_tensors():
                     return self._held(node.output().toIValue())
             case "prim::ConstantMKLDNNTensor":
-                with _untraced():
+                with on_real_tensors():
                     return self._held(node.t("value"))
             case "prim::GetAttr" if _is_quantizer_setting(node):
                 self.is_quantized = True
-                with _untraced():
+                with on_real_tensors():
                     return args[0].script.getattr(node.s("name")).reshape(())
             case "prim::GetAttr":
-                with _untraced():
-                    return self._held(_attribute(args[0], node.s("name")))
+                with on_real_tensors():
+                    value = self._held(_attribute(args[0], node.s("name")))
+                recording = current_recording()
+                is_weight = (
+                    isinstance(args[0], _Module) and args[0].holds(node.s("name")) and value is not None
+                )
+                return recording.memory.twin(value) if recording and is_weight else value
             case "prim::SetAttr" if node.s("name") in getattr(getattr(args[0], "twin", None), "_buffers", ()):
                 return setattr(args[0].twin, node.s("name"), args[1])
             case "prim::SetAttr" if isinstance(args[0], SimpleNamespace):
@@ -194,7 +202,7 @@ class Replay:
         with recording.replaying(origin, stored_callers(_frames(node))):
             try:
                 return self._mkldnn.run(node, args, lambda: self._traced_op(node, args, origin))
-            except (Error, *DATA_ERRORS):
+            except Error:
                 raise
             except Exception as error:
                 if reason := _why_unsupported(error, node, args, origin):
@@ -212,12 +220,14 @@ class Replay:
             )
         if kind in quantized_ops.MAKERS or (has_codes and not function):
             self.is_quantized = True
-            return quantized_ops.apply(kind, args, lambda *given: _by_schema(node, given, origin), _untraced)
+            return quantized_ops.apply(
+                kind, args, lambda *given: _by_schema(node, given, origin), on_real_tensors
+            )
         # A trace does its arithmetic on sizes with little tensors, whose values must stay known.
         is_static = not is_traced and (
             kind == "prim::NumToTensor" or any(isinstance(x, torch.Tensor) for x in leaves)
         )
-        with _untraced() if is_static else contextlib.nullcontext():
+        with on_real_tensors() if is_static else contextlib.nullcontext():
             return function(*args) if function else _by_schema(node, args, origin)
 
 
@@ -270,7 +280,7 @@ def _by_schema(node: Any, args: Sequence[Any], origin: Origin) -> Any:
         return _python_call(node, args, origin)
     if node.kind() == "prim::ConstantChunk":
         return args[0].chunk(node.i("chunks"), node.i("dim"))
-    schema = None if node.schema() == "(no schema)" else torch._C.parse_schema(node.schema())
+    schema = None if node.schema() == "(no schema)" else parse_schema(node.schema())
     if schema is None or len(schema.arguments) != len(args):
         raise _unsupported(node, origin, _REWRITE)
     namespace, name = schema.name.split("::")
@@ -299,9 +309,9 @@ def _why_unsupported(error: Exception, node: Any, args: list[Any], origin: Origi
         return str(error)
     if node.kind() in ("prim::RaiseException", "prim::PythonOp"):
         return None
-    if not isinstance(error, NotImplementedError | UnsupportedOperatorException):
+    if not isinstance(error, NotImplementedError):
         try:
-            with _untraced():
+            with on_real_tensors():
                 _run_for_real(node, tree_map(quantized_ops.blank, args), origin)
         except Exception:
             return None
@@ -340,8 +350,7 @@ def _attribute(owner: Any, name: str) -> Any:
         return _Module(
             owner.script.getattr(name), getattr(owner.twin, name), f"{owner.path}.{name}".lstrip(".")
         )
-    is_tensor = name in owner.twin._parameters or name in owner.twin._buffers
-    return getattr(owner.twin, name) if is_tensor else owner.script.getattr(name)
+    return getattr(owner.twin, name) if owner.holds(name) else owner.script.getattr(name)
 
 
 def _is_quantizer_setting(node: Any) -> bool:
@@ -356,7 +365,7 @@ def _is_quantizer_setting(node: Any) -> bool:
 
 def _inlined(call: Any) -> Any:
     """The graph of a called function, which Python can reach only by inlining the call."""
-    graph: Any = torch._C.Graph()
+    graph: Any = ScriptGraph()
     inputs = iter(
         [
             graph.insertNode(graph.createClone(value.node(), lambda same: same)).output()
@@ -366,7 +375,7 @@ def _inlined(call: Any) -> Any:
         ]
     )
     graph.registerOutput(graph.insertNode(graph.createClone(call, lambda _: next(inputs))).output())
-    torch._C._jit_pass_inline(graph)
+    inline_calls(graph)
     return graph
 
 

@@ -1,4 +1,4 @@
-"""Export cannot run eager models that are quantized or hold scripts, so they are traced first."""
+"""Eager models that are quantized or hold scripts cannot run on fake tensors, so they are traced first."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -9,18 +9,18 @@ from torch.overrides import TorchFunctionMode
 
 from ..arguments import Arguments, bind
 from ..changes import Delivery, observed_call
-from ..export import one_at_a_time
 from ..frames import current_line
-from ..module_state import owner_of
+from ..module_state import model_lock, owner_of
 from ..quantized import Codes
-from ..recording import data_dependence_error, refuse_in_trace, tracing
-from ..stand_ins import torch_adapted
+from ..recorder.current import refuse_in_trace, tracing
+from ..recorder.errors import data_dependence_error
+from ..recorder.stand_ins import asks_if_causal
 from ..structure import Skeleton
+from ..torch_private import traced_value
 from .replay import Replay, is_plain, refuse_lowered
 
 _READS_VALUES = ("__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "__array__")
 _READS_SHAPE = ("aten::size", "aten::numel")
-_traced_value = torch._C._get_value_trace  # type: ignore[attr-defined]
 
 
 def needs_trace(model: Callable[..., Any], arguments: Arguments) -> bool:
@@ -41,18 +41,20 @@ class _RefuseValues(TorchFunctionMode):
 
     def __init__(self, data: Iterable[torch.Tensor]) -> None:
         super().__init__()
-        self._data = {_traced_value(x).unique() for x in data}
+        self._data = {traced_value(x).unique() for x in data}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.higher_order.cond:
             refuse_in_trace("torch.cond")
+        if func is torch.Tensor.__bool__ and asks_if_causal():
+            return False
         if getattr(func, "__name__", "") in _READS_VALUES and self._is_data(args[0]):
             raise data_dependence_error(current_line())
         return func(*args, **(kwargs or {}))
 
     def _is_data(self, tensor: torch.Tensor) -> bool:
         """Asks the trace, as the calls of scripts pass by this mode."""
-        waiting, seen = [_traced_value(tensor)], set[int]()
+        waiting, seen = [traced_value(tensor)], set[int]()
         while waiting:
             value = waiting.pop()
             if value.unique() in self._data:
@@ -74,7 +76,7 @@ class Traced(Replay):
 
         class Flat(torch.nn.Module):
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-                with _RefuseValues(tensors), tracing(), torch_adapted():
+                with _RefuseValues(tensors), tracing(), torch.compiler.set_stance("force_eager"):
                     outer._result, outputs = observed_call(model, arguments, tensors)
                 return tuple(outputs.values())
 
@@ -82,7 +84,7 @@ class Traced(Replay):
         flat._modules, flat._parameters, flat._buffers = owner._modules, owner._parameters, owner._buffers
         vars(flat).update((name, x) for name, x in vars(owner).items() if isinstance(x, torch.ScriptObject))
         examples = tuple(torch.zeros_like(x) for x in arguments.tensors.values())
-        with one_at_a_time, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        with model_lock, warnings.catch_warnings(action="ignore"), torch.no_grad():
             # A trace really runs the model, which must not count as one of its calls.
             before = [(x, x.clone()) for x in owner.buffers() if is_plain(x)]
             try:

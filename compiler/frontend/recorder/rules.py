@@ -1,24 +1,25 @@
-"""Decompositions of our own, for ops that are simplest to say in torch, or that depend on strides."""
+"""Decompositions of our own, where torch has none, or where torch's differs from its kernel."""
 
 from collections.abc import Callable
-from math import inf, prod, sqrt
+from math import inf, sqrt
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 
-from ...tiles.numbers import inverse_order
-from .strides import storage_order
+from ....tiles.numbers import inverse_order
+from ..torch_private import OpOverload, decomposition_table
+from ..torch_versions import SOFTSHRINK_ROUNDS_ITS_AMOUNT
+from .memory import storage_order
 
 aten = torch.ops.aten
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 # A rule that returns NotImplemented leaves its op as it is, to be refused.
-RULES: dict[torch._ops.OperatorBase, Callable[..., Any]] = {}
+RULES: dict[OpOverload, Callable[..., Any]] = {}
 
 
-def _decomposes(op: torch._ops.OperatorBase) -> Callable[[_Rule], _Rule]:
+def _decomposes(op: OpOverload) -> Callable[[_Rule], _Rule]:
     def enter(rule: _Rule) -> _Rule:
         RULES[op] = rule
         return rule
@@ -30,7 +31,7 @@ def _decomposes(op: torch._ops.OperatorBase) -> Callable[[_Rule], _Rule]:
 def _write_by_strides(
     x: Tensor, new: Tensor, shape: list[int], strides: list[int], start: int | None = None
 ) -> Any:
-    order = storage_order(x)
+    order = storage_order(x.shape, x.stride())
     if order is None or x.storage_offset():
         return NotImplemented
     dense = x.permute(order)
@@ -39,11 +40,35 @@ def _write_by_strides(
     return written.view(dense.shape).permute(inverse_order(order))
 
 
-@_decomposes(aten.resize.default)
-def _resize(x: Tensor, shape: list[int], memory_format: torch.memory_format | None = None) -> Any:
-    if not x.is_contiguous() or memory_format not in (None, torch.contiguous_format):
-        return NotImplemented
-    return torch.nn.functional.pad(x.flatten(), (0, prod(shape) - x.numel())).view(shape)
+@_decomposes(aten.dropout.default)
+def _dropout(x: Tensor, p: float, train: bool) -> Tensor:
+    """With nothing to drop it gives its input, and no copy."""
+    if not 0 <= p <= 1:
+        raise RuntimeError(f"dropout probability has to be between 0 and 1, but got {p}")
+    return torch.native_dropout(x, p, train)[0] if p and train and x.numel() else x
+
+
+@_decomposes(aten.softshrink.default)
+def _softshrink(x: Tensor, amount: float = 0.5) -> Any:
+    """Torch's rule rounds the amount to half, also where its kernel does not."""
+    rule = decomposition_table[aten.softshrink.default]
+    return (
+        rule(x, amount)
+        if x.dtype != torch.half or SOFTSHRINK_ROUNDS_ITS_AMOUNT
+        else rule(x.float(), amount).half()
+    )
+
+
+@_decomposes(aten._reshape_alias.default)
+def _reshape_alias(x: Tensor, shape: list[int], _strides: list[int]) -> Tensor:
+    return x.view(shape)
+
+
+@_decomposes(aten._is_all_true.default)
+def _is_all_true(holds: Tensor) -> Tensor:
+    """Its callers raise an error unless it holds. So the tiles check that, and Python goes on."""
+    aten._assert_async.msg(holds.all(), "a value is outside the range that its distribution or op allows")
+    return torch.tensor(True)
 
 
 @_decomposes(aten._trilinear.default)

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from ...tiles.errors import Error
-from ...tiles.limits import MOST_ELEMENTS, MOST_OPS
-from ...tiles.numbers import ceil_div
+from ....tiles.errors import Error
+from ....tiles.limits import MOST_ELEMENTS, MOST_OPS
+from ....tiles.numbers import ceil_div
 
 
 def require_few_elements(subject: str, shape: Sequence[int]) -> None:

@@ -1,0 +1,296 @@
+"""Which fake tensors share storage, so that views and in-place ops mean what they do in eager torch.
+
+A storage has a present value. A view is a chain of ops from that value: reading it after a write repeats the
+chain, and writing to it undoes the chain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import torch
+
+from ....tiles.errors import Error
+from ....tiles.numbers import Shape, inverse_order
+from ...ops import Aten
+from ..frames import current_line
+from ..torch_private import (
+    FakeTensor,
+    FakeTensorMode,
+    OpOverload,
+    is_functorch_wrapped,
+    no_dispatch,
+    no_function_modes,
+    no_torch_dispatch,
+    on_real_tensors,
+)
+from .tape import Call, Entry, RealTensor, Scope, Tape
+
+aten = torch.ops.aten
+CPU = torch.device("cpu")
+_RESHAPES = {"view", "_unsafe_view", "squeeze", "unsqueeze", "alias", "detach", "expand"}
+
+
+@dataclass(eq=False)
+class Storage:
+    value: Entry  # in the shape of the tensor that it was made for
+    strides: Shape  # of that tensor
+    scope: Scope
+    outer: torch.Tensor | None = None  # the caller's or the model's tensor that it stands for
+    version: int = 0
+    changed_at: str = ""
+
+
+@dataclass(eq=False)
+class Alias:
+    storage: Storage
+    parent: Alias | None = None
+    view: Entry | None = None  # of the parent, as it was at `version`
+    version: int = 0
+
+    def chain(self) -> list[Alias]:
+        """The views that lead to it from the whole tensor."""
+        views, alias = [], self
+        while alias.parent:
+            views.append(alias)
+            alias = alias.parent
+        return views[::-1]
+
+
+class Memory:
+    def __init__(
+        self, tape: Tape, mode: FakeTensorMode, weights: Collection[int], float_type: torch.dtype | None
+    ) -> None:
+        """`weights` are the identities of the model's own tensors, whose floats may take another type."""
+        self._tape, self._mode, self._weights, self._float_type = tape, mode, weights, float_type
+        # By identity. Holding the tensors keeps their ids from being reused.
+        self._aliases: dict[int, tuple[torch.Tensor, Alias]] = {}
+        self._twins: dict[int, torch.Tensor] = {}
+        self.real: dict[Entry, Storage] = {}  # for each real tensor that has a twin, by its first value
+
+    def fake(self, shape: Sequence[int], strides: Sequence[int] | None, dtype: torch.dtype) -> torch.Tensor:
+        with no_dispatch(), no_function_modes():
+            if strides is None:
+                return FakeTensor(self._mode, torch.empty(shape, dtype=dtype, device="meta"), CPU)
+            return FakeTensor(
+                self._mode, torch.empty_strided(shape, strides, dtype=dtype, device="meta"), CPU
+            )
+
+    def twin(self, x: torch.Tensor) -> torch.Tensor:
+        """The fake that stands for a real tensor. Any other tensor stands for itself."""
+        if id(x) in self._twins or not _is_plain_and_real(x):
+            return self._twins.get(id(x), x)
+        is_weight = id(x) in self._weights or isinstance(x, torch.nn.Parameter)
+        with on_real_tensors():
+            is_converted = is_weight and self._float_type and x.is_floating_point()
+            twin = self._like(x, self._float_type if is_converted else None)
+            twin.requires_grad_(x.requires_grad)
+            first = self._tape.add_real(RealTensor(x, is_weight or x.is_meta), twin)
+            self.real[first] = self.allocate(twin, first, (), x)
+        self._twins[id(x)] = twin
+        return twin
+
+    def literal(self, x: torch.Tensor) -> torch.Tensor:
+        """A fake with the values of a tensor that the model has just made, and may change."""
+        with on_real_tensors():
+            made = self._like(x)
+            self.allocate(made, self._tape.add_real(RealTensor(x.clone(), False), made))
+        return made
+
+    def _like(self, x: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+        if x.layout == torch.sparse_coo:
+            return self._mode.from_tensor(x.detach())
+        if x.layout != torch.strided:
+            raise Error(
+                f"{current_line()}: the tiles hold no sparse tensors. Store it dense, with to_dense()."
+            )
+        return self.fake(x.shape, x.stride(), dtype or x.dtype)
+
+    def allocate(
+        self, x: torch.Tensor, value: Entry, scope: Scope | None = None, outer: torch.Tensor | None = None
+    ) -> Storage:
+        """Give a tensor a storage of its own."""
+        strides = x.stride() if value.is_dense else ()
+        storage = Storage(value, strides, self._tape.scope if scope is None else scope, outer)
+        self.bind(x, Alias(storage))
+        return storage
+
+    def bind(self, x: torch.Tensor, alias: Alias) -> None:
+        self._aliases[id(x)] = x, alias
+
+    def add_view(self, x: torch.Tensor, base: torch.Tensor, view: Entry) -> None:
+        self.bind(x, _viewed(self.alias(base), view))
+
+    def add_strided_view(self, x: torch.Tensor, base: torch.Tensor, has_offset: bool) -> None:
+        """`as_strided` reads storage. So it is a view of the whole tensor, in the order of its storage."""
+        alias, start = self.alias(base), int(x.storage_offset())
+        storage, whole = alias.storage, alias.storage.value
+        order = storage_order(whole.shape, storage.strides)
+        end = start + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+        # A fake has nothing before its first element, and the place of a row picked at run time is unknown.
+        is_lost = has_offset and storage.outer is not None and _offset_of(storage.outer)
+        is_lost = is_lost or any(step.view and step.view.inputs[1:] for step in alias.chain())
+        if x.numel() and (order is None or end >= prod(whole.shape) or x.dtype != whole.dtype or is_lost):
+            raise Error(
+                f"{current_line()} reads a tensor's storage by strides, but the tiles hold only the elements "
+                "of that tensor. Clone it first, and stay inside it."
+            )
+        order = order or list(range(len(whole.shape)))
+        dense = tuple(whole.shape[axis] for axis in order)
+        alias = Alias(storage)
+        for op, args, shape in (
+            (aten.permute.default, [order], dense),
+            (aten.clone.default, [torch.contiguous_format], dense),
+            (aten.as_strided.default, [x.shape, x.stride(), start], tuple(x.shape)),
+        ):
+            alias = _viewed(alias, self._tape.add_aten(op, [self._read(alias), *args], shape, x.dtype))
+        self.bind(x, alias)
+
+    def alias(self, x: torch.Tensor) -> Alias:
+        if (known := self._aliases.get(id(x)) or self._aliases.get(id(self.twin(x)))) is None:
+            raise Error(
+                f"{current_line()} passes a tensor from vmap or grad to a loop, a branch or the host. Map "
+                "inside it instead."
+                if is_functorch_wrapped(x)
+                else f"{current_line()} uses a tensor that tilesim cannot follow: one that an earlier "
+                "compile left in a cache, or one of a subclass. Make it in each call, or keep it in a buffer."
+            )
+        return known[1]
+
+    def read(self, x: torch.Tensor) -> Entry:
+        return self._read(self.alias(x))
+
+    def first_value(self, real: torch.Tensor) -> Entry:
+        storage = self.alias(real).storage
+        return next(first for first, own in self.real.items() if own is storage)
+
+    def is_unknown(self, x: torch.Tensor) -> bool:
+        """Whether it depends on inputs or weights. One that vmap maps over is left to torch."""
+        return not is_functorch_wrapped(x) and not self.read(x).is_known
+
+    def maker_of(self, x: torch.Tensor) -> Call | None:
+        return self.read(x).call if id(x) in self._aliases else None
+
+    def _read(self, alias: Alias) -> Entry:
+        value, version = alias.storage.value, alias.storage.version
+        for step in [alias] if alias.view and alias.version == version else alias.chain():
+            assert step.view
+            if step.version != version:
+                step.view, step.version = self._tape.repeat(step.view, value), version
+            value = step.view
+        return value
+
+    def write(self, x: torch.Tensor, new: Entry) -> None:
+        alias = self.alias(x)
+        storage, chain = alias.storage, alias.chain()
+        if not x.numel():
+            return
+        if storage.scope != self._tape.scope:
+            raise Error(
+                f"{current_line()}: the body changes an outer tensor in place, but it is captured only once. "
+                "Pass the tensor in, return its new value, and assign that afterwards."
+            )
+        self._read(alias)
+        views = [step.view for step in chain if step.view]
+        undone = next((n for n, view in enumerate(views) if not _inverse(view)), len(views))
+        is_risky = undone < len(views) and _overlaps_itself(x.shape, x.stride())
+        if is_risky or _overlaps_itself(storage.value.shape, storage.strides):
+            raise Error(
+                f"{current_line()} changes a view that shows some element twice, as those from expand and "
+                "unfold can. Clone it first, or change the tensor that it views."
+            )
+        if undone < len(views):
+            new = self._put(views[undone:], new)
+        for view in reversed(views[:undone]):
+            inverse = _inverse(view, new)
+            assert inverse
+            new = self._tape.add_aten(*inverse, view.inputs[0].shape, view.inputs[0].dtype)
+        storage.value, storage.version = new, storage.version + 1
+        storage.changed_at = storage.changed_at or (current_line() if storage.outer is not None else "")
+
+    def _put(self, views: Sequence[Entry], new: Entry) -> Entry:
+        """For any views: the same ones of a tensor of positions say where each element belongs."""
+        tape, old = self._tape, views[0].inputs[0]
+        if any(view.dtype != old.dtype for view in views):
+            raise Error(
+                f"{current_line()} changes a view from expand or unfold, of a tensor that has another type. "
+                "Change that tensor, or a slice."
+            )
+        positions = tape.add_aten(aten.arange.default, [prod(old.shape)], (prod(old.shape),), torch.long)
+        positions = tape.add_aten(aten.view.default, [positions, old.shape], old.shape, torch.long)
+        for view in views:
+            assert isinstance(view.op, Aten)
+            positions = tape.add(view.op, [positions, *view.inputs[1:]], view.shape, torch.long)
+        return tape.add_aten(aten.put.default, [old, positions, new, False], old.shape, old.dtype)
+
+
+def _viewed(parent: Alias, view: Entry) -> Alias:
+    return Alias(parent.storage, parent, view, parent.storage.version)
+
+
+def _is_plain_and_real(x: torch.Tensor) -> bool:
+    """A fake has a `__torch_dispatch__` of its own, as has any subclass that wraps other tensors."""
+    if type(x).__torch_dispatch__ is not no_torch_dispatch or is_functorch_wrapped(x):
+        return False
+    with no_function_modes():
+        return not x.is_quantized
+
+
+def _offset_of(real: torch.Tensor) -> int:
+    with on_real_tensors():
+        return int(real.storage_offset())
+
+
+def _inverse(view: Entry, new: Entry | None = None) -> tuple[OpOverload, list[Any]] | None:
+    """The op and the arguments that give the tensor under a view, if the view holds `new`."""
+    assert isinstance(view.op, Aten)
+    old, *args = view.op.bind(view.inputs)
+    match view.op.name.partition(".")[0]:
+        case "view" if view.dtype != old.dtype:
+            return aten.view.dtype, [new, old.dtype]
+        case name if name in _RESHAPES and prod(view.shape) == prod(old.shape):
+            return aten.view.default, [new, old.shape]
+        case "permute":
+            return aten.permute.default, [new, inverse_order([axis % len(old.shape) for axis in args[0]])]
+        case "slice" | "select" | "diagonal" as name:
+            return getattr(aten, f"{name}_scatter").default, [old, new, *args]
+        case "split_with_sizes":
+            (sizes, axis), part = args, view.op.result or 0
+            return aten.slice_scatter.default, [old, new, axis, sum(sizes[:part]), sum(sizes[: part + 1]), 1]
+        case "view_as_real":
+            return aten.view_as_complex.default, [new]
+        case "view_as_complex":
+            return aten.view_as_real.default, [new]
+        case "_conj" | "_neg_view" as name:
+            return getattr(aten, name).default, [new]
+    return None
+
+
+def memory_of(x: torch.Tensor) -> torch.Tensor:
+    """A flat view of all that lies between a tensor's first and last element."""
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.detach().as_strided((last + 1 if x.numel() else 0,), (1,))
+
+
+def storage_order(shape: Sequence[int], strides: Sequence[int]) -> list[int] | None:
+    """The axes from the outermost in memory, or None if the elements overlap or have gaps."""
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    step = 1
+    for axis in reversed(order):
+        if shape[axis] > 1 and strides[axis] != step:
+            return None
+        step *= shape[axis]
+    return order
+
+
+def _overlaps_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    if storage_order(shape, strides) is not None:
+        return False
+    with on_real_tensors():
+        offsets = torch.zeros((), dtype=torch.long)
+        for size, stride in zip(shape, strides, strict=True):
+            offsets = offsets.unsqueeze(-1) + torch.arange(size) * stride
+        return len(offsets.unique()) < prod(shape)

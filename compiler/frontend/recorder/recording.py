@@ -1,0 +1,206 @@
+"""The function mode, which notes what the dispatcher cannot see: lines, modules, open scopes and hints."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from types import BuiltinFunctionType, MethodDescriptorType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ....tiles.errors import Error
+from ....tiles.limits import MOST_OPS
+from ....tiles.origin import Origin, called_from
+from ...hints import Mark
+from ..frames import current_line, model_lines
+from ..torch_private import (
+    FAKE_TENSOR_LOGGER,
+    HigherOrderOperator,
+    OpOverload,
+    OpOverloadPacket,
+    as_compiling,
+    is_forward_ad_on,
+    new_fake_mode,
+    without_autograd,
+)
+from .current import as_current, current_recording
+from .dispatch import Dispatcher
+from .memory import Memory
+from .sites import ModulePaths, scoped_path
+from .sizes import pieces, too_many_ops
+from .tape import Call, Level, Site, Tape
+
+_BUILT_IN = (BuiltinFunctionType, MethodDescriptorType, HigherOrderOperator)
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
+_TRANSPOSED_ARGUMENT = 6
+
+# A fake tensor logs the traceback of each shape error before it raises it. In a capture, raising is enough.
+logging.getLogger(FAKE_TENSOR_LOGGER).addFilter(lambda record: not (record.exc_info and current_recording()))
+
+
+class Recording(TorchFunctionMode):
+    def __init__(
+        self,
+        owner: torch.nn.Module,
+        weights: Collection[int],
+        stand_ins: Mapping[str, Callable[..., Any]],
+        float_type: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self._fake_mode, self._stand_ins = new_fake_mode(), stand_ins
+        self.tape = Tape(self._site)
+        self.memory = Memory(self.tape, self._fake_mode, weights, float_type)
+        self.dispatcher = Dispatcher(self.tape, self.memory, self.line)
+        self.modules = ModulePaths(owner)
+        self.host_functions: list[Callable[..., Sequence[Tensor]]] = []
+        self.host_reads: list[tuple[Tensor, str]] = []  # what those reach on their own, and who does
+        self.body_runs = 1  # of the innermost open body, in one call
+        self.hides_gradients = False  # whether autograd has missed a loop, a branch or a host call
+        self.convolutions: list[Call] | None = None  # in the open MultiConv scope, if there is one
+        self.block: Mark | None = None  # None before the first
+        self.anonymous_blocks = 0
+        self.overlapped: dict[int, tuple[Tensor, str]] = {}  # by identity, with the line that marks it
+        self._op = ""
+        self._bodies = self._ops = 0
+        self._replayed: tuple[Origin, tuple[str, ...]] | None = None
+        self._name_scopes: list[tuple[str, str]] = []  # each with the module that opened it
+        self._read: dict[int, Tensor] = {}  # in this run, or in the innermost open body
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        self._read, self._ops = {}, 0
+        with as_current(self), as_compiling(), torch.no_grad(), self._fake_mode, self.dispatcher, self:
+            yield
+
+    @contextlib.contextmanager
+    def replaying(self, origin: Origin, callers: tuple[str, ...] = ()) -> Iterator[None]:
+        """The calls inside stand for an op of a script or of a graph."""
+        outer, self._replayed = self._replayed, (origin, callers)
+        try:
+            yield
+        finally:
+            self._replayed = outer
+
+    @contextlib.contextmanager
+    def naming(self, op: str) -> Iterator[None]:
+        outer, self._op = self._op, op
+        try:
+            yield
+        finally:
+            self._op = outer
+
+    def new_body_number(self) -> int:
+        self._bodies += 1
+        return self._bodies
+
+    @contextlib.contextmanager
+    def inside(self, level: Level, trips: int = 1) -> Iterator[None]:
+        if self.convolutions is not None:
+            raise Error(
+                f"{current_line()} is a loop or a branch inside a MultiConv. Open the scope in its body."
+            )
+        outer = self.tape.scope, self.body_runs, self._read
+        self.tape.scope, self.body_runs, self._read = (*self.tape.scope, level), self.body_runs * trips, {}
+        try:
+            yield
+        finally:
+            outer[-1].update(self._read)
+            self.tape.scope, self.body_runs, self._read = outer
+
+    def has_read(self, tensor: Tensor) -> bool:
+        """In the innermost open body, if there is one."""
+        return id(tensor) in self._read
+
+    def hint(self, tensor: Tensor, **changes: Any) -> None:
+        """Change the hints of the call that last gave `tensor`."""
+        if call := self.memory.maker_of(tensor):
+            call.hints = replace(call.hints, **changes)
+
+    def push_name_scope(self, name: str) -> None:
+        self._name_scopes.append((self.modules.current(), name))
+
+    def pop_name_scope(self) -> None:
+        if not self._name_scopes:
+            raise Error(f"{current_line()} closes a name scope, but none is open.")
+        self._name_scopes.pop()
+
+    def line(self) -> str:
+        """For a message."""
+        return called_from(self._replayed[0].source, self._replayed[1]) if self._replayed else current_line()
+
+    def _site(self) -> Site:
+        if self._replayed:
+            origin, callers = self._replayed
+            return Site(origin if origin.op else replace(origin, op=self._op), callers, self.block)
+        (source, callers), module = model_lines(), self.modules.current()
+        return Site(
+            Origin(self._op, source, module, scoped_path(module, self._name_scopes)), callers, self.block
+        )
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, tape = getattr(func, "__name__", "").partition(".")[0], self.tape
+        own = self._faked(args)
+        keywords = {key: self._faked(value) for key, value in kwargs.items()} if kwargs else {}
+        if name == "__get__" and func.__self__ is not Tensor.data:
+            return func(*own)
+        if name in self._stand_ins and _is_torchs(func):
+            func = partial(self._stand_ins[name], self, func)
+        # Code for the real chip may name it as a device.
+        own = [_on_host(arg) for arg in own] if name == "to" else own
+        keywords |= {"device": _on_host(keywords["device"])} if "device" in keywords else {}
+
+        ops, before = pieces(name, own, keywords), len(tape.entries)
+        if self._ops + ops > MOST_OPS:
+            raise too_many_ops(self.line())
+        outer, call = tape.call, Call()
+        tape.call = call
+        try:
+            result = self._dispatched(func, own, keywords)
+        finally:
+            tape.call = outer
+        self._ops += ops if len(tape.entries) > before else 0
+        if self.convolutions is not None and _is_plain_convolution(name, own, keywords):
+            self.convolutions.append(call)
+        return args[0] if own and result is own[0] else result
+
+    def _dispatched(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        self.dispatcher.autocasts = autocasts = torch.is_autocast_enabled("cpu")
+        if autocasts:
+            torch.clear_autocast_cache()
+        try:
+            if torch.is_grad_enabled() or is_forward_ad_on():
+                return func(*args, **kwargs)
+            with without_autograd():  # which would split ops such as `linear` before the dispatcher sees them
+                return func(*args, **kwargs)
+        finally:
+            if autocasts:  # no fake may stay there
+                torch.clear_autocast_cache()
+
+    def _faked(self, arg: Any) -> Any:
+        if isinstance(arg, Tensor):
+            self._read[id(arg)] = arg
+            return self.memory.twin(arg)
+        return type(arg)(map(self._faked, arg)) if type(arg) in (list, tuple) else arg
+
+
+def _is_torchs(func: Callable[..., Any]) -> bool:
+    """And not a function, or a library's op, of the same name."""
+    if isinstance(func, OpOverload | OpOverloadPacket):
+        return str(func).startswith("aten.")
+    return isinstance(func, _BUILT_IN) or getattr(func, "__module__", "torch").partition(".")[0] == "torch"
+
+
+def _is_plain_convolution(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    if name == "convolution":
+        return not (args[_TRANSPOSED_ARGUMENT] if len(args) > _TRANSPOSED_ARGUMENT else kwargs["transposed"])
+    return name in _CONVOLUTIONS
+
+
+def _on_host(value: Any) -> Any:
+    return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("ipu") else value

@@ -1,0 +1,174 @@
+"""Runs a model under the recorder, and works out what the call gives and what it changes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ....tiles.errors import Error
+from ...ops import Input
+from ..arguments import Arguments
+from ..changes import observed_call
+from ..module_state import Snapshot, reassigned_error
+from ..structure import Skeleton
+from .errors import in_forward
+from .memory import memory_of
+from .recording import Recording
+from .stand_ins import STAND_INS
+from .tape import Body, Entry, Tape
+
+
+@dataclass(frozen=True)
+class Overlaps:
+    """The tensors whose host copies the model wants to overlap with its work."""
+
+    inputs: frozenset[int]
+    outputs: frozenset[int]
+    strays: tuple[str, ...]  # the lines that mark some other tensor
+
+
+@dataclass(frozen=True)
+class Run:
+    tape: Tape
+    inputs: list[Entry]
+    whole: Body  # gives the tensors of the result, and then the inputs that the call changes
+    result: Skeleton
+    changed_inputs: tuple[int, ...]
+    rebound_buffers: tuple[str, ...]
+    tensors: dict[str, Tensor]  # those that are attributes of the model's modules, by path
+    host_functions: tuple[Callable[..., Sequence[Tensor]], ...]
+    overlaps: Overlaps
+    called_modules: frozenset[str]
+
+
+def record(
+    model: Callable[..., Any], owner: torch.nn.Module, arguments: Arguments, float_type: torch.dtype | None
+) -> Run:
+    registered = dict(
+        [*owner.named_parameters(remove_duplicate=False), *owner.named_buffers(remove_duplicate=False)]
+    )
+    if any(map(torch.nn.parameter.is_lazy, registered.values())):
+        raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
+    snapshot = Snapshot(model, owner)
+    recording = Recording(owner, {id(x) for x in snapshot.weights.values()}, STAND_INS, float_type)
+    memory, inputs, fakes = recording.memory, list[Entry](), list[Tensor]()
+    for index, (name, x) in enumerate(arguments.tensors.items()):
+        inputs.append(Entry(Input(index, name), (), tuple(x.shape), x.dtype))
+        fakes.append(memory.fake(x.shape, x.stride(), x.dtype))
+        memory.allocate(fakes[-1], inputs[-1], (), x)
+
+    def recorded(*args: Any, **kwargs: Any) -> Any:
+        with in_forward(), recording.running():
+            return model(*args, **kwargs)
+
+    def call() -> tuple[Skeleton, dict[str, Tensor]]:
+        return observed_call(recorded, arguments, fakes, snapshot.holds)
+
+    try:
+        result, outputs = call()
+        rebound, stored = snapshot.rebound_buffers(memory.twin), snapshot.stored_tensors(memory.twin)
+        for name in stored.keys() & snapshot.tensors.keys():
+            if recording.has_read(snapshot.tensors[name]):
+                raise _hidden_state_error(name)
+        updates = _changed_in_place(recording, registered, snapshot)
+        updates |= {memory.first_value(registered[name]): memory.read(x) for name, x in rebound.items()}
+        _refuse_stale_reads(recording, updates, snapshot)
+        changed = {n: memory.read(x) for n, x in enumerate(fakes) if memory.alias(x).storage.version}
+        run = Run(
+            recording.tape,
+            inputs,
+            Body(
+                (),
+                [*map(memory.read, outputs.values()), *changed.values()],
+                [pair for pair in updates.items() if all(pair[0].shape)],
+            ),
+            result,
+            tuple(changed),
+            tuple(rebound),
+            registered | snapshot.attributes,
+            tuple(recording.host_functions),
+            _overlaps(recording, fakes, list(outputs.values())),
+            frozenset(recording.modules.entered.values()),
+        )
+        if rebound or stored.keys() - snapshot.tensors.keys():
+            _check_next_call(recording, snapshot, call, {name: registered[name] for name in rebound})
+    finally:
+        snapshot.restore()
+    return run
+
+
+def _changed_in_place(
+    recording: Recording, registered: dict[str, Tensor], snapshot: Snapshot
+) -> dict[Entry, Entry]:
+    """The first and the last value of each of the model's tensors that has changed."""
+    real, own = recording.memory.real, {id(x) for x in registered.values()}
+    changed = {first: storage for first, storage in real.items() if storage.version}
+    names = {id(x): name for name, x in reversed((registered | snapshot.tensors).items())}
+    neighbours: dict[int, list[Tensor]] = defaultdict(list)
+    for x in (storage.outer for storage in real.values() if changed):
+        if x is not None and x.layout == torch.strided and not x.is_meta:
+            neighbours[x.untyped_storage().data_ptr()].append(x)
+    for storage in changed.values():
+        assert storage.outer is not None
+        name = names.get(id(storage.outer), "an outer tensor")
+        if id(storage.outer) not in own:
+            raise Error(
+                f"{storage.changed_at} changes {name} in place, but the change would be lost between calls. "
+                "Make it a buffer, with register_buffer."
+            )
+        for other in neighbours[storage.outer.untyped_storage().data_ptr()]:
+            if other is not storage.outer and _overlap(other, storage.outer):
+                raise Error(
+                    f"{name} and {names.get(id(other), 'another tensor')} share their memory, and "
+                    f"{storage.changed_at} changes one of them. Register it once, and take views in forward."
+                )
+    return {first: storage.value for first, storage in changed.items()}
+
+
+def _overlap(*pair: Tensor) -> bool:
+    starts, ends = zip(*((x.data_ptr(), x.data_ptr() + memory_of(x).nbytes) for x in pair), strict=True)
+    return bool(max(starts) < min(ends))
+
+
+def _refuse_stale_reads(recording: Recording, updates: dict[Entry, Entry], snapshot: Snapshot) -> None:
+    """The host has the model's own tensors, but none that the tiles change."""
+    changed = {id(recording.memory.real[first].outer) for first in updates}
+    for x, reader in recording.host_reads:
+        if id(x) in changed:
+            name = min(name for name, held in snapshot.tensors.items() if held is x)
+            raise Error(f"{reader} reads {name}, whose value is on the tiles. Pass it as an argument.")
+
+
+def _check_next_call(
+    recording: Recording, snapshot: Snapshot, call: Callable[[], Any], replaced: dict[str, Tensor]
+) -> None:
+    """A stored tensor is harmless if the next call ignores it, or if it is a cache that never changes."""
+    memory = recording.memory
+    stored = {name: (x, memory.read(x)) for name, x in snapshot.stored_tensors(memory.twin).items()}
+    moved = {id(x) for x in snapshot.rebound_buffers(memory.twin).values()}
+    with recording.tape.discarding():
+        call()
+        after = snapshot.stored_tensors(memory.twin)
+        for name, (x, value) in stored.items():
+            changes = after.get(name) is not x or memory.read(x) is not value or value.reads_inputs
+            if changes and recording.has_read(x):
+                raise _hidden_state_error(name)
+    for name, x in replaced.items():
+        if id(x) not in moved and recording.has_read(x):
+            raise reassigned_error("Buffer", f"{name}, which is also held in another place,")
+
+
+def _overlaps(recording: Recording, *ends: Sequence[Tensor]) -> Overlaps:
+    marked, copied = recording.overlapped, {id(x) for tensors in ends for x in tensors}
+    inputs, outputs = (frozenset(n for n, x in enumerate(tensors) if id(x) in marked) for tensors in ends)
+    return Overlaps(inputs, outputs, tuple(line for key, (_, line) in marked.items() if key not in copied))
+
+
+def _hidden_state_error(name: str) -> Error:
+    return Error(
+        f"forward keeps a tensor in {name} and reads it in the next call, but it would be lost between "
+        "calls. Make it a buffer that has its final shape from the start, with register_buffer."
+    )

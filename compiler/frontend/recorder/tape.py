@@ -1,0 +1,175 @@
+"""The tape: every value that a model computes, in order. Its ops are pure."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+
+from ....tiles.numbers import Shape
+from ....tiles.origin import Origin
+from ...hints import NO_HINTS, Hints, Mark
+from ...ops import Aten, Input, Operand, Operation
+from ..recipes import call_op, name_of_op
+from ..torch_private import OpOverload, on_real_tensors
+
+
+class Level(NamedTuple):
+    """One body of a loop or a branch."""
+
+    number: int
+    side: int
+    own_inputs: int  # of the op, before those that its bodies borrow
+
+
+Scope: TypeAlias = tuple[Level, ...]  # outermost first
+
+
+class Site(NamedTuple):
+    """Where the model made a call."""
+
+    origin: Origin  # its op is "" unless the user knows the call by another name than the dispatcher's
+    callers: tuple[str, ...]  # the user's lines that lead to the origin's, innermost first
+    block: Mark | None
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One call of a torch function. Scopes and markers may change its hints after it has returned."""
+
+    site: Site | None = None  # found when it makes its first value
+    hints: Hints = NO_HINTS
+
+
+@dataclass(frozen=True, eq=False)
+class RealTensor:
+    """A parameter, a buffer, or any other tensor with values that the model's code reaches."""
+
+    tensor: torch.Tensor
+    is_weight: bool  # if so, its values may change after the compile
+
+
+class Body(NamedTuple):
+    scope: Scope
+    outputs: Sequence[Entry]
+    updates: Sequence[tuple[Entry, Entry]] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """What becomes a node of the graph, once it is known which weights the model changes."""
+
+    op: Operation | RealTensor
+    inputs: tuple[Entry, ...]
+    shape: Shape
+    dtype: torch.dtype | None  # None for an op that is itself no tensor
+    scope: Scope = ()
+    call: Call | None = None
+    outer_op: str = ""  # the op that the user called, of which this one may be a part
+    block: Mark | None = None
+    bodies: tuple[Body, ...] = ()
+    is_dense: bool = True
+    is_known: bool = field(default=False, init=False)  # depends on neither inputs nor weights
+    reads_inputs: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        op = self.op
+        self.reads_inputs = isinstance(op, Input) or any(x.reads_inputs for x in self.inputs)
+        if isinstance(op, RealTensor):
+            self.is_known = not op.is_weight
+        elif isinstance(op, Aten):
+            self.is_known = not op.is_random and all(x.is_known for x in self.inputs)
+
+
+class Tape:
+    def __init__(self, locate: Callable[[], Site]) -> None:
+        self.entries: list[Entry] = []
+        self.real: list[Entry] = []  # which no call makes
+        self.checks: list[Entry] = []
+        self.scope: Scope = ()
+        self.call: Call | None = None
+        self.outer_op = ""
+        self._locate = locate
+        self._values: dict[Entry, torch.Tensor] = {}
+
+    def _located_call(self) -> tuple[Call, Site]:
+        call = self.call or Call()
+        call.site = call.site or self._locate()
+        return call, call.site
+
+    def add(
+        self, op: Operation, inputs: Sequence[Entry], shape: Shape = (), dtype: torch.dtype | None = None
+    ) -> Entry:
+        call, site = self._located_call()
+        self.entries.append(
+            Entry(op, tuple(inputs), shape, dtype, self.scope, call, self.outer_op, site.block)
+        )
+        return self.entries[-1]
+
+    def add_real(self, op: RealTensor, like: torch.Tensor) -> Entry:
+        self.real.append(Entry(op, (), tuple(like.shape), like.dtype, is_dense=like.layout == torch.strided))
+        return self.real[-1]
+
+    def add_aten(
+        self,
+        op: OpOverload,
+        args: Sequence[Any],
+        shape: Shape,
+        dtype: torch.dtype | None,
+        result: int | None = None,
+        first: int | None = None,
+    ) -> Entry:
+        """`args` are in the schema's order. `first` is the position on the tape of the op's first result."""
+        operands: dict[Entry, Operand] = {}
+
+        def plain(arg: Any) -> Any:
+            if isinstance(arg, list | tuple):
+                return [plain(item) for item in arg]
+            return operands.setdefault(arg, Operand(len(operands))) if isinstance(arg, Entry) else arg
+
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        aten = Aten(
+            name_of_op(op),
+            tuple(map(plain, args)),
+            result,
+            is_random,
+            call=str(len(self.entries) if first is None else first),
+            callers=self._located_call()[1].callers,
+        )
+        return self.add(aten, list(operands), shape, dtype)
+
+    def repeat(self, view: Entry, source: Entry) -> Entry:
+        """The same view of another tensor. It stays in the first one's scope, and keeps its origin."""
+        scope = max(view.scope, source.scope, key=len)
+        block = self._located_call()[1].block
+        self.entries.append(replace(view, inputs=(source, *view.inputs[1:]), scope=scope, block=block))
+        return self.entries[-1]
+
+    @contextlib.contextmanager
+    def discarding(self) -> Iterator[None]:
+        """For a run that serves only as a test."""
+        checks = list(self.checks)
+        yield
+        self.checks = checks
+
+    def value(self, wanted: Entry) -> torch.Tensor:
+        """Of an entry that is known."""
+        waiting = [wanted]
+        with on_real_tensors():
+            while waiting:
+                if missing := [x for x in waiting[-1].inputs if x not in self._values]:
+                    waiting += missing
+                elif (entry := waiting.pop()) not in self._values:
+                    self._values[entry] = _computed(entry.op, [self._values[x] for x in entry.inputs])
+        return self._values[wanted]
+
+
+def _computed(op: Operation | RealTensor, inputs: Sequence[torch.Tensor]) -> Any:
+    if isinstance(op, RealTensor):
+        return op.tensor.detach()
+    assert isinstance(op, Aten)
+    result = call_op(op.name, op.bind(tuple(inputs)))
+    return result if op.result is None else result[op.result]
