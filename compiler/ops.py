@@ -18,8 +18,9 @@ from .recipe import Recipe
 if TYPE_CHECKING:
     from .graph import Graph, Node
 
-# Stands for any type that the tiles lack, such as complex numbers, until translation refuses it.
+# Stands for any type that the tiles lack, such as a sparse one, until translation refuses it.
 FOREIGN: DType = np.dtype("object")
+COMPLEX: DType = np.dtype("complex64")  # until a pass splits it into floats
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]  # before and after each axis; negative crops
 

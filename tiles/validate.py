@@ -187,12 +187,14 @@ def _validate_program(program: VectorProgram) -> None:
     for register, instruction in enumerate(program.instructions, len(program.inputs)):
         if instruction.op == "scalar":
             continue
-        is_known = instruction.op == "cast" or instruction.op in RATE_OF
+        is_known = instruction.op in ("cast", "bitcast") or instruction.op in RATE_OF
         _require(is_known and 0 < len(instruction.args) <= 3, "an instruction")
         _require(all(0 <= arg < register for arg in instruction.args), "an instruction's arguments")
         kinds = [_is_float(program.dtypes[arg]) for arg in instruction.args]
         if instruction.op == "where":
             _require(len(kinds) == 3 and not kinds.pop(0), "a condition")
+        if instruction.op == "bitcast":
+            _require(program.dtypes[instruction.args[0]].itemsize == instruction.dtype.itemsize, "a bitcast")
         gives_float = kinds[0] and instruction.op not in RESULT_TYPES
-        is_typed = instruction.op == "cast" or gives_float == _is_float(instruction.dtype)
+        is_typed = instruction.op in ("cast", "bitcast") or gives_float == _is_float(instruction.dtype)
         _require(len(set(kinds)) == 1 and is_typed, "an instruction's types")

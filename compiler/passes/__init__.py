@@ -7,6 +7,7 @@ from ..graph import Graph, everywhere
 from ..settings import Settings
 from ..translate import translate
 from .batch_norm import fold_batch_norm
+from .complex import split_complex
 from .constants import fold_constants
 from .convolutions import conv1d_as_conv2d, transposed_as_conv
 from .float_checks import check_floats
@@ -22,6 +23,7 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "dead_code": Graph.pruned,
         "fold_constants": fold_constants,
         **({"check_floats": check_floats} if settings.checks_floats else {}),
+        "split_complex": split_complex,
         "translate": partial(translate, settings=settings),
         "fold_batch_norm": fold_batch_norm,
         "fuse_bias_and_clamp": fuse_bias_and_clamp,

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from ...tiles.errors import Error
@@ -12,14 +13,18 @@ from .series import dot_products, with_axis
 from .table import translates
 
 
+def mixed_types_error(place: str, types: Iterable[str]) -> Error:
+    return Error(
+        f"{place} mixes {' and '.join(types)}. Give the model and its inputs the same type, "
+        "as with model.half() and x.half()."
+    )
+
+
 def of_one_type(b: Builder, *operands: Node | None) -> list[Node]:
     """Torch checks this only when it has values."""
     given = [operand for operand in operands if operand is not None]
     if len(dtypes := dict.fromkeys(operand.dtype.name for operand in given)) > 1:
-        raise Error(
-            f"{b.origins[0]} mixes {' and '.join(dtypes)}. Give the model and its inputs the same type, "
-            "as with model.half() and x.half()."
-        )
+        raise mixed_types_error(str(b.origins[0]), dtypes)
     return given
 
 

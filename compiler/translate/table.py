@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from ...tiles.errors import WAYS_AROUND, UnsupportedOpError
 from ...tiles.origin import called_from
 from ..graph import Graph, IsExclusive, Node, rewrite_everywhere
-from ..ops import FOREIGN, Aten
+from ..ops import COMPLEX, FOREIGN, Aten
 from ..settings import Settings
 from .builder import Builder, UnsupportedError
 
@@ -59,7 +59,7 @@ def translate(graph: Graph, settings: Settings) -> Graph:
     translated = rewrite_everywhere(graph, rule)
     if needed := {node: refused[node] for node in translated.all_nodes() if node in refused}:
         raise _refusal(needed)
-    if any(node.dtype == FOREIGN for node in translated.all_nodes()):
+    if any(node.dtype in (FOREIGN, COMPLEX) for node in translated.all_nodes()):
         raise UnsupportedOpError(f"The model returns a tensor of another type, but {_FOREIGN}.")
     return translated
 
@@ -67,7 +67,7 @@ def translate(graph: Graph, settings: Settings) -> Graph:
 def _translated(node: Node, op: Aten, settings: Settings, memo: list[Any]) -> Node:
     partials = settings.matmul_partials or settings.partials
     builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints, partials, memo)
-    if any(x.dtype == FOREIGN for x in (node, *node.inputs)):
+    if any(x.dtype in (FOREIGN, COMPLEX) for x in (node, *node.inputs)):
         raise UnsupportedError(_FOREIGN)
     if node.size == 0:
         return builder.full(0)

@@ -7,6 +7,7 @@ cdef struct Register:
     int args[3]
     bint rounds
     bint is_random
+    bint is_bitcast
     int rank  # of a broadcast input, and else 0
     i64 sizes[MAX_RANK]
     i64 strides[MAX_RANK]
@@ -102,6 +103,8 @@ cdef class MapVertices(Vertices):
                 register.constant = <const char *><size_t>lanes.ctypes.data
             elif instruction.op == "random":
                 register.is_random = True
+            elif instruction.op == "bitcast":
+                register.is_bitcast, register.args[0] = True, instruction.args[0]
             else:
                 register.op = lane_op(lane_op_name(instruction, dtypes))
                 register.rounds = instruction.rounds and register.form.store != NULL and index < self.count - 1
@@ -121,7 +124,7 @@ cdef class MapVertices(Vertices):
         cdef char *memory
         cdef Register *register
         cdef i64 first = 0, n
-        cdef int index
+        cdef int index, source
         while first < self.chunk:
             n = min(STRIP, self.chunk - first)
             for index in range(self.count):
@@ -131,6 +134,15 @@ cdef class MapVertices(Vertices):
                 elif register.is_random:
                     draw(lanes, n, register.form.lane_size == 4, &scratch.rng_state)
                     values[index] = lanes
+                elif register.is_bitcast:
+                    source = register.args[0]
+                    if source < self.inputs and not self.registers[source].rank:
+                        # From memory, since widening a half would change the bits of some NaNs.
+                        memory = self.operand(unit, trip, source) + first * register.form.itemsize
+                    else:
+                        memory = lanes if register.form.load == NULL else narrow
+                        put_lanes(&self.registers[source].form, memory, values[source], n, scratch)
+                    values[index] = as_lanes(&register.form, memory, lanes, n)
                 elif register.rank:
                     memory = lanes if register.form.load == NULL else narrow
                     gather(register, self.operand(unit, trip, index), unit // self.blocks * self.chunk + first, n, memory)

@@ -204,7 +204,7 @@ def test_a_layer_refuses_an_input_of_another_type(layer, dtype):
         figures(layer, torch.ones(1, 2, 6, dtype=dtype))
 
 
-def test_what_export_cannot_capture_is_our_error():
+def test_a_change_to_an_inputs_shape_is_our_error():
     with pytest.raises(tilesim.Error, match="cannot capture"):
         figures(lambda x: x.unsqueeze_(0), torch.ones(3))
 
@@ -282,11 +282,11 @@ def test_lines_survive_lambdas_and_no_grad_blocks():
     }
 
 
-def test_a_module_name_that_torch_cannot_export():
-    model = nn.Sequential()
-    model.add_module('a"b', nn.ReLU())
-    with pytest.raises(tilesim.Error, match="Rename it"):
-        figures(model, torch.ones(1))
+def test_a_module_may_have_any_name_and_several():
+    shared, model = nn.Tanh(), nn.Sequential()
+    for name, layer in {'a"b': shared, "between": nn.Linear(2, 2), "c\\": shared}.items():
+        model.add_module(name, layer)
+    assert [op["module"] for op in figures(model, torch.ones(2))["ops"]] == ['a"b', "between", "c\\"]
 
 
 def test_a_model_of_torchs_own_layers_has_their_lines():
@@ -323,18 +323,14 @@ def test_a_buffer_that_is_also_held_elsewhere_is_one_state(changed):
         assert [executor(torch.ones(2))[0].item() for _ in range(2)] == [2, 4]
 
 
-def mapped_index(x):
-    return torch.vmap(lambda index: x[index])(torch.arange(2))
-
-
 MAPPED = {
     "a product": lambda x: torch.vmap(torch.dot)(x[0], x[1]),
     "nested": lambda x: torch.vmap(torch.vmap(torch.le, (None, 0)), (0, None))(x[0, 0], x[1, 0]),
     "a change to the input": lambda x: torch.vmap(lambda row: row[1:].mul_(2))(x) + x[:, :3],
     "a change through a transpose": lambda x: torch.vmap(lambda row: (row * 2).t().add_(row).t().view(-1))(x),
+    "a change through expand": torch.vmap(lambda x: x.expand(2, 4, 4)[0].add_(1)),
+    "a mapped index": lambda x: torch.vmap(lambda index: x[index])(torch.arange(2)),
 }
-if torch.__version__ >= "2.14":
-    MAPPED["a mapped index"] = mapped_index
 
 
 @pytest.mark.parametrize("model", MAPPED.values(), ids=MAPPED)
@@ -343,13 +339,10 @@ def test_vmap(model):
 
 
 UNCAPTURED = {
-    "a change through expand": torch.vmap(lambda x: x.expand(2, 4, 4)[0].add_(1)),
     "a loop": torch.vmap(lambda x: tilesim.for_loop(2, lambda y: [y * x], [x])[0]),
     "a host call": torch.vmap(tilesim.CPU(torch.abs, "abs")),
     "flex_attention": lambda x: flex_attention(x[None], x[None], x[None]),
 }
-if torch.__version__ < "2.14":
-    UNCAPTURED["a mapped index"] = mapped_index
 
 
 @pytest.mark.parametrize("model", UNCAPTURED.values(), ids=UNCAPTURED)

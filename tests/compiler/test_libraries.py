@@ -77,7 +77,7 @@ def test_so_does_an_op_that_runs_only_on_real_values():
 def test_so_does_such_an_op_in_a_trace(wrapper):
     library = torch.library.Library("test_libraries", "FRAGMENT")
     library.define("traced(Tensor x) -> Tensor")
-    library.impl("traced", lambda x: x + 1, "CPU")
+    library.impl("traced", lambda x: torch.from_numpy(x.numpy() + 1), "CPU")
     with pytest.raises(tilesim.UnsupportedOpError, match=r"tilesim\.CPU\(") as caught:
         tilesim.estimate(torch.jit.trace(Net(wrapper("own_op")), torch.eye(3)), torch.eye(3), options=chip())
     assert f"(called from {line_of(Net, 'x * 2')})" in str(caught.value)

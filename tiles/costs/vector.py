@@ -50,14 +50,18 @@ def map_cycles(target: Target, vertex: Map) -> Count:
     """Fusion saves launches and exchanges. Each op still runs as a loop of its own."""
     program = vertex.program
     rate = sum(_instruction_cycles(target, program, i) for i in program.instructions)
-    rate = rate if program.instructions else program.result.itemsize / target.copy_bytes_per_cycle
+    rate = (
+        rate
+        if any(i.op != "bitcast" for i in program.instructions)
+        else program.result.itemsize / target.copy_bytes_per_cycle
+    )
     elements = round_up(vertex.chunk, target.workers * lanes(target, program.result))
-    loops = sum(instruction.op not in ("scalar", "cast") for instruction in program.instructions)
+    loops = sum(instruction.op not in ("scalar", "cast", "bitcast") for instruction in program.instructions)
     return target.vector_setup_cycles + max(0, loops - 1) * target.vector_instruction_cycles + rate * elements
 
 
 def _instruction_cycles(target: Target, program: VectorProgram, instruction: Instruction) -> float:
-    if instruction.op == "scalar":
+    if instruction.op in ("scalar", "bitcast"):
         return 0
     dtype = program.dtypes[instruction.args[-1]]
     if instruction.op == "cast":

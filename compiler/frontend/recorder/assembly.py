@@ -11,7 +11,7 @@ from ....tiles.numbers import INT
 from ....tiles.origin import Origin, Origins
 from ...graph import Graph, Node
 from ...hints import NO_HINTS, Mark
-from ...ops import FOREIGN, Aten, Constant, Control, Input, Operation, Parameter, State
+from ...ops import COMPLEX, FOREIGN, Aten, Constant, Control, Input, Operation, Parameter, State
 from ...recipe import ModelTensor
 from ..dtypes import TILE_TYPES
 from .sizes import require_few_elements
@@ -111,7 +111,8 @@ class Assembly:
     ) -> Node:
         dtype, label = INT, None
         if isinstance(entry.dtype, torch.dtype):
-            dtype = TILE_TYPES.get(entry.dtype, FOREIGN) if entry.is_dense else FOREIGN
+            dtype = TILE_TYPES.get(entry.dtype, COMPLEX if entry.dtype == torch.complex64 else FOREIGN)
+            dtype = dtype if entry.is_dense else FOREIGN
             label = f"{name}#{self._labels[name]}"
             self._labels[name] += 1
         self._nodes[entry] = self._enter(Node(op, inputs, entry.shape, dtype, origins, label), scope)

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ....tiles.errors import WAYS_AROUND, Error, UnsupportedOpError
 from ....tiles.numbers import row_major
+from ...translate.contractions import mixed_types_error
+from ..dtypes import type_name
 from ..torch_private import (
     PYTHON_KERNELS,
     DataDependentOutputException,
@@ -101,6 +103,11 @@ class Dispatcher(TorchDispatchMode):
             raise self._unsupported(op._schema.name)
         if op.is_view or op in _UNSAFE_VIEWS:
             return self._view(op, args, kwargs)
+        if (
+            op.__name__.startswith(("conv1d", "conv2d", "conv3d", "convolution."))
+            and args[0].dtype != args[1].dtype
+        ):
+            raise mixed_types_error(self._line(), [type_name(x.dtype) for x in args[:2]])
         if op is aten.index_put.default and self._writes_at_known_masks(args[1], args[2]):
             args = [args[0], self._without_masks(args[1]), *args[2:]]
         try:

@@ -6,7 +6,7 @@ chain, and writing to it undoes the chain.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -48,7 +48,8 @@ class Storage:
 class Alias:
     storage: Storage
     parent: Alias | None = None
-    view: Entry | None = None  # of the parent, as it was at `version`
+    view: Entry | None = None  # the op that gave it from the parent
+    value: Entry | None = None  # at `version`
     version: int = 0
 
     def chain(self) -> list[Alias]:
@@ -62,9 +63,9 @@ class Alias:
 
 class Memory:
     def __init__(
-        self, tape: Tape, mode: FakeTensorMode, weights: Collection[int], float_type: torch.dtype | None
+        self, tape: Tape, mode: FakeTensorMode, weights: Mapping[int, str], float_type: torch.dtype | None
     ) -> None:
-        """`weights` are the identities of the model's own tensors, whose floats may take another type."""
+        """`weights` names the model's own tensors by identity. Their floats may take a `float_type`."""
         self._tape, self._mode, self._weights, self._float_type = tape, mode, weights, float_type
         # By identity. Holding the tensors keeps their ids from being reused.
         self._aliases: dict[int, tuple[torch.Tensor, Alias]] = {}
@@ -87,7 +88,7 @@ class Memory:
         with on_real_tensors():
             is_converted = is_weight and self._float_type and x.is_floating_point()
             twin = self._like(x, self._float_type if is_converted else None)
-            twin.requires_grad_(x.requires_grad)
+            twin.requires_grad = x.requires_grad
             first = self._tape.add_real(RealTensor(x, is_weight or x.is_meta), twin)
             self.real[first] = self.allocate(twin, first, (), x)
         self._twins[id(x)] = twin
@@ -104,9 +105,8 @@ class Memory:
         if x.layout == torch.sparse_coo:
             return self._mode.from_tensor(x.detach())
         if x.layout != torch.strided:
-            raise Error(
-                f"{current_line()}: the tiles hold no sparse tensors. Store it dense, with to_dense()."
-            )
+            name = self._weights.get(id(x), f"the one at {current_line()}")
+            raise Error(f"The tiles hold no sparse tensors such as {name}. Store it dense, with to_dense().")
         return self.fake(x.shape, x.stride(), dtype or x.dtype)
 
     def allocate(
@@ -178,9 +178,9 @@ class Memory:
         value, version = alias.storage.value, alias.storage.version
         for step in [alias] if alias.view and alias.version == version else alias.chain():
             assert step.view
-            if step.version != version:
-                step.view, step.version = self._tape.repeat(step.view, value), version
-            value = step.view
+            if step.value is None or step.version != version:
+                step.value, step.version = self._tape.repeat(step.view, value), version
+            value = step.value
         return value
 
     def write(self, x: torch.Tensor, new: Entry) -> None:
@@ -193,27 +193,28 @@ class Memory:
                 f"{current_line()}: the body changes an outer tensor in place, but it is captured only once. "
                 "Pass the tensor in, return its new value, and assign that afterwards."
             )
-        self._read(alias)
-        views = [step.view for step in chain if step.view]
-        undone = next((n for n, view in enumerate(views) if not _inverse(view)), len(views))
-        is_risky = undone < len(views) and _overlaps_itself(x.shape, x.stride())
+        undone = next((n for n, step in enumerate(chain) if not _inverse(step, new, new)), len(chain))
+        is_risky = undone < len(chain) and _overlaps_itself(x.shape, x.stride())
         if is_risky or _overlaps_itself(storage.value.shape, storage.strides):
             raise Error(
                 f"{current_line()} changes a view that shows some element twice, as those from expand and "
                 "unfold can. Clone it first, or change the tensor that it views."
             )
-        if undone < len(views):
-            new = self._put(views[undone:], new)
-        for view in reversed(views[:undone]):
-            inverse = _inverse(view, new)
+        olds = [self._read(step.parent) for step in chain[: undone + 1] if step.parent]
+        if undone < len(chain):
+            new = self._put([step.view for step in chain[undone:] if step.view], olds.pop(), new)
+        storage.version += 1
+        for step, old in reversed(list(zip(chain, olds, strict=False))):
+            inverse = _inverse(step, old, new)
             assert inverse
-            new = self._tape.add_aten(*inverse, view.inputs[0].shape, view.inputs[0].dtype)
-        storage.value, storage.version = new, storage.version + 1
+            step.value, step.version = new, storage.version
+            new = self._tape.add_aten(*inverse, old.shape, old.dtype)
+        storage.value = new
         storage.changed_at = storage.changed_at or (current_line() if storage.outer is not None else "")
 
-    def _put(self, views: Sequence[Entry], new: Entry) -> Entry:
+    def _put(self, views: Sequence[Entry], old: Entry, new: Entry) -> Entry:
         """For any views: the same ones of a tensor of positions say where each element belongs."""
-        tape, old = self._tape, views[0].inputs[0]
+        tape = self._tape
         if any(view.dtype != old.dtype for view in views):
             raise Error(
                 f"{current_line()} changes a view from expand or unfold, of a tensor that has another type. "
@@ -228,7 +229,7 @@ class Memory:
 
 
 def _viewed(parent: Alias, view: Entry) -> Alias:
-    return Alias(parent.storage, parent, view, parent.storage.version)
+    return Alias(parent.storage, parent, view, view, parent.storage.version)
 
 
 def _is_plain_and_real(x: torch.Tensor) -> bool:
@@ -244,17 +245,19 @@ def _offset_of(real: torch.Tensor) -> int:
         return int(real.storage_offset())
 
 
-def _inverse(view: Entry, new: Entry | None = None) -> tuple[OpOverload, list[Any]] | None:
+def _inverse(step: Alias, old: Entry, new: Entry) -> tuple[OpOverload, list[Any]] | None:
     """The op and the arguments that give the tensor under a view, if the view holds `new`."""
+    view = step.view
+    assert view is not None
     assert isinstance(view.op, Aten)
-    old, *args = view.op.bind(view.inputs)
+    base, *args = view.op.bind(view.inputs)
     match view.op.name.partition(".")[0]:
-        case "view" if view.dtype != old.dtype:
-            return aten.view.dtype, [new, old.dtype]
-        case name if name in _RESHAPES and prod(view.shape) == prod(old.shape):
-            return aten.view.default, [new, old.shape]
+        case "view" if view.dtype != base.dtype:
+            return aten.view.dtype, [new, base.dtype]
+        case name if name in _RESHAPES and prod(view.shape) == prod(base.shape):
+            return aten.view.default, [new, base.shape]
         case "permute":
-            return aten.permute.default, [new, inverse_order([axis % len(old.shape) for axis in args[0]])]
+            return aten.permute.default, [new, inverse_order([axis % len(base.shape) for axis in args[0]])]
         case "slice" | "select" | "diagonal" as name:
             return getattr(aten, f"{name}_scatter").default, [old, new, *args]
         case "split_with_sizes":

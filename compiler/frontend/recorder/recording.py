@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import BuiltinFunctionType, MethodDescriptorType
@@ -39,6 +39,7 @@ from .tape import Call, Level, Site, Tape
 _BUILT_IN = (BuiltinFunctionType, MethodDescriptorType, HigherOrderOperator)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
 _TRANSPOSED_ARGUMENT = 6
+_VIEW_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag", "data"}
 
 # A fake tensor logs the traceback of each shape error before it raises it. In a capture, raising is enough.
 logging.getLogger(FAKE_TENSOR_LOGGER).addFilter(lambda record: not (record.exc_info and current_recording()))
@@ -48,7 +49,7 @@ class Recording(TorchFunctionMode):
     def __init__(
         self,
         owner: torch.nn.Module,
-        weights: Collection[int],
+        weights: Mapping[int, str],
         stand_ins: Mapping[str, Callable[..., Any]],
         float_type: torch.dtype | None = None,
     ) -> None:
@@ -147,7 +148,7 @@ class Recording(TorchFunctionMode):
         name, tape = getattr(func, "__name__", "").partition(".")[0], self.tape
         own = self._faked(args)
         keywords = {key: self._faked(value) for key, value in kwargs.items()} if kwargs else {}
-        if name == "__get__" and func.__self__ is not Tensor.data:
+        if name == "__get__" and getattr(func.__self__, "__name__", "") not in _VIEW_ATTRIBUTES:
             return func(*own)
         if name in self._stand_ins and _is_torchs(func):
             func = partial(self._stand_ins[name], self, func)

@@ -53,7 +53,7 @@ def record(
     if any(map(torch.nn.parameter.is_lazy, registered.values())):
         raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
     snapshot = Snapshot(model, owner)
-    recording = Recording(owner, {id(x) for x in snapshot.weights.values()}, STAND_INS, float_type)
+    recording = Recording(owner, {id(x): name for name, x in snapshot.weights.items()}, STAND_INS, float_type)
     memory, inputs, fakes = recording.memory, list[Entry](), list[Tensor]()
     for index, (name, x) in enumerate(arguments.tensors.items()):
         inputs.append(Entry(Input(index, name), (), tuple(x.shape), x.dtype))

@@ -67,10 +67,6 @@ def _from_data(recording: Recording, function: _Function, *args: Any, **kwargs: 
     return function(*map(known, args), **{name: known(arg) for name, arg in kwargs.items()})
 
 
-def _get_data(_: Recording, _function: _Function, x: Tensor) -> Tensor:
-    return x.detach()
-
-
 def _set_attribute(recording: Recording, function: Any, x: Tensor, new: Any) -> None:
     if function.__self__ is not Tensor.data:
         function(x, new)
@@ -129,7 +125,6 @@ STAND_INS: dict[str, _Function] = {
     "__bool__": _truth,
     **dict.fromkeys(("tolist", "numpy", "__array__"), _read),
     **dict.fromkeys(("tensor", "as_tensor", "asarray", "new_tensor"), _from_data),
-    "__get__": _get_data,
     "__set__": _set_attribute,
     **dict.fromkeys(("__getitem__", "__setitem__"), _index),
     **dict.fromkeys(("select", "select_scatter"), _select),
