@@ -1,7 +1,7 @@
 """Every private name of torch's that tilesim uses. A port to a new release of torch starts here."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +19,6 @@ from torch._subclasses.fake_tensor import (
 )
 from torch.fx._pytree import tree_flatten_spec
 from torch.jit._recursive import wrap_cpp_module
-from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import SUPPORTED_NODES, tree_leaves, tree_map, tree_map_only, tree_unflatten
 from torch.utils._pytree import _get_node_type as node_type
@@ -28,7 +27,7 @@ __all__ = [
     "ELEMENTWISE_TYPE_PROMOTION_KIND", "SUPPORTED_NODES", "DataDependentOutputException",
     "DynamicOutputShapeException", "FakeTensor", "FakeTensorMode", "HigherOrderOperator", "OpOverload",
     "OpOverloadPacket", "TorchDispatchMode", "UnsupportedOperatorException", "core_decompositions",
-    "decomposition_table", "elementwise_dtypes", "is_fake", "no_dispatch", "node_type",
+    "decomposition_table", "elementwise_dtypes", "is_fake", "node_type",
     "suggest_memory_format", "tree_flatten_spec", "tree_leaves", "tree_map", "tree_map_only",
     "tree_unflatten", "wrap_cpp_module",
 ]  # fmt: skip
@@ -59,6 +58,16 @@ def new_fake_mode() -> FakeTensorMode:
     return mode
 
 
+def new_fake(
+    mode: FakeTensorMode, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
+) -> FakeTensor:
+    """Several times faster than `torch.empty_strided` under the mode, and no other mode sees it."""
+    with _C._DisableTorchDispatch(), no_function_modes(), _C._DisableFuncTorch():
+        return FakeTensor(
+            mode, torch.empty_strided(shape, strides, dtype=dtype, device="meta"), torch.device("cpu")
+        )
+
+
 def is_forward_ad_on() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
@@ -66,7 +75,7 @@ def is_forward_ad_on() -> bool:
 @contextlib.contextmanager
 def on_real_tensors() -> Iterator[None]:
     """Steps out of a capture: no mode sees the ops inside."""
-    with _disable_current_modes(), no_function_modes():
+    with _disable_current_modes(), no_function_modes(), _C._DisableFuncTorch():
         yield
 
 

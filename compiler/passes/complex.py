@@ -48,9 +48,9 @@ def split_complex(graph: Graph) -> Graph:
                 )
                 constants[x] = _pair(x, *(replace(x, op=part, dtype=FLOAT, label=None) for part in parts))
         args = op.bind(tuple(constants.get(x, x) for x in node.inputs))
-        if op.name == "select.int" and args[0] in interleaved and isinstance(args[2], int):
-            if args[1] in (-1, len(node.shape)):  # as `real` and `imag` do
-                return interleaved[args[0]].inputs[args[2]]
+        picks_number = op.name == "select.int" and isinstance(args[2], int)
+        if picks_number and args[0] in interleaved and args[1] in (-1, len(node.shape)):  # `real` or `imag`
+            return _floats(node, _parts(interleaved[args[0]])[args[2]])
         try:
             if node.dtype == COMPLEX:
                 return _pair(node, *_to_complex(node, op, args))
@@ -138,7 +138,9 @@ def _to_complex(node: Node, op: Aten, args: tuple[Any, ...]) -> _Parts:
             return _Parts(*(call("div", part, size) for part in turned))
         case _ if name in _PRODUCTS:
             both = Operand(0), Operand(1)
-            return _product(*map(_parts, args), lambda x, y: _aten(node, op.name, [x, y], node.shape, *both))
+            return _product(
+                _parts(args[0]), _parts(args[1]), lambda x, y: _aten(node, op.name, [x, y], node.shape, *both)
+            )
         case _ if name in _LINEAR.split() and op.name != "view.dtype":
             return _Parts(*(_linear(node, op, args, part) for part in (0, 1)))
     raise _LeftComplexError

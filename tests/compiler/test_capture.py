@@ -284,9 +284,11 @@ def test_lines_survive_lambdas_and_no_grad_blocks():
 
 def test_a_module_may_have_any_name_and_several():
     shared, model = nn.Tanh(), nn.Sequential()
-    for name, layer in {'a"b': shared, "between": nn.Linear(2, 2), "c\\": shared}.items():
+    for name, layer in {'a"b': shared, "between": nn.Softmax(0), "c\\": shared}.items():
         model.add_module(name, layer)
-    assert [op["module"] for op in figures(model, torch.ones(2))["ops"]] == ['a"b', "between", "c\\"]
+    executor = tilesim.inferenceModel(model, chip())
+    executor(torch.ones(2))
+    assert executor.getTensorNames()[1:] == ['a"b/Tanh:0', "between/Softmax:0", "c\\/Tanh:0"]
 
 
 def test_a_model_of_torchs_own_layers_has_their_lines():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from tilesim.compiler.frontend.recorder.decompositions import decompositions, overload
+from tilesim.compiler.frontend.recorder.decompositions import decompositions, is_composite, overload
 from tilesim.compiler.translate import TRANSLATIONS
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
@@ -16,9 +16,9 @@ _RESULTS = Path(__file__).with_name("results.json")
 
 # The core ops that need neither a translation nor a decomposition, or that can have none.
 EXCEPTIONS = {
-    "Known while compiling": "arange sym_numel sym_storage_offset",
-    "Refused: the result's shape, or a Python number, depends on the data": "_local_scalar_dense nonzero",
-    "Refused: the tiles have no complex numbers": "_fft_c2r _fft_r2c",
+    "Known while compiling": "arange sym_is_contiguous sym_numel sym_size sym_storage_offset sym_stride",
+    "Refused where inputs or weights decide a shape or a Python number": "_local_scalar_dense nonzero",
+    "Refused: the tiles have no Fourier transforms": "_fft_c2r _fft_r2c",
 }
 
 
@@ -36,7 +36,9 @@ def is_covered(op):
     name = op.overloadpacket.__name__
     pure = [f"{name.rstrip('_')}.default", f"{name}_functional.default"] if op._schema.is_mutable else []
     decomposed = {known.__name__ for known in decompositions()}
-    return any(form in TRANSLATIONS or form in decomposed for form in (op.__name__, *pure))
+    forms = (op.__name__, *pure)
+    is_rewritten = torch.Tag.inplace_view in op.tags or ("::sym_" not in op.name() and is_composite(op))
+    return is_rewritten or any(form in TRANSLATIONS or form in decomposed for form in forms)
 
 
 def _code(names):

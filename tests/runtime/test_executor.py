@@ -218,8 +218,11 @@ def test_an_executor_inside_a_model(package):
 
 
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x[1:]])
-def test_a_changed_buffer_that_shares_its_memory_is_named(view):
-    model = Drifting()
-    model.register_buffer("twin", view(model.total))
-    with pytest.raises(tilesim.Error, match="total and twin share their memory"):
-        figures(model, torch.ones(3))
+def test_a_changed_buffer_may_share_its_memory_with_one_that_is_not_read(view):
+    model, twin = Drifting(), Drifting()
+    model.register_buffer("part", view(model.total))
+    executor = tilesim.inferenceModel(model, chip())
+    for x in torch.randn(2, 3):
+        torch.testing.assert_close(executor(x), twin(x))
+    executor.copyWeightsToHost()
+    torch.testing.assert_close(model.part, view(twin.total))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ....tiles.errors import Error
 from ....tiles.limits import MOST_NESTED_TRIPS, MOST_TRIPS
-from ....tiles.numbers import Shape
+from ....tiles.numbers import Shape, row_major
 from ...ops import FOREIGN, Branch, HostCall, Loop, Member, Operation, Parameter, Print
 from ..dtypes import TILE_TYPES
 from ..frames import current_line
@@ -26,7 +26,7 @@ def _form(x: Tensor) -> _Form:
 
 
 def _made(recording: Recording, op: Operation, inputs: Sequence[Entry], form: _Form) -> Tensor:
-    x = recording.memory.fake(form[0], None, form[1])
+    x = recording.memory.fake(form[0], row_major(form[0]), form[1])
     recording.memory.allocate(x, recording.tape.add(op, inputs, *form))
     return x
 

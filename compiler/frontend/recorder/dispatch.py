@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -31,13 +31,15 @@ from ..torch_private import (
 from .decompositions import decompositions, is_composite, is_kept
 from .errors import NeedsTraceError, data_dependence_error
 from .in_place import by_name, is_written, pure_form
-from .memory import CPU, Memory
+from .memory import Memory
 from .shapes import Shapes
 from .tape import Tape
 
 aten = torch.ops.aten
-_Args, _Kwargs = Sequence[Any], dict[str, Any]
+_Args: TypeAlias = Sequence[Any]
+_Kwargs: TypeAlias = dict[str, Any]
 
+CPU = torch.device("cpu")
 _DEVICE = torch.ops.prim.device.default
 _LITERALS = {aten.lift_fresh.default, aten.lift_fresh_copy.default}
 _CHECKS = {aten._assert_async.default, aten._assert_async.msg}
@@ -82,6 +84,11 @@ class Dispatcher(TorchDispatchMode):
         if isinstance(arg, Tensor) and not isinstance(arg, FakeTensor):
             if arg.is_quantized:
                 raise NeedsTraceError(self._line())
+            if arg.layout not in (torch.strided, torch.sparse_coo):
+                name = self._memory.weights.get(id(arg), f"the one at {self._line()}")
+                raise Error(
+                    f"The tiles hold no sparse tensors such as {name}. Store it dense, with to_dense()."
+                )
             return self._memory.twin(arg)
         return CPU if isinstance(arg, torch.device) else arg
 
@@ -258,7 +265,7 @@ class Dispatcher(TorchDispatchMode):
         """A kernel that is torch code is recorded as any other. One that needs values stays one op."""
         try:
             with self:
-                return op.redispatch(DispatchKeySet(DispatchKey.CPU), *args, **kwargs)  # type: ignore[no-untyped-call]
+                return op.redispatch(DispatchKeySet(DispatchKey.CPU), *args, **kwargs)
         except Exception:
             if op.namespace == "aten":
                 raise

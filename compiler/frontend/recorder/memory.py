@@ -18,11 +18,10 @@ from ....tiles.numbers import Shape, inverse_order
 from ...ops import Aten
 from ..frames import current_line
 from ..torch_private import (
-    FakeTensor,
     FakeTensorMode,
     OpOverload,
     is_functorch_wrapped,
-    no_dispatch,
+    new_fake,
     no_function_modes,
     no_torch_dispatch,
     on_real_tensors,
@@ -30,7 +29,6 @@ from ..torch_private import (
 from .tape import Call, Entry, RealTensor, Scope, Tape
 
 aten = torch.ops.aten
-CPU = torch.device("cpu")
 _RESHAPES = {"view", "_unsafe_view", "squeeze", "unsqueeze", "alias", "detach", "expand"}
 
 
@@ -66,25 +64,20 @@ class Memory:
         self, tape: Tape, mode: FakeTensorMode, weights: Mapping[int, str], float_type: torch.dtype | None
     ) -> None:
         """`weights` names the model's own tensors by identity. Their floats may take a `float_type`."""
-        self._tape, self._mode, self._weights, self._float_type = tape, mode, weights, float_type
+        self._tape, self._mode, self.weights, self._float_type = tape, mode, weights, float_type
         # By identity. Holding the tensors keeps their ids from being reused.
         self._aliases: dict[int, tuple[torch.Tensor, Alias]] = {}
         self._twins: dict[int, torch.Tensor] = {}
         self.real: dict[Entry, Storage] = {}  # for each real tensor that has a twin, by its first value
 
-    def fake(self, shape: Sequence[int], strides: Sequence[int] | None, dtype: torch.dtype) -> torch.Tensor:
-        with no_dispatch(), no_function_modes():
-            if strides is None:
-                return FakeTensor(self._mode, torch.empty(shape, dtype=dtype, device="meta"), CPU)
-            return FakeTensor(
-                self._mode, torch.empty_strided(shape, strides, dtype=dtype, device="meta"), CPU
-            )
+    def fake(self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        return new_fake(self._mode, shape, strides, dtype)
 
     def twin(self, x: torch.Tensor) -> torch.Tensor:
         """The fake that stands for a real tensor. Any other tensor stands for itself."""
         if id(x) in self._twins or not _is_plain_and_real(x):
             return self._twins.get(id(x), x)
-        is_weight = id(x) in self._weights or isinstance(x, torch.nn.Parameter)
+        is_weight = id(x) in self.weights or isinstance(x, torch.nn.Parameter)
         with on_real_tensors():
             is_converted = is_weight and self._float_type and x.is_floating_point()
             twin = self._like(x, self._float_type if is_converted else None)
@@ -104,9 +97,6 @@ class Memory:
     def _like(self, x: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
         if x.layout == torch.sparse_coo:
             return self._mode.from_tensor(x.detach())
-        if x.layout != torch.strided:
-            name = self._weights.get(id(x), f"the one at {current_line()}")
-            raise Error(f"The tiles hold no sparse tensors such as {name}. Store it dense, with to_dense().")
         return self.fake(x.shape, x.stride(), dtype or x.dtype)
 
     def allocate(
@@ -237,7 +227,7 @@ def _is_plain_and_real(x: torch.Tensor) -> bool:
     if type(x).__torch_dispatch__ is not no_torch_dispatch or is_functorch_wrapped(x):
         return False
     with no_function_modes():
-        return not x.is_quantized
+        return not x.is_quantized and x.layout in (torch.strided, torch.sparse_coo)
 
 
 def _offset_of(real: torch.Tensor) -> int:

@@ -1,7 +1,9 @@
 """Eager models that are quantized or hold scripts cannot run on fake tensors, so they are traced first."""
 
+import contextlib
+import traceback
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..arguments import Arguments, bind
 from ..changes import Delivery, observed_call
-from ..frames import current_line
+from ..frames import current_line, failing_line
 from ..module_state import model_lock, owner_of
 from ..quantized import Codes
 from ..recorder.current import refuse_in_trace, tracing
@@ -44,8 +46,6 @@ class _RefuseValues(TorchFunctionMode):
         self._data = {traced_value(x).unique() for x in data}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.higher_order.cond:
-            refuse_in_trace("torch.cond")
         if func is torch.Tensor.__bool__ and asks_if_causal():
             return False
         if getattr(func, "__name__", "") in _READS_VALUES and self._is_data(args[0]):
@@ -65,6 +65,17 @@ class _RefuseValues(TorchFunctionMode):
         return False
 
 
+@contextlib.contextmanager
+def _refusing_cond() -> Iterator[None]:
+    """It calls torch.compile, which fails in a trace with no word of the cause."""
+    try:
+        yield
+    except RuntimeError as error:
+        if any(frame.f_code is torch.cond.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)):
+            refuse_in_trace("torch.cond", failing_line(error))
+        raise
+
+
 class Traced(Replay):
     """Call it as the model that it was traced from."""
 
@@ -76,7 +87,7 @@ class Traced(Replay):
 
         class Flat(torch.nn.Module):
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-                with _RefuseValues(tensors), tracing(), torch.compiler.set_stance("force_eager"):
+                with _RefuseValues(tensors), tracing(), _refusing_cond():
                     outer._result, outputs = observed_call(model, arguments, tensors)
                 return tuple(outputs.values())
 
