@@ -47,8 +47,9 @@ def collect(
 
     moments = count(1)
     ops = [
-        entry(op, program.stage_chips[op.stage], {next(moments): step for step, _ in leaves(op.steps)})
-        for op in program.ops
+        entry(op, stage.chip, {next(moments): step for step, _ in leaves(op.steps)})
+        for stage in program.stages
+        for op in (*stage.links, *stage.ops)
     ]
     cycles = cycles_section(trace)
     seconds = cycles["total"] / (target.clock_mhz * 1e6)

@@ -1,11 +1,11 @@
 """How a call's time divides among chips and stages."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..simulator.system import PHASES, Cycles
 from ..simulator.trace import Trace
 from ..tiles.program import Op
-from ..tiles.schedule import stages_of
 
 _STEADY_STEPS = 4  # kept after the fill and before the drain; those between look the same
 
@@ -20,7 +20,7 @@ def cycles_section(trace: Trace) -> dict[str, Any]:
 
 
 def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
-    program, times, stages = trace.program, trace.times, stages_of(trace.program)
+    program, times, stages = trace.program, trace.times, trace.program.stages
     # Pipeline steps, or else iterations.
     lag = int(program.is_pipelined)
     steps, kept = program.iterations + lag * (len(stages) - 1), lag * (len(stages) - 1) + _STEADY_STEPS
@@ -28,7 +28,7 @@ def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
     def is_kept(stage: int, iteration: int) -> bool:
         return not kept <= iteration + lag * stage < steps - kept
 
-    def cycles(ops: list[Op]) -> int:
+    def cycles(ops: Sequence[Op]) -> int:
         return sum(step.cycles + step.host for op in ops for step in trace.steps[op])
 
     taken = [0] * len(stages)

@@ -76,10 +76,14 @@ class Draft:
 
     @cached_property
     def program(self) -> Program:
-        program, config = self.built.program, self.config
+        program, config, periods = self.built.program, self.config, self.outputs.periods
+        stages = (
+            replace(stage, outputs=tuple(replace(copy, period=periods[copy.key]) for copy in stage.outputs))
+            for stage in program.stages
+        )
         return replace(
             program,
-            outputs=tuple(replace(copy, period=self.outputs.periods[copy.key]) for copy in program.outputs),
+            stages=tuple(stages),
             iterations=config.iterations,
             replicas=config.replicas,
             times_host_copies=not config.is_synthetic,

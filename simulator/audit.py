@@ -29,7 +29,7 @@ from ..tiles.program import (
     Step,
     Transfer,
 )
-from ..tiles.schedule import pipeline_steps, stages_of
+from ..tiles.schedule import pipeline_steps
 from ..tiles.vertices import Contract, Scatter
 from . import _engine
 from .routes import Routes, fills, host_layout
@@ -50,11 +50,11 @@ class _Audit:
 
     def call(self) -> None:
         """An overlapped input may land as soon as it is asked for, and an output leave at the last moment."""
-        program, shadow, stages = self._program, self._shadow, stages_of(self._program)
+        program, shadow = self._program, self._shadow
         # By then every stage has worked beside every other, and later iterations are the same.
-        iterations = min(program.iterations, len(stages) + 1 if program.is_pipelined else 2)
+        iterations = min(program.iterations, len(program.stages) + 1 if program.is_pipelined else 2)
         self._copy_in((*program.weights, *_overlapped(program.inputs, True)), 0)
-        for step in pipeline_steps(replace(program, iterations=iterations), stages):
+        for step in pipeline_steps(replace(program, iterations=iterations)):
             for stage, iteration in step.working:
                 self._copy_in(_overlapped(stage.inputs, False), iteration)
                 self._run(_steps(stage.from_io_tiles), iteration)
@@ -65,8 +65,8 @@ class _Audit:
                     self._copy_out(_overlapped(stage.outputs, True), iteration - 1)
                 self._run(_steps(stage.to_io_tiles), iteration)
                 self._copy_out(_overlapped(stage.outputs, False), iteration)
-            links = [(link, n) for stage, n in step.receiving for link in _steps(stage.links)]
-            self._at_once([(self._exchange(link, 0), n) for link, n in links if isinstance(link, Exchange)])
+            links = [(link.steps[0], n) for stage, n in step.receiving for link in stage.links]
+            self._at_once([(self._exchange(link, 0), n) for link, n in links])
         self._copy_out(_overlapped(program.outputs, True), iterations - 1)
         # The next call does not load them again.
         shadow.read([shadow.pieces(copy.region.buffer, copy.region.layout) for copy in program.weights], 0)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from ..tiles.program import HostCopy, Program
-from ..tiles.schedule import pipeline_steps, stages_of
+from ..tiles.schedule import pipeline_steps
 from .chip import Chips, Host
 
 # Gives an array for each of some inputs, for an iteration and a replica.
@@ -30,16 +30,14 @@ class RngState:
 
 class Machine:
     def __init__(self, program: Program) -> None:
-        self._program, self._stages = program, stages_of(program)
+        self._program = program
         self.replicas = [Chips(program) for _ in range(program.replicas)]
 
     def call(self, feed: Feed, host: Host, rng: RngState, threads: int) -> dict[int, list[NDArray[Any]]]:
         """For each output's key, its copies in the order of the micro-batches."""
         program, outputs = self._program, defaultdict(list)
         seeds = [rng.draw() for _ in range(program.micro_batches)]
-        for step, (replica, chips) in product(
-            pipeline_steps(program, self._stages), enumerate(self.replicas)
-        ):
+        for step, (replica, chips) in product(pipeline_steps(program), enumerate(self.replicas)):
             for stage, iteration in step.working:
                 for copy, array in zip(stage.inputs, feed(stage.inputs, iteration, replica), strict=True):
                     chips.write(copy, array, threads)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import simpy
 
 from ..tiles.costs.exchange import link_latency_cycles
-from ..tiles.program import HostCopy, Op, Program, linked_transfers
-from ..tiles.schedule import Stage, pipeline_steps, stages_of
+from ..tiles.program import HostCopy, Op, Program, ProgramStage
+from ..tiles.schedule import pipeline_steps
 from ..tiles.topology import Topology
 from .links import ChipLinks, HostLink, Process, Span
 
@@ -95,14 +95,13 @@ class _Replica:
         self._first_chip = number * program.chips
         self._topology = Topology(program.target)
         self._links = ChipLinks(clock, self._topology)
-        self._stages = stages_of(program)
         self._sums: dict[Op, Cycles] = {}  # of a part of a stage, by its first op
         self.copied: dict[HostCopy, list[Span]] = defaultdict(list)
         # The overlapped copies that are under way.
         self._arriving = {
-            stage: self._copy(stage, stage.inputs, _IN, overlaps=True) for stage in self._stages
+            stage: self._copy(stage, stage.inputs, _IN, overlaps=True) for stage in program.stages
         }
-        self._leaving: dict[Stage, list[simpy.Process]] = {}
+        self._leaving: dict[ProgramStage, list[simpy.Process]] = {}
         self.spent = [Cycles() for _ in range(program.chips)]
         self.turns: list[Turn] = []
         self.link_spans: list[tuple[int, int, Span]] = []
@@ -115,7 +114,7 @@ class _Replica:
     def call(self) -> _Activity:
         """Each half of a pipeline step lasts as long as its slowest chip, which is on the critical path."""
         path = Cycles()
-        for step in pipeline_steps(self._program, self._stages):
+        for step in pipeline_steps(self._program):
             by_chip = defaultdict(list)
             for stage, iteration in step.working:
                 by_chip[stage.chip].append((stage, iteration))
@@ -140,7 +139,7 @@ class _Replica:
             self.spent[chip].update(cycles)
         return pairs[-1][0] if pairs else Cycles()
 
-    def _work(self, turns: Iterable[tuple[Stage, int]]) -> _Activity:
+    def _work(self, turns: Iterable[tuple[ProgramStage, int]]) -> _Activity:
         """The stages that share a chip, one after the other."""
         cycles, began = Cycles(), self._now
         for stage, iteration in turns:
@@ -171,20 +170,20 @@ class _Replica:
             yield self._clock.timeout(self._sums[ops[0]].total())
 
     def _copy(
-        self, stage: Stage, copies: Iterable[HostCopy], direction: str, overlaps: bool
+        self, stage: ProgramStage, copies: Iterable[HostCopy], direction: str, overlaps: bool
     ) -> list[simpy.Process]:
         group = self._topology.host_link(self._first_chip + stage.chip)
         streams = ((copy.size_bytes, self.copied[copy]) for copy in copies if copy.overlaps == overlaps)
         return self._host_links[group, direction].carry(streams)
 
-    def _ends(self, stage: Stage) -> set[int]:
-        return {stage.chip, *(transfer.source.buffer.chip for transfer in linked_transfers(stage.links))}
+    def _ends(self, stage: ProgramStage) -> set[int]:
+        return {stage.chip, *(link.sender for link in stage.links)}
 
-    def _receive(self, stage: Stage, iteration: int) -> _Activity:
+    def _receive(self, stage: ProgramStage, iteration: int) -> _Activity:
         start, sync = self._now, 0
         for op in stage.links:
             self.first_starts.setdefault(op, self._now)
-            sender, cost = linked_transfers([op])[0].source.buffer.chip, self._costs[op]
+            sender, cost = op.sender, self._costs[op]
             latency = link_latency_cycles(self._program.target, sender, stage.chip)
             yield from self._links.carry(
                 sender, stage.chip, cost["sync"] + latency, cost["exchange"] - latency

@@ -22,17 +22,15 @@ from ..tiles.costs.exchange import (
 from ..tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
 from ..tiles.numbers import Ints
 from ..tiles.program import (
-    LINK,
     Branch,
     Compute,
     Exchange,
     HostCall,
+    Link,
     Op,
     Program,
     Repeat,
     Step,
-    Transfer,
-    linked_transfers,
 )
 from .system import PHASES, CallTimes, Cycles, time_call
 from .traffic import TrafficCounts
@@ -69,12 +67,10 @@ class Trace:
 def trace(program: Program) -> Trace:
     counts = TrafficCounts(program.target)
     counters = [_Counter(program, counts) for _ in range(program.chips)]
-    steps = {}
-    for op in program.ops:
-        counter, linked = counters[program.stage_chips[op.stage]], linked_transfers([op])
-        steps[op] = (
-            [_link(program, counts, counters, linked)] if op.kind == LINK else counter.count(op.steps, 1)
-        )
+    steps: dict[Op, list[StepTrace]] = {}
+    for stage in program.stages:
+        steps |= {link: [_link(program, counts, counters, link, stage.chip)] for link in stage.links}
+        steps |= {op: counters[stage.chip].count(op.steps, 1) for op in stage.ops}
     costs = {
         op: Cycles({phase: sum(getattr(step, phase) for step in own) for phase in PHASES})
         for op, own in steps.items()
@@ -94,11 +90,11 @@ def trace(program: Program) -> Trace:
 
 
 def _link(
-    program: Program, counts: TrafficCounts, counters: list["_Counter"], transfers: list[Transfer]
+    program: Program, counts: TrafficCounts, counters: list["_Counter"], link: Link, receiver: int
 ) -> StepTrace:
     """On idle links."""
-    target, traffic = program.target, [counts.between_chips(transfer) for transfer in transfers]
-    chips = transfers[0].source.buffer.chip, transfers[0].destination.buffer.chip
+    target, traffic = program.target, [counts.between_chips(transfer) for transfer in link.transfers]
+    chips = link.sender, receiver
     for chip, code in zip(chips, np.split(exchange_code_bytes(target, traffic), 2), strict=True):
         counters[chip].add_link(code)
     cycles = link_latency_cycles(target, *chips) + link_stream_cycles(target, traffic)

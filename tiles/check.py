@@ -11,7 +11,6 @@ from .layout import Layout
 from .liveness import Lifetime, lifetimes
 from .numbers import Ints, ceil_div
 from .program import (
-    LINK,
     Branch,
     Buffer,
     Compute,
@@ -19,12 +18,12 @@ from .program import (
     HostCall,
     HostCopy,
     Program,
+    ProgramStage,
     Region,
     Transfer,
     VertexSet,
     buffers_of,
     leaves,
-    linked_transfers,
     with_members,
 )
 
@@ -125,24 +124,24 @@ def _check_vertices(program: Program, vertices: VertexSet, trips: int) -> None:
 
 def _check_stages(program: Program) -> None:
     """Only links reach another chip. In a pipeline, only they and weights join one stage to another."""
-    stage_of: dict[Buffer, int] = {}
+    stage_of: dict[Buffer, ProgramStage] = {}
 
-    def use(buffer: Buffer, stage: int) -> None:
-        _require(buffer.chip == program.stage_chips[stage], f"{buffer.name} is used on another chip")
-        is_own = stage_of.setdefault(buffer, stage) == stage
+    def use(buffer: Buffer, stage: ProgramStage) -> None:
+        _require(buffer.chip == stage.chip, f"{buffer.name} is used on another chip")
+        is_own = stage_of.setdefault(buffer, stage) is stage
         _require(is_own or buffer.is_resident or not program.is_pipelined, f"two stages use {buffer.name}")
 
-    for copy in (*program.inputs, *program.outputs):
-        use(copy.region.buffer, copy.stage)
-    for op in program.ops:
-        for step, _ in leaves(op.steps) if op.kind != LINK else ():
+    for stage in program.stages:
+        for copy in (*stage.inputs, *stage.outputs):
+            use(copy.region.buffer, stage)
+        for step, _ in leaves([step for op in stage.ops for step in op.steps]):
             for buffer in buffers_of(step):
-                use(buffer, op.stage)
-        for transfer in linked_transfers([op]):
-            use(transfer.destination.buffer, op.stage)
+                use(buffer, stage)
+        for transfer in (transfer for link in stage.links for transfer in link.transfers):
+            use(transfer.destination.buffer, stage)
             if program.is_pipelined:
-                use(transfer.source.buffer, op.stage - 1)
-    links = linked_transfers(program.ops)
+                use(transfer.source.buffer, program.stages[stage.number - 1])
+    links = program.link_transfers
     passed_on = {t.source.buffer for t in links} & {t.destination.buffer for t in links}
     _require(not (program.is_pipelined and passed_on), "a buffer is sent while it receives")
 

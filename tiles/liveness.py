@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .numbers import Ints
-from .program import Branch, Buffer, Program, Repeat, Step, buffers_of, linked_transfers
+from .program import Branch, Buffer, Program, Repeat, Step, buffers_of
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def lifetimes(program: Program) -> dict[Buffer, Lifetime]:
 
     # These hold one iteration's values while the chip works on another.
     waiting = {copy.region.buffer for copy in (*program.inputs, *program.outputs) if copy.overlaps}
-    for transfer in linked_transfers(program.ops) if program.is_pipelined else ():
+    for transfer in program.link_transfers if program.is_pipelined else ():
         waiting |= {transfer.source.buffer, transfer.destination.buffer}
 
     for buffer, span in spans.items():

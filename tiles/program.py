@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import Any, Literal, TypeAlias
 
@@ -24,9 +25,6 @@ from .vertices import Vertex
 Category: TypeAlias = Literal["weight", "state", "input", "activation", "temporary"]
 
 ALIGNMENT_BYTES = 8
-
-# The kinds of op that only bring a stage its operands, or take its results away.
-LINK, FROM_IO_TILES, TO_IO_TILES = "link", "io_input", "io_output"
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +133,6 @@ class HostCopy:
     region: Region
     index: IndexMap
     period: int = 1  # an output is copied after every so many iterations
-    stage: int = 0  # which copies it, before or after its ops
     overlaps: bool = False  # its region is on the I/O tiles, so the other tiles need not wait for it
 
     @property
@@ -161,37 +158,86 @@ class Op:
     """The steps that compute one operation of the model, and what reports say about it."""
 
     name: str
-    kind: str
+    kind: str  # a label for reports
     origins: Origins
     steps: tuple[Step, ...]
     macs: int = 0
     plan: Mapping[str, Any] = field(default_factory=dict)
     members: tuple[Op, ...] = ()  # the parts of a group, loop or branch, each with its own share of the steps
     member_runs: int = 1  # how often each of them runs when this does
-    stage: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Link(Op):
+    """Brings a stage some of what one other chip holds."""
+
+    steps: tuple[Exchange]
+
+    @property
+    def transfers(self) -> tuple[Transfer, ...]:
+        return self.steps[0].transfers
+
+    @property
+    def sender(self) -> int:
+        return self.transfers[0].source.buffer.chip
+
+
+@dataclass(frozen=True, eq=False)
+class ProgramStage:
+    """One chip's turn at an iteration. Its parts happen in the order of the fields."""
+
+    number: int
+    chip: int
+    links: tuple[Link, ...] = ()
+    inputs: tuple[HostCopy, ...] = ()
+    from_io_tiles: tuple[Op, ...] = ()
+    work: tuple[Op, ...] = ()
+    to_io_tiles: tuple[Op, ...] = ()
+    outputs: tuple[HostCopy, ...] = ()
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        """Those that need no other chip."""
+        return (*self.from_io_tiles, *self.work, *self.to_io_tiles)
+
+    def outputs_after(self, iteration: int) -> list[HostCopy]:
+        return [copy for copy in self.outputs if (iteration + 1) % copy.period == 0]
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Each iteration of a call copies `inputs` to the tiles, runs `ops`, and copies `outputs` back."""
+    """Each iteration of a call goes through all of the stages."""
 
     target: Target
     weights: tuple[HostCopy, ...]  # copied when the program is loaded
-    inputs: tuple[HostCopy, ...]
-    ops: tuple[Op, ...]
-    outputs: tuple[HostCopy, ...]
+    stages: tuple[ProgramStage, ...]
     addresses: Mapping[Buffer, Ints]  # for each of the buffer's tiles
     rounds_stochastically: bool = False  # to float16
     iterations: int = 1
     times_host_copies: bool = True  # False leaves them out, to benchmark the chip alone
-    stage_chips: Shape = (0,)  # the chip of each stage
     is_pipelined: bool = False  # the stages work at once, each on another iteration
     replicas: int = 1  # copies of all the chips, which take the micro-batches in turn
 
+    @cached_property
+    def ops(self) -> tuple[Op, ...]:
+        return tuple(op for stage in self.stages for op in (*stage.links, *stage.ops))
+
     @property
+    def inputs(self) -> list[HostCopy]:
+        return [copy for stage in self.stages for copy in stage.inputs]
+
+    @property
+    def outputs(self) -> list[HostCopy]:
+        return sorted((copy for stage in self.stages for copy in stage.outputs), key=lambda copy: copy.key)
+
+    @property
+    def link_transfers(self) -> list[Transfer]:
+        return [transfer for stage in self.stages for link in stage.links for transfer in link.transfers]
+
+    @cached_property
     def chips(self) -> int:
         """Of one replica."""
-        return max(self.stage_chips) + 1
+        return max(stage.chip for stage in self.stages) + 1
 
     @property
     def micro_batches(self) -> int:
@@ -251,9 +297,3 @@ def buffers_of(step: Leaf) -> list[Buffer]:
             return [step.flag.buffer]
         case HostCall():
             return [copy.region.buffer for copy in (*step.sends, *step.receives)]
-
-
-def linked_transfers(ops: Iterable[Op]) -> list[Transfer]:
-    """Those that go from one chip to another."""
-    steps = (step for op in ops if op.kind == LINK for step in op.steps)
-    return [transfer for step in steps if isinstance(step, Exchange) for transfer in step.transfers]

@@ -15,7 +15,6 @@ from .limits import MOST_ELEMENTS, MOST_NESTED_TRIPS, MOST_TRIPS, most_chips
 from .numbers import FLOAT, HALF, INT, LONG, DType
 from .program import (
     ALIGNMENT_BYTES,
-    LINK,
     Branch,
     Exchange,
     HostCall,
@@ -23,7 +22,6 @@ from .program import (
     Program,
     Repeat,
     Step,
-    linked_transfers,
     with_members,
 )
 from .vector_program import RESULT_TYPES, VectorProgram
@@ -48,7 +46,7 @@ def validate(program: Program) -> None:
         )
         is_placed = (addresses >= 0) & (addresses < _LARGEST_SIZE) & (addresses % ALIGNMENT_BYTES == 0)
         _require(addresses.shape == buffer.tiles.shape and is_placed.all(), "a buffer's addresses")
-    _validate_copies(program, *program.weights, *program.inputs, *program.outputs)
+    validate_copies(program, *program.weights, *program.inputs, *program.outputs)
     for op in with_members(program.ops):
         _require(0 < op.member_runs <= MOST_TRIPS, "a loop's trips")
         _validate_steps(program, op.steps, 1)
@@ -56,17 +54,17 @@ def validate(program: Program) -> None:
 
 def _validate_stages(program: Program) -> None:
     most = most_chips(program.target.tiles, program.target.tile_bytes)
-    has_chips = min(program.stage_chips, default=-1) >= 0 and 0 < program.chips * program.replicas <= most
-    _require(has_chips, "the number of chips")
-    stages = [part.stage for part in program.ops]
-    used = {*stages, *(copy.stage for copy in (*program.inputs, *program.outputs))}
-    _require(stages == sorted(stages) and used <= set(range(len(program.stage_chips))), "the stages")
-    for op in (op for op in program.ops if op.kind == LINK):
-        senders = {transfer.source.buffer.chip for transfer in linked_transfers([op])}
-        _require(op.stage and len(op.steps) == len(senders) == 1, "a link")
+    has_chips = min((stage.chip for stage in program.stages), default=-1) >= 0
+    _require(has_chips and 0 < program.chips * program.replicas <= most, "the number of chips")
+    for number, stage in enumerate(program.stages):
+        _require(stage.number == number, "the stages")
+        for link in stage.links:
+            _require(
+                number and len({transfer.source.buffer.chip for transfer in link.transfers}) == 1, "a link"
+            )
 
 
-def _validate_copies(program: Program, *copies: HostCopy) -> None:
+def validate_copies(program: Program, *copies: HostCopy) -> None:
     for copy in copies:
         _require(_are_sizes(*copy.shape, copy.period) and prod(copy.shape) <= MOST_ELEMENTS, "a host copy")
         _validate_layout(program, copy.region.layout)
@@ -93,7 +91,7 @@ def _validate_steps(program: Program, steps: tuple[Step, ...], trips: int) -> No
             _validate_layout(program, step.flag.layout)
             _validate_steps(program, (*step.then, *step.otherwise), trips)
         elif isinstance(step, HostCall):
-            _validate_copies(program, *step.sends, *step.receives)
+            validate_copies(program, *step.sends, *step.receives)
         elif isinstance(step, Exchange):
             for transfer in step.transfers:
                 _validate_layout(program, transfer.source.layout)

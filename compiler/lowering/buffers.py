@@ -25,7 +25,7 @@ class Buffers:
 
     def host_copy(self, move: HostMove) -> HostCopy:
         region = self.region(move.tensor)
-        return HostCopy(move.key, move.shape, region, move.index, stage=move.stage, overlaps=move.overlaps)
+        return HostCopy(move.key, move.shape, region, move.index, overlaps=move.overlaps)
 
     def exchange(self, moves: Iterable[Move]) -> list[Exchange]:
         """None, if every value is where it is wanted."""

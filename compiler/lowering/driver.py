@@ -1,11 +1,11 @@
 """Builds a program from plans."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ...tiles.program import HostCopy, Program
+from ...tiles.program import HostCopy, Link, Program, ProgramStage
 from ..graph import Graph, Node
 from ..ops import State
-from ..planning.plans import Plans
+from ..planning.plans import Plans, StagePlan
 from ..settings import Settings
 from .buffers import Buffers
 from .steps import lower_op
@@ -37,12 +37,9 @@ def lower(graph: Graph, plans: Plans, settings: Settings) -> Build:
     program = Program(
         settings.target,
         tuple(buffers.host_copy(move) for _, move in plans.weights),
-        tuple(map(buffers.host_copy, plans.inputs)),
-        tuple(replace(lower_op(buffers, op), stage=own.place.stage) for own in stages for op in own.ops),
-        tuple(map(buffers.host_copy, plans.outputs)),
+        tuple(_stage(buffers, plans, stage) for stage in stages),
         {},
         settings.rounds_stochastically,
-        stage_chips=tuple(stage.place.chip for stage in stages),
         is_pipelined=settings.is_pipelined and len(stages) > 1,
     )
 
@@ -58,3 +55,18 @@ def lower(graph: Graph, plans: Plans, settings: Settings) -> Build:
         if node.label and (maker := plans.makers.get(node.through_views()[0]))
     )
     return Build(program, plans, tuple(node for node, _ in plans.weights), states, probes)
+
+
+def _stage(buffers: Buffers, plans: Plans, plan: StagePlan) -> ProgramStage:
+    links, from_io_tiles, work, to_io_tiles = (
+        tuple(lower_op(buffers, op) for op in own)
+        for own in (plan.links, plan.from_io_tiles, plan.work, plan.to_io_tiles)
+    )
+    inputs, outputs = (
+        tuple(buffers.host_copy(move) for move in own if move.stage == plan.place.stage)
+        for own in (plans.inputs, plans.outputs)
+    )
+    typed = tuple(Link(**vars(op)) for op in links)
+    return ProgramStage(
+        plan.place.stage, plan.place.chip, typed, inputs, from_io_tiles, work, to_io_tiles, outputs
+    )

@@ -9,7 +9,6 @@ from typing import Any
 
 from ...tiles.costs.exchange import link_latency_cycles, link_wire_cycles
 from ...tiles.origin import Origins, merge_origins
-from ...tiles.program import LINK
 from .. import ops
 from ..graph import FIRST_PLACE, Graph, Node, Place
 from ..settings import Settings
@@ -136,7 +135,7 @@ class _Planner:
                 by_sender[node.inputs[0].place.chip].append(node)
         for sender, nodes in by_sender.items():
             origins = merge_origins(*(node.origins for node in nodes))
-            site = Site(self._unique(f"link {sender} to {place.chip}"), LINK, origins)
+            site = Site(self._unique(f"link {sender} to {place.chip}"), "link", origins)
             here, there = self.placer.at(site), chips[sender].placer.at(site)
             link = plan_moves(target, site, [here.assign(x, Value.of(x.inputs[0]), there) for x in nodes])
             size = sum(node.size * node.dtype.itemsize for node in nodes)

@@ -9,7 +9,7 @@ from ...tiles.index_map import IndexMap
 from ...tiles.layout import Layout
 from ...tiles.numbers import ceil_div, inverse_order, round_up
 from ...tiles.origin import merge_origins
-from ...tiles.program import ALIGNMENT_BYTES, FROM_IO_TILES, TO_IO_TILES, Category
+from ...tiles.program import ALIGNMENT_BYTES, Category
 from ..settings import Settings
 from .moves import plan_moves
 from .plans import HostMove, Move, MovePlan, Placement, Plans, Site, Tensor
@@ -22,14 +22,14 @@ def through_io_tiles(plans: Plans, settings: Settings) -> Plans:
     outward = {c: _outward(c, settings) for c in plans.outputs if c.key in settings.overlapped_outputs}
 
     def op(direction: str, kind: str, stage: int) -> tuple[MovePlan, ...]:
-        rerouted = inward if kind == FROM_IO_TILES else outward
+        rerouted = inward if direction == "from" else outward
         moves = [move for copy, move in rerouted.values() if copy.stage == stage]
         name = f"{direction} I/O tiles" + (f"#{stage + 1}" if stage else "")
         site = Site(name, kind, merge_origins(*(move.source.tensor.origins for move in moves)))
         return (plan_moves(settings.target, site, moves),) if moves else ()
 
     stages = tuple(
-        replace(stage, from_io_tiles=op("from", FROM_IO_TILES, n), to_io_tiles=op("to", TO_IO_TILES, n))
+        replace(stage, from_io_tiles=op("from", "io_input", n), to_io_tiles=op("to", "io_output", n))
         for n, stage in enumerate(plans.stages)
     )
     inputs = tuple(inward[c][0] if c in inward else c for c in plans.inputs)

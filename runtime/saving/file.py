@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from ...compiler.frontend.structure import Skeleton, flatten
 from ...tiles.check import check_copies, check_program
 from ...tiles.errors import Error, InvalidProgramError
 from ...tiles.program import HostCall, leaves
-from ...tiles.validate import validate
+from ...tiles.validate import validate, validate_copies
 from ..executable import Executable
 from ..printer import MOST_DIGITS
 from .codec import Decoder, Encoder
@@ -120,5 +120,5 @@ def _agreements(saved: Saved) -> Iterator[bool]:
         pairs = zip(saved.weights, program.weights, strict=True)
         yield all((array.size, array.dtype) == (prod(copy.shape), copy.region.dtype) for array, copy in pairs)
     # Reading a state back is a copy like that of an output, and needs the same checks.
-    validate(replace(program, outputs=tuple(executable.states.values())))
+    validate_copies(program, *executable.states.values())
     check_copies(program, tuple(executable.states.values()), ())

@@ -27,6 +27,7 @@ def record(kind: type, same: str, **renamed: str) -> Record:
     return Record(kind, {name: name for name in same.split()} | renamed)
 
 
+_OP = "name kind origins steps macs plan members member_runs"
 _POOL = "combine batch positions channels window dtype result"
 _LOOKUP = "outer rows picks inner dtype index_type table_rows wraps"
 
@@ -73,11 +74,13 @@ RECORDS = {
     "Repeat": record(program.Repeat, "trips body"),
     "Branch": record(program.Branch, "flag then otherwise"),
     "HostCall": record(program.HostCall, "function sends receives"),
-    "HostCopy": record(program.HostCopy, "key shape region index period stage overlaps"),
-    "Op": record(program.Op, "name kind origins steps macs plan members member_runs stage"),
+    "HostCopy": record(program.HostCopy, "key shape region index period overlaps"),
+    "Op": record(program.Op, _OP),
+    "Link": record(program.Link, _OP),
+    "Stage": record(program.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs"),
     "Program": record(
         program.Program,
-        "target weights inputs ops outputs addresses rounds_stochastically iterations times_host_copies "
-        "stage_chips is_pipelined replicas",
+        "target weights stages addresses rounds_stochastically iterations times_host_copies "
+        "is_pipelined replicas",
     ),
 }

@@ -17,8 +17,15 @@ from tilesim.tiles.liveness import Lifetime, lifetimes
 from tilesim.tiles.program import Branch, Buffer, Repeat
 
 
+def with_stages(program, part, change):
+    stages = (replace(stage, **{part: tuple(change(getattr(stage, part)))}) for stage in program.stages)
+    return replace(program, stages=tuple(stages))
+
+
 def with_steps(program, change):
-    return replace(program, ops=tuple(replace(op, steps=tuple(change(op.steps))) for op in program.ops))
+    return with_stages(
+        program, "work", lambda ops: [replace(op, steps=tuple(change(op.steps))) for op in ops]
+    )
 
 
 def forgets_loops(program):
@@ -34,18 +41,17 @@ def forgets_pipelines(program):
 
 
 def forgets_overlap(program):
-    inputs, outputs = (
-        tuple(replace(copy, overlaps=False) for copy in own) for own in (program.inputs, program.outputs)
-    )
-    return lifetimes(replace(program, inputs=inputs, outputs=outputs))
+    for part in ("inputs", "outputs"):
+        program = with_stages(program, part, lambda copies: [replace(c, overlaps=False) for c in copies])
+    return lifetimes(program)
 
 
 def forgets_inputs(program):
-    return lifetimes(replace(program, inputs=()))
+    return lifetimes(with_stages(program, "inputs", lambda _: ()))
 
 
 def forgets_outputs(program):
-    return lifetimes(replace(program, outputs=()))
+    return lifetimes(with_stages(program, "outputs", lambda _: ()))
 
 
 def frees_a_step_early(program):

@@ -1,14 +1,16 @@
 """SimPy's times against closed forms."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
 import tilesim
-from support import check, chip, figures, sharded, stack
+from support import check, chip, figures, program_of, sharded, stack
 from tilesim import Block, OutputMode, OverlapMode
+from tilesim.simulator.trace import trace
 
 CLOCK = 1330  # cycles in a microsecond
 
@@ -129,9 +131,9 @@ def test_the_latency_of_a_pipeline_spans_all_of_its_stages():
 
 
 class Overlapped(nn.Module):
-    def __init__(self, layers):
+    def __init__(self, layers, chips=1):
         super().__init__()
-        self.layers = stack(layers, 128)
+        self.layers = stack(layers, 128, chips)
 
     def forward(self, x):
         x = tilesim.set_overlap_for_input(x, OverlapMode.OverlapDeviceIterationLoop)
@@ -151,6 +153,20 @@ def test_overlapped_copies_hide_behind_the_work():
     assert data["cycles"]["total"] == 10 * work + 2 * host_trip(16 * 128 * 4)
     assert all(op["tiles"][-1][1] < 8 for op in data["ops"] if op["kind"] == "matmul")
     assert [data["ops"][n]["kind"] for n in (0, -1)] == ["io_input", "io_output"]
+
+
+def test_the_labels_of_ops_change_no_time():
+    program = program_of(Overlapped(4, chips=2), torch.ones(160, 128), options=with_io_tiles())
+
+    def relabelled(stage):
+        parts = ("links", "from_io_tiles", "work", "to_io_tiles")
+        return replace(
+            stage, **{own: tuple(replace(op, kind="link") for op in getattr(stage, own)) for own in parts}
+        )
+
+    assert {"link", "io_input", "io_output"} <= {op.kind for op in program.ops}
+    other = replace(program, stages=tuple(map(relabelled, program.stages)))
+    assert trace(other).times.turns == trace(program).times.turns
 
 
 def test_a_slow_host_still_sets_the_pace():

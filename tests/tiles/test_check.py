@@ -17,9 +17,14 @@ def program():
     return program_of(*small_cnn())
 
 
+def with_parts(program, **parts):
+    (stage,) = program.stages
+    return replace(program, stages=(replace(stage, **parts),))
+
+
 def with_first_steps(program, change):
     first = program.ops[0]
-    return replace(program, ops=(replace(first, steps=tuple(change(first.steps))), *program.ops[1:]))
+    return with_parts(program, work=(replace(first, steps=tuple(change(first.steps))), *program.ops[1:]))
 
 
 def test_live_buffers_may_not_overlap(program):
@@ -55,7 +60,7 @@ def test_a_map_stays_inside_its_source(program):
     *outer, last = copy.index.views
     stray = replace(copy.index, views=(*outer, replace(last, offset=10**6)))
     with pytest.raises(InvalidProgramError, match="leaves its source"):
-        check_program(replace(program, outputs=(replace(copy, index=stray),)))
+        check_program(with_parts(program, outputs=(replace(copy, index=stray),)))
 
 
 def test_reading_what_was_never_written(program):
