@@ -26,7 +26,7 @@ from torch.ao.quantization import quantize_fx
 from workloads import build
 
 import tilesim
-from tilesim.runtime.models.loading import load_model
+from tilesim.runtime.commands.models.loading import load_model
 
 THREADS, ROUNDS = 2, 31
 ZIGZAG = """

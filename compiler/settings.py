@@ -1,30 +1,102 @@
-"""What shapes a program, besides the model."""
+"""Settings: what a set of options means for one compile, as plain values."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from ..tiles.numbers import FLOAT, DType
 from ..tiles.target import Target
-from .hints import Hints
+from .ir.hints import Hints
+
+
+@dataclass(frozen=True)
+class Batching:
+    """Which part of a call's arguments each replica gets in each iteration."""
+
+    iterations: int = 1
+    replicas: int = 1
+    input_groups: tuple[int, ...] = ()  # each replica's group, if some get the same micro-batch
+
+    @property
+    def groups(self) -> int:
+        return len(set(self.input_groups)) or self.replicas
+
+    @property
+    def micro_batches(self) -> int:
+        """The parts that a call is cut into."""
+        return self.iterations * self.groups
+
+    def part(self, iteration: int, replica: int) -> tuple[int, int]:
+        """Its number, and out of how many."""
+        group = self.input_groups[replica] if self.input_groups else replica
+        return iteration * self.groups + group, self.micro_batches
+
+
+@dataclass(frozen=True)
+class OutputPolicy:
+    period: int | None = 1  # after every how many iterations it goes to the host; None for only the last
+    is_summed: bool = False
+
+
+class NamedStage(NamedTuple):
+    blocks: tuple[str, ...]
+    chip: int | None
+
+
+@dataclass(frozen=True)
+class StageRules:
+    """How blocks make up stages."""
+
+    may_pipeline: bool = True
+    numbering: Literal["by chip", "by block", "as named"] = "by chip"
+    named: tuple[NamedStage, ...] = ()
 
 
 @dataclass(frozen=True)
 class Settings:
     target: Target
+
+    # Passes and plans.
     memory_proportion: float = 0.6  # of a tile's memory, for the temporaries of one contraction
+    later_proportions: tuple[float, ...] = ()  # from chip 1 on; the last one given holds for the rest
+    given_proportions: Mapping[int, float] = field(default_factory=dict)  # the user's own, by chip
     partials: DType = FLOAT
+    conv_partials: DType | None = None  # in place of `partials`
+    matmul_partials: DType | None = None
     rounds_stochastically: bool = False
     groups_convolutions: bool = False  # also outside MultiConv scopes
     disallowed_ops: frozenset[str] = frozenset()
-    later_proportions: tuple[float, ...] = ()  # from chip 1 on; the last one given holds for the rest
-    is_pipelined: bool = False
+    checks_floats: bool = False
+    computes_in_half: bool = False  # while float32 goes in and out
+    clips_half: bool = False  # whether what is then out of range saturates
+
+    # What goes in and out.
+    batching: Batching = Batching()
+    outputs: OutputPolicy = OutputPolicy()
+    anchors: Mapping[str, tuple[str, OutputPolicy]] = field(default_factory=dict)  # each with its long name
+    updatable_buffers: tuple[str, ...] = ()
+    broadcasts_buffers: bool = False
+    is_synthetic: bool = False
     io_tiles: int = 0  # the last ones of each chip, which compute nothing
+    overlaps_all: bool = False  # every input and output, whether marked or not
+
+    # Chips.
+    chips: int | str | None = None  # for the automatic split, a number or "auto"
+    stages: StageRules = StageRules()
+
+    # The driver works these out from the model and its partition.
+    is_pipelined: bool = False
     overlapped_inputs: frozenset[int] = frozenset()  # those that go by way of the I/O tiles
     overlapped_outputs: frozenset[int] = frozenset()
-    conv_partials: DType | None = None  # in place of `partials`
-    matmul_partials: DType | None = None
-    checks_floats: bool = False
+
+    # These shape no program.
+    cache_folder: Path | None = None
+    report_folder: Path | None = None
+    allows_overflow: bool = False  # whether compiling, though not running, succeeds if it does not fit
+    ignored: tuple[str, ...] = ()  # options, for the profile
 
     def temp_limit(self, hints: Hints) -> int:
         proportion = self.memory_proportion if hints.memory_proportion is None else hints.memory_proportion
@@ -35,3 +107,19 @@ class Settings:
         proportion = (self.memory_proportion, *self.later_proportions[:chip])[-1]
         target = replace(self.target, tiles=self.target.tiles - self.io_tiles)
         return replace(self, target=target, memory_proportion=proportion, later_proportions=(), io_tiles=0)
+
+    def for_program(self) -> Settings:
+        """Equal for settings that give the same program."""
+        return replace(self, cache_folder=None, report_folder=None, allows_overflow=False, ignored=())
+
+    def ignored_with(self, chips: int) -> list[str]:
+        """A proportion for a chip that is not there matters only if it says something new."""
+        shares = self.given_proportions
+        unused = [chip for chip, share in shares.items() if chip >= chips and share != shares.get(0)]
+        return [*self.ignored, *(f"setAvailableMemoryProportion for IPU{chip}" for chip in unused)]
+
+
+def proportion_code(share: float, chips: int) -> str:
+    """The line of Python that sets it for so many chips."""
+    shares = f'f"IPU{{n}}": {share} for n in range({chips})' if chips > 1 else f'"IPU0": {share}'
+    return f"options.setAvailableMemoryProportion({{{shares}}})"

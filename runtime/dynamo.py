@@ -8,15 +8,12 @@ from typing import Any
 
 import torch
 
-from ..compiler.frontend.arguments import bind
-from ..compiler.frontend.dynamo_graph import DynamoGraph
-from ..compiler.frontend.recorder.memory import memory_of
-from ..compiler.frontend.structure import Skeleton, flatten
+from ..compiler.frontend import DynamoGraph, Skeleton, bind, flatten, memory_of
 from ..reports.profile import Profile
 from ..tiles.errors import SettingError
 from ..tiles.locks import Lock
-from .device import require_separate
-from .executor import Executor
+from .execution.device import require_separate
+from .execution.executor import Executor
 from .options.options import Options
 
 _collectors: ContextVar[tuple[list[Profile], ...]] = ContextVar("collectors", default=())

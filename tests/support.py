@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 import tilesim
-from tilesim.compiler.frontend.arguments import bind
+from tilesim.compiler.frontend.calls.arguments import bind
+from tilesim.compiler.request import Request
 from tilesim.runtime.compilation import compile_call
-from tilesim.runtime.options.config import config_of
+from tilesim.runtime.options.settings import settings_of
 
 tile_counts = st.one_of(st.integers(1, 12), st.integers(1, 1472))
 
@@ -35,7 +36,9 @@ def figures(model, *inputs, options=None):
 
 
 def program_of(model, *inputs, options=None):
-    return compile_call(model, bind(model, inputs, {}), config_of(options or chip())).executable.program
+    return compile_call(
+        Request(model, bind(model, inputs, {}), settings_of(options or chip()))
+    ).executable.program
 
 
 def kinds(executor):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TypeAlias
 
+NO_LINE = "<model>:0"  # the source of what no line of the user's has made
+
 
 @dataclass(frozen=True)
 class Origin:

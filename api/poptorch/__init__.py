@@ -1,6 +1,16 @@
 """PopTorch's names for inference, running on tilesim. This is not Graphcore's package."""
 
 from poptorch import _impl, _poplar_executor, enums, optim, options, poptorch_core
+from tilesim.runtime.annotations.blocks import BeginBlock, Block, BlockFunction, removeBlocks
+from tilesim.runtime.annotations.control import cond, dynamic_update, for_loop
+from tilesim.runtime.annotations.host_calls import CPU, ipu_print_tensor
+from tilesim.runtime.annotations.markers import (
+    serializedMatMul,
+    set_available_memory,
+    set_overlap_for_input,
+    set_overlap_for_output,
+)
+from tilesim.runtime.annotations.scopes import MultiConv, NameScope
 from tilesim.runtime.compat.data_loader import AsynchronousDataAccessor, DataLoader
 from tilesim.runtime.compat.environment import (
     Options,
@@ -34,8 +44,7 @@ from tilesim.runtime.compat.missing import (
     custom_op,
     trainingModel,
 )
-from tilesim.runtime.control import cond, dynamic_update, for_loop
-from tilesim.runtime.enums import (
+from tilesim.runtime.options.enums import (
     AutoStage,
     CommGroupType,
     ConnectionType,
@@ -50,18 +59,9 @@ from tilesim.runtime.enums import (
     SharingStrategy,
     SyncPattern,
 )
-from tilesim.runtime.host_calls import CPU, ipu_print_tensor
-from tilesim.runtime.markers import (
-    serializedMatMul,
-    set_available_memory,
-    set_overlap_for_input,
-    set_overlap_for_output,
-)
 from tilesim.runtime.options.file import ConfigFileError
+from tilesim.runtime.options.strategies import PipelinedExecution, ShardedExecution, Stage
 from tilesim.runtime.options.subgroups import TensorLocationSettings
-from tilesim.runtime.scopes import MultiConv, NameScope
-from tilesim.runtime.stages.blocks import BeginBlock, Block, BlockFunction, removeBlocks
-from tilesim.runtime.stages.strategies import PipelinedExecution, ShardedExecution, Stage
 from tilesim.tiles.errors import Error
 
 __all__ = [

@@ -1,6 +1,6 @@
 """PopTorch's enumerations."""
 
-from tilesim.runtime.enums import (
+from tilesim.runtime.options.enums import (
     AutoStage,
     CommGroupType,
     ConnectionType,

@@ -2,7 +2,7 @@
 
 from tilesim.runtime.compat.environment import Options
 from tilesim.runtime.options.file import ConfigFileError
+from tilesim.runtime.options.strategies import PipelinedExecution, ShardedExecution
 from tilesim.runtime.options.subgroups import TensorLocationSettings
-from tilesim.runtime.stages.strategies import PipelinedExecution, ShardedExecution
 
 __all__ = ["ConfigFileError", "Options", "PipelinedExecution", "ShardedExecution", "TensorLocationSettings"]

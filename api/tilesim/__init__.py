@@ -10,44 +10,44 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 # Names load on first use, so that the command line starts without torch.
 _HOMES = {
-    "AutoStage": "runtime.enums",
-    "BeginBlock": "runtime.stages.blocks",
-    "Block": "runtime.stages.blocks",
-    "BlockFunction": "runtime.stages.blocks",
-    "CPU": "runtime.host_calls",
-    "ConnectionType": "runtime.enums",
+    "AutoStage": "runtime.options.enums",
+    "BeginBlock": "runtime.annotations.blocks",
+    "Block": "runtime.annotations.blocks",
+    "BlockFunction": "runtime.annotations.blocks",
+    "CPU": "runtime.annotations.host_calls",
+    "ConnectionType": "runtime.options.enums",
     "Error": "tiles.errors",
-    "Executor": "runtime.executor",
-    "MatMulSerializationMode": "runtime.enums",
-    "MultiConv": "runtime.scopes",
-    "MultiConvPlanType": "runtime.enums",
-    "NameScope": "runtime.scopes",
+    "Executor": "runtime.execution.executor",
+    "MatMulSerializationMode": "runtime.options.enums",
+    "MultiConv": "runtime.annotations.scopes",
+    "MultiConvPlanType": "runtime.options.enums",
+    "NameScope": "runtime.annotations.scopes",
     "Options": "runtime.options.options",
     "OutOfMemoryError": "tiles.errors",
-    "OutputMode": "runtime.enums",
-    "OverlapMode": "runtime.enums",
-    "PipelinedExecution": "runtime.stages.strategies",
+    "OutputMode": "runtime.options.enums",
+    "OverlapMode": "runtime.options.enums",
+    "PipelinedExecution": "runtime.options.strategies",
     "Profile": "reports.profile",
-    "ShardedExecution": "runtime.stages.strategies",
-    "Stage": "runtime.stages.strategies",
+    "ShardedExecution": "runtime.options.strategies",
+    "Stage": "runtime.options.strategies",
     "Sweep": "reports.sweep",
     "Target": "tiles.target",
     "UnsupportedOpError": "tiles.errors",
     "Verification": "runtime.verification.verify",
-    "cond": "runtime.control",
-    "dynamic_slice": "runtime.control",
-    "dynamic_update": "runtime.control",
-    "estimate": "runtime.executor",
-    "for_loop": "runtime.control",
-    "inferenceModel": "runtime.executor",
-    "ipu_print_tensor": "runtime.host_calls",
-    "load": "runtime.saving.loaded",
+    "cond": "runtime.annotations.control",
+    "dynamic_slice": "runtime.annotations.control",
+    "dynamic_update": "runtime.annotations.control",
+    "estimate": "runtime.execution.executor",
+    "for_loop": "runtime.annotations.control",
+    "inferenceModel": "runtime.execution.executor",
+    "ipu_print_tensor": "runtime.annotations.host_calls",
+    "load": "runtime.execution.loaded",
     "lowered_profile": "runtime.delegate.run_op",
-    "removeBlocks": "runtime.stages.blocks",
-    "serializedMatMul": "runtime.markers",
-    "set_available_memory": "runtime.markers",
-    "set_overlap_for_input": "runtime.markers",
-    "set_overlap_for_output": "runtime.markers",
+    "removeBlocks": "runtime.annotations.blocks",
+    "serializedMatMul": "runtime.annotations.markers",
+    "set_available_memory": "runtime.annotations.markers",
+    "set_overlap_for_input": "runtime.annotations.markers",
+    "set_overlap_for_output": "runtime.annotations.markers",
     "sweep": "runtime.sweeps.sweep",
     "to_backend": "runtime.delegate.lowering",
     "torch_compile_profiles": "runtime.dynamo",
@@ -59,39 +59,39 @@ __version__ = "0.1.0"
 if _TYPE_CHECKING:
     from tilesim.reports.profile import Profile as Profile
     from tilesim.reports.sweep import Sweep as Sweep
-    from tilesim.runtime.control import cond as cond
-    from tilesim.runtime.control import dynamic_slice as dynamic_slice
-    from tilesim.runtime.control import dynamic_update as dynamic_update
-    from tilesim.runtime.control import for_loop as for_loop
+    from tilesim.runtime.annotations.blocks import BeginBlock as BeginBlock
+    from tilesim.runtime.annotations.blocks import Block as Block
+    from tilesim.runtime.annotations.blocks import BlockFunction as BlockFunction
+    from tilesim.runtime.annotations.blocks import removeBlocks as removeBlocks
+    from tilesim.runtime.annotations.control import cond as cond
+    from tilesim.runtime.annotations.control import dynamic_slice as dynamic_slice
+    from tilesim.runtime.annotations.control import dynamic_update as dynamic_update
+    from tilesim.runtime.annotations.control import for_loop as for_loop
+    from tilesim.runtime.annotations.host_calls import CPU as CPU
+    from tilesim.runtime.annotations.host_calls import ipu_print_tensor as ipu_print_tensor
+    from tilesim.runtime.annotations.markers import serializedMatMul as serializedMatMul
+    from tilesim.runtime.annotations.markers import set_available_memory as set_available_memory
+    from tilesim.runtime.annotations.markers import set_overlap_for_input as set_overlap_for_input
+    from tilesim.runtime.annotations.markers import set_overlap_for_output as set_overlap_for_output
+    from tilesim.runtime.annotations.scopes import MultiConv as MultiConv
+    from tilesim.runtime.annotations.scopes import NameScope as NameScope
     from tilesim.runtime.delegate.lowering import to_backend as to_backend
     from tilesim.runtime.delegate.run_op import lowered_profile as lowered_profile
     from tilesim.runtime.dynamo import torch_compile_profiles as torch_compile_profiles
-    from tilesim.runtime.enums import AutoStage as AutoStage
-    from tilesim.runtime.enums import ConnectionType as ConnectionType
-    from tilesim.runtime.enums import MatMulSerializationMode as MatMulSerializationMode
-    from tilesim.runtime.enums import MultiConvPlanType as MultiConvPlanType
-    from tilesim.runtime.enums import OutputMode as OutputMode
-    from tilesim.runtime.enums import OverlapMode as OverlapMode
-    from tilesim.runtime.executor import Executor as Executor
-    from tilesim.runtime.executor import estimate as estimate
-    from tilesim.runtime.executor import inferenceModel as inferenceModel
-    from tilesim.runtime.host_calls import CPU as CPU
-    from tilesim.runtime.host_calls import ipu_print_tensor as ipu_print_tensor
-    from tilesim.runtime.markers import serializedMatMul as serializedMatMul
-    from tilesim.runtime.markers import set_available_memory as set_available_memory
-    from tilesim.runtime.markers import set_overlap_for_input as set_overlap_for_input
-    from tilesim.runtime.markers import set_overlap_for_output as set_overlap_for_output
+    from tilesim.runtime.execution.executor import Executor as Executor
+    from tilesim.runtime.execution.executor import estimate as estimate
+    from tilesim.runtime.execution.executor import inferenceModel as inferenceModel
+    from tilesim.runtime.execution.loaded import load as load
+    from tilesim.runtime.options.enums import AutoStage as AutoStage
+    from tilesim.runtime.options.enums import ConnectionType as ConnectionType
+    from tilesim.runtime.options.enums import MatMulSerializationMode as MatMulSerializationMode
+    from tilesim.runtime.options.enums import MultiConvPlanType as MultiConvPlanType
+    from tilesim.runtime.options.enums import OutputMode as OutputMode
+    from tilesim.runtime.options.enums import OverlapMode as OverlapMode
     from tilesim.runtime.options.options import Options as Options
-    from tilesim.runtime.saving.loaded import load as load
-    from tilesim.runtime.scopes import MultiConv as MultiConv
-    from tilesim.runtime.scopes import NameScope as NameScope
-    from tilesim.runtime.stages.blocks import BeginBlock as BeginBlock
-    from tilesim.runtime.stages.blocks import Block as Block
-    from tilesim.runtime.stages.blocks import BlockFunction as BlockFunction
-    from tilesim.runtime.stages.blocks import removeBlocks as removeBlocks
-    from tilesim.runtime.stages.strategies import PipelinedExecution as PipelinedExecution
-    from tilesim.runtime.stages.strategies import ShardedExecution as ShardedExecution
-    from tilesim.runtime.stages.strategies import Stage as Stage
+    from tilesim.runtime.options.strategies import PipelinedExecution as PipelinedExecution
+    from tilesim.runtime.options.strategies import ShardedExecution as ShardedExecution
+    from tilesim.runtime.options.strategies import Stage as Stage
     from tilesim.runtime.sweeps.sweep import sweep as sweep
     from tilesim.runtime.verification.verify import Verification as Verification
     from tilesim.runtime.verification.verify import verify as verify

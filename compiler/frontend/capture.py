@@ -1,10 +1,11 @@
 """Captures one call of a model: its graph, and where the model's tensors and functions belong in that."""
 
+import copy
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -12,57 +13,51 @@ from typing import Any
 import torch
 
 from ...tiles.errors import Error
-from ..graph import Graph, Node
-from ..hints import Mark
-from .arguments import Arguments
-from .dtypes import APPROXIMATED
-from .module_state import model_lock, owner_of
+from ..ir.captured import CapturedGraph
+from ..ir.printer import Printer
+from .calls.arguments import Arguments
+from .calls.quantized import Codes
+from .calls.structure import Skeleton
+from .dtypes import APPROXIMATED, type_name
+from .module_state import model_lock, name_of, owner_of
 from .modules import blocks_by_path, is_container
 from .recorder.assembly import Assembly
 from .recorder.errors import NeedsTraceError, in_forward
-from .recorder.run import Overlaps, Run, record
+from .recorder.run import Run, record
 from .recorder.sizes import require_few_elements
 from .recorder.tape import Entry, RealTensor
-from .script.replay import Replay
-from .script.tracing import Traced, needs_trace
-from .structure import Skeleton
+from .sources.script.replay import Replay
+from .sources.script.tracing import Traced, needs_trace
 
 
-@dataclass(frozen=True)
-class Captured:
-    """The graph's outputs are the tensors of the result, and then the inputs that the call changes."""
+@dataclass(frozen=True, kw_only=True)
+class CapturedModel(CapturedGraph):
+    """With what ties the graph to the user's own objects."""
 
-    graph: Graph
     result: Skeleton
-    result_types: tuple[torch.dtype, ...]
-    changed_inputs: tuple[int, ...]
     rebound_buffers: tuple[str, ...]  # those changed by assignment, and not in place
     model_tensors: Mapping[str, Callable[[], torch.Tensor]]  # fetches each one's present value
-    approximated: tuple[torch.dtype, ...]  # the types in it that the tiles compute as float32
-    types: frozenset[torch.dtype]  # of all its tensors
     host_functions: tuple[Callable[..., Sequence[torch.Tensor]], ...]
-    blocks: Mapping[Node, Mark]  # for the ops that are in one
-    overlaps: Overlaps
-    called_modules: frozenset[str]  # their paths; not of a container that the model only iterates over
-    buffer_names: Mapping[str, Sequence[str]]  # for each name of a buffer, all that it has
-    is_module: bool = True  # and not a function that calls some
-    is_quantized: bool = False  # if so, the program itself holds weights and scales
 
-    def every_name_of(self, buffers: Sequence[str]) -> tuple[str, ...]:
-        return tuple(name for buffer in buffers for name in self.buffer_names[buffer])
+    def without_model(self) -> CapturedGraph:
+        return CapturedGraph(**{field.name: getattr(self, field.name) for field in fields(CapturedGraph)})
 
 
 def capture(
     model: Callable[..., Any], arguments: Arguments, float_type: torch.dtype | None = None
-) -> Captured:
+) -> CapturedModel:
     """With `float_type`, the graph is that of the model after `model.to(float_type)`, to be priced only."""
     for name, x in arguments.tensors.items():
         require_few_elements(name, x.shape)
     with model_lock:
+        if float_type and isinstance(model, torch.jit.ScriptModule):  # its replay reads tensors in C++
+            model, float_type = copy.deepcopy(model).to(float_type), None
         return _capture(model, arguments, float_type)
 
 
-def _capture(model: Callable[..., Any], arguments: Arguments, float_type: torch.dtype | None) -> Captured:
+def _capture(
+    model: Callable[..., Any], arguments: Arguments, float_type: torch.dtype | None
+) -> CapturedModel:
     owner = owner_of(model)
     if isinstance(model, Replay):
         replay, owner = model, model.original
@@ -73,11 +68,15 @@ def _capture(model: Callable[..., Any], arguments: Arguments, float_type: torch.
     else:
         if not needs_trace(model, arguments):
             with suppress(NeedsTraceError):
-                captured = _captured(owner, record(model, owner, arguments, float_type))
+                captured = _captured(
+                    owner, name_of(model), arguments, record(model, owner, arguments, float_type)
+                )
                 return replace(captured, is_module=owner is getattr(model, "__self__", model))
         with in_forward():
             replay = Traced(model, arguments)
-    captured = _captured(owner, record(replay, replay.owner, arguments, float_type))
+    captured = _captured(
+        owner, name_of(model), arguments, record(replay, replay.owner, arguments, float_type)
+    )
     return replace(
         captured,
         blocks=blocks_by_path(captured.graph, owner),
@@ -86,7 +85,7 @@ def _capture(model: Callable[..., Any], arguments: Arguments, float_type: torch.
     )
 
 
-def _captured(model: torch.nn.Module, run: Run) -> Captured:
+def _captured(model: torch.nn.Module, model_name: str, arguments: Arguments, run: Run) -> CapturedModel:
     assembly, twins, unnamed = Assembly(run.tape, run.whole), _names_of_one_tensor(model), count()
     real = {x: x.op.tensor for x in run.tape.real if x in assembly.readers and isinstance(x.op, RealTensor)}
     known = {id(x): (number, name) for number, (name, x) in reversed([*enumerate(run.tensors.items())])}
@@ -105,22 +104,26 @@ def _captured(model: torch.nn.Module, run: Run) -> Captured:
             partial(_as_compiled, name, fetch, entry.shape, x.dtype, others),
         )
 
-    types = dict.fromkeys(entry.dtype for entry in (*run.inputs, *assembly.readers) if entry.dtype)
+    types = {entry.dtype for entry in (*run.inputs, *assembly.readers) if entry.dtype}
     results = run.whole.outputs[: len(run.whole.outputs) - len(run.changed_inputs)]
-    return Captured(
-        assembly.graph(names, run.inputs),
-        run.result,
-        tuple(entry.dtype for entry in results if entry.dtype),
-        run.changed_inputs,
-        run.rebound_buffers,
-        model_tensors,
-        tuple(dtype for dtype in APPROXIMATED if dtype in types),
-        frozenset(types),
-        run.host_functions,
-        assembly.blocks,
-        run.overlaps,
-        run.called_modules,
-        {name: twins[name] for name, _ in model.named_buffers(remove_duplicate=False)},
+    return CapturedModel(
+        graph=assembly.graph(names, run.inputs),
+        name=model_name,
+        batched_inputs={name: tuple(x.shape) for name, x in arguments.batched.items()},
+        result_types=tuple(type_name(entry.dtype) for entry in results if entry.dtype),
+        types=frozenset(map(type_name, types)),
+        approximated=tuple(type_name(dtype) for dtype in APPROXIMATED if dtype in types),
+        changed_inputs=run.changed_inputs,
+        printers=tuple(own if isinstance(own, Printer) else None for own in run.host_functions),
+        blocks=assembly.blocks,
+        overlaps=run.overlaps,
+        called_modules=run.called_modules,
+        buffer_names={name: twins[name] for name, _ in model.named_buffers(remove_duplicate=False)},
+        returns_quantized=run.result.holds(Codes),
+        result=run.result,
+        rebound_buffers=run.rebound_buffers,
+        model_tensors=model_tensors,
+        host_functions=run.host_functions,
     )
 
 

@@ -13,9 +13,8 @@ from types import FrameType
 
 import torch
 
+from ...tiles.origin import NO_LINE as NO_LINE
 from ...tiles.origin import called_from
-
-NO_LINE = "<model>:0"
 
 _PACKAGE = Path(__file__).parents[2]
 _LIBRARY = (
@@ -24,9 +23,9 @@ _LIBRARY = (
     contextlib.__file__,
     functools.__file__,
 )
-_BUILT_IN_MODELS = str(_PACKAGE / "runtime" / "models" / "builtin.py")
+_BUILT_IN_MODELS = str(_PACKAGE / "runtime" / "commands" / "models" / "builtin.py")
 _LAYERS = tuple(os.path.join(_LIBRARY[0], *folders, "") for folders in (("nn", "modules"), ("ao", "nn")))
-_CALLER = str(Path(__file__).with_name("changes.py"))  # of the model
+_CALLER = str(Path(__file__).parent / "calls" / "changes.py")  # of the model
 _NOT_THE_MODEL = re.compile(r"[/\\](torch|compiler[/\\]frontend)[/\\]|^<")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _COMMAND_LINE = str(_PACKAGE / "runtime" / "cli.py")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...tiles.errors import Error
-from ..recipe import Computed, ModelTensor, Recipe, main_tensor
+from ..ir.recipe import Computed, ModelTensor, Recipe, main_tensor
 from .dtypes import TORCH_TYPES
 from .torch_private import OpOverload
 

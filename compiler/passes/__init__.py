@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from ..graph import Graph, everywhere
+from ..ir.graph import Graph, everywhere
 from ..settings import Settings
 from ..translate import translate
 from .batch_norm import fold_batch_norm

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from ...tiles.numbers import FLOAT, with_item
 from ...tiles.origin import merge_origins
-from ..expression import call, elementwise
-from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import BatchNorm, Constant, Conv, Matmul, bias_epilogue
-from ..recipe import Recipe, computed, converted
+from ..ir.expression import call, elementwise
+from ..ir.graph import Graph, IsExclusive, Node, rewrite
+from ..ir.ops import BatchNorm, Constant, Conv, Matmul, bias_epilogue
+from ..ir.recipe import Recipe, computed, converted
 
 
 def fold_batch_norm(graph: Graph) -> Graph:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...tiles.numbers import FLOAT
-from ..expression import Term, call, elementwise
-from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import COMPLEX, Aten, Constant, Operand
-from ..recipe import computed, filled
+from ..ir.expression import Term, call, elementwise
+from ..ir.graph import Graph, IsExclusive, Node, rewrite
+from ..ir.ops import COMPLEX, Aten, Constant, Operand
+from ..ir.recipe import computed, filled
 
 # These do the same to either part.
 _LINEAR = """

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from ...tiles.origin import merge_origins
-from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import Aten, Constant
-from ..recipe import Computed, Recipe
+from ..ir.graph import Graph, IsExclusive, Node, rewrite
+from ..ir.ops import Aten, Constant
+from ..ir.recipe import Computed, Recipe
 from ..translate import FREE_OPS
 
 # These are the work that users come to measure, so they always run on the tiles.

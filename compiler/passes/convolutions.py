@@ -6,8 +6,8 @@ from math import prod
 from ...tiles.index_map import IndexMap
 from ...tiles.numbers import ceil_div, with_item
 from ...tiles.vertices import Window
-from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import Conv
+from ..ir.graph import Graph, IsExclusive, Node, rewrite
+from ..ir.ops import Conv
 
 
 def conv1d_as_conv2d(graph: Graph) -> Graph:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ...tiles.numbers import INT
 from ...tiles.origin import Origin
-from ..graph import Graph, Node
-from ..ops import Aten, Operand
+from ..ir.graph import Graph, Node
+from ..ir.ops import Aten, Operand
 from ..translate import FREE_OPS
 from ..translate.float_checks import CHECK, FINITE, WORST, worst_of_numbers
 

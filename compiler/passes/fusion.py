@@ -5,8 +5,8 @@ from dataclasses import replace
 from ...tiles.numbers import HALF
 from ...tiles.origin import merge_origins
 from ...tiles.vector_program import Instruction, VectorProgram
-from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import Conv, Elementwise, Matmul
+from ..ir.graph import Graph, IsExclusive, Node, rewrite
+from ..ir.ops import Conv, Elementwise, Matmul
 
 # Every input of a fused vertex is live at once, and its program must stay short.
 _MAX_INPUTS = 8

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from ...tiles.errors import Error
 from ...tiles.origin import merge_origins
-from ..graph import Graph, Node, Place
-from ..hints import Group
-from ..ops import Conv, Member, MultiConv
+from ..ir.graph import Graph, Node, Place
+from ..ir.hints import Group
+from ..ir.ops import Conv, Member, MultiConv
 from ..planning import worthwhile_group
 from ..settings import Settings
 

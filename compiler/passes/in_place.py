@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import Constant, Elementwise, Link, Parameter, Scatter, State, View
-from ..value import invert
+from ..ir.graph import Graph, IsExclusive, Node, rewrite
+from ..ir.ops import Constant, Elementwise, Link, Parameter, Scatter, State, View
+from ..ir.value import invert
 
 
 def update_in_place(graph: Graph) -> Graph:

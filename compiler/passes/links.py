@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ...tiles.errors import Error
-from ..graph import FIRST_PLACE, Graph, Node, Place
-from ..ops import Constant, Copy, Link, Source, State, View
+from ..ir.graph import FIRST_PLACE, Graph, Node, Place
+from ..ir.ops import Constant, Copy, Link, Source, State, View
 
 
 def link_stages(graph: Graph, is_pipelined: bool) -> Graph:

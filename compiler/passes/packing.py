@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from ...tiles.index_map import IndexMap
 from ...tiles.origin import merge_origins
-from ..graph import Graph, IsExclusive, Node, rewrite
-from ..ops import Constant, Conv, Matmul, View
+from ..ir.graph import Graph, IsExclusive, Node, rewrite
+from ..ir.ops import Constant, Conv, Matmul, View
 
 
 def pack_weights(graph: Graph) -> Graph:

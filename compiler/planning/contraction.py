@@ -14,9 +14,9 @@ from ...tiles.layout import Layout
 from ...tiles.numbers import Ints, Shape, ceil_div
 from ...tiles.target import Target
 from ...tiles.vertices import Map
-from ..graph import Node
-from ..ops import Conv, Matmul
-from ..value import Value
+from ..ir.graph import Node
+from ..ir.ops import Conv, Matmul
+from ..ir.value import Value
 from .candidates import best_candidate, best_serialized
 from .elementwise import fetch_broadcast
 from .moves import run_length

@@ -7,9 +7,9 @@ from typing import Protocol
 from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.index_map import IndexMap
 from ...tiles.layout import Layout
-from ..graph import Graph, Node
-from ..ops import Branch, HostCall, Loop, Parameter, Print
-from ..value import Value
+from ..ir.graph import Graph, Node
+from ..ir.ops import Branch, HostCall, Loop, Parameter, Print
+from ..ir.value import Value
 from .moves import price_moves
 from .placement import Placer
 from .plans import BranchPlan, HostMove, HostPlan, LoopPlan, OpPlan, Placement, copier

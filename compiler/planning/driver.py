@@ -9,10 +9,10 @@ from typing import Any
 
 from ...tiles.costs.exchange import link_latency_cycles, link_wire_cycles
 from ...tiles.origin import Origins, merge_origins
-from .. import ops
-from ..graph import FIRST_PLACE, Graph, Node, Place
+from ..ir import ops
+from ..ir.graph import FIRST_PLACE, Graph, Node, Place
+from ..ir.value import Value
 from ..settings import Settings
-from ..value import Value
 from .contraction import plan_contraction
 from .control import plan_branch, plan_host_call, plan_loop, plan_print
 from .elementwise import plan_elementwise

@@ -6,9 +6,9 @@ from ...tiles.index_map import IndexMap
 from ...tiles.layout import Layout
 from ...tiles.numbers import Shape, inverse_order
 from ...tiles.vertices import Map
-from ..graph import Node
-from ..ops import Elementwise
-from ..value import Value, invert
+from ..ir.graph import Node
+from ..ir.ops import Elementwise
+from ..ir.value import Value, invert
 from .moves import plan_kernels
 from .placement import Placer, SerialLoop, alias
 from .plans import Kernel, KernelPlan, Move

@@ -11,9 +11,9 @@ from ...tiles.layout import Layout
 from ...tiles.numbers import Ints, Shape, ceil_div
 from ...tiles.target import Target
 from ...tiles.vertices import Gather, Scatter
-from .. import ops
-from ..graph import Node
-from ..value import Value
+from ..ir import ops
+from ..ir.graph import Node
+from ..ir.value import Value
 from .candidates import lowest
 from .moves import price_kernel, price_moves
 from .placement import Placer, SerialLoop, alias, is_stored_as

@@ -14,9 +14,9 @@ from ...tiles.layout import Layout
 from ...tiles.numbers import digits, dot, inverse_order, row_major
 from ...tiles.target import Target
 from ...tiles.vertices import Vertex
-from ..graph import Node
-from ..ops import Concat, Copy
-from ..value import Value
+from ..ir.graph import Node
+from ..ir.ops import Concat, Copy
+from ..ir.value import Value
 from .placement import Placer
 from .plans import Kernel, KernelPlan, Move, MovePlan, Placement, Site
 from .splits import incoming, phase_cycles

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..graph import Node
-from ..hints import Group
-from ..ops import Conv
+from ..ir.graph import Node
+from ..ir.hints import Group
+from ..ir.ops import Conv
+from ..ir.value import Value
 from ..settings import Settings
-from ..value import Value
 from .candidates import best_candidate
 from .contraction import dithered, place_contraction, plan_contraction
 from .group import Request, share_chip

@@ -12,10 +12,10 @@ import numpy as np
 from ...tiles.index_map import IndexMap
 from ...tiles.numbers import INT, Shape, inverse_order
 from ...tiles.vertices import Window
-from ..graph import Node
-from ..ops import Conv, Matmul
+from ..ir.graph import Node
+from ..ir.ops import Conv, Matmul
+from ..ir.value import Value, compose
 from ..settings import Settings
-from ..value import Value, compose
 from .problem import Problem
 
 

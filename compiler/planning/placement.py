@@ -13,11 +13,11 @@ from ...tiles.numbers import DType, Ints, Shape, ceil_div, inverse_order, round_
 from ...tiles.origin import merge_origins
 from ...tiles.program import ALIGNMENT_BYTES, Category
 from ...tiles.target import Target
-from ..graph import Node
-from ..ops import Constant, Copy, Input, Link, Parameter, Source, State
-from ..recipe import ModelTensor, main_tensor
+from ..ir.graph import Node
+from ..ir.ops import Constant, Copy, Input, Link, Parameter, Source, State
+from ..ir.recipe import ModelTensor, main_tensor
+from ..ir.value import Value, compose, invert
 from ..settings import Settings
-from ..value import Value, compose, invert
 from .plans import HostMove, Move, Placement, Site, Tensor
 
 _SHORTEST_SHARD_BYTES = 128  # spreading a tensor thinner costs more in messages than it saves

@@ -13,9 +13,9 @@ from ...tiles.origin import Origins
 from ...tiles.program import Category
 from ...tiles.vector_program import VectorProgram
 from ...tiles.vertices import Gather, Map, Reduce, Scatter, Vertex
-from ..graph import Node, Place
-from ..hints import Group
-from ..value import compose
+from ..ir.graph import Node, Place
+from ..ir.hints import Group
+from ..ir.value import compose
 from .problem import Candidate
 
 

@@ -13,9 +13,9 @@ from ...tiles.layout import Layout
 from ...tiles.numbers import FLOAT, Shape, ceil_div, inverse_order
 from ...tiles.target import Target
 from ...tiles.vertices import PlacedPool, Pool, Reduce, Scan, Sort, Unpool, Window, Winners, neutral
-from .. import ops
-from ..graph import Node
-from ..value import Value
+from ..ir import ops
+from ..ir.graph import Node
+from ..ir.value import Value
 from .moves import plan_kernels
 from .placement import Placer, alias
 from .plans import Kernel, KernelPlan, Move, Placement, Tensor

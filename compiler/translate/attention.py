@@ -6,8 +6,8 @@ from math import inf, sqrt
 import numpy as np
 
 from ...tiles.numbers import BOOL, FLOAT, INT
-from ..expression import Term, call
-from ..graph import Node
+from ..ir.expression import Term, call
+from ..ir.graph import Node
 from .builder import Builder
 from .contractions import matmul
 from .randoms import dropped, kept

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...tiles.numbers import BOOL, LONG, DType
 from ...tiles.vector_program import Instruction, VectorProgram
-from ..expression import call
-from ..graph import Node
-from ..ops import Elementwise
+from ..ir.expression import call
+from ..ir.graph import Node
+from ..ir.ops import Elementwise
 from .builder import Builder, UnsupportedError
 from .table import translates
 

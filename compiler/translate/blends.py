@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ...tiles.numbers import FLOAT, INT, with_item
-from ..graph import Node
-from ..recipe import computed
+from ..ir.graph import Node
+from ..ir.recipe import computed
 from .builder import Builder
 from .lookups import Indices, gather
 from .series import dot_products

@@ -9,11 +9,11 @@ from ...tiles.index_map import IndexMap
 from ...tiles.numbers import FLOAT, HALF, INT, DType, Shape, with_item
 from ...tiles.origin import Origins
 from ...tiles.vertices import Combine, neutral
-from ..expression import Term, call, elementwise
-from ..graph import Node
-from ..hints import Hints
-from ..ops import Concat, Constant, Operation, Reduce
-from ..recipe import Recipe, computed, filled
+from ..ir.expression import Term, call, elementwise
+from ..ir.graph import Node
+from ..ir.hints import Hints
+from ..ir.ops import Concat, Constant, Operation, Reduce
+from ..ir.recipe import Recipe, computed, filled
 
 _Shared = TypeVar("_Shared")
 

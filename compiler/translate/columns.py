@@ -4,7 +4,7 @@ from math import prod
 
 from ...tiles.numbers import Shape
 from ...tiles.vertices import Window
-from ..graph import Node
+from ..ir.graph import Node
 from .builder import Builder, per_axis
 from .table import translates
 from .windows import Sliding, window_of

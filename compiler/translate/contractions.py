@@ -5,9 +5,9 @@ from typing import Any
 
 from ...tiles.errors import Error
 from ...tiles.numbers import FLOAT, HALF
-from ..expression import Term, call
-from ..graph import Node
-from ..ops import Matmul, bias_epilogue
+from ..ir.expression import Term, call
+from ..ir.graph import Node
+from ..ir.ops import Matmul, bias_epilogue
 from .builder import Builder
 from .series import dot_products, with_axis
 from .table import translates

@@ -6,9 +6,9 @@ from typing import Any
 
 from ...tiles.numbers import FLOAT, Shape
 from ...tiles.vertices import Window
-from ..expression import call
-from ..graph import Node
-from ..ops import Conv, bias_epilogue
+from ..ir.expression import call
+from ..ir.graph import Node
+from ..ir.ops import Conv, bias_epilogue
 from .builder import Builder, per_axis
 from .contractions import of_one_type
 from .series import dot_products, with_axis

@@ -5,9 +5,9 @@ from typing import Any
 
 from ...tiles.numbers import FLOAT, INT
 from ...tiles.vertices import Combine
-from ..expression import call
-from ..graph import Node
-from ..recipe import computed
+from ..ir.expression import call
+from ..ir.graph import Node
+from ..ir.recipe import computed
 from .builder import Builder
 from .lookups import Indices, gather
 from .reductions import norm_root, norm_term

@@ -4,8 +4,8 @@ from functools import partial
 
 from ...tiles.errors import Error
 from ...tiles.numbers import BOOL, FLOAT, HALF
-from ..expression import Term, call
-from ..graph import Node
+from ..ir.expression import Term, call
+from ..ir.graph import Node
 from .builder import Builder
 from .lookups import checked
 from .promotion import as_half, is_scalar, rounded, scaled_by

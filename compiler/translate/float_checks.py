@@ -5,8 +5,8 @@ from functools import partial, reduce
 from typing import Any
 
 from ...tiles.numbers import BOOL, FLOAT, INT
-from ..expression import Term, call
-from ..graph import Node
+from ..ir.expression import Term, call
+from ..ir.graph import Node
 from .builder import Builder
 from .lookups import checked
 from .table import translates

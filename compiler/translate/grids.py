@@ -4,8 +4,8 @@ from functools import partial, reduce
 from math import prod
 
 from ...tiles.numbers import FLOAT, INT, row_major, with_item
-from ..expression import Call, Term, call
-from ..graph import Node
+from ..ir.expression import Call, Term, call
+from ..ir.graph import Node
 from .builder import Builder
 from .lookups import Indices, gather
 from .series import dot_products

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...tiles.numbers import BOOL, FLOAT, INT, LONG, Shape, inverse_order, with_item
 from ...tiles.vertices import Combine, neutral
-from ..expression import call
-from ..graph import Node
+from ..ir.expression import call
+from ..ir.graph import Node
 from .builder import Builder, UnsupportedError
 from .lookups import Indices, checked, flat_indices, gather, scatter
 from .scans import scan

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...tiles.numbers import INT, LONG, Shape, inverse_order, row_major, with_item
 from ...tiles.vertices import Combine
-from ..expression import Term, call
-from ..graph import Node
-from ..ops import Gather, Scatter
+from ..ir.expression import Term, call
+from ..ir.graph import Node
+from ..ir.ops import Gather, Scatter
 from .builder import Builder
 
 

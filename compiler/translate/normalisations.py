@@ -4,10 +4,10 @@ from math import prod
 from typing import Any
 
 from ...tiles.numbers import FLOAT, Shape
-from ..expression import Call, call
-from ..graph import Node
-from ..ops import BatchNorm, Constant
-from ..recipe import Recipe, computed, converted
+from ..ir.expression import Call, call
+from ..ir.graph import Node
+from ..ir.ops import BatchNorm, Constant
+from ..ir.recipe import Recipe, computed, converted
 from .builder import Builder
 from .table import translates
 

@@ -10,8 +10,8 @@ import numpy as np
 from ...tiles.errors import Error
 from ...tiles.numbers import BOOL, FLOAT, HALF
 from ...tiles.vector_program import COMPARISONS
-from ..expression import Call, Term, call, elementwise
-from ..graph import Node
+from ..ir.expression import Call, Term, call, elementwise
+from ..ir.graph import Node
 from .builder import Builder, require_float
 from .promotion import as_half, common_type, rounded, scaled_by
 from .table import translates

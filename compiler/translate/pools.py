@@ -10,10 +10,10 @@ import numpy as np
 
 from ...tiles.numbers import FLOAT, INT, DType, Shape, ceil_div, row_major, with_item
 from ...tiles.vertices import Combine, neutral
-from ..expression import Call, call
-from ..graph import Node
-from ..ops import Pool, Unpool, Winners
-from ..recipe import Recipe, computed
+from ..ir.expression import Call, call
+from ..ir.graph import Node
+from ..ir.ops import Pool, Unpool, Winners
+from ..ir.recipe import Recipe, computed
 from .blends import Blend, blended
 from .builder import Builder, per_axis, require_float
 from .lookups import Indices, gather, scatter

@@ -5,8 +5,8 @@ from typing import TypeVar
 import numpy as np
 
 from ...tiles.numbers import BOOL, FLOAT, HALF, LONG, DType
-from ..expression import Call, Term, call
-from ..graph import Node
+from ..ir.expression import Call, Term, call
+from ..ir.graph import Node
 
 _Term = TypeVar("_Term", bound=Term)
 

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from ...tiles.numbers import BOOL, FLOAT, HALF, LONG, DType, Shape
-from ..expression import Call, Term, call, elementwise
-from ..graph import Node
+from ..ir.expression import Call, Term, call, elementwise
+from ..ir.graph import Node
 from .builder import Builder
 from .scans import scan
 from .sorts import sorted_positions

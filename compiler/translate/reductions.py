@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 from ...tiles.numbers import BOOL, FLOAT, INT, Shape
 from ...tiles.vertices import Combine
-from ..expression import Call, Term, call
-from ..graph import Node
-from ..recipe import computed
+from ..ir.expression import Call, Term, call
+from ..ir.graph import Node
+from ..ir.recipe import computed
 from .builder import Builder, axes_of
 from .table import translates
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from ...tiles.numbers import FLOAT, HALF, INT, ceil_div
 from ...tiles.vertices import Combine, neutral
-from ..expression import call
-from ..graph import Node
-from ..ops import Scan
+from ..ir.expression import call
+from ..ir.graph import Node
+from ..ir.ops import Scan
 from .builder import Builder
 from .table import translates
 

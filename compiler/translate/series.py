@@ -8,8 +8,8 @@ import numpy as np
 
 from ...tiles.numbers import DType, ceil_div
 from ...tiles.vertices import Combine
-from ..expression import Term, call
-from ..graph import Node
+from ..ir.expression import Term, call
+from ..ir.graph import Node
 from .builder import Builder
 
 _FEW_TERMS = 4  # so few are cheaper in one vector program than written out and reduced

@@ -3,9 +3,9 @@
 from typing import Any
 
 from ...tiles.numbers import INT, inverse_order, row_major, with_item
-from ..expression import call, elementwise
-from ..graph import Node
-from ..ops import Copy
+from ..ir.expression import call, elementwise
+from ..ir.graph import Node
+from ..ir.ops import Copy
 from .builder import Builder, axes_of
 from .lookups import Indices, gather, scatter
 from .table import translates

@@ -7,9 +7,9 @@ from math import nan, prod
 from typing import Any
 
 from ...tiles.numbers import BOOL, FLOAT, HALF, INT, LONG, ceil_div, inverse_order, with_item
-from ..expression import Term, call
-from ..graph import Node
-from ..ops import Sort
+from ..ir.expression import Term, call
+from ..ir.graph import Node
+from ..ir.ops import Sort
 from .builder import Builder, require_float
 from .lookups import Indices, gather
 from .promotion import common_type

@@ -4,8 +4,8 @@ import math
 from functools import partial
 
 from ...tiles.numbers import FLOAT
-from ..expression import Call, Term, call
-from ..graph import Node
+from ..ir.expression import Call, Term, call
+from ..ir.graph import Node
 from .builder import Builder, UnsupportedError
 from .pointwise import pointwise
 from .table import translates

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from ...tiles.errors import WAYS_AROUND, UnsupportedOpError
 from ...tiles.origin import called_from
-from ..graph import Graph, IsExclusive, Node, rewrite_everywhere
-from ..ops import COMPLEX, FOREIGN, Aten
+from ..ir.graph import Graph, IsExclusive, Node, rewrite_everywhere
+from ..ir.ops import COMPLEX, FOREIGN, Aten
 from ..settings import Settings
 from .builder import Builder, UnsupportedError
 

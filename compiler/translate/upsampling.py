@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...tiles.numbers import Shape
-from ..graph import Node
+from ..ir.graph import Node
 from .blends import Blend, Taps, blended
 from .builder import Builder, require_float
 from .table import translates

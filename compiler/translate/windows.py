@@ -7,8 +7,8 @@ from math import prod
 from ...tiles.index_map import IndexMap
 from ...tiles.numbers import Shape, ceil_div, row_major, with_item
 from ...tiles.vertices import Window
-from ..graph import Node
-from ..ops import Padding
+from ..ir.graph import Node
+from ..ir.ops import Padding
 from .builder import Builder, per_axis
 
 

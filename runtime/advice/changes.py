@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 
+from ...compiler.request import Request
+from ...compiler.settings import proportion_code
 from ...reports.ops import rows, shares
 from ...reports.stages import chip_count
 from ...reports.text import Data, micro_batch, oversized_weight
 from ...tiles.numbers import HALF, round_up
-from ..options.options import proportion_code
-from ..setup import Setup
 
 WORTHWHILE_GAIN = 1.03
 _LOW_UTILISATION = 0.4
@@ -26,17 +26,17 @@ _NAMED_INPUTS = 3
 class Change:
     title: str
     code: str
-    apply: Callable[[Setup], Setup]
+    apply: Callable[[Request], Request]
     reason: str = ""
     layers: tuple[str, ...] = ()
 
 
-def ways_to_speed(setup: Setup, data: Data) -> Iterator[Change]:
-    planned, settings = _contractions(data), setup.config.settings
+def ways_to_speed(request: Request, data: Data) -> Iterator[Change]:
+    planned, settings = _contractions(data), request.settings
     if not planned:
         return
-    yield from to_half(setup, data)
-    yield from _overlap(setup, data)
+    yield from to_half(request, data)
+    yield from _overlap(request, data)
     if mixed := [
         op for op in planned if (op["plan"]["dtype"], op["plan"]["partials"]) == ("float16", "float32")
     ]:
@@ -61,9 +61,9 @@ def ways_to_speed(setup: Setup, data: Data) -> Iterator[Change]:
             "Small convolutions cannot fill the chip, and each pays for its own barriers.",
         )
     if (use := _utilisation(data)) < _LOW_UTILISATION:
-        samples = setup.arguments.samples
+        samples = request.arguments.samples
         batch = 4 * samples
-        names = [name for name, x in setup.arguments.batched.items() if x.shape[:1] == (samples,)]
+        names = [name for name, x in request.arguments.batched.items() if x.shape[:1] == (samples,)]
         repeated = _assignments(names, "torch.cat([{}] * 4)")
         yield Change(
             f"Use a batch of {4 * micro_batch(data)}",
@@ -84,18 +84,18 @@ def _utilisation(data: Data) -> float:
     return float(at_full_rate / max(1, sum(part.cycles for part in parts)))
 
 
-def to_half(setup: Setup, data: Data) -> Iterator[Change]:
-    if setup.dtype or not isinstance(setup.model, torch.nn.Module):
+def to_half(request: Request, data: Data) -> Iterator[Change]:
+    if request.float_type or not isinstance(request.model, torch.nn.Module):
         return
-    tensors = (*setup.model.parameters(), *setup.arguments.tensors.values())
+    tensors = (*request.model.parameters(), *request.arguments.tensors.values())
     if any(x.is_floating_point() and x.dtype != torch.half for x in tensors):
-        names = [name for name, x in setup.arguments.tensors.items() if x.is_floating_point()]
+        names = [name for name, x in request.arguments.tensors.items() if x.is_floating_point()]
         halved = _assignments(names, "{}.half()")
         inputs = f"; {halved}" if halved else "  # and each floating-point input" if names else ""
         yield Change(
             "Use float16",
             f"model.half(){inputs}",
-            lambda own: own.with_dtype(torch.half),
+            lambda own: own.with_float_type(torch.half),
             "It halves the bytes, and speeds up the matrix unit. Check that the accuracy is enough.",
             dearest(_contractions(data)) if data["fits"] else _largest(data, "weight", "activation"),
         )
@@ -108,11 +108,11 @@ def _assignments(names: list[str], change: str) -> str:
     return "; ".join(f"{name} = {change.format(name)}" for name in names)
 
 
-def lower_proportions(setup: Setup, data: Data) -> Iterator[Change]:
+def lower_proportions(request: Request, data: Data) -> Iterator[Change]:
     largest = max((op["temp_bytes"] for op in _all(data) if "serial" in op["plan"]), default=0)
     reason = f"Temporaries take up to {largest:,} bytes of a tile. Loops need fewer."
     for share in _LOWER_PROPORTIONS:
-        if share < setup.config.settings.memory_proportion and share * data["memory"]["tile_bytes"] < largest:
+        if share < request.settings.memory_proportion and share * data["memory"]["tile_bytes"] < largest:
             yield _proportion(data, share, "Lower", reason, _largest(data, "temporary"))
             if held(data, "weight", "state") > data["memory"]["tile_bytes"]:
                 break  # nothing of this kind will do
@@ -130,10 +130,10 @@ def _proportion(data: Data, share: float, verb: str, reason: str, layers: tuple[
     )
 
 
-def more_iterations(setup: Setup, data: Data) -> Iterator[Change]:
+def more_iterations(request: Request, data: Data) -> Iterator[Change]:
     samples, now, kinds = (
-        setup.arguments.samples // setup.config.batching.groups,
-        setup.config.iterations,
+        request.arguments.samples // request.settings.batching.groups,
+        request.settings.batching.iterations,
         ("input", "activation", "temporary"),
     )
     room = data["memory"]["tile_bytes"] - held(data, "weight", "state")
@@ -143,39 +143,37 @@ def more_iterations(setup: Setup, data: Data) -> Iterator[Change]:
         yield Change(
             f"Run the batch of {samples} in parts of {samples // count}",
             f"options.deviceIterations({count})",
-            partial(Setup.with_iterations, count=count),
+            partial(Request.with_iterations, count=count),
             f"Inputs, activations and temporaries take {held(data, *kinds):,} bytes of the fullest tile. "
             "The parts run apart, so the results change unless the first axis holds independent samples.",
             _largest(data, *kinds),
         )
 
 
-def more_chips(setup: Setup, data: Data) -> Iterator[Change]:
-    if setup.config.chips != "auto" and not oversized_weight(data):
+def more_chips(request: Request, data: Data) -> Iterator[Change]:
+    if request.settings.chips != "auto" and not oversized_weight(data):
         yield Change(
             "Split the model among more chips",
             'options.setChips("auto")',
-            lambda own: replace(own, config=replace(own.config, chips="auto")),
+            lambda own: own.with_settings(chips="auto"),
             f"Weights take {held(data, 'weight', 'state'):,} bytes of the fullest tile.",
             _largest(data, "weight", "state"),
         )
 
 
-def _overlap(setup: Setup, data: Data) -> Iterator[Change]:
-    config, cycles = setup.config, data["cycles"]
+def _overlap(request: Request, data: Data) -> Iterator[Change]:
+    settings, cycles = request.settings, data["cycles"]
     waits = cycles["host"] > (WORTHWHILE_GAIN - 1) * cycles["total"]
     if (
         waits
-        and config.iterations > 1
-        and not config.settings.io_tiles
-        and config.settings.target.tiles > _IO_TILES
+        and settings.batching.iterations > 1
+        and not settings.io_tiles
+        and settings.target.tiles > _IO_TILES
     ):
         yield Change(
             "Overlap the host's transfers with the work",
             f"options.enableOverlappedIO(True).TensorLocations.numIOTiles({_IO_TILES})",
-            lambda own: replace(own, config=replace(own.config, overlaps_all=True)).with_settings(
-                io_tiles=_IO_TILES
-            ),
+            lambda own: own.with_settings(overlaps_all=True, io_tiles=_IO_TILES),
             f"The chip waits for the host for {cycles['host'] / cycles['total']:.0%} of a call.",
         )
 
@@ -189,8 +187,8 @@ def larger_tiles(data: Data) -> Iterator[Change]:
     for factor in (1, 1.25, 2.5):
         size = round_up(int(factor * data["memory"]["fullest_tile"]["bytes"]), 2**14)
 
-        def enlarged(setup: Setup, size: int = size) -> Setup:
-            return setup.with_settings(target=setup.config.settings.target.replace(tile_bytes=size))
+        def enlarged(request: Request, size: int = size) -> Request:
+            return request.with_settings(target=request.settings.target.replace(tile_bytes=size))
 
         yield Change(
             f"Model a chip with {size // 2**10:,} KiB on each tile",

@@ -6,14 +6,13 @@ A remedy is left out if the most that it could free on the fullest tile is too l
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...compiler.frontend.capture import Captured
-from ...compiler.ops import Constant, Input, State
+from ...compiler.frontend import CapturedModel
+from ...compiler.ir.ops import Constant, Input, State
+from ...compiler.settings import Settings, proportion_code
 from ...reports.ops import rows
 from ...reports.stages import chip_count
 from ...reports.text import Data, micro_batch, oversized_weight, size
 from ...tiles.numbers import FLOAT, round_up
-from ..options.config import Config
-from ..options.options import proportion_code
 from .changes import held
 
 _WEIGHTS, _BATCH = ("weight", "state"), ("input", "activation")
@@ -27,15 +26,15 @@ class _Remedy:
     freed: float
 
 
-def remedies(captured: Captured, config: Config, data: Data) -> list[str]:
+def remedies(captured: CapturedModel, settings: Settings, data: Data) -> list[str]:
     """The most promising first."""
     fullest = data["memory"]["fullest_tile"]["bytes"]
     excess = fullest - data["memory"]["tile_bytes"]
     possible = [
-        *_half(captured, config, data),
-        *_proportion(config, data),
+        *_half(captured, settings, data),
+        *_proportion(settings, data),
         *_batch(data),
-        *_chips(config, data),
+        *_chips(settings, data),
     ]
     possible.sort(key=lambda remedy: -remedy.freed)
     chosen = [remedy.text for remedy in possible if remedy.freed >= excess]
@@ -50,7 +49,7 @@ def remedies(captured: Captured, config: Config, data: Data) -> list[str]:
     return [*chosen, f"a larger target: {larger} or more, as plans take more of larger tiles"]
 
 
-def _half(captured: Captured, config: Config, data: Data) -> Iterator[_Remedy]:
+def _half(captured: CapturedModel, settings: Settings, data: Data) -> Iterator[_Remedy]:
     given = [
         x
         for x in captured.graph.all_nodes()
@@ -58,7 +57,7 @@ def _half(captured: Captured, config: Config, data: Data) -> Iterator[_Remedy]:
     ]
     # A half model may keep a few small tensors in float.
     is_float = 2 * sum(x.size for x in given if x.dtype == FLOAT) > sum(x.size for x in given)
-    if not is_float or captured.is_quantized or config.computes_in_half:
+    if not is_float or captured.is_quantized or settings.computes_in_half:
         return
     memory, text = data["memory"], "float16, with model.half() and half inputs"
     weights = sum(buffer["bytes"] for buffer in memory["buffers"] if buffer["category"] in _WEIGHTS)
@@ -68,10 +67,10 @@ def _half(captured: Captured, config: Config, data: Data) -> Iterator[_Remedy]:
     yield _Remedy(text, held(data, *_WEIGHTS, *_BATCH, "temporary") / 2)
 
 
-def _proportion(config: Config, data: Data) -> Iterator[_Remedy]:
+def _proportion(settings: Settings, data: Data) -> Iterator[_Remedy]:
     fullest, tile_bytes = data["memory"]["fullest_tile"], data["memory"]["tile_bytes"]
     chip = fullest["tile"] // data["target"]["tiles"]
-    limit = int(config.settings.for_planning(chip).memory_proportion * tile_bytes)
+    limit = int(settings.for_planning(chip).memory_proportion * tile_bytes)
     # An op above its limit already has the plan with least memory. One with another limit has its own hint.
     needs = [
         op["plan"]["predicted"]["temp_bytes"]
@@ -92,8 +91,8 @@ def _batch(data: Data) -> Iterator[_Remedy]:
     yield _Remedy(text, held(data, *_BATCH, "temporary"))
 
 
-def _chips(config: Config, data: Data) -> Iterator[_Remedy]:
-    if config.chips == "auto" or oversized_weight(data):
+def _chips(settings: Settings, data: Data) -> Iterator[_Remedy]:
+    if settings.chips == "auto" or oversized_weight(data):
         return
     memory = data["memory"]
     buffers = (memory["buffers"][number] for number in memory["fullest_tile"]["buffers"])

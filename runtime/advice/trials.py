@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
-from ...compiler.frontend.capture import Captured
-from ...compiler.frontend.recorder.errors import is_from_forward
+from ...compiler.frontend import CapturedModel, is_from_forward
+from ...compiler.request import Request
 from ...reports.stages import chip_count
 from ...reports.text import Data, rate
 from ...tiles.errors import Error, InvalidProgramError
-from ..setup import Setup
 from .changes import (
     WORTHWHILE_GAIN,
     Change,
@@ -23,28 +22,28 @@ from .changes import (
 )
 from .observations import observations
 
-Replan: TypeAlias = Callable[[Setup], tuple[Captured, Data]]
+Replan: TypeAlias = Callable[[Request], tuple[CapturedModel, Data]]
 
 
 @dataclass(frozen=True)
 class _Trial:
     changes: tuple[Change, ...]
-    setup: Setup
+    request: Request
     data: Data
 
 
-def advise(setup: Setup, replan: Replan, data: Data) -> list[Data]:
+def advise(request: Request, replan: Replan, data: Data) -> list[Data]:
     """The best first."""
-    start, attempt = _Trial((), setup, data), partial(_attempt, replan)
+    start, attempt = _Trial((), request, data), partial(_attempt, replan)
     trials = _faster(start, attempt) if data["fits"] else _smaller(start, attempt)
     trials.sort(key=lambda trial: (not trial.data["fits"], -trial.data["samples_per_second"]))
-    return [*(_entry(data, trial) for trial in trials), *observations(setup.config.settings.target, data)]
+    return [*(_entry(data, trial) for trial in trials), *observations(request.settings.target, data)]
 
 
 def _attempt(replan: Replan, start: _Trial, change: Change) -> _Trial | None:
     try:
-        setup = change.apply(start.setup)
-        captured, data = replan(setup)
+        request = change.apply(start.request)
+        captured, data = replan(request)
     except InvalidProgramError:
         raise
     except Exception as error:
@@ -52,7 +51,7 @@ def _attempt(replan: Replan, start: _Trial, change: Change) -> _Trial | None:
         if isinstance(error, Error) or is_from_forward(error):
             return None
         raise
-    return _Trial((*start.changes, change), replace(setup, captured=captured), data)
+    return _Trial((*start.changes, change), replace(request, captured=captured), data)
 
 
 _Attempt: TypeAlias = Callable[[_Trial, Change], _Trial | None]
@@ -60,23 +59,23 @@ _Attempt: TypeAlias = Callable[[_Trial, Change], _Trial | None]
 
 def _faster(start: _Trial, attempt: _Attempt) -> list[_Trial]:
     enough = WORTHWHILE_GAIN * start.data["samples_per_second"]
-    trials = (attempt(start, change) for change in ways_to_speed(start.setup, start.data))
+    trials = (attempt(start, change) for change in ways_to_speed(start.request, start.data))
     return [t for t in trials if t and t.data["fits"] and t.data["samples_per_second"] > enough]
 
 
 def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
     """Each remedy alone. If none is enough, one on top of the other; then more chips, or larger ones."""
     remedies = (to_half, lower_proportions, more_iterations)
-    alone = [_until_it_fits(start, remedy(start.setup, start.data), attempt) for remedy in remedies]
+    alone = [_until_it_fits(start, remedy(start.request, start.data), attempt) for remedy in remedies]
     if fitting := [trial for trial in alone if trial.data["fits"]]:
         return fitting
     first = min(range(len(alone)), key=lambda number: _fullest(alone[number]))
     best = alone[first]
     for remedy in remedies[:first] + remedies[first + 1 :]:
-        best = best if best.data["fits"] else _until_it_fits(best, remedy(best.setup, best.data), attempt)
+        best = best if best.data["fits"] else _until_it_fits(best, remedy(best.request, best.data), attempt)
     if best.data["fits"]:
         return [best]
-    split = _until_it_fits(start, more_chips(start.setup, start.data), attempt)
+    split = _until_it_fits(start, more_chips(start.request, start.data), attempt)
     if split.data["fits"]:
         return [split]
     larger = _until_it_fits(start, larger_tiles(start.data), attempt)

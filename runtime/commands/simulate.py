@@ -18,7 +18,7 @@ from .ending import MaxCycles, MaxTileBytes, finish
 from .terminal import working
 
 if TYPE_CHECKING:
-    from ...compiler.pipeline import Progress
+    from ...compiler.driver import Progress
     from ..verification.verify import Verification
 
 Model = Annotated[
@@ -132,14 +132,15 @@ def simulation(name: str) -> Callable[..., None]:
             chip = Target.load(target)
             import torch
 
+            from ...compiler.request import Request
             from ..compilation import compile_call
-            from ..device import snapshot
-            from ..models.loading import load_call
-            from ..options.config import config_of
+            from ..execution.device import snapshot
             from ..options.options import Options, on_every_chip
+            from ..options.settings import settings_of
             from ..saving.file import to_bytes
             from ..verification.comparison import given_tolerance
             from ..verification.verify import verify_call
+            from .models.loading import load_call
 
             tolerance = given_tolerance(rtol, atol)
             options = Options().setTarget(chip).deviceIterations(iterations).replicationFactor(replicas)
@@ -150,12 +151,12 @@ def simulation(name: str) -> Callable[..., None]:
             if io_tiles is not None:
                 options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
             options.enableAutoMultiConv(auto_multiconv).Precision.setPartialsType(getattr(torch, partials))
-            config, precision = config_of(options), getattr(torch, dtype) if dtype else None
+            settings, precision = settings_of(options), getattr(torch, dtype) if dtype else None
             loaded, arguments = load_call(model, inputs or [], batch, precision, computes_values)
-            call = loaded, arguments.repeated(config.micro_batches)
+            call = loaded, arguments.repeated(settings.batching.micro_batches)
             try:
                 result = verify_call(*call, options, tolerance, progress) if computes_values else None
-                compilation = None if computes_values else compile_call(*call, config, progress)
+                compilation = None if computes_values else compile_call(Request(*call, settings), progress)
                 if output and compilation:
                     write_bytes(output, to_bytes(snapshot(compilation, {})))
             except OutOfMemoryError as error:

@@ -78,11 +78,11 @@ def sweep(
     given = [(name, text) for name, texts in flags.items() for text in texts or []]
     folder = output or Path("sweep-" + re.sub(r"[^\w.-]+", "-", Path(model).name))
     with working():
-        from ..models.loading import load_call
         from ..options.options import Options
         from ..sweeps.graphs import Graphs
         from ..sweeps.grid import points_of
         from ..sweeps.sweep import check_workers, run
+        from .models.loading import load_call
 
         axes = _axes([*given, *map(_named, vary or [])], file)
         check_workers(workers, scheduler)

@@ -12,7 +12,7 @@ from rich.console import Console
 from ...tiles.errors import Error
 
 if TYPE_CHECKING:
-    from ...compiler.pipeline import Progress
+    from ...compiler.driver import Progress
 
 
 @contextmanager
@@ -34,8 +34,7 @@ def working() -> Iterator["Progress"]:
         except Error:
             raise
         except Exception as error:
-            from ...compiler.frontend.frames import failing_line
-            from ...compiler.frontend.recorder.errors import IN_FORWARD
+            from ...compiler.frontend import IN_FORWARD, failing_line
 
             # A fault in the user's model gets its line. One of ours keeps its traceback.
             place = (

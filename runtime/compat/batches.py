@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...compiler.frontend.objects import walk
-from ...compiler.frontend.structure import flatten
+from ...compiler.frontend import flatten, walk
 from ...tiles.errors import Error
 
 _ALL = slice(None)

@@ -10,7 +10,7 @@ from torch.utils import data
 
 from ...tiles.errors import SettingError, SettingValueError
 from ...tiles.numbers import ceil_div
-from ..enums import DataLoaderMode
+from ..options.enums import DataLoaderMode
 from ..options.group import at_least_one, require_type
 from ..options.options import Options
 from .batches import joined, rebatched, with_columns

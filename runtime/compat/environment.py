@@ -4,12 +4,12 @@ import logging
 import operator
 import os
 
-from ...compiler.frontend.recorder.current import current_recording
+from ...compiler.frontend import current_recording
 from ...tiles.errors import Error, SettingError, SettingValueError
 from ...tiles.target import Target
 from ..options import options
-from ..options.config import json_variable
 from ..options.options import PRESET_OF_VERSION
+from ..options.settings import json_variable
 
 logger = logging.getLogger("poptorch")
 

@@ -13,23 +13,22 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.frames import current_line
-from ...compiler.frontend.module_state import model_lock, reassigned_error
+from ...compiler.frontend import Arguments, current_line, model_lock, reassigned_error
+from ...compiler.request import Request
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
 from ..compilation import compile_call
-from ..device import require_separate
-from ..executor import Executor, require_outside_capture
+from ..compiled import CompiledCall
+from ..execution.device import require_separate
+from ..execution.executor import Executor, require_outside_capture
+from ..execution.loaded import AbsentModel, CompiledFromFile, restore_file
+from ..execution.signature import conformed
 from ..options import options as base
-from ..options.config import config_of
-from ..outputs import require_honoured
-from ..runnable import Runnable
+from ..options.settings import require_honoured, settings_of
 from ..saving.file import Saved, file_of, from_bytes, reading
-from ..saving.loaded import AbsentModel, Restored, restore_file
 from .environment import Options, emulated_target, logger
 from .popart_ir import popart_ir
-from .signature import bind_as_poptorch, conformed
+from .signature import bind_as_poptorch
 from .tensors import as_output, narrowed_inputs
 
 _COMPILED_ONCE = (
@@ -114,16 +113,16 @@ class PoplarExecutor(Executor):
             given = self._bound(args, kwargs)
             if self._current is None:
                 self._compile_once(given)
-            runnable, fed = self._compiled(), narrowed_inputs(given, self._model)
-            if isinstance(runnable, Restored):
+            compiled, fed = self._compiled(), narrowed_inputs(given, self._model)
+            if isinstance(compiled, CompiledFromFile):
                 # The model's own tensors may have kept a type from being narrowed.
-                kept = {x.dtype for x in runnable.arguments.tensors.values()}
+                kept = {x.dtype for x in compiled.arguments.tensors.values()}
                 wide = {name: x.detach().contiguous() for name, x in given.tensors.items() if x.dtype in kept}
-                fed = runnable.matched(replace(fed, tensors=fed.tensors | wide))
-            changed = [[*fed.tensors][index] for index in runnable.executable.changed_inputs]
+                fed = compiled.matched(replace(fed, tensors=fed.tensors | wide))
+            changed = [[*fed.tensors][index] for index in compiled.executable.changed_inputs]
             require_separate(given, [[*given.tensors].index(name) for name in changed])
-            delivery = self._delivery(runnable, given)
-            tensors = self._run(runnable, fed)
+            delivery = self._delivery(compiled, given)
+            tensors = self._run(compiled, fed)
             for name in changed:
                 given.tensors[name].detach().copy_(fed.tensors[name])
             return delivery.finish(map(as_output, tensors))
@@ -164,10 +163,12 @@ class PoplarExecutor(Executor):
         executable = self._from_file.executable if self._from_file else None
         for hook in list(_before_compiling.values()):
             hook()
-        start, config = time.perf_counter(), config_of(self._options, emulated_target(self._options))
+        start, settings = time.perf_counter(), settings_of(self._options, emulated_target(self._options))
         if executable:
-            require_honoured(config, executable)
-        compilation = compile_call(self._model, narrowed_inputs(given, self._model), config, given=executable)
+            require_honoured(self._options, executable)
+        compilation = compile_call(
+            Request(self._model, narrowed_inputs(given, self._model), settings), given=executable
+        )
         if rebound := compilation.captured.rebound_buffers:
             raise reassigned_error("Buffer", rebound[0])
         self._prepare(compilation)
@@ -175,12 +176,12 @@ class PoplarExecutor(Executor):
         for hook in list(_after_compiling.values()):
             hook()
 
-    def _restore(self, restored: Restored) -> None:
+    def _restore(self, restored: CompiledFromFile) -> None:
         self._prepare(restored)
         self._noise = RngState(*restored.saved.noise or (0, 0))
 
     @_typed_errors()
-    def _compiled(self) -> Runnable:
+    def _compiled(self) -> CompiledCall:
         return super()._compiled()
 
     def copyWeightsToDevice(self) -> None:
@@ -313,7 +314,7 @@ def load(
             f"{filename} was compiled for {program.iterations} device iterations and a replication factor "
             f"of {program.replicas}. Compile the model again to change that."
         )
-    require_honoured(config_of(options), restored.executable)
+    require_honoured(options, restored.executable)
     executor = PoplarExecutor(AbsentModel(restored), options)
     executor._restore(restored)
     return executor

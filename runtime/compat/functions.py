@@ -5,13 +5,12 @@ from typing import Any
 
 import torch
 
-from ...compiler.frontend.frames import current_line
-from ...compiler.frontend.recorder.current import current_recording
-from ...compiler.frontend.structure import ICustomArgParser as ICustomArgParser
-from ...compiler.frontend.structure import registerCustomArgParser as registerCustomArgParser
+from ...compiler.frontend import ICustomArgParser as ICustomArgParser
+from ...compiler.frontend import current_line, current_recording
+from ...compiler.frontend import registerCustomArgParser as registerCustomArgParser
 from ...tiles.errors import Error, SettingError
-from .. import control
-from ..scopes import pop_name_scope, push_name_scope
+from ..annotations import control
+from ..annotations.scopes import pop_name_scope, push_name_scope
 
 _library = torch.library.Library("poptorch", "FRAGMENT")
 _library.define("push_name_scope(str name) -> ()")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ...compiler.frontend.frames import current_line
+from ...compiler.frontend import current_line
 from ...tiles.errors import Error
 
 TRAINING = "tilesim simulates inference only. Train on the CPU or a GPU, and use poptorch.inferenceModel here"

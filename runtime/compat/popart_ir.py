@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from ...compiler.graph import Graph
-from ...compiler.ops import Elementwise, MultiConv
+from ...compiler.ir.graph import Graph
+from ...compiler.ir.names import op_name, op_type
+from ...compiler.ir.ops import Elementwise, MultiConv
 from ...tiles.origin import Origin
-from ..names import op_name, op_type
 
 
 def popart_ir(graph: Graph) -> str:

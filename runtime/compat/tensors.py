@@ -6,9 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.dtypes import APPROXIMATED
-from ...compiler.frontend.module_state import owner_of
+from ...compiler.frontend import APPROXIMATED, Arguments, owner_of
 from ...compiler.frontend.torch_private import no_torch_function
 from ...tiles.errors import Error
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 
-from ...compiler.frontend.arguments import bind
-from ...compiler.frontend.script.replay import PROGRAM_PREFIX, Replay
+from ...compiler.frontend import PROGRAM_PREFIX, Replay, bind
+from ...compiler.request import Request
+from ...compiler.settings import Settings
 from ...tiles.errors import Error, OutOfMemoryError, UnsupportedOpError
-from ..compilation import Compilation, compile_call
-from ..device import snapshot
-from ..options.config import Config, checked_options, config_of
+from ..compilation import CompiledFromModel, compile_call
+from ..execution.device import snapshot
 from ..options.options import Options
+from ..options.settings import checked_options, settings_of
 from ..saving.file import to_bytes
 from ..saving.trees import Tree, tree_of
 from .run_op import tensors_of
@@ -37,7 +38,7 @@ class _TooLargeError(OutOfMemoryError, LoweringError):
 @dataclass(frozen=True)
 class InputSet:
     inputs: Sequence[torch.Tensor]
-    config: Config
+    settings: Settings
 
 
 @contextlib.contextmanager
@@ -81,7 +82,7 @@ def _method(module: Any, name: str) -> tuple[Callable[..., Any], list[tuple[str,
     return module if name == "forward" else getattr(module, name), named + [("*", True)] * is_open
 
 
-def compiled(module: Any, name: str, input_set: InputSet) -> tuple[Compilation, list[str]]:
+def compiled(module: Any, name: str, input_set: InputSet) -> tuple[CompiledFromModel, list[str]]:
     """One method for one set of inputs, and the names of those."""
     with _as_runtime_errors():
         model, parameters = _method(module, name)
@@ -95,14 +96,16 @@ def compiled(module: Any, name: str, input_set: InputSet) -> tuple[Compilation, 
             f"and the spec has {len(inputs)}."
         )
     with _as_runtime_errors():
-        compilation = compile_call(model, bind(model, tuple(inputs), {}), input_set.config)
+        compilation = compile_call(Request(model, bind(model, tuple(inputs), {}), input_set.settings))
         compilation.require_fit()
     # TorchScript knows only ASCII names, and the method's source needs the name `torch`.
     usable = {n: own for n, own in enumerate(names) if own.isascii() and own != "torch"}
     return compilation, [usable.get(n, f"tilesim_input{n}") for n in range(len(inputs))]
 
 
-def script_module(methods: Mapping[str, Sequence[tuple[Compilation, list[str]]]]) -> torch.jit.ScriptModule:
+def script_module(
+    methods: Mapping[str, Sequence[tuple[CompiledFromModel, list[str]]]],
+) -> torch.jit.ScriptModule:
     numbers, buffers, sources = count(), dict[str, torch.Tensor](), []
     for name, variants in methods.items():
         shapes = {(_expression(tree_of(c.result), count()), ", ".join(names)) for c, names in variants}
@@ -161,7 +164,7 @@ def to_backend(
     if not isinstance(method_compile_spec, Mapping) or "forward" not in method_compile_spec:
         raise LoweringError('method_compile_spec does not contain the "forward" key.')
     with _as_runtime_errors():
-        config = config_of(checked_options(options))
+        settings = settings_of(checked_options(options))
     methods = {}
     for name, spec in method_compile_spec.items():
         if not isinstance(spec, Mapping) or not {"inputs", "outputs"} <= spec.keys():
@@ -169,12 +172,12 @@ def to_backend(
                 f'method_compile_spec does not contain the "inputs" and "outputs" keys under "{name}".'
             )
         inputs = list(spec["inputs"]) if isinstance(spec["inputs"], Sequence) else [spec["inputs"]]
-        methods[name] = [compiled(module, name, InputSet(inputs, config))]
+        methods[name] = [compiled(module, name, InputSet(inputs, settings))]
         _check_outputs(name, methods[name][0][0], tensors_of(spec["outputs"]))
     return script_module(methods)
 
 
-def _check_outputs(name: str, compilation: Compilation, wanted: list[torch.Tensor]) -> None:
+def _check_outputs(name: str, compilation: CompiledFromModel, wanted: list[torch.Tensor]) -> None:
     executable = compilation.executable
     given = []
     for output, dtype in zip(executable.outputs, executable.result_types, strict=False):

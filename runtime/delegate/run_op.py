@@ -5,13 +5,12 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ...compiler.frontend.arguments import bind
-from ...compiler.frontend.script.replay import PROGRAM_PREFIX
+from ...compiler.frontend import PROGRAM_PREFIX, bind
 from ...reports.profile import Profile
 from ...tiles.errors import Error
 from ...tiles.locks import Lock
+from ..execution.loaded import LoadedExecutor, restore
 from ..saving.container import CHECKSUM_BYTES
-from ..saving.loaded import LoadedExecutor, restore
 
 # By the buffer's storage, so that a chip's memory goes with its module.
 _executors = WeakKeyDictionary[torch.UntypedStorage, tuple[bytes, LoadedExecutor]]()

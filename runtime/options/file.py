@@ -11,13 +11,12 @@ from typing import Any
 
 import torch
 
-from ...compiler.frontend.frames import callers_stack_level
+from ...compiler.frontend import callers_stack_level
 from ...tiles.errors import Error
 from ...tiles.files import read_text
-from .. import enums
-from ..stages.strategies import PipelinedExecution, ShardedExecution, Stage
-from . import subgroups
+from . import enums, subgroups
 from .group import FrozenOptionsError, OptionGroup
+from .strategies import PipelinedExecution, ShardedExecution, Stage
 
 _MAKERS = (PipelinedExecution, ShardedExecution, Stage, subgroups.TensorLocationSettings)
 _OURS = {

@@ -14,11 +14,11 @@ import torch
 from ...tiles.errors import SettingError
 from ...tiles.limits import MOST_CHIPS
 from ...tiles.target import Target
-from ..enums import CommGroupType, ConnectionType, OutputMode, SyncPattern
-from ..stages.strategies import ExecutionStrategy, PipelinedExecution
 from . import subgroups
+from .enums import CommGroupType, ConnectionType, OutputMode, SyncPattern
 from .file import apply_file
 from .group import OptionGroup, Setting, at_least_one, require_type
+from .strategies import ExecutionStrategy, PipelinedExecution
 
 PRESET_OF_VERSION = {1: "mk1", 2: "mk2", 21: "c600"}
 
@@ -209,9 +209,3 @@ def _output_rule(mode: OutputMode, period: int | None) -> OutputRule:
 
 def on_every_chip(memory_proportion: float) -> dict[str, float]:
     return {f"IPU{chip}": memory_proportion for chip in range(MOST_CHIPS)}
-
-
-def proportion_code(share: float, chips: int) -> str:
-    """The line of Python that sets it for so many chips."""
-    shares = f'f"IPU{{n}}": {share} for n in range({chips})' if chips > 1 else f'"IPU0": {share}'
-    return f"options.setAvailableMemoryProportion({{{shares}}})"

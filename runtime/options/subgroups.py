@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from ...tiles.errors import SettingError, SettingValueError
-from ..enums import MeanReductionStrategy, ReductionType
+from .enums import MeanReductionStrategy, ReductionType
 from .group import OptionGroup, Setting, at_least_one, require_type
 
 

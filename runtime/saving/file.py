@@ -10,16 +10,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.structure import Skeleton, flatten
+from ...compiler.executable import Executable
+from ...compiler.frontend import Arguments, Skeleton, flatten
+from ...compiler.ir.printer import MOST_DIGITS
 from ...tiles.check import check_copies, check_program
 from ...tiles.errors import Error, InvalidProgramError
 from ...tiles.program import HostCall, leaves
 from ...tiles.validate import validate, validate_copies
-from ..executable import Executable
-from ..printer import MOST_DIGITS
 from .codec import Decoder, Encoder
 from .container import pack, unpack
+from .recipes import decode_recipes, encode_recipes
 from .trees import TORCH_TYPE_NAMED, arguments_of, call_of, tree_of, value_of
 
 FILE_IN_FOLDER = "model.poptorch"
@@ -41,6 +41,7 @@ def to_bytes(saved: Saved) -> bytes:
     document = {
         "executable": encoder.encode(saved.executable),
         "objects": encoder.objects,
+        "recipes": None if (recipes := saved.executable.recipes) is None else encode_recipes(recipes),
         "call": call_of(saved.arguments, encoder.array),
         "result": tree_of(saved.result),
         "weights": None if saved.weights is None else [encoder.array(weight) for weight in saved.weights],
@@ -72,8 +73,9 @@ def from_bytes(data: bytes) -> Saved:
     document, arrays = unpack(data)
     decoder = Decoder(document["objects"], arrays)
     result, tensors = flatten(value_of(document["result"]), "output")
+    recipes = None if document["recipes"] is None else decode_recipes(document["recipes"])
     saved = Saved(
-        decoder.decode(document["executable"], Executable),
+        replace(decoder.decode(document["executable"], Executable), recipes=recipes),
         arguments_of(document["call"], arrays),
         result,
         None if document["weights"] is None else [arrays[number] for number in document["weights"]],
@@ -92,7 +94,7 @@ def _agreements(saved: Saved) -> Iterator[bool]:
     executable, program = saved.executable, saved.executable.program
     groups = executable.input_groups
     yield len(groups) in (0, program.replicas) and set(groups) == set(range(len(set(groups))))
-    inputs = list(executable.batching.inputs(saved.arguments, 0, 0).tensors.values())
+    inputs = list(saved.arguments.micro_batch(*executable.batching.part(0, 0)).tensors.values())
     yield len(executable.outputs) == len(executable.result_types + executable.anchors) + len(
         executable.changed_inputs
     )
@@ -106,7 +108,7 @@ def _agreements(saved: Saved) -> Iterator[bool]:
         index >= 0 and tuple(inputs[index].shape) == executable.outputs[key].shape for key, index in changed
     )
     yield [copy.key for copy in program.weights] == list(range(len(executable.state_names)))
-    yield len(executable.weight_nodes) == len(program.weights)
+    yield executable.recipes is None or len(executable.recipes) == len(program.weights)
     calls = [step for op in program.ops for step, _ in leaves(op.steps) if isinstance(step, HostCall)]
     yield all(0 <= call.function < len(executable.printers) for call in calls)
     if saved.weights is not None:

@@ -6,14 +6,14 @@ The code may rename or move either, as long as the strings here stay. To change 
 from dataclasses import dataclass
 from typing import Any
 
+from ...compiler.executable import Executable, Output, Split
+from ...compiler.ir.printer import Printer
 from ...tiles import program, vertices
 from ...tiles.index_map import IndexMap
 from ...tiles.layout import Layout
 from ...tiles.origin import Origin
 from ...tiles.vector_program import Instruction, VectorProgram
 from ...tiles.view import View
-from ..executable import Executable, Output, Split
-from ..printer import Printer
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,9 @@ _LOOKUP = "outer rows picks inner dtype index_type table_rows wraps"
 RECORDS = {
     "Executable": record(
         Executable,
-        "program outputs result_types changed_inputs anchors weight_nodes state_names states totals printers "
-        "model_name samples notes graph_digest split input_groups",
+        "program outputs result_types changed_inputs anchors state_names states totals printers "
+        "model_name samples notes split input_groups",
+        graph_digest="model_digest",
     ),
     "Output": record(Output, "shape period"),
     "Split": record(Split, "starts memory_proportion is_pipelined lines"),

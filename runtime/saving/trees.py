@@ -9,10 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.dtypes import TILE_TYPES, type_name
-from ...compiler.frontend.quantized import Codes
-from ...compiler.frontend.structure import Skeleton, flatten
+from ...compiler.frontend import TILE_TYPES, Arguments, Codes, Skeleton, flatten, type_name
 from ...tiles.errors import Error
 
 Tree: TypeAlias = list[Any]

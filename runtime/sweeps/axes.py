@@ -13,8 +13,8 @@ import torch
 
 from ...tiles.errors import Error
 from ...tiles.target import Target
-from ..options.config import config_of
 from ..options.options import Options
+from ..options.settings import settings_of
 
 TARGET_FIELDS = tuple(field.name for field in dataclasses.fields(Target) if field.type in ("int", "float"))
 
@@ -97,7 +97,7 @@ def _chips(value: Any) -> Any:
 
 
 def _replicas(value: Any) -> Any:
-    return config_of(Options().replicationFactor(_count(value))).replicas
+    return settings_of(Options().replicationFactor(_count(value))).batching.replicas
 
 
 def _target(value: Any) -> Target:

@@ -7,8 +7,8 @@ import warnings
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
+from ...compiler.digest import compiler_digest
 from ...tiles.errors import Error
-from ..saving.digest import compiler_digest
 from .pools import Pool
 from .worker import DiedBeforeError, Outcome, evaluate_once
 

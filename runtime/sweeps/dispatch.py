@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 
-from ...compiler.frontend.frames import failing_line
+from ...compiler.frontend import failing_line
 from ...tiles.errors import Error
 from .graphs import Graphs, Variant
 from .grid import Point

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.capture import Captured, capture
-from ...compiler.frontend.module_state import name_of, owner_of
+from ...compiler.digest import compiler_digest, graph_digest
+from ...compiler.frontend import Arguments, CapturedModel, capture, owner_of
+from ...compiler.request import Request
+from ...compiler.settings import Batching
 from ...tiles.errors import Error
-from ..options.config import config_of
 from ..options.options import Options
-from ..saving.digest import compiler_digest, graph_digest
-from ..setup import Setup
-from .blueprint import blueprint_of
+from ..options.settings import settings_of
 from .fingerprint import fingerprint
 from .grid import Point
 
@@ -32,16 +30,16 @@ class Graphs:
         self, model: Callable[..., Any], arguments: Arguments, options: Options, sets_batch: bool
     ) -> None:
         self._options = options.clone().setTarget(options.target)
-        config = config_of(options)
-        parts = config.micro_batches
+        settings = settings_of(options)
+        parts = settings.batching.micro_batches
         if sets_batch and not any(x.dim() for x in arguments.batched.values()):
             raise Error("No input has an axis that could be the batch. Leave batch out of the sweep.")
         # Where each point has its own batch, the inputs are only an example, and need not divide.
         is_example = sets_batch and arguments.samples % parts
         micro_batch = arguments if is_example else arguments.micro_batch(0, parts)
-        self._config, self._captured = config, capture(model, micro_batch)
-        alone = replace(config, iterations=1, replicas=1, input_groups=())
-        self._base = Setup(model, micro_batch, alone, self._captured)
+        self._settings, self._captured = settings, capture(model, micro_batch)
+        alone = replace(settings, batching=Batching())
+        self._base = Request(model, micro_batch, alone, self._captured)
         owner = owner_of(model)
         tensors = (*owner.parameters(), *owner.buffers(), *arguments.tensors.values())
         self._float_types = {x.dtype for x in tensors if x.is_floating_point()}
@@ -49,17 +47,14 @@ class Graphs:
     def identity(self) -> dict[str, str]:
         """All that shapes the figures, besides a point's own values. The values of weights do not."""
         base, captured = self._base, self._captured
-        config = replace(
-            self._config, report_folder=None, cache_folder=None, allows_overflow=False, ignored=()
-        )
         return {
             "inputs": fingerprint(base.arguments.signature[1]),
             "model": fingerprint(
-                name_of(base.model),
+                captured.name,
                 graph_digest(captured.graph),
                 _annotations(captured),
             ),
-            "options": fingerprint(config),
+            "options": fingerprint(self._settings.for_program()),
             "tilesim": fingerprint(compiler_digest()),
         }
 
@@ -69,18 +64,18 @@ class Graphs:
         return Variant(batch, None if self._float_types <= {dtype} else dtype)
 
     def packed_graph(self, variant: Variant) -> bytes:
-        setup = self._base
-        if variant.batch != setup.arguments.samples:
-            setup = setup.with_batch(variant.batch)
+        request = self._base
+        if variant.batch != request.arguments.samples:
+            request = request.with_batch(variant.batch)
         if variant.dtype is not None:
-            setup = setup.with_dtype(variant.dtype)
-        return pickle.dumps(blueprint_of(setup.graph(), setup.arguments))
+            request = request.with_float_type(variant.dtype)
+        return pickle.dumps(request.capture().without_model())
 
     def packed_settings(self, point: Point) -> bytes:
-        return pickle.dumps(config_of(point.options(self._options)))
+        return pickle.dumps(settings_of(point.options(self._options)))
 
 
-def _annotations(captured: Captured) -> tuple[Any, ...]:
+def _annotations(captured: CapturedModel) -> tuple[Any, ...]:
     """What decides the stages and the overlap of host transfers, without source lines, which may move."""
     ops = [(node.origins[0].module, captured.blocks.get(node)) for node in captured.graph.ops()]
     blocks = [(module, mark and (mark.name, mark.chip)) for module, mark in ops]

@@ -8,7 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 import loky
 
-from ..saving.digest import compiler_digest
+from ...compiler.digest import compiler_digest
 from .worker import Outcome, evaluate, serve
 
 _MOST_DEFAULT_WORKERS = 8  # each holds torch and a whole program

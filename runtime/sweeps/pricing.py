@@ -2,25 +2,22 @@
 
 from typing import Any
 
-import torch
-
-from ...compiler.frontend.arguments import bind
+from ...compiler.driver import compile_graph
+from ...compiler.ir.captured import CapturedGraph
+from ...compiler.settings import Settings
 from ...tiles.errors import Error
-from ..compilation import replanned
-from ..options.config import Config
-from ..setup import Setup
-from .blueprint import Blueprint
+from ...tiles.locks import holding_off_forks
+from ..compilation import no_progress
+from ..compiled import count, priced
 
 
-def figures(blueprint: Blueprint, config: Config) -> dict[str, Any]:
-    inputs, micro_batches = {}, config.micro_batches
-    for name, (shape, dtype) in blueprint.inputs.items():
-        if not shape and micro_batches > 1:
-            raise Error(f"The input {name} has no first axis to cut into {micro_batches} micro-batches.")
-        whole = (shape[0] * micro_batches, *shape[1:]) if shape else ()
-        inputs[name] = torch.empty(whole, dtype=dtype, device="meta")
-    arguments = bind(lambda **inputs: None, (), inputs)
-    _, data = replanned(Setup(torch.nn.Module(), arguments, config, blueprint.captured))
+@holding_off_forks()
+def figures(captured: CapturedGraph, settings: Settings) -> dict[str, Any]:
+    parts = settings.batching.micro_batches
+    if parts > 1 and (flat := [name for name, shape in captured.batched_inputs.items() if not shape]):
+        raise Error(f"The input {flat[0]} has no first axis to cut into {parts} micro-batches.")
+    executable = compile_graph(captured, settings, count, no_progress).executable
+    data = priced(executable, None)[1].to_dict()
     peaks = data["memory"]["peak_by_tile"]
     return {
         "fits": data["fits"],

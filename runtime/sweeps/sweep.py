@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from ...compiler.frontend.arguments import bind
+from ...compiler.frontend import bind
 from ...reports.sweep import Sweep
 from ...tiles.errors import Error
-from ..executor import unwrapped
-from ..options.config import checked_options
+from ..execution.executor import unwrapped
 from ..options.options import Options
+from ..options.settings import checked_options
 from .cluster import Cluster
 from .dispatch import Dispatcher
 from .file import read_axes

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import re
 import signal
 import threading
 import time
@@ -20,7 +19,7 @@ class DiedBeforeError(Exception):
 
 
 def evaluate(graph: bytes, settings: bytes, version: str) -> Outcome:
-    from ..saving.digest import compiler_digest
+    from ...compiler.digest import compiler_digest
     from .pricing import figures
 
     if version != compiler_digest():
@@ -46,9 +45,7 @@ def evaluate_once(graph: bytes, settings: bytes, version: str) -> Outcome:
 
 
 def failure(error: BaseException) -> Outcome:
-    text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-    # In a worker, the caller is not the user's code.
-    return {"error": re.sub(r" The model was called at .*\Z", "", text).strip()}
+    return {"error": (str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}").strip()}
 
 
 def serve(parent: int) -> None:

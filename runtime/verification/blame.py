@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.frames import NO_LINE
-from ...compiler.graph import Graph, Node
-from ...compiler.ops import Aten
+from ...compiler.frontend import NO_LINE, Arguments
+from ...compiler.ir.graph import Graph, Node
+from ...compiler.ir.ops import Aten
+from ...compiler.request import Request
 from ...compiler.translate import FREE_OPS
 from ...tiles.origin import Origin, Origins, merge_origins
-from ..compilation import Compilation, compile_call
-from ..device import Device
+from ..compilation import CompiledFromModel, compile_call
+from ..execution.device import Device
 from .comparison import Tolerance
 from .eager import History, Made, leaving_alone
 from .reference import Reference, references
@@ -32,7 +32,7 @@ UNKNOWN_CAUSE = Cause(Origin("", NO_LINE, ""))
 @dataclass(frozen=True)
 class Search:
     model: Callable[..., Any]
-    compilation: Compilation
+    compilation: CompiledFromModel
     arguments: Arguments
     tolerance: Tolerance
     wrong: int  # among the result's tensors, and then those of the arguments
@@ -48,7 +48,7 @@ class Search:
     def cause(self) -> Cause:
         batching = self.compilation.executable.batching
         for replica in range(batching.replicas):
-            own = [batching.inputs(self.arguments, n, replica) for n in range(batching.iterations)]
+            own = [self.arguments.micro_batch(*batching.part(n, replica)) for n in range(batching.iterations)]
             if found := self._on_tiles(own) or self._in_capture(own):
                 return found
         outputs = self.compilation.captured.graph.outputs
@@ -68,14 +68,16 @@ class Search:
                 return Cause(part.origins[0])
         return Cause(origins[0], origins[1:])
 
-    def _keeping(self, nodes: Sequence[Node]) -> Compilation:
+    def _keeping(self, nodes: Sequence[Node]) -> CompiledFromModel:
         """A program that fuses none of these with the op that reads it."""
-        captured, config = self.compilation.captured, replace(self.compilation.config, report_folder=None)
+        captured, settings = self.compilation.captured, replace(self.compilation.settings, report_folder=None)
         captured = replace(captured, graph=replace(captured.graph, checks=(*captured.graph.checks, *nodes)))
         with warnings.catch_warnings(action="ignore"):
-            return compile_call(self.model, self.arguments, config, captured=captured)
+            return compile_call(Request(self.model, self.arguments, settings, captured))
 
-    def _first_wrong_node(self, compilation: Compilation, micro_batches: Sequence[Arguments]) -> Node | None:
+    def _first_wrong_node(
+        self, compilation: CompiledFromModel, micro_batches: Sequence[Arguments]
+    ) -> Node | None:
         """Runs op by op, and reads from the tiles each value that the output depends on."""
         graph, program = compilation.captured.graph, compilation.executable.program
         if not (copies := [copy for copy in program.outputs if copy.key == self.output]):

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import torch
 
-from ...compiler.frontend.capture import Captured
+from ...compiler.frontend import CapturedModel
 from ...tiles.errors import SettingError
 
 # By the coarsest float type in the model.
-_SHARES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+_SHARES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _LARGEST_MASK = -9984  # -1e4 in bfloat16
 
 
@@ -53,8 +53,8 @@ def given_tolerance(rtol: float | None, atol: float | None) -> Tolerance | None:
     return None if rtol is None and atol is None else Tolerance(rtol=float(rtol or 0), atol=float(atol or 0))
 
 
-def default_tolerance(captured: Captured) -> Tolerance:
-    return Tolerance(share=max(_SHARES.get(dtype, 0) for dtype in {torch.float32, *captured.types}))
+def default_tolerance(captured: CapturedModel) -> Tolerance:
+    return Tolerance(share=max(_SHARES.get(dtype, 0) for dtype in {"float32", *captured.types}))
 
 
 def largest_error(actual: torch.Tensor, expected: torch.Tensor) -> float:

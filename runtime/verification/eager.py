@@ -12,12 +12,15 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.changes import observed_call
-from ...compiler.frontend.frames import model_lines
-from ...compiler.frontend.module_state import model_lock, owner_of
-from ...compiler.frontend.script.replay import RealReplay
-from ...compiler.frontend.structure import Skeleton
+from ...compiler.frontend import (
+    Arguments,
+    RealReplay,
+    Skeleton,
+    model_lines,
+    model_lock,
+    observed_call,
+    owner_of,
+)
 from ...compiler.frontend.torch_private import OpOverload, OpOverloadPacket, tree_leaves
 from ...tiles.origin import Origin
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from ...compiler import ops
-from ...compiler.frontend.arguments import Arguments
-from ...compiler.frontend.capture import Captured
-from ...compiler.frontend.recipes import call_op, evaluate
-from ...compiler.graph import Graph, Node
+from ...compiler.frontend import Arguments, CapturedModel, call_op, evaluate
+from ...compiler.ir import ops
+from ...compiler.ir.graph import Graph, Node
 
 
 class Reference:
     """One micro-batch."""
 
-    def __init__(self, captured: Captured, arguments: Arguments, states: dict[str, torch.Tensor]) -> None:
+    def __init__(
+        self, captured: CapturedModel, arguments: Arguments, states: dict[str, torch.Tensor]
+    ) -> None:
         """Leaves the new values in `states`."""
         self._captured, self._states = captured, states
         self.tensors: list[torch.Tensor] = []  # all of them, from every trip of a loop
@@ -70,7 +70,7 @@ class Reference:
         return [*carried, *map(torch.stack, zip(*trips, strict=True))]
 
 
-def references(captured: Captured, micro_batches: Iterable[Arguments]) -> Iterator[Reference]:
+def references(captured: CapturedModel, micro_batches: Iterable[Arguments]) -> Iterator[Reference]:
     """Those of one replica, whose buffers go on from one to the next."""
     states: dict[str, torch.Tensor] = {}
     return (Reference(captured, arguments, states) for arguments in micro_batches)

@@ -10,20 +10,19 @@ from typing import Any
 
 import torch
 
-from ...compiler.frontend.arguments import Arguments, bind, parameters_of
-from ...compiler.frontend.structure import Skeleton
-from ...compiler.pipeline import Progress
+from ...compiler.driver import Progress
+from ...compiler.frontend import Arguments, Skeleton, bind, parameters_of
+from ...compiler.notes import random_origins
+from ...compiler.request import Request
+from ...compiler.settings import Batching, OutputPolicy
 from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error
-from ..batching import Batching
 from ..compilation import compile_call, no_progress
-from ..device import Device, concatenated
-from ..enums import OutputMode
-from ..executor import unwrapped
-from ..notes import random_origins
-from ..options.config import checked_options, config_of
-from ..options.options import Options, OutputRule
+from ..execution.device import Device, concatenated
+from ..execution.executor import unwrapped
+from ..options.options import Options
+from ..options.settings import checked_options, settings_of
 from .blame import UNKNOWN_CAUSE, Cause, Search
 from .comparison import Tolerance, default_tolerance, difference, given_tolerance, largest_error
 from .eager import call_on_cpu, leaving_alone
@@ -111,8 +110,8 @@ def verify_call(
     progress: Progress,
 ) -> Verification:
     options, arguments = checked_options(options), _cloned(arguments)
-    config = replace(config_of(options), outputs=OutputRule(OutputMode.All, 1), cache_folder=None)
-    compilation = compile_call(model, arguments, config, progress)
+    settings = replace(settings_of(options), outputs=OutputPolicy(), cache_folder=None)
+    compilation = compile_call(Request(model, arguments, settings), progress)
     if draws := random_origins(compilation.graphs["translate"]):
         raise Error(
             f"{draws[0]} draws random numbers, which differ from the CPU's, so the results cannot be "
@@ -122,7 +121,7 @@ def verify_call(
     device, changed = Device(compilation), _cloned(arguments)
     device.load_weights({})
     actual = [*device.call(changed, RngState(options.random_seed or 0)).tensors, *changed.tensors.values()]
-    result, names, expected = _on_cpu(model, arguments, config.batching)
+    result, names, expected = _on_cpu(model, arguments, settings.batching)
 
     if other := _other_structure(compilation.captured.result, result):
         return Verification(False, math.inf, "", compilation.profile, (other,), UNKNOWN_CAUSE)
@@ -158,10 +157,10 @@ def _on_cpu(
         with leaving_alone(model):
             for iteration in range(batching.iterations):
                 # Replicas may share a micro-batch, which each must find unchanged.
-                own = _cloned(batching.inputs(arguments, iteration, replica))
+                own = _cloned(arguments.micro_batch(*batching.part(iteration, replica)))
                 result, tensors = call_on_cpu(model, own)
                 results[iteration, replica] = {name: x.clone() for name, x in tensors.items()}
-                for name, x in batching.inputs(changed, iteration, replica).tensors.items():
+                for name, x in changed.micro_batch(*batching.part(iteration, replica)).tensors.items():
                     x.copy_(own.tensors[name])
     outputs = zip(*(results[turn].values() for turn in sorted(results)), strict=True)
     names = [*results[0, 0], *(f"argument {name}" for name in changed.tensors)]

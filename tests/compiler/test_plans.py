@@ -12,11 +12,13 @@ from torch import nn
 
 import tilesim
 from support import check, chip, kinds, sharded, small_cnn, stack
-from tilesim.compiler import lowering, ops, passes
-from tilesim.compiler.frontend.arguments import bind
+from tilesim.compiler import lowering, passes
+from tilesim.compiler.frontend.calls.arguments import bind
+from tilesim.compiler.ir import ops
 from tilesim.compiler.planning import plan
+from tilesim.compiler.request import Request
 from tilesim.runtime.compilation import compile_call
-from tilesim.runtime.options.config import config_of
+from tilesim.runtime.options.settings import settings_of
 
 
 class Inception(nn.Module):
@@ -62,10 +64,10 @@ BOUNDS = {
 def planned(name, tiles):
     """The final graph, its plans, and the profile."""
     model, *inputs = MODELS[name]()
-    config = config_of(sharded(chip(tiles)))
-    compiled = compile_call(model, bind(model, inputs, {}), config)
+    settings = settings_of(sharded(chip(tiles)))
+    compiled = compile_call(Request(model, bind(model, inputs, {}), settings))
     graph = [*compiled.graphs.values()][-1]
-    return graph, plan(graph, config.settings, lambda *_: None), compiled.profile.to_dict()
+    return graph, plan(graph, settings, lambda *_: None), compiled.profile.to_dict()
 
 
 def counted(entries, runs=1):

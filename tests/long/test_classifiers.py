@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import tilesim
-from tilesim.runtime.models.loading import load_model
+from tilesim.runtime.commands.models.loading import load_model
 
 pytestmark = pytest.mark.long
 

@@ -11,7 +11,7 @@ from torch import nn
 
 import tilesim
 from support import chip, figures, small_cnn
-from tilesim.runtime import building
+from tilesim.compiler import driver
 from tilesim.tiles.errors import InvalidProgramError
 
 
@@ -76,6 +76,6 @@ def test_a_model_that_objects_to_a_change_gets_no_such_advice():
 @pytest.mark.parametrize("fault", [InvalidProgramError("overlap"), KeyError("slip")])
 def test_a_fault_of_the_compiler_is_not_hidden(fault, monkeypatch):
     profile = tilesim.estimate(nn.Linear(8, 8), torch.ones(1, 8), options=chip())
-    monkeypatch.setattr(building, "build", Mock(side_effect=fault))
+    monkeypatch.setattr(driver, "plan", Mock(side_effect=fault))
     with pytest.raises(type(fault)):
         profile.advice()

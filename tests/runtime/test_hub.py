@@ -11,7 +11,7 @@ import transformers as hf
 
 import tilesim
 from support import chip
-from tilesim.runtime.models.loading import load_model
+from tilesim.runtime.commands.models.loading import load_model
 
 
 def bert():

@@ -18,7 +18,7 @@ from torch import nn
 import poptorch
 import tilesim
 from support import chip, small_cnn
-from tilesim.runtime import building
+from tilesim.compiler import driver
 from tilesim.runtime.saving import container
 
 Pair = namedtuple("Pair", "left right")
@@ -190,8 +190,8 @@ def test_poptorch_exports_offline_and_loads_with_or_without_the_model(tmp_path):
 
 
 def test_the_cache_skips_planning_and_keeps_apart_what_differs(tmp_path, monkeypatch):
-    builds, build = [], building.build
-    monkeypatch.setattr(building, "build", lambda *args: builds.append(1) or build(*args))
+    builds, build = [], driver.plan
+    monkeypatch.setattr(driver, "plan", lambda *args: builds.append(1) or build(*args))
 
     def is_planned(options, layer=None, rows=4):
         layer, x, before = layer or nn.Linear(8, 8), torch.randn(rows, 8), len(builds)

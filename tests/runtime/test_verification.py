@@ -9,8 +9,8 @@ from torch.ao.quantization import DeQuantStub, QuantStub, convert, get_default_q
 
 import tilesim
 from support import chip, line_of, small_cnn
-from tilesim.compiler.frontend.script import quantized_ops
-from tilesim.runtime.device import Device
+from tilesim.compiler.frontend.sources.script import quantized_ops
+from tilesim.runtime.execution.device import Device
 
 pytestmark = pytest.mark.filterwarnings("ignore:The tiles have no float64")
 

@@ -9,10 +9,10 @@ import torch
 from ....tiles.errors import Error
 from ....tiles.numbers import INT
 from ....tiles.origin import Origin, Origins
-from ...graph import Graph, Node
-from ...hints import NO_HINTS, Mark
-from ...ops import COMPLEX, FOREIGN, Aten, Constant, Control, Input, Operation, Parameter, State
-from ...recipe import ModelTensor
+from ...ir.graph import Graph, Node
+from ...ir.hints import NO_HINTS, Mark
+from ...ir.ops import COMPLEX, FOREIGN, Aten, Constant, Control, Input, Operation, Parameter, State
+from ...ir.recipe import ModelTensor
 from ..dtypes import TILE_TYPES
 from .sizes import require_few_elements
 from .tape import Body, Call, Entry, RealTensor, Scope, Tape

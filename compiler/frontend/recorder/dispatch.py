@@ -201,8 +201,9 @@ class Dispatcher(TorchDispatchMode):
         keywords = {name: arg for name, arg in kwargs.items() if name not in outs}
         if "dtype" not in given and any(parameter.name == "dtype" for parameter in pure._schema.arguments):
             keywords["dtype"] = targets[0].dtype
+        positional = [given[parameter.name] for parameter in schema.arguments if not parameter.kwarg_only]
         with self:
-            results = tree_leaves(pure(*args, **keywords))
+            results = tree_leaves(pure(*positional, **keywords))
         with contextlib.suppress(*_DATA_ERRORS, UnsupportedOperatorException):
             op(*args, **kwargs)  # for torch's own checks
         for x, shape, new in zip(targets, shapes, results[-len(targets) :], strict=True):

@@ -15,7 +15,7 @@ import torch
 
 from ....tiles.errors import Error
 from ....tiles.numbers import Shape, inverse_order
-from ...ops import Aten
+from ...ir.ops import Aten
 from ..frames import current_line
 from ..torch_private import (
     FakeTensorMode,
@@ -266,6 +266,10 @@ def memory_of(x: torch.Tensor) -> torch.Tensor:
     """A flat view of all that lies between a tensor's first and last element."""
     last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
     return x.detach().as_strided((last + 1 if x.numel() else 0,), (1,))
+
+
+def byte_span(x: torch.Tensor) -> tuple[int, int]:
+    return x.data_ptr(), x.data_ptr() + memory_of(x).nbytes
 
 
 def storage_order(shape: Sequence[int], strides: Sequence[int]) -> list[int] | None:

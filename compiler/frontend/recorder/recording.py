@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from ....tiles.errors import Error
 from ....tiles.limits import MOST_OPS
 from ....tiles.origin import Origin, called_from
-from ...hints import Mark
+from ...ir.hints import Mark
 from ..frames import current_line, model_lines
 from ..torch_private import (
     FAKE_TENSOR_LOGGER,

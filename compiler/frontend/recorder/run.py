@@ -9,25 +9,17 @@ import torch
 from torch import Tensor
 
 from ....tiles.errors import Error
-from ...ops import Input
-from ..arguments import Arguments
-from ..changes import observed_call
+from ...ir.captured import Overlaps
+from ...ir.ops import Input
+from ..calls.arguments import Arguments
+from ..calls.changes import observed_call
+from ..calls.structure import Skeleton
 from ..module_state import Snapshot, reassigned_error
-from ..structure import Skeleton
 from .errors import in_forward
-from .memory import memory_of
+from .memory import byte_span
 from .recording import Recording
 from .stand_ins import STAND_INS
 from .tape import Body, Entry, Tape
-
-
-@dataclass(frozen=True)
-class Overlaps:
-    """The tensors whose host copies the model wants to overlap with its work."""
-
-    inputs: frozenset[int]
-    outputs: frozenset[int]
-    strays: tuple[str, ...]  # the lines that mark some other tensor
 
 
 @dataclass(frozen=True)
@@ -129,7 +121,7 @@ def _changed_in_place(
 
 
 def _overlap(*pair: Tensor) -> bool:
-    starts, ends = zip(*((x.data_ptr(), x.data_ptr() + memory_of(x).nbytes) for x in pair), strict=True)
+    starts, ends = zip(*map(byte_span, pair), strict=True)
     return bool(max(starts) < min(ends))
 
 

@@ -11,8 +11,8 @@ import torch
 
 from ....tiles.numbers import Shape
 from ....tiles.origin import Origin
-from ...hints import NO_HINTS, Hints, Mark
-from ...ops import Aten, Input, Operand, Operation
+from ...ir.hints import NO_HINTS, Hints, Mark
+from ...ir.ops import Aten, Input, Operand, Operation
 from ..recipes import call_op, name_of_op
 from ..torch_private import OpOverload, on_real_tensors
 

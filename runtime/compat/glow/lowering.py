@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from ....compiler.frontend.script.replay import Diverted
+from ....compiler.frontend import Diverted
 from ....tiles.errors import SettingError
 from ...delegate.lowering import InputSet, LoweringError, compiled, script_module
-from ...options.config import checked_options, config_of
 from ...options.options import Options
+from ...options.settings import checked_options, settings_of
 from .specs import CompilationSpec, first_given, generate_glow_compilation_spec
 from .switches import get_clip_fp16, get_convert_to_fp16
 
@@ -36,7 +36,7 @@ def to_glow(
     )
     if not specs:
         raise LoweringError("method_compile_spec names no method. Pass a spec, or {'forward': spec}.")
-    config, methods = config_of(checked_options(options)), {}
+    base, methods = settings_of(checked_options(options)), {}
     for name, spec in specs.items():
         if not isinstance(spec, CompilationSpec):
             raise LoweringError(f"Expected a CompilationSpec for {name}, not {type(spec).__name__}.")
@@ -45,7 +45,7 @@ def to_glow(
         for group in spec.get_compilation_groups():
             settings = group.get_settings(), spec.get_default_compilation_group_settings()
             own = replace(
-                config,
+                base,
                 computes_in_half=first_given("convert_to_fp16", settings, get_convert_to_fp16()),
                 clips_half=first_given("clip_fp16", settings, get_clip_fp16()),
             )

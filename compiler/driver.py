@@ -1,0 +1,104 @@
+"""The compiler from end to end: capture, partition, passes, plans, steps, addresses, checks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from ..tiles.check import check_program
+from .allocation import allocate
+from .digest import model_digest
+from .executable import Executable, Output, Split
+from .frontend import CapturedModel
+from .ir.captured import CapturedGraph
+from .ir.graph import Graph
+from .ir.ops import Constant, State
+from .ir.recipe import ModelTensor
+from .lowering.program import Probe, lower
+from .notes import notes_on
+from .partition import partition
+from .partition.automatic import Counter, split_automatically
+from .passes import passes
+from .passes.outputs import Outputs
+from .planning import plan
+from .request import Request
+from .settings import Settings
+
+# Told the stage, and how much of it is done out of how much.
+Progress: TypeAlias = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    executable: Executable
+    graphs: dict[str, Graph]  # as captured, and after each pass
+    probes: tuple[Probe, ...] | None = None  # None for a stored program
+
+    @property
+    def is_planned(self) -> bool:
+        return self.probes is not None
+
+
+def compile_model(
+    request: Request,
+    count: Counter,
+    progress: Progress,
+    find_stored: Callable[[CapturedModel], Executable | None],
+) -> tuple[CapturedModel, Compiled]:
+    """`count` prices a program. `find_stored` may have one for the graph, which saves planning it."""
+    progress("Capturing", 0, 1)
+    captured = request.capture()
+    if stored := find_stored(captured):
+        return captured, Compiled(stored, _optimise(captured, request.settings, stored.split)[1])
+    return captured, compile_graph(captured, request.settings, count, progress)
+
+
+def compile_graph(
+    captured: CapturedGraph, settings: Settings, count: Counter, progress: Progress
+) -> Compiled:
+    """Always gives a program, whether it fits the tiles or not."""
+    build = partial(_build, captured, settings, progress)
+    if not settings.chips:
+        return build(None)
+    return split_automatically(captured, settings, build, lambda own: own.executable.program, count, progress)
+
+
+def _optimise(
+    captured: CapturedGraph, settings: Settings, split: Split | None
+) -> tuple[Settings, dict[str, Graph]]:
+    graph, settings = partition(captured, settings, split)
+    graphs = {"capture": graph}
+    for name, run_pass in (Outputs(captured, settings).passes() | passes(settings)).items():
+        graphs[name] = graph = run_pass(graph)
+    return settings, graphs
+
+
+def _build(captured: CapturedGraph, given: Settings, progress: Progress, split: Split | None) -> Compiled:
+    settings, graphs = _optimise(captured, given, split)
+    graph, outputs = [*graphs.values()][-1], Outputs(captured, settings)
+    plans = plan(graph, settings, lambda done, total: progress("Planning", done, total))
+    program, states, probes = lower(graph, plans, settings, outputs.periods)
+    progress("Allocating", 0, 1)
+    program = allocate(program)
+    check_program(program)
+
+    weights = [node.op for node, _ in plans.weights if isinstance(node.op, Constant | State)]
+    executable = Executable(
+        program,
+        outputs=tuple(map(Output, (node.shape for node in graph.outputs), outputs.periods)),
+        result_types=outputs.result_types,
+        changed_inputs=captured.changed_inputs,
+        anchors=tuple(settings.anchors),
+        state_names=tuple(op.name if isinstance(op, State) else None for op in weights),
+        states=states,
+        totals=outputs.totals(graph),
+        printers=captured.printers,
+        model_name=captured.name,
+        samples=max(captured.samples, 1) * program.micro_batches,
+        notes=tuple(notes_on(captured, given, graph, plans, program)),
+        model_digest=model_digest(captured, given),
+        split=split,
+        input_groups=settings.batching.input_groups,
+        recipes=tuple(op.recipe if isinstance(op, Constant) else ModelTensor(op.name) for op in weights),
+    )
+    return Compiled(executable, graphs, probes)

@@ -1,0 +1,1 @@
+"""A call's arguments and result: their tensors, and the Python objects around them."""

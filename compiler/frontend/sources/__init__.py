@@ -1,0 +1,1 @@
+"""Models that are not eager Python: each is replayed under the recorder."""

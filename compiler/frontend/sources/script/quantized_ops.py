@@ -1,0 +1,210 @@
+"""Replays torch's quantized ops on codes.
+
+Torch's own op runs first, on blank tensors. It checks the arguments, and gives the result's shape, scale and
+zero point, and its strides, by which later ops pick their kernels. We add the values.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from ...calls.quantized import CODE_TYPES, Codes, as_codes, from_codes, int8_kernel
+from ...torch_private import is_fake, tree_leaves, tree_map, tree_map_only
+from . import quantized_math as math
+from . import quantized_pools as pools
+from .quantized_math import Form, Layer, RefusalError
+
+PREFIXES = ("quantized::", "aten::quantized_")
+MAKERS = (
+    "aten::quantize_per_tensor",
+    "aten::quantize_per_channel",
+    "aten::_make_per_tensor_quantized_tensor",
+)
+
+_ASKING = "q_scale q_zero_point qscheme stride is_contiguous is_floating_point is_complex element_size"
+_REARRANGING = """
+    view reshape flatten squeeze unsqueeze permute transpose t contiguous clone detach slice select narrow
+    expand chunk split split_with_sizes channel_shuffle view_as reshape_as expand_as unflatten unbind movedim
+    alias pixel_shuffle
+"""
+
+_Untraced: TypeAlias = Callable[[], AbstractContextManager[None]]
+
+
+@dataclass(frozen=True)
+class _Packed:
+    """Weights that the model packs as it runs."""
+
+    layer: Layer
+    blank: torch.ScriptObject
+
+
+def is_quantized(value: Any) -> bool:
+    return isinstance(value, Codes) or (isinstance(value, Tensor) and value.is_quantized)
+
+
+def apply(kind: str, args: list[Any], on_plain: Callable[..., Any], untraced: _Untraced) -> Any:
+    """`on_plain` runs the op itself. What is no part of the model runs `untraced`."""
+    if kind == "aten::_make_per_tensor_quantized_tensor" and args[0].dtype in CODE_TYPES.values():
+        return Codes(*args)  # as the inputs of a trace are made, which must keep their strides
+    if kind.endswith("_") and isinstance(args[0], Tensor) and args[0].is_quantized:
+        raise RefusalError("A quantized buffer is a constant, which must not change. Keep it in floats.")
+    is_rearranging = kind.removeprefix("aten::") in _REARRANGING.split()
+    with untraced():
+        blanks = tree_map(blank, args)
+        expected = on_plain(*blanks)
+        if kind.removeprefix("aten::") in _ASKING.split():
+            return expected
+        if kind.endswith("_prepack"):
+            return _Packed(_layer(*args), expected) if kind.removesuffix("_prepack") in _OPS else expected
+        # Torch forgets the ReLU of that op if the number is in a tensor.
+        forgets = kind == "quantized::add_scalar_relu" and isinstance(args[1], Tensor)
+        forms = tree_map_only(Tensor, partial(_form, relu=kind.endswith("_relu") and not forgets), expected)
+        # The argument that the op has written to, or has just handed back.
+        same = next((arg for arg, own in zip(args, blanks, strict=True) if own is expected), None)
+        is_known = all(_has_one_scale(x) for x in tree_leaves((blanks, expected)) if is_quantized(x))
+        is_known &= same is None or same is args[0]
+        is_view = is_known and _is_view(tree_leaves(expected)[0], blanks[0])
+        function = _OPS.get(kind.rstrip("_")) if is_known else None
+        x, *rest = _readable(args) if function or (is_known and is_rearranging) else args
+
+    if is_known and is_rearranging:
+        values = on_plain(*tree_map(_values_of, (x, *rest)))
+        if is_view:
+            return tree_map_only(Tensor, lambda view: replace(x, values=view), values)
+    elif is_view and kind.rstrip("_") in ("aten::dropout", "aten::feature_dropout") and not rest[1]:
+        return x
+    elif function and not any(isinstance(arg, Tensor) for arg in rest):
+        is_empty = isinstance(forms, Form) and 0 in forms.shape
+        values = torch.empty(forms.shape, dtype=forms.dtype) if is_empty else function(forms, x, *rest)
+        if same is not None:
+            x.values.copy_(values)
+            return x
+    elif inputs := [leaf for leaf in map(_values_of, tree_leaves(args)) if _is_unknown(leaf)]:
+        values = _refused(inputs, forms, _values_of(same))
+    else:
+        return expected  # an op on constants alone is part of loading them
+    return tree_map(_finished, values, forms, tree_map(is_quantized, expected))
+
+
+def _refused(inputs: list[Tensor], forms: Any, written: Tensor | None) -> Any:
+    """Stand-ins for the results, so that capture can go on and find the other ops that we lack."""
+    if not all(isinstance(form, Form) for form in tree_leaves(forms)):
+        raise RefusalError("It needs a quantized tensor's values in Python. Keep them in tensors.")
+    if written is not None:
+        written.copy_(int8_kernel(inputs, list(written.shape), written.dtype))
+    return tree_map(lambda form: int8_kernel(inputs, list(form.shape), form.dtype), forms)
+
+
+def _is_unknown(x: Any) -> bool:
+    return isinstance(x, Tensor) and is_fake(x)
+
+
+def _values_of(x: Any) -> Any:
+    return x.values if isinstance(x, Codes) else x
+
+
+def _has_one_scale(x: Tensor) -> bool:
+    return x.dtype in CODE_TYPES and x.qscheme() == torch.per_tensor_affine
+
+
+def _is_view(x: Any, base: Any) -> bool:
+    return is_quantized(x) and is_quantized(base) and x.untyped_storage() is base.untyped_storage()
+
+
+def blank(x: Any) -> Any:
+    """A real tensor for one without values, with the same strides."""
+    if isinstance(x, _Packed):
+        return x.blank
+    values = _values_of(x)
+    if not _is_unknown(values):
+        return from_codes(x) if isinstance(x, Codes) else x
+    span = 1 + sum(max(size - 1, 0) * step for size, step in zip(x.shape, values.stride(), strict=True))
+    flat = torch.ones(span, dtype=values.dtype)
+    flat = from_codes(replace(x, values=flat)) if isinstance(x, Codes) else flat
+    return flat.as_strided(x.shape, values.stride())
+
+
+def _form(x: Tensor, relu: bool) -> Form:
+    if _has_one_scale(x):
+        return Form(x.shape, x.stride(), CODE_TYPES[x.dtype], x.q_scale(), x.q_zero_point(), relu)
+    return Form(x.shape, x.stride(), torch.uint8 if x.is_quantized else x.dtype, 1.0, 0)
+
+
+def _finished(values: Tensor, form: Form, is_coded: bool) -> Codes | Tensor:
+    if values.stride() != form.strides:
+        values = values.new_empty_strided(form.shape, form.strides).copy_(values)
+    return Codes(values, form.scale, form.zero_point) if is_coded else values
+
+
+def _readable(args: list[Any]) -> list[Any]:
+    def read(x: Any) -> Any:
+        if isinstance(x, _Packed | torch.ScriptObject):
+            return x.layer if isinstance(x, _Packed) else _unpacked(x)
+        return as_codes(x, "a constant") if isinstance(x, Tensor) and x.is_quantized else x
+
+    x, *rest = tree_map(read, args)
+    return [x, *(arg.item() if _is_setting(arg) else arg for arg in rest)]
+
+
+def _is_setting(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.numel() == 1 and not is_fake(x)
+
+
+def _unpacked(packed: Any) -> Layer:
+    weights, bias = (
+        packed.unpack() if packed._has_method("unpack") else torch.ops.quantized.linear_unpack(packed)
+    )
+    if weights.dim() == 2:
+        return _layer(weights, bias)
+    return _layer(weights, bias, packed.stride(), packed.padding(), packed.dilation(), packed.groups())
+
+
+def _layer(weights: Tensor | Codes, bias: Tensor | None, *window: Any) -> Layer:
+    scales: Tensor | float
+    if isinstance(weights, Codes) or _has_one_scale(weights):
+        codes = weights if isinstance(weights, Codes) else as_codes(weights, "weights")
+        values, scales, zero_points = codes.values, codes.scale, torch.full(codes.shape[:1], codes.zero_point)
+    else:
+        values, scales = weights.int_repr(), weights.q_per_channel_scales().float()
+        zero_points = weights.q_per_channel_zero_points()
+    values = values if is_fake(values) else values.contiguous()
+    return Layer(values, scales, zero_points.int() if zero_points.any() else None, bias, *window)
+
+
+# Each takes the form of the result, and then the op's arguments.
+_OPS: dict[str, Callable[..., Any]] = {
+    "aten::quantize_per_tensor": math.quantize,
+    "aten::dequantize": lambda _, x: tree_map_only(Codes, math.dequantize, x),
+    "aten::int_repr": lambda _, x: x.values.clone(),
+    "aten::relu": lambda out, x: math.clamp(out, x, 0, None),
+    "aten::relu6": lambda out, x: math.clamp(out, x, 0, 6),
+    "aten::hardtanh": math.clamp,
+    "aten::clamp": math.clamp,
+    "aten::cat": lambda out, parts, dim: math.cat(out, parts, dim % len(out.shape)),
+    "aten::stack": math.stack,
+    "aten::pad": math.pad,
+    "aten::constant_pad_nd": lambda out, x, amounts, value: math.pad(out, x, amounts, "constant", value),
+    "aten::mean": pools.mean,
+    "quantized::relu6": lambda out, x, _: math.clamp(out, x, 0, 6),
+    "quantized::clamp": math.clamp,
+    "aten::upsample_nearest2d": pools.upsample,
+    "aten::upsample_nearest3d": pools.upsample,
+}
+for _rank in (1, 2, 3):
+    _OPS[f"aten::max_pool{_rank}d"] = _OPS[f"quantized::max_pool{_rank}d"] = partial(pools.max_pool, _rank)
+    _OPS[f"aten::avg_pool{_rank}d"] = partial(pools.average_pool, _rank)
+    _OPS[f"aten::adaptive_avg_pool{_rank}d"] = partial(pools.adaptive_average_pool, _rank)
+for _names, _function in (
+    ("conv1d conv2d conv3d", math.conv),
+    ("linear", math.linear),
+    ("add add_scalar", math.add),
+    ("mul mul_scalar", math.mul),
+    ("cat", math.cat),
+):
+    _OPS |= {f"quantized::{name}{end}": _function for name in _names.split() for end in ("", "_relu")}

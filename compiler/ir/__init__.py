@@ -1,0 +1,1 @@
+"""The graph, its operations, and the plain data that goes with them."""

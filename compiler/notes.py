@@ -1,0 +1,85 @@
+"""What a user should know about a compile. Each note is a warning, and a line of the profile."""
+
+from collections.abc import Iterator
+
+from ..tiles.origin import Origin
+from ..tiles.program import Program
+from ..tiles.target import Target
+from .ir.captured import CapturedGraph
+from .ir.graph import Graph
+from .ir.ops import Elementwise
+from .planning.plans import ContractionPlan, MultiConvPlan, Plans
+from .settings import Settings
+
+
+def notes_on(
+    captured: CapturedGraph, settings: Settings, graph: Graph, plans: Plans, program: Program
+) -> list[str]:
+    system = _system_notes(captured, settings, program)
+    return [
+        *_type_notes(captured),
+        *_mode_notes(graph),
+        *_check_notes(settings),
+        *_plan_notes(plans, program.target),
+        *system,
+    ]
+
+
+def _system_notes(captured: CapturedGraph, settings: Settings, program: Program) -> Iterator[str]:
+    overlaps, io_tiles = captured.overlaps, settings.io_tiles
+    wants_overlap = settings.overlaps_all or overlaps.inputs or overlaps.outputs
+    if wants_overlap and not io_tiles:
+        yield "Host transfers overlap only by way of I/O tiles. Add options.TensorLocations.numIOTiles(32)."
+    if io_tiles and not wants_overlap:
+        yield (
+            f"The {io_tiles} I/O tiles are idle. Add options.enableOverlappedIO(True), or mark tensors with "
+            "set_overlap_for_input and set_overlap_for_output."
+        )
+    for line in overlaps.strays[:1]:
+        yield f"{line} asks to overlap a tensor that is no input or output of the model, which has no effect."
+    if settings.chips and captured.blocks:
+        yield "setChips splits the model by itself, so the model's own blocks have no effect."
+    if isinstance(settings.chips, int) and program.chips < settings.chips:
+        yield f"The model cannot be cut into {settings.chips} parts, and uses {program.chips} of the chips."
+
+
+def random_origins(graph: Graph) -> list[Origin]:
+    return [
+        origin
+        for node in graph.all_nodes()
+        if isinstance(node.op, Elementwise) and any(i.op == "random" for i in node.op.program.instructions)
+        for origin in node.origins
+    ]
+
+
+def _mode_notes(graph: Graph) -> list[str]:
+    drops = [origin for origin in random_origins(graph) if "dropout" in origin.op][:1]
+    return [f"{op} is in training mode, and drops values. model.eval() turns it off." for op in drops]
+
+
+def _check_notes(settings: Settings) -> Iterator[str]:
+    if settings.checks_floats:
+        yield (
+            "Floating-point exceptions are found by ops on the tiles, which real chips do not need. For "
+            "cycles and memory, turn enableFloatingPointExceptions off."
+        )
+
+
+def _type_notes(captured: CapturedGraph) -> list[str]:
+    names = " and ".join(captured.approximated)
+    return [f"The tiles have no {names} arithmetic, and compute it in float32."] if names else []
+
+
+def _plan_notes(plans: Plans, target: Target) -> Iterator[str]:
+    for op in plans.all_ops():
+        if isinstance(op, MultiConvPlan) and op.fallback:
+            yield f"{op.site.name} runs serially: {op.fallback}."
+    contractions = [op for op in plans.all_ops() if isinstance(op, ContractionPlan)]
+    if any(op.chosen.problem.partials.kind != "f" for op in contractions):
+        yield (
+            "Real IPUs have no integer matrix unit. These cycles assume one with "
+            f"{target.amp_units_int8} units (the target's amp_units_int8)."
+        )
+    if over := [op for op in contractions if op.chosen.cost.temp_bytes > op.temp_limit_bytes]:
+        names = over[0].site.name + (f" and {len(over) - 1} more ops" if len(over) > 1 else "")
+        yield f"No plan for {names} meets the memory proportion. The plan with least memory is used."

@@ -1,0 +1,150 @@
+"""Where a captured model can be cut, and what the pieces between the cuts cost on one chip."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...tiles.costs.exchange import host_trip_cycles, link_wire_cycles
+from ...tiles.liveness import lifetimes, live_bytes
+from ...tiles.numbers import Ints
+from ...tiles.origin import Origins
+from ...tiles.program import Buffer, Op, Program, buffers_of, leaves
+from ..ir.captured import CapturedGraph, module_entries
+from ..ir.graph import Graph, Node
+from ..ir.ops import Aten, Constant
+
+_MOST_CUTS = 512
+_INSIDE_A_MODULE = 1000  # deeper than any module
+
+
+class Counts(NamedTuple):
+    cycles: Mapping[Op, int]  # with waits for the host
+    peak_bytes: Ints  # of each tile
+
+
+@dataclass(frozen=True)
+class Cut:
+    start: int  # the number of the first op after it
+    depth: int  # of the module that starts there; users would rather cut between large ones
+    module: str | None
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Entry `[a, b]` is for a stage from cut `a` up to cut `b`, or to the end. Cut 0 is the start."""
+
+    cuts: list[Cut]
+    cycles: NDArray[np.float64]  # with its host copies, and the link that feeds it
+    tile_bytes: NDArray[np.float64]  # on its fullest tile, without code
+    weight_bytes: NDArray[np.float64]  # the part of that which no plan can shrink
+
+
+def possible_cuts(captured: CapturedGraph, is_pipelined: bool) -> list[Cut]:
+    ops = captured.graph.ops()
+    starts = list(module_entries(ops))
+    entered = Counter(path for _, paths in starts for path in paths)
+    markable = {path for path in captured.called_modules if entered[path] == 1}
+    is_bound = _bound_together(captured.graph, ops, is_pipelined)
+    cuts = [Cut(0, 0, None)]
+    for number, (node, paths) in enumerate(starts):
+        if number and not is_bound[number] and node.origins[0] is not ops[number - 1].origins[0]:
+            path = next((path for path in paths if path in markable), None)
+            cuts.append(Cut(number, path.count(".") if path else _INSIDE_A_MODULE, path))
+    return cuts
+
+
+def _bound_together(graph: Graph, ops: Sequence[Node], is_pipelined: bool) -> NDArray[np.bool_]:
+    """Whether each op must stay with the one before: in a MultiConv, or before a state has its new value."""
+    numbers, changed = {node: number for number, node in enumerate(ops)}, dict(graph.updates)
+    groups: dict[object, list[int]] = defaultdict(list)
+    for number, node in enumerate(ops):
+        if isinstance(node.op, Aten) and node.op.hints.group:
+            groups[node.op.hints.group].append(number)
+        for state in (x for x in node.inputs if x in changed and is_pipelined and x not in groups):
+            groups[state] = [number, max(number, numbers.get(changed[state], 0))]
+    is_bound = np.zeros(len(ops), bool)
+    for members in groups.values():
+        is_bound[min(members) + 1 : max(members) + 1] = True
+    return is_bound
+
+
+def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts: Counts) -> Pieces:
+    """The program has the whole model on one chip, which it need not fit."""
+    target, ops = program.target, captured.graph.ops()
+    numbers = {id(node.origins[0]): number for number, node in reversed(list(enumerate(ops)))}
+
+    def number_of(origins: Origins) -> int:
+        return next((numbers[id(origin)] for origin in origins if id(origin) in numbers), 0)
+
+    cuts = _worth_trying(cuts, [number_of(op.origins) for op in program.ops])
+    starts, count = [cut.start for cut in cuts], len(cuts)
+
+    def piece_of(origins: Origins) -> int:
+        return int(np.searchsorted(starts, number_of(origins), side="right")) - 1
+
+    spans = lifetimes(program)
+    passing = live_bytes({b: span for b, span in spans.items() if not b.is_resident}, target.tiles).max(
+        axis=1
+    )
+    cycles, working, moment = np.zeros(count), np.zeros(count), 0
+    weights: list[set[Buffer]] = [set() for _ in cuts]
+    for op in program.ops:
+        piece = piece_of(op.origins)
+        cycles[piece] += counts.cycles[op]
+        for step, _ in leaves(op.steps):
+            moment += 1
+            working[piece] = max(working[piece], passing[min(moment, len(passing) - 1)])
+            weights[piece] |= {buffer for buffer in buffers_of(step) if buffer.is_resident}
+    for copy in (*program.inputs, *program.outputs) if program.times_host_copies else ():
+        if not copy.overlaps:
+            cycles[piece_of(copy.region.buffer.origins)] += host_trip_cycles(target, [copy.size_bytes])
+
+    links = link_wire_cycles(target, _crossing_bytes(ops)[starts] * (np.array(starts) > 0))
+    times, sizes, resting = (np.full((count + 1, count + 1), np.inf) for _ in range(3))
+    new_bytes, next_use = np.zeros((count, target.tiles), np.int64), dict[Buffer, int]()
+    for first in reversed(range(count)):
+        # A weight that several pieces share counts for the first of them in the stage.
+        for buffer in weights[first]:
+            if buffer in next_use:
+                new_bytes[next_use[buffer], buffer.tiles] -= buffer.tile_bytes
+            new_bytes[first, buffer.tiles] += buffer.tile_bytes
+            next_use[buffer] = first
+        times[first, first + 1 :] = links[first] + cycles[first:].cumsum()
+        resting[first, first + 1 :] = new_bytes[first:].cumsum(axis=0).max(axis=1)
+        sizes[first, first + 1 :] = resting[first, first + 1 :] + np.maximum.accumulate(working[first:])
+    return Pieces(cuts, times, sizes, resting)
+
+
+def _worth_trying(cuts: list[Cut], working: list[int]) -> list[Cut]:
+    """Of cuts with no work between them, the one at the largest module. And then only so many."""
+    ordered, best = sorted(working), dict[int, Cut]()
+    for cut in cuts[1:]:
+        done = int(np.searchsorted(ordered, cut.start))
+        if 0 < done < len(ordered) and (done not in best or cut.depth <= best[done].depth):
+            best[done] = cut
+    kept = [cuts[0]]
+    for depth in sorted({cut.depth for cut in best.values()}):
+        level, room = [cut for cut in best.values() if cut.depth == depth], _MOST_CUTS - len(kept)
+        kept += level[:: -(-len(level) // room)] if room else []
+    return sorted(kept, key=lambda cut: cut.start)
+
+
+def _crossing_bytes(ops: Sequence[Node]) -> Ints:
+    """For each op, about how much that was made before it is still needed."""
+    made, last_read, fixed = dict[Node, int](), dict[Node, int](), set[Node]()
+    for number, node in enumerate(ops):
+        passing = [x for x in node.inputs if not isinstance(x.op, Constant) and x not in fixed]
+        fixed |= set() if passing else {node}
+        made[node] = number
+        for operand in passing:
+            made.setdefault(operand, number)
+            last_read[operand] = number
+    changes = np.zeros(len(ops) + 1, np.int64)
+    for node, last in last_read.items():
+        changes[[made[node] + 1]] += node.size * node.dtype.itemsize
+        changes[[last + 1]] -= node.size * node.dtype.itemsize
+    return changes.cumsum()

@@ -1,0 +1,43 @@
+"""Request: all that goes into one compile, and the ways to vary it without touching the user's model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .frontend import Arguments, CapturedModel, capture
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Callable[..., Any]
+    arguments: Arguments  # of a whole call; only their shapes and types count
+    settings: Settings
+    captured: CapturedModel | None = None  # kept by the changes that leave the graph as it is
+    float_type: Any = None  # the torch type that the model's floats are to have
+
+    def with_settings(self, **changes: Any) -> Request:
+        return replace(self, settings=replace(self.settings, **changes))
+
+    def with_iterations(self, count: int) -> Request:
+        batching = replace(self.settings.batching, iterations=count)
+        return replace(self.with_settings(batching=batching), captured=None)
+
+    def with_batch(self, batch: int) -> Request:
+        """For each tensor whose first axis is as long as that of the first."""
+        old = (self.arguments.samples,)
+        resized = self.arguments.map_batched(
+            lambda x: x.new_empty(batch, *x.shape[1:]) if x.shape[:1] == old else x
+        )
+        return replace(self, arguments=resized, captured=None)
+
+    def with_float_type(self, dtype: Any) -> Request:
+        """As `model.to(dtype)` would leave it, and its float inputs."""
+        arguments = self.arguments.map(lambda x: x.to(dtype) if x.is_floating_point() else x)
+        return replace(self, arguments=arguments, float_type=dtype, captured=None)
+
+    def capture(self) -> CapturedModel:
+        parts = self.settings.batching.micro_batches
+        return self.captured or capture(self.model, self.arguments.micro_batch(0, parts), self.float_type)

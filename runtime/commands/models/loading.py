@@ -1,0 +1,147 @@
+"""Finds the model that a command line names, and inputs for it."""
+
+import importlib.machinery
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+
+from ....compiler.frontend import Arguments, bind
+from ....compiler.frontend.torch_private import tree_leaves, tree_map_only
+from ....tiles.errors import Error
+from ...compilation import checked_model
+from .builtin import BUILT_IN
+from .hub import decoder_start, default_inputs, from_hub, vocabulary
+from .inputs import parse_input, placeholder, realised
+
+# A model, with positional and keyword inputs.
+Call: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+
+_HUB = "hf:"
+
+
+def load_call(
+    name: str, inputs: Sequence[str], batch: int | None, dtype: torch.dtype | None, with_values: bool
+) -> tuple[Callable[..., Any], Arguments]:
+    model, args, kwargs = load_model(name, inputs, batch, with_values)
+    try:
+        arguments = bind(model, args, kwargs)
+    except TypeError as error:
+        raise Error(f"The inputs do not suit {name}: {error}. Give one --input for each.") from None
+    if dtype is None:
+        return checked_model(model), arguments
+    model = model.to(dtype) if isinstance(model, torch.nn.Module) else model
+    return checked_model(model), arguments.map(lambda x: x.to(dtype) if x.is_floating_point() else x)
+
+
+def load_model(name: str, inputs: Sequence[str], batch: int | None, with_values: bool = True) -> Call:
+    given = [parse_input(text) for text in inputs]
+    torch.manual_seed(0)
+    is_from_hub = name.lower().startswith(_HUB)
+    model, args, kwargs = (from_hub(name[len(_HUB) :]), (), {}) if is_from_hub else _find(name, batch)
+    if given:
+        args = tuple(tensor for keyword, tensor in given if keyword is None)
+        kwargs = {keyword: tensor for keyword, tensor in given if keyword is not None}
+    elif is_from_hub:
+        args, kwargs = default_inputs(model)
+    elif not args and not kwargs:
+        raise Error(f"Say what {name} takes, as in --input 1x3x224x224. Repeat it for several inputs.")
+    tokens = None
+    if is_from_hub:
+        kwargs |= decoder_start(model, args, kwargs)
+        tokens = vocabulary(model)
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda x: realised(x, batch, with_values, tokens), (args, kwargs)
+    )
+    return model, args, kwargs
+
+
+def _find(name: str, batch: int | None) -> Call:
+    path, _, attribute = name.rpartition(":")
+    if name.lower() in BUILT_IN:
+        make, shape = BUILT_IN[name.lower()]
+        return make().eval(), (placeholder(shape),), {}
+    if name.lower().endswith(".pt2"):
+        return _from_export(_existing(name), batch)
+    if name.lower().endswith((".pt", ".pth", ".ts")):
+        return _from_script(_existing(name)), (), {}
+    if path.lower().endswith(".py"):
+        return _from_source(_existing(path), attribute)
+    hint = f"Name the model in it, as in {name}:MyModel." if name.lower().endswith(".py") else ""
+    raise Error(
+        f"Unknown model '{name}'. "
+        + (hint or f"Give one of {', '.join(BUILT_IN)}, FILE.py:NAME, FILE.pt2, FILE.pt or hf:NAME.")
+    )
+
+
+def _existing(path: str) -> Path:
+    if not Path(path).is_file():
+        raise Error(f"There is no file {path}.")
+    return Path(path)
+
+
+def _from_source(path: Path, attribute: str) -> Call:
+    """A module, or something that makes one (with its inputs, if it likes), or a function of tensors."""
+    name = path.stem if path.stem not in sys.modules else f"_tilesim_{path.stem}"
+    loader = importlib.machinery.SourceFileLoader(name, str(path.resolve()))
+    spec = importlib.util.spec_from_loader(name, loader)
+    assert spec is not None
+    sys.path.insert(0, str(path.resolve().parent))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    if not hasattr(module, attribute):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
+        own += [key for key, value in vars(module).items() if isinstance(value, torch.nn.Module)]
+        raise Error(
+            f"{path} has no '{attribute}'. It defines: {', '.join(dict.fromkeys(own)) or 'no model'}."
+        )
+
+    found, examples = getattr(module, attribute), ()
+    if not isinstance(found, torch.nn.Module) and callable(found) and not _needs_arguments(found):
+        found = found()
+    if isinstance(found, type):
+        raise Error(f"{attribute} needs arguments. Add a function to {path} that builds it, and name that.")
+    if isinstance(found, tuple) and len(found) == 2:
+        found, examples = found
+    if not callable(found):
+        raise Error(f"{path}:{attribute} gives a {type(found).__name__}, not a model.")
+    model = found.eval() if isinstance(found, torch.nn.Module) else found
+    if isinstance(examples, dict):
+        return model, (), examples
+    return model, tuple(examples) if isinstance(examples, tuple | list) else (examples,), {}
+
+
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def _from_export(path: Path, batch: int | None) -> Call:
+    try:
+        with path.open("rb") as file:
+            program = torch.export.load(file)
+    except Exception as error:
+        raise Error(f"Cannot read {path} as a file from torch.export.save: {error}") from None
+    args, kwargs = program.example_inputs or ((), {})
+    sizes = {len(x) for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.dim()}
+    if batch is not None and sizes - {batch} and not program.range_constraints:
+        raise Error(
+            f"{path} was exported for fixed shapes. Export it at batch {batch}, or with dynamic_shapes."
+        )
+    return checked_model(program), args, kwargs
+
+
+def _from_script(path: Path) -> Callable[..., Any]:
+    try:
+        script: torch.nn.Module = torch.jit.load(path, map_location="cpu")
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).partition("\n")[0]
+        raise Error(f"Cannot read {path} as a file from torch.jit.save: {reason}") from None
+    return script.eval() if hasattr(script, "training") else script

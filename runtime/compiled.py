@@ -1,0 +1,73 @@
+"""A compiled call: an executable with its weights and its profile, from a model or from a file."""
+
+import abc
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ..compiler.executable import Executable
+from ..compiler.frontend import Arguments, Skeleton, type_name
+from ..compiler.partition.cuts import Counts
+from ..reports.collect import collect
+from ..reports.profile import Adviser, Profile, Remedies
+from ..reports.summary import out_of_memory_text
+from ..simulator.audit import audit
+from ..simulator.system import CallTimes
+from ..simulator.trace import trace
+from ..tiles.errors import OutOfMemoryError
+from ..tiles.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledCall(abc.ABC):
+    executable: Executable
+    arguments: Arguments  # of the call that it serves, without values
+    result: Skeleton
+    times: CallTimes
+    profile: Profile
+
+    @abc.abstractmethod
+    def weight(self, key: int, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        """The present value of one of the program's weights. `states` take the place of the model's own."""
+
+    @abc.abstractmethod
+    def graph_text(self, after: str | None) -> str: ...
+
+    def host_function(self, number: int) -> Callable[..., Sequence[torch.Tensor]]:
+        printer = self.executable.printers[number]
+        assert printer is not None
+        return printer
+
+    def require_fit(self) -> None:
+        if not self.profile.fits:
+            raise OutOfMemoryError(out_of_memory_text(self.profile.to_dict()), self.profile)
+
+
+def count(program: Program) -> Counts:
+    traced = trace(program)
+    cycles = {op: sum(step.cycles + step.host for step in traced.steps[op]) for op in program.ops}
+    return Counts(cycles, traced.peak_bytes())
+
+
+def priced(
+    executable: Executable,
+    arguments: Arguments | None,
+    ignored_options: Sequence[str] = (),
+    adviser: Adviser | None = None,
+    remedies: Remedies | None = None,
+) -> tuple[CallTimes, Profile]:
+    traced = trace(executable.program)
+    inputs = [
+        {"name": name, "shape": list(x.shape), "dtype": type_name(x.dtype)}
+        for name, x in (arguments.tensors.items() if arguments else ())
+    ]
+    model = {"name": executable.model_name, "inputs": inputs}
+    split = executable.split.lines if executable.split else ()
+    profile = collect(
+        traced, model, executable.samples, executable.notes, ignored_options, split, adviser, remedies
+    )
+    if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
+        audit(executable.program)
+    return traced.times, profile

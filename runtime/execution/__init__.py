@@ -1,0 +1,1 @@
+"""Runs compiled calls: the executors, and the torch side of the simulated chips."""

@@ -1,0 +1,165 @@
+"""The simulated chips with one compiled program on them, seen from torch's side."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from numpy.typing import NDArray
+
+from ...compiler.executable import Executable
+from ...compiler.frontend import TILE_TYPES, TORCH_TYPES, Arguments, byte_span, require_independent
+from ...simulator.execution import Machine, RngState
+from ...tiles.errors import Error
+from ...tiles.numbers import DType
+from ...tiles.program import HostCopy, Op
+from ..compiled import CompiledCall
+from ..saving.file import Saved
+
+States: TypeAlias = dict[str, list[torch.Tensor]]  # by name, for each replica
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tensors: list[torch.Tensor]  # of the result
+    anchors: dict[str, torch.Tensor]
+
+
+class Device:
+    """Uses as many host threads as torch does."""
+
+    def __init__(self, compiled: CompiledCall) -> None:
+        compiled.require_fit()
+        self.compiled, self._executable = compiled, compiled.executable
+        self._program = compiled.executable.program
+        self._machine = Machine(self._program)
+        self.replicas = self._machine.replicas
+
+    def load_weights(self, states: States, only: Collection[str] | None = None) -> None:
+        """As they are now, but for `states`, which take the place of the model's own."""
+        by_replica = [dict(zip(states, own, strict=True)) for own in zip(*states.values(), strict=True)]
+        for copy in self._program.weights:
+            if only is None or self._executable.state_names[copy.key] in only:
+                values = [_weight(self.compiled, copy, own) for own in by_replica or [{}]]
+                for replica in range(len(self.replicas)):
+                    self._write(copy, values[replica % len(values)], replica)
+
+    def read_states(self) -> States:
+        states, totals, replicas = self._executable.states, self._executable.totals, range(len(self.replicas))
+        return {
+            name: [self.read(copy, n) for n in replicas]
+            for name, copy in states.items()
+            if name not in totals
+        }
+
+    def call(self, arguments: Arguments, rng: RngState) -> Outcome:
+        executable, program = self._executable, self._program
+        require_separate(arguments, executable.changed_inputs)
+        _require_unshared(arguments, executable)
+        if executable.totals:
+            self.load_weights({}, only=executable.totals)
+
+        def micro_batch(iteration: int, replica: int) -> list[torch.Tensor]:
+            return list(arguments.micro_batch(*executable.batching.part(iteration, replica)).tensors.values())
+
+        def feed(copies: Sequence[HostCopy], iteration: int, replica: int) -> list[NDArray[Any]]:
+            tensors = micro_batch(iteration, replica)
+            return [_as_copied(copy, tensors[copy.key]) for copy in copies]
+
+        arrays = self._machine.call(feed, self._on_host, rng, torch.get_num_threads())
+        # Only now, as a later stage than the one that changes an input may fetch its old value.
+        for key, index in enumerate(executable.changed_inputs, len(executable.result_types)):
+            for number, array in enumerate(arrays[key]):
+                micro_batch(*divmod(number, program.replicas))[index].detach().copy_(torch.from_numpy(array))
+
+        def joined(key: int) -> torch.Tensor:
+            # An empty tensor takes no room on the tiles, and has no copy.
+            output = executable.outputs[key]
+            count = program.iterations // output.period * program.replicas
+            return concatenated([*map(torch.from_numpy, arrays[key])] or [torch.empty(output.shape)] * count)
+
+        anchors = enumerate(executable.anchors, len(executable.result_types) + len(executable.changed_inputs))
+        tensors = [joined(key).to(getattr(torch, name)) for key, name in enumerate(executable.result_types)]
+        return Outcome(tensors, {name: joined(key) for key, name in anchors})
+
+    def send(self, inputs: Sequence[HostCopy], tensors: Sequence[torch.Tensor], replica: int = 0) -> None:
+        for copy in inputs:
+            self._write(copy, tensors[copy.key], replica)
+
+    def run(self, ops: Sequence[Op], seed: int, replica: int = 0) -> None:
+        self.replicas[replica].run(ops, torch.get_num_threads(), seed, self._on_host)
+
+    def _on_host(self, number: int, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        results = self.compiled.host_function(number)(*map(torch.from_numpy, arrays))
+        return [as_array(x, TILE_TYPES[x.dtype], "A CPU function's result") for x in results]
+
+    def read(self, copy: HostCopy, replica: int = 0) -> torch.Tensor:
+        return torch.from_numpy(self.replicas[replica].read(copy, torch.get_num_threads()))
+
+    def _write(self, copy: HostCopy, tensor: torch.Tensor, replica: int) -> None:
+        self.replicas[replica].write(copy, _as_copied(copy, tensor), torch.get_num_threads())
+
+
+def as_array(tensor: torch.Tensor, dtype: DType, name: str) -> NDArray[Any]:
+    if tensor.is_meta:
+        raise Error(
+            f"{name} is on the meta device and has no values. Load real ones, or use tilesim.estimate."
+        )
+    return tensor.detach().to("cpu", TORCH_TYPES[dtype]).resolve_neg().numpy()
+
+
+def _as_copied(copy: HostCopy, tensor: torch.Tensor) -> NDArray[Any]:
+    return as_array(tensor, copy.region.dtype, copy.region.buffer.name)
+
+
+def _weight(compiled: CompiledCall, copy: HostCopy, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    name = compiled.executable.state_names[copy.key]
+    if name in compiled.executable.totals:
+        return torch.zeros(copy.shape)
+    return compiled.weight(copy.key, states)
+
+
+def snapshot(
+    compiled: CompiledCall,
+    states: Mapping[str, torch.Tensor],
+    with_weights: bool = True,
+    rng: RngState | None = None,
+) -> Saved:
+    """What a file holds."""
+    require_independent(compiled.result)
+    compiled.require_fit()
+    if with_weights and None in compiled.executable.printers:
+        raise Error(
+            "The model calls a CPU function, and a file holds no Python code. Save it with "
+            "export_model=False, and load it into the wrapped model with loadExecutable."
+        )
+    copies = compiled.executable.program.weights if with_weights else ()
+    weights = [_as_copied(copy, _weight(compiled, copy, states)) for copy in copies]
+    parts = compiled.executable, compiled.arguments, compiled.result, weights if with_weights else None
+    return Saved(*parts, compiled.graph_text(None), (rng.seed, rng.iterations) if rng else None)
+
+
+def concatenated(results: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The results of several iterations, along the first axis. Scalars become a vector."""
+    return results[0] if len(results) == 1 else torch.cat(torch.atleast_1d(list(results)))
+
+
+def require_separate(arguments: Arguments, changed: Sequence[int]) -> None:
+    """On the CPU, a change to one argument would show through another that shares its memory."""
+    spans = [(name, *byte_span(tensor)) for name, tensor in arguments.tensors.items()] if changed else []
+    for name, start, end in (spans[index] for index in changed):
+        for other, other_start, other_end in spans:
+            if other != name and max(start, other_start) < min(end, other_end):
+                raise Error(
+                    f"The model changes {name} in place, and {other} shares its memory. Pass a clone."
+                )
+
+
+def _require_unshared(arguments: Arguments, executable: Executable) -> None:
+    """Every micro-batch gets the whole of a default, and none would see what another does to it."""
+    changed = arguments.defaults & {[*arguments.tensors][index] for index in executable.changed_inputs}
+    if changed and executable.program.micro_batches > 1:
+        raise Error(
+            f"The model changes its default {min(changed)} in place, which micro-batches cannot pass on to "
+            "one another. Make it a buffer, with register_buffer."
+        )

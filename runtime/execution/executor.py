@@ -1,0 +1,282 @@
+"""Executor: a model that runs on the simulated chip."""
+
+import operator
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ...compiler.frontend import (
+    Arguments,
+    Delivery,
+    bind,
+    current_line,
+    current_recording,
+    model_lock,
+    owner_of,
+)
+from ...compiler.ir.names import tensor_names
+from ...compiler.request import Request
+from ...reports.profile import Profile
+from ...simulator.execution import RngState
+from ...tiles.errors import Error, SettingError
+from ...tiles.files import write_bytes
+from ...tiles.locks import Lock
+from ..compilation import CompiledFromModel, checked_model, compile_call
+from ..compiled import CompiledCall
+from ..options.enums import ConnectionType
+from ..options.options import Options
+from ..options.settings import checked_options, settings_of
+from ..saving.file import file_of, to_bytes
+from . import latency
+from .device import Device, States, snapshot
+
+_KEPT_PROGRAMS = 16
+
+
+class Executor:
+    """Call it like the model. It compiles on the first call, and again for new shapes."""
+
+    def __init__(self, model: Callable[..., Any], options: Options | None = None) -> None:
+        self._model = unwrapped(model)
+        self._options = checked_options(options)
+        self._lock = Lock()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._compilations: list[tuple[object, CompiledFromModel]] = []  # by signature
+        self._current: CompiledCall | None = None
+        self._device: Device | None = None
+        self._has_run = False
+        self._states: States = {}  # as earlier programs left them
+        self._anchors: dict[str, torch.Tensor] = {}
+        self._noise = RngState(self._options.random_seed or 0)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A copy compiles for itself, and goes on from the present buffers and random numbers."""
+        with self._lock:
+            return self._model, self._options, self._present_states(), replace(self._noise)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        model, options, states, noise = state
+        Executor.__init__(self, model, options)
+        self._states, self._noise = states, noise
+
+    def _present_states(self) -> States:
+        return self._states | (self._device.read_states() if self._device else {})
+
+    @property
+    def model(self) -> Callable[..., Any]:
+        return self._model
+
+    @property
+    def options(self) -> Options:
+        """A frozen copy of the options that it was made with."""
+        return self._options
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # it would trace the compiler itself
+            return torch.compiler.disable(self.__call__)(*args, **kwargs)
+        require_outside_capture()
+        with self._lock:
+            given = bind(self._model, args, kwargs)
+            compiled, arguments = self._matched(given)
+            delivery = self._delivery(compiled, given)
+            return delivery.finish(self._run(compiled, arguments))
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> None:
+        """Compile for these arguments and load the weights, without running."""
+        with self._lock:
+            self._prepare(self._matched(bind(self._model, args, kwargs))[0])
+
+    def profile(self) -> Profile:
+        """Where the cycles and the bytes of the last call went."""
+        return self._compiled().profile
+
+    def graph(self, after: str | None = None) -> str:
+        """The last call's graph as text: the final one, or that after the named pass."""
+        return self._compiled().graph_text(after)
+
+    def sram(self, tile: int) -> NDArray[np.uint8]:
+        """A writable view of one tile's memory, until a call needs another program. Chip follows chip."""
+        program = self._compiled().executable.program
+        tiles = program.target.tiles * program.chips * program.replicas
+        if not 0 <= operator.index(tile) < tiles:
+            raise Error(f"There is no tile {tile}. This system has tiles 0 to {tiles - 1}.")
+        replica, own = divmod(tile, tiles // program.replicas)
+        with self._lock:
+            return self._loaded().replicas[replica].sram(own)
+
+    def getPerfCounters(self) -> dict[str, list[list[float]]]:
+        """When each host copy was asked for and done, in simulated seconds from the last call's start."""
+        if not self._has_run:
+            return latency.counters(None, 1)
+        return latency.counters(self._compiled().times, self._compiled().executable.program.target.clock_mhz)
+
+    def getHostIpuLatency(self) -> tuple[float, float, float]:
+        return self._latency("input", "input_complete")
+
+    def getComputeLatency(self) -> tuple[float, float, float]:
+        return self._latency("input_complete", "output")
+
+    def getIpuHostLatency(self) -> tuple[float, float, float]:
+        return self._latency("output", "output_complete")
+
+    def getLatency(self) -> tuple[float, float, float]:
+        """The least, greatest and mean time from a micro-batch's inputs to its outputs."""
+        return self._latency("input", "output_complete")
+
+    def _latency(self, start: str, end: str) -> tuple[float, float, float]:
+        if not self._has_run:
+            return 0.0, 0.0, 0.0
+        program = self._compiled().executable.program
+        period = min((copy.period for copy in program.outputs), default=1)
+        return latency.latency(self.getPerfCounters(), start, end, program.replicas, period)
+
+    def copyWeightsToDevice(self) -> None:
+        """Load the model's parameters and buffers again. Until then, changes to them have no effect."""
+        with self._lock:
+            if isinstance(current := self._compiled(), CompiledFromModel) and current.captured.is_quantized:
+                raise Error("A quantized model's weights and scales are part of its program. Wrap it again.")
+            self._loaded().load_weights({})
+            self._states = {}
+
+    def copyNamedBuffersToDevice(self) -> None:
+        """Load just the buffers that the options list as `updatableNamedBuffers`."""
+        with self._lock:
+            device, names = self._loaded(), self._options.updatable_named_buffers
+            if not names:
+                raise Error(
+                    "No buffers are updatable. Name them with Options().updatableNamedBuffers([...])."
+                )
+            if isinstance(current := self._compiled(), CompiledFromModel):
+                names = current.captured.every_name_of(names)
+                # Kept as states, since other programs may hold them too.
+                self._states |= {name: [self._copy_of_buffer(name)] * len(device.replicas) for name in names}
+            else:
+                self._states = {name: values for name, values in self._states.items() if name not in names}
+            device.load_weights(self._states, only=names)
+
+    def _copy_of_buffer(self, name: str) -> torch.Tensor:
+        compiled = (self._with_model(), *(compilation for _, compilation in self._compilations))
+        with model_lock:
+            for fetch in filter(None, (own.captured.model_tensors.get(name) for own in compiled)):
+                fetch()  # refuses one that no longer suits that program
+            return cast(torch.Tensor, operator.attrgetter(name)(owner_of(self._model))).detach().clone()
+
+    def copyWeightsToHost(self) -> None:
+        """Copy the buffers that calls have changed on the tiles, of the first replica, into the model."""
+        with self._lock, model_lock:
+            self._with_model()
+            for name, (value, *_) in (self._states | self._loaded().read_states()).items():
+                operator.attrgetter(name)(owner_of(self._model)).detach().copy_(value)
+
+    def save(
+        self, filename: str | os.PathLike[str], export_model: bool = True, save_rng_state: bool = True
+    ) -> None:
+        """Write the last call's program, with the model's weights and the states on the tiles, for `load`."""
+        with self._lock:
+            firsts = {name: values[0] for name, values in self._present_states().items()}
+            saved = snapshot(self._compiled(), firsts, export_model, self._noise if save_rng_state else None)
+        write_bytes(file_of(filename), to_bytes(saved))
+
+    def getTensorNames(self) -> list[str]:
+        """The names that `Options.anchorTensor` takes."""
+        return list(tensor_names(self._with_model().captured.graph))
+
+    def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
+        if short_name not in self._anchors:
+            raise Error(
+                f"No tensor is anchored as {short_name!r}. Use Options().anchorTensor, and run the model."
+            )
+        return self._anchors[short_name]
+
+    def _compiled(self) -> CompiledCall:
+        if self._current is None:
+            raise Error(
+                "Model has not been compiled or has been destroyed. Call it, or its compile(), first."
+            )
+        return self._current
+
+    def _with_model(self) -> CompiledFromModel:
+        if not isinstance(current := self._compiled(), CompiledFromModel):
+            raise Error("This executor comes from a file, and has no Python model.")
+        return current
+
+    def _loaded(self, compiled: CompiledCall | None = None) -> Device:
+        """The chip holds one program. Another one takes over its states, and the model's weights."""
+        compiled = compiled or self._compiled()
+        if self._options.connection_type == ConnectionType.Never:
+            raise SettingError(
+                "Trying to run a model on an offline device. Its options allow only compiling."
+            )
+        if self._device is None or self._device.compiled is not compiled:
+            device = Device(compiled)
+            self._states |= self._device.read_states() if self._device else {}
+            device.load_weights(self._states)
+            self._device = device
+        self._current = compiled
+        return self._device
+
+    def _prepare(self, compiled: CompiledCall) -> None:
+        if not (isinstance(compiled, CompiledFromModel) and compiled.settings.allows_overflow):
+            compiled.require_fit()
+        if compiled.profile.fits and self._options.connection_type == ConnectionType.Always:
+            self._loaded(compiled)
+        self._current = compiled
+
+    def _delivery(self, compiled: CompiledCall, given: Arguments) -> Delivery:
+        return Delivery(compiled.result, given.values, compiled.executable.program.micro_batches)
+
+    def _run(self, compiled: CompiledCall, arguments: Arguments) -> list[torch.Tensor]:
+        outcome = self._loaded(compiled).call(arguments, self._noise)
+        self._anchors, self._has_run = outcome.anchors, True
+        return outcome.tensors
+
+    def _matched(self, arguments: Arguments) -> tuple[CompiledCall, Arguments]:
+        """The program for a call, and the arguments in the order of its inputs."""
+        return self._compilation_for(arguments), arguments
+
+    def _compilation_for(self, arguments: Arguments) -> CompiledFromModel:
+        is_cut = self._options.device_iterations * self._options.replication_factor > 1
+        signature = (
+            arguments.signature,
+            is_cut and arguments.defaults,
+            [getattr(module, "training", False) for module in owner_of(self._model).modules()],
+            torch.get_default_dtype(),
+            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        )
+        for known, compiled in self._compilations:
+            if known == signature:
+                return compiled
+        compilation = compile_call(Request(self._model, arguments, settings_of(self._options)))
+        self._compilations = [*self._compilations, (signature, compilation)][-_KEPT_PROGRAMS:]
+        return compilation
+
+
+def require_outside_capture() -> None:
+    if current_recording() is not None:
+        raise Error(f"{current_line()} calls an executor inside another model. Call its `model` there.")
+
+
+def unwrapped(model: Any) -> Callable[..., Any]:
+    return model.model if isinstance(model, Executor) else checked_model(model)
+
+
+def inferenceModel(model: Callable[..., Any], options: Options | None = None) -> Executor:
+    """Wrap a module or a function so that its calls run on the simulated chip."""
+    return Executor(model, options)
+
+
+def estimate(
+    model: Callable[..., Any], /, *args: Any, options: Options | None = None, **kwargs: Any
+) -> Profile:
+    """The profile that a call would have, without computing its values, and also if it does not fit."""
+    model = unwrapped(model)
+    return compile_call(
+        Request(model, bind(model, args, kwargs), settings_of(checked_options(options)))
+    ).profile

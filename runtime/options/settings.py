@@ -1,0 +1,141 @@
+"""Turns options, and the environment's variables, into the compiler's settings."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ...compiler.executable import Executable
+from ...compiler.frontend import TILE_TYPES
+from ...compiler.passes.outputs import period_of, total_name
+from ...compiler.settings import Batching, OutputPolicy, Settings
+from ...tiles.errors import Error, SettingError
+from ...tiles.limits import MOST_CHIPS, MOST_TRIPS, require_possible_system
+from ...tiles.target import Target
+from .back_end import back_end_settings
+from .enums import OutputMode
+from .options import Options, OutputRule
+
+_REPORT, _DIRECTORY, _OVERFLOW = "autoReport.all", "autoReport.directory", "debug.allowOutOfMemory"
+
+
+def checked_options(options: Options | None) -> Options:
+    """A frozen copy, which suits inference."""
+    if options is not None and not isinstance(options, Options):
+        raise Error(
+            f"Expected poptorch.Options or tilesim.Options as the options, not {type(options).__name__}."
+        )
+    options = (options or Options()).clone()
+    if options.Training.gradient_accumulation != 1:
+        raise Error(
+            "You must set poptorch.Options().Training.gradientAccumulation to 1 or leave it as its default "
+            "value (1) when running a poptorch.inferenceModel()."
+        )
+    options._freeze()
+    return options
+
+
+def settings_of(options: Options, target: Target | None = None) -> Settings:
+    target, io_tiles = target or options.target, options.TensorLocations.io_tiles
+    if io_tiles >= target.tiles:
+        raise SettingError(f"numIOTiles({io_tiles}) leaves none of the {target.tiles} tiles to compute on.")
+    chips = options.chips if isinstance(options.chips, int) else 1
+    require_possible_system(chips * options.replication_factor, target.tiles, target.tile_bytes)
+    if options.device_iterations > MOST_TRIPS:
+        raise SettingError(f"A call has at most {MOST_TRIPS:,} device iterations.")
+    proportions = options.available_memory_proportion
+    first = proportions.get(0, Settings.memory_proportion)
+    # With the automatic split, the user cannot know how many chips there will be.
+    unnamed = first if options.chips else Settings.memory_proportion
+    engine, groups = _engine_options(options), options._input_groups()
+    others = {key: value for key, value in engine.items() if key not in (_REPORT, _DIRECTORY, _OVERFLOW)}
+    back_end = back_end_settings(options._Popart.options, others, options.replication_factor)
+    outputs = _policy(OutputRule(options.output_mode, options.output_return_period))
+    anchors = options.anchored_tensors.items()
+    reports = _is_true(engine.get(_REPORT))
+    return Settings(
+        target,
+        memory_proportion=first,
+        later_proportions=tuple(proportions.get(chip, unnamed) for chip in range(1, MOST_CHIPS)),
+        given_proportions=proportions,
+        partials=TILE_TYPES[options.Precision.partials_type],
+        conv_partials=back_end.conv_partials,
+        matmul_partials=back_end.matmul_partials,
+        rounds_stochastically=_first_given(
+            back_end.rounds_stochastically, options.Precision.stochastic_rounding
+        ),
+        groups_convolutions=options.auto_multi_conv,
+        disallowed_ops=frozenset(options.disallowed_ops),
+        checks_floats=_first_given(back_end.checks_floats, options.Precision.floating_point_exceptions),
+        batching=Batching(
+            options.device_iterations,
+            options.replication_factor,
+            groups if len(set(groups)) < len(groups) else (),
+        ),
+        outputs=outputs,
+        anchors={short: (long, _policy(rule) if rule else outputs) for short, (long, rule) in anchors},
+        updatable_buffers=tuple(options.updatable_named_buffers),
+        broadcasts_buffers=options._asks_for_broadcast,
+        is_synthetic=_first_given(back_end.is_synthetic, options.synthetic_data),
+        io_tiles=io_tiles,
+        overlaps_all=options.overlapped_io,
+        chips=options.chips,
+        stages=options.execution_strategy._rules(),
+        cache_folder=Path(options.executable_cache) if options.executable_cache else None,
+        report_folder=Path(str(engine.get(_DIRECTORY, "."))) / options.model_name if reports else None,
+        allows_overflow=_is_true(engine.get(_OVERFLOW)),
+        ignored=(*options._ignored_settings(), *back_end.ignored),
+    )
+
+
+def _policy(rule: OutputRule) -> OutputPolicy:
+    is_summed = rule.mode == OutputMode.Sum
+    return OutputPolicy(None if is_summed or rule.mode == OutputMode.Final else rule.period, is_summed)
+
+
+def require_honoured(options: Options, stored: Executable) -> None:
+    """A stored program keeps its own settings. Options may leave them out, but not ask for others."""
+    settings, program = settings_of(options), stored.program
+    results = stored.outputs[: len(stored.result_types)]
+    is_summed = any(total_name(index) in stored.totals for index in range(len(results)))
+    contradicted = {
+        "outputMode": options.output_mode != OutputMode.Default
+        and (
+            any(output.period != period_of(settings.outputs, program.iterations) for output in results)
+            or is_summed != (settings.outputs.is_summed and program.iterations > 1)
+        ),
+        "inputReplicaGrouping": settings.batching.input_groups not in ((), stored.input_groups),
+        "enableStochasticRounding": settings.rounds_stochastically > program.rounds_stochastically,
+    }
+    if names := [name for name, differs in contradicted.items() if differs]:
+        raise SettingError(f"The executable was compiled with other options: {names[0]}. Compile it again.")
+
+
+def _first_given(from_back_end: bool | None, own: bool) -> bool:
+    return own if from_back_end is None else from_back_end
+
+
+def json_variable(name: str) -> dict[str, Any]:
+    """An environment variable that holds a JSON object."""
+    try:
+        value = json.loads(os.environ.get(name, "").strip() or "{}")
+    except ValueError as error:
+        raise Error(f"The environment variable {name} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise Error(f'The environment variable {name} must be a JSON object, as in {{"key": "value"}}.')
+    return value
+
+
+def _engine_options(options: Options) -> dict[str, Any]:
+    profiling = (
+        {_REPORT: True, _DIRECTORY: options.profile_dir, _OVERFLOW: True} if options.profile_dir else {}
+    )
+    return {
+        **profiling,
+        **options._Popart.options.get("engineOptions", {}),
+        **json_variable("POPLAR_ENGINE_OPTIONS"),
+    }
+
+
+def _is_true(value: Any) -> bool:
+    return str(value).lower() == "true"
