@@ -24,8 +24,8 @@ from torch.utils._pytree import SUPPORTED_NODES, tree_leaves, tree_map, tree_map
 from torch.utils._pytree import _get_node_type as node_type
 
 __all__ = [
-    "ELEMENTWISE_TYPE_PROMOTION_KIND", "SUPPORTED_NODES", "DataDependentOutputException",
-    "DynamicOutputShapeException", "FakeTensor", "FakeTensorMode", "HigherOrderOperator", "OpOverload",
+    "ELEMENTWISE_TYPE_PROMOTION_KIND", "SUPPORTED_NODES",
+    "FakeTensor", "FakeTensorMode", "HigherOrderOperator", "OpOverload",
     "OpOverloadPacket", "TorchDispatchMode", "UnsupportedOperatorException", "core_decompositions",
     "decomposition_table", "elementwise_dtypes", "is_fake", "node_type",
     "suggest_memory_format", "tree_flatten_spec", "tree_leaves", "tree_map", "tree_map_only",
@@ -36,6 +36,7 @@ _C: Any = torch._C
 
 # The dispatcher.
 DispatchKey, DispatchKeySet = _C.DispatchKey, _C.DispatchKeySet
+DATA_ERRORS = DataDependentOutputException, DynamicOutputShapeException
 without_autograd = _C._AutoDispatchBelowADInplaceOrView
 is_functorch_wrapped = _C._functorch.is_functorch_wrapped_tensor
 no_torch_function, no_torch_dispatch = _C._disabled_torch_function_impl, _C._disabled_torch_dispatch_impl

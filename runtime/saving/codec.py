@@ -13,12 +13,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ...compiler.ir.recipe import Recipe
 from ...tiles.numbers import ELEMENT_TYPES
 from ...tiles.target import Target
+from .recipes import decode_recipes, encode_recipes
 from .records import RECORDS
 
 _LARGEST_COUNT = 2**48
-_PLAN = Mapping[str, Any]
+_PLAN, _RECIPES = Mapping[str, Any], tuple[Recipe, ...]
 
 
 @cache
@@ -40,6 +42,8 @@ class Encoder:
     def encode(self, value: Any, hint: Any = None) -> Any:
         if hint == _PLAN:
             return dict(value)
+        if hint == _RECIPES | None and value is not None:
+            return encode_recipes(value)
         if isinstance(value, Target):
             return {**vars(value), "element_cycles": dict(value.element_cycles)}
         if dataclasses.is_dataclass(value):
@@ -77,6 +81,8 @@ class Decoder:
             return self.decode(value, choices[0]) if len(choices) == 1 else self._object(value, choices)
         if hint == _PLAN:
             return _checked(value, type(value) is dict, hint)
+        if hint == _RECIPES:
+            return decode_recipes(value)
         if hint is Target:
             return Target.load().replace(**value)
         if dataclasses.is_dataclass(hint):

@@ -19,7 +19,6 @@ from ...tiles.program import HostCall, leaves
 from ...tiles.validate import validate, validate_copies
 from .codec import Decoder, Encoder
 from .container import pack, unpack
-from .recipes import decode_recipes, encode_recipes
 from .trees import TORCH_TYPE_NAMED, arguments_of, call_of, tree_of, value_of
 
 FILE_IN_FOLDER = "model.poptorch"
@@ -41,7 +40,6 @@ def to_bytes(saved: Saved) -> bytes:
     document = {
         "executable": encoder.encode(saved.executable),
         "objects": encoder.objects,
-        "recipes": None if (recipes := saved.executable.recipes) is None else encode_recipes(recipes),
         "call": call_of(saved.arguments, encoder.array),
         "result": tree_of(saved.result),
         "weights": None if saved.weights is None else [encoder.array(weight) for weight in saved.weights],
@@ -73,9 +71,8 @@ def from_bytes(data: bytes) -> Saved:
     document, arrays = unpack(data)
     decoder = Decoder(document["objects"], arrays)
     result, tensors = flatten(value_of(document["result"]), "output")
-    recipes = None if document["recipes"] is None else decode_recipes(document["recipes"])
     saved = Saved(
-        replace(decoder.decode(document["executable"], Executable), recipes=recipes),
+        decoder.decode(document["executable"], Executable),
         arguments_of(document["call"], arrays),
         result,
         None if document["weights"] is None else [arrays[number] for number in document["weights"]],

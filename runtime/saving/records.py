@@ -35,7 +35,7 @@ RECORDS = {
     "Executable": record(
         Executable,
         "program outputs result_types changed_inputs anchors state_names states totals printers "
-        "model_name samples notes split input_groups",
+        "model_name samples notes split input_groups recipes",
         graph_digest="model_digest",
     ),
     "Output": record(Output, "shape period"),

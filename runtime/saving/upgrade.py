@@ -24,7 +24,6 @@ def _from_1(document: Document) -> None:
         for key, value in _ABSENT_IN_1.get(name, {}).items():
             fields.setdefault(key, value)
         fields.pop("weight_nodes", None)  # numbers in a graph that only that release could make again
-    document["recipes"] = None
     _gather_stages(document["objects"])
 
 

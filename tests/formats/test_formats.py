@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import pickle
 import re
 from pathlib import Path
 
@@ -142,3 +143,11 @@ def test_a_file_without_weights_outlives_a_correction_of_its_graph():
     assert executor.profile().to_dict()["target"]["tiles"] == 4
     with pytest.raises(tilesim.Error, match="another model"):
         corrected.wrapped(outputs=5)[0].loadExecutable(path)
+
+
+def test_executors_that_were_pickled_with_their_options_and_scopes():
+    x = ramp(1, 1, 5)
+    for executor in pickle.loads((HERE / "pickled.pkl").read_bytes()):
+        torch.testing.assert_close(executor(x), executor.model(x))
+        assert len(executor.profile().to_dict()["cycles"]["chips"]) == 2
+        assert executor.getAnchoredTensor("x").equal(x)

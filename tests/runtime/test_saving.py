@@ -18,7 +18,7 @@ from torch import nn
 import poptorch
 import tilesim
 from support import chip, small_cnn
-from tilesim.compiler import driver
+from tilesim.compiler import digest, driver
 from tilesim.runtime.saving import container
 
 Pair = namedtuple("Pair", "left right")
@@ -266,3 +266,33 @@ def test_load_executable_for_a_call_with_objects(tmp_path):
     other.loadExecutable(tmp_path)
     with pytest.raises(tilesim.Error, match="compiled from another model"):
         other(*arguments)
+
+
+@pytest.fixture
+def bare(tmp_path):
+    model, x = small_cnn()
+    poptorch.inferenceModel(model, chip()).compileAndExport(tmp_path / "bare", x, export_model=False)
+    return tmp_path / "bare"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_file_without_weights_outlives_a_change_to_the_passes(bare, monkeypatch):
+    usual = driver.passes
+    monkeypatch.setattr(
+        driver, "passes", lambda settings: usual(settings) | {"fuse_elementwise": lambda x: x}
+    )
+    monkeypatch.setattr(digest, "compiler_digest", lambda: "a later release")
+    monkeypatch.setattr(driver, "plan", None)
+    model, x = small_cnn()
+    executor = poptorch.inferenceModel(model, chip())
+    executor.loadExecutable(bare)
+    torch.testing.assert_close(executor(x), model(x), rtol=1e-4, atol=1e-4)
+
+
+def test_a_file_cannot_name_an_op_that_the_model_lacks(bare):
+    document, arrays = container.unpack(bare.read_bytes())
+    parts = document["objects"][document["executable"]][1]["recipes"]["parts"]
+    next(part for part in parts if isinstance(part, list))[0] = "from_file.default"
+    bare.write_bytes(container.pack(document, arrays))
+    with pytest.raises(tilesim.Error, match="another model"):
+        poptorch.inferenceModel(small_cnn()[0], chip()).loadExecutable(bare)

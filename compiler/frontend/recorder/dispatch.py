@@ -2,35 +2,31 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from math import prod
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from ....tiles.errors import WAYS_AROUND, Error, UnsupportedOpError
-from ....tiles.numbers import row_major
 from ...translate.contractions import mixed_types_error
 from ..dtypes import type_name
 from ..torch_private import (
+    DATA_ERRORS,
     PYTHON_KERNELS,
-    DataDependentOutputException,
     DispatchKey,
     DispatchKeySet,
-    DynamicOutputShapeException,
     FakeTensor,
     HigherOrderOperator,
     OpOverload,
     TorchDispatchMode,
     UnsupportedOperatorException,
     no_function_modes,
-    on_real_tensors,
     tree_leaves,
-    tree_map_only,
 )
 from .decompositions import decompositions, is_composite, is_kept
-from .errors import NeedsTraceError, data_dependence_error
-from .in_place import by_name, is_written, pure_form
+from .errors import NeedsTraceError
+from .in_place import by_name, pure_form, reshape_in_place, write
+from .known import on_known_values, without_masks, writes_at_known_masks
 from .memory import Memory
 from .shapes import Shapes
 from .tape import Tape
@@ -45,7 +41,6 @@ _LITERALS = {aten.lift_fresh.default, aten.lift_fresh_copy.default}
 _CHECKS = {aten._assert_async.default, aten._assert_async.msg}
 # Views whose schemas do not say so.
 _UNSAFE_VIEWS = {aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default}
-_DATA_ERRORS = (DataDependentOutputException, DynamicOutputShapeException)
 
 
 class Dispatcher(TorchDispatchMode):
@@ -55,7 +50,7 @@ class Dispatcher(TorchDispatchMode):
 
     def __init__(self, tape: Tape, memory: Memory, line: Callable[[], str]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._tape, self._memory, self._line = tape, memory, line
+        self.tape, self.memory, self.line = tape, memory, line
         self._shapes = Shapes(memory)
         self.autocasts = False  # whether the function that runs was called under autocast
 
@@ -63,17 +58,17 @@ class Dispatcher(TorchDispatchMode):
         if op is _DEVICE:
             return CPU
         if isinstance(op, HigherOrderOperator):
-            raise self._unsupported(f"{op.namespace}::{op.name()}")
+            raise self.unsupported(f"{op.namespace}::{op.name()}")
         if any(kind is not FakeTensor for kind in types):
             return NotImplemented  # a subclass that wraps tensors comes back with those
         if op in _LITERALS and not isinstance(args[0], FakeTensor):
-            return self._memory.literal(args[0])
-        tape, outer_op = self._tape, self._tape.outer_op
+            return self.memory.literal(args[0])
+        tape, outer_op = self.tape, self.tape.outer_op
         tape.outer_op = outer_op or op._schema.name
         try:
             with no_function_modes():
                 own = [self._faked(arg) for arg in args]
-                result = self._run(op, own, {name: self._faked(arg) for name, arg in (kwargs or {}).items()})
+                result = self.run(op, own, {name: self._faked(arg) for name, arg in (kwargs or {}).items()})
         finally:
             tape.outer_op = outer_op
         return args[0] if own and result is own[0] else result
@@ -83,57 +78,57 @@ class Dispatcher(TorchDispatchMode):
             return [self._faked(item) for item in arg]
         if isinstance(arg, Tensor) and not isinstance(arg, FakeTensor):
             if arg.is_quantized:
-                raise NeedsTraceError(self._line())
+                raise NeedsTraceError(self.line())
             if arg.layout not in (torch.strided, torch.sparse_coo):
-                name = self._memory.weights.get(id(arg), f"the one at {self._line()}")
+                name = self.memory.weights.get(id(arg), f"the one at {self.line()}")
                 raise Error(
                     f"The tiles hold no sparse tensors such as {name}. Store it dense, with to_dense()."
                 )
-            return self._memory.twin(arg)
+            return self.memory.twin(arg)
         return CPU if isinstance(arg, torch.device) else arg
 
-    def _run(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
+    def run(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
         if op.overloadpacket is aten.quantize_per_tensor:
-            raise NeedsTraceError(self._line())
+            raise NeedsTraceError(self.line())
         if torch.Tag.inplace_view in op.tags and not is_composite(op):
-            return self._reshape_in_place(op, args, kwargs)
+            return reshape_in_place(self, op, args, kwargs)
         if _has_torch_kernel(op) and (result := self._run_kernel(op, args, kwargs)) is not NotImplemented:
             return result
         if op._schema.is_mutable and (pure := pure_form(op)):
-            return self._write(op, pure, args, kwargs)
+            return write(self, op, pure, args, kwargs)
         if is_composite(op) and not is_kept(op):
             with self, self._autocast_inside(op):
                 rule = decompositions().get(op)
                 result = rule(*args, **kwargs) if rule else NotImplemented
                 return op.decompose(*args, **kwargs) if result is NotImplemented else result
         if op._schema.is_mutable:
-            raise self._unsupported(op._schema.name)
+            raise self.unsupported(op._schema.name)
         if op.is_view or op in _UNSAFE_VIEWS:
             return self._view(op, args, kwargs)
         if (
             op.__name__.startswith(("conv1d", "conv2d", "conv3d", "convolution."))
             and args[0].dtype != args[1].dtype
         ):
-            raise mixed_types_error(self._line(), [type_name(x.dtype) for x in args[:2]])
-        if op is aten.index_put.default and self._writes_at_known_masks(args[1], args[2]):
-            args = [args[0], self._without_masks(args[1]), *args[2:]]
+            raise mixed_types_error(self.line(), [type_name(x.dtype) for x in args[:2]])
+        if op is aten.index_put.default and writes_at_known_masks(self, args[1], args[2]):
+            args = [args[0], without_masks(self, args[1]), *args[2:]]
         try:
             result = self._shapes.of(op, args, kwargs)
-        except _DATA_ERRORS:
-            return self._on_known_values(op, args, kwargs)
+        except DATA_ERRORS:
+            return on_known_values(self, op, args, kwargs)
         except RuntimeError as error:
             if isinstance(error, UnsupportedOperatorException) or "no fake impl" in str(error):
-                raise self._unsupported(op._schema.name) from None
+                raise self.unsupported(op._schema.name) from None
             raise
         if not self._decompose(op, args, kwargs, result):
-            self._add(op, args, kwargs, result, self._memory.allocate)
+            self._add(op, args, kwargs, result, self.memory.allocate)
         return result
 
     def _add(
         self, op: OpOverload, args: _Args, kwargs: _Kwargs, result: Any, bind: Callable[..., Any]
     ) -> None:
         """Put an op on the tape as it is, once for each result."""
-        tape, first = self._tape, len(self._tape.entries)
+        tape, first = self.tape, len(self.tape.entries)
         values = [self._values(arg) for arg in by_name(op, args, kwargs).values()]
         if op in _CHECKS:
             tape.checks.append(tape.add_aten(op, values, (), None))
@@ -146,7 +141,7 @@ class Dispatcher(TorchDispatchMode):
     def _values(self, arg: Any) -> Any:
         if isinstance(arg, list | tuple):
             return [self._values(item) for item in arg]
-        return self._memory.read(arg) if isinstance(arg, Tensor) else arg
+        return self.memory.read(arg) if isinstance(arg, Tensor) else arg
 
     def _decompose(self, op: OpOverload, args: _Args, kwargs: _Kwargs, result: Any) -> bool:
         """The rule gives the values. `result` has the strides, and storage of its own, as in eager torch."""
@@ -166,7 +161,7 @@ class Dispatcher(TorchDispatchMode):
                 with self:
                     part = part if is_alike else x.new_zeros(x.shape) if not x.numel() else part.view(x.shape)
                     part = part if part.dtype == x.dtype else part.to(x.dtype)
-                self._memory.allocate(x, self._memory.read(part))
+                self.memory.allocate(x, self.memory.read(part))
         return True
 
     def _view(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
@@ -177,90 +172,19 @@ class Dispatcher(TorchDispatchMode):
                 return aten.alias(base) if result is base else result
         result = op(*args, **kwargs)
         if op is aten.as_strided.default:
-            self._memory.add_strided_view(
+            self.memory.add_strided_view(
                 result, base, by_name(op, args, kwargs)["storage_offset"] is not None
             )
         else:
-            self._add(op, args, kwargs, result, lambda x, view: self._memory.add_view(x, base, view))
+            self._add(op, args, kwargs, result, lambda x, view: self.memory.add_view(x, base, view))
         return result
 
     def select(self, x: Tensor, axis: int, index: Tensor) -> Tensor:
         """The view at an index that is known only at run time."""
-        memory, row = self._memory, x.select(axis, 0)
+        memory, row = self.memory, x.select(axis, 0)
         args = [memory.read(x), axis, memory.read(index)]
-        memory.add_view(row, x, self._tape.add_aten(aten.select.int, args, tuple(row.shape), x.dtype))
+        memory.add_view(row, x, self.tape.add_aten(aten.select.int, args, tuple(row.shape), x.dtype))
         return row
-
-    def _write(self, op: OpOverload, pure: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
-        """The pure op, a cast, and a write."""
-        given, schema = by_name(op, args, kwargs), op._schema
-        written = [parameter for parameter in schema.arguments if is_written(parameter)]
-        targets = tree_leaves([given[parameter.name] for parameter in written])
-        shapes = [x.shape for x in targets]
-        outs = {parameter.name for parameter in written if parameter.is_out}
-        keywords = {name: arg for name, arg in kwargs.items() if name not in outs}
-        if "dtype" not in given and any(parameter.name == "dtype" for parameter in pure._schema.arguments):
-            keywords["dtype"] = targets[0].dtype
-        positional = [given[parameter.name] for parameter in schema.arguments if not parameter.kwarg_only]
-        with self:
-            results = tree_leaves(pure(*positional, **keywords))
-        with contextlib.suppress(*_DATA_ERRORS, UnsupportedOperatorException):
-            op(*args, **kwargs)  # for torch's own checks
-        for x, shape, new in zip(targets, shapes, results[-len(targets) :], strict=True):
-            with self:
-                value = self._memory.read(new if new.dtype == x.dtype else new.to(x.dtype))
-            if new.shape == shape:
-                self._memory.write(x, value)
-            elif outs:
-                self._require_own(x)
-                self._memory.allocate(x.resize_(new.shape), value)
-            else:
-                raise RuntimeError(f"output with shape {list(shape)} doesn't match {list(new.shape)}")
-        others, own = iter(results), iter(given[parameter.name] for parameter in written)
-        returned = [next(own if returns.alias_info else others) for returns in schema.returns]
-        return tuple(returned) if len(returned) > 1 else next(iter(returned), None)
-
-    def _reshape_in_place(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Tensor:
-        """The tensor becomes the view that the op's pure form gives."""
-        x: Tensor = args[0]
-        before = x.shape, x.stride(), x.storage_offset()
-        with self:
-            if op is aten.set_.source_Tensor:
-                view = args[1]
-            elif op.overloadpacket in (aten.resize_, aten.resize_as_):
-                view = self._resized(
-                    x, args[1] if op.overloadpacket is aten.resize_ else args[1].shape, **kwargs
-                )
-            elif (pure := pure_form(op)) and pure.is_view:
-                view = pure(*args, **kwargs)
-            else:
-                raise self._unsupported(op._schema.name)
-        op(*args, **kwargs)
-        is_shared = self._memory.alias(view).storage is self._memory.alias(x).storage
-        if not is_shared or before != (x.shape, x.stride(), x.storage_offset()):
-            self._require_own(x)
-            self._memory.bind(x, self._memory.alias(view))
-        return x
-
-    def _resized(self, x: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
-        if list(shape) == list(x.shape) and memory_format is None:
-            return x
-        if memory_format not in (None, torch.contiguous_format):
-            raise self._unsupported("aten::resize_")
-        whole, start = prod(self._memory.alias(x).storage.value.shape), int(x.storage_offset())
-        if start + prod(shape) <= whole:
-            return x.as_strided(shape, row_major(tuple(shape)))
-        if x.numel() and not (x.is_contiguous() and x.numel() == whole):
-            raise self._unsupported("aten::resize_")
-        return torch.nn.functional.pad(x.flatten(), (0, prod(shape) - x.numel())).view(shape)
-
-    def _require_own(self, x: Tensor) -> None:
-        alias = self._memory.alias(x)
-        if alias.storage.outer is not None and alias.parent is None:
-            raise Error(
-                f"tilesim cannot capture {self._line()}, which changes the shape or the storage of an input "
-                "or of one of the model's tensors in place. Use the op's form that gives a new tensor."
-            )
 
     def _run_kernel(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
         """A kernel that is torch code is recorded as any other. One that needs values stays one op."""
@@ -284,48 +208,13 @@ class Dispatcher(TorchDispatchMode):
             torch.set_autocast_enabled("cpu", False)
             self.autocasts = outer
 
-    def known_value(self, x: Tensor) -> Tensor:
-        if not (entry := self._memory.read(x)).is_known:
-            raise data_dependence_error(self._line())
-        return self._tape.value(entry)
-
-    def _on_known_values(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
-        """For an op that gives a number, or whose result's shape depends on data."""
-        if op is aten.index.Tensor:
-            return self._run(op, [args[0], self._without_masks(args[1])], kwargs)
-        if op is aten.masked_select.default:
-            with self:
-                x, mask = (x.flatten() for x in torch.broadcast_tensors(*args))
-                return x[mask]
-        args, kwargs = tree_map_only(Tensor, self.known_value, (args, kwargs))
-        with on_real_tensors():
-            result = op(*args, **kwargs)
-        return tree_map_only(Tensor, self._memory.literal, result)
-
-    def _writes_at_known_masks(self, indices: Sequence[Any], values: Tensor) -> bool:
-        """One value for all hits of one mask is a `where`, for any mask."""
-        masks = [index for index in indices if _is_mask(index)]
-        is_where = sum(index is not None for index in indices) == 1 and values.numel() == 1
-        return bool(masks) and not is_where and not any(map(self._memory.is_unknown, masks))
-
-    def _without_masks(self, indices: Sequence[Any]) -> list[Tensor | None]:
-        with self:
-            return [
-                i for index in indices for i in (index.nonzero().unbind(1) if _is_mask(index) else [index])
-            ]
-
-    def _unsupported(self, name: str) -> UnsupportedOpError:
-        op = self._tape.outer_op or name
+    def unsupported(self, name: str) -> UnsupportedOpError:
+        op = self.tape.outer_op or name
         needs = f" (needs {name})" if name != op else ""
         return UnsupportedOpError(
-            f"Unsupported ops found in compiled model: [{op}]\n  {op}{needs} at {self._line()}\n"
-            f"{WAYS_AROUND}",
+            f"Unsupported ops found in compiled model: [{op}]\n  {op}{needs} at {self.line()}\n{WAYS_AROUND}",
             [op],
         )
-
-
-def _is_mask(index: Tensor | None) -> bool:
-    return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
 def _has_torch_kernel(op: OpOverload) -> bool:

@@ -1,16 +1,33 @@
-"""Finds the pure op behind one that writes to its arguments: `add` for `add_` and `add.out`."""
+"""Ops that write to their arguments, such as `add_` and `add.out`, as pure ops and writes to memory."""
 
+from __future__ import annotations
+
+import contextlib
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from math import prod
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
-from ..torch_private import OpOverload
+from ....tiles.errors import Error
+from ....tiles.numbers import row_major
+from ..torch_private import (
+    DATA_ERRORS,
+    OpOverload,
+    UnsupportedOperatorException,
+    tree_leaves,
+)
+
+if TYPE_CHECKING:
+    from .dispatch import Dispatcher
+
+aten = torch.ops.aten
 
 
-def is_written(parameter: Any) -> bool:
+def _is_written(parameter: Any) -> bool:
     return bool(parameter.alias_info and parameter.alias_info.is_write)
 
 
@@ -40,3 +57,82 @@ def pure_form(op: OpOverload) -> OpOverload | None:
 
 def _typed(parameter: Any) -> tuple[str, str]:
     return parameter.name if parameter.kwarg_only else "", str(parameter.type)
+
+
+def write(
+    dispatcher: Dispatcher, op: OpOverload, pure: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """The pure op, a cast, and a write."""
+    given, schema = by_name(op, args, kwargs), op._schema
+    written = [parameter for parameter in schema.arguments if _is_written(parameter)]
+    targets = tree_leaves([given[parameter.name] for parameter in written])
+    shapes = [x.shape for x in targets]
+    outs = {parameter.name for parameter in written if parameter.is_out}
+    keywords = {name: arg for name, arg in kwargs.items() if name not in outs}
+    if "dtype" not in given and any(parameter.name == "dtype" for parameter in pure._schema.arguments):
+        keywords["dtype"] = targets[0].dtype
+    positional = [given[parameter.name] for parameter in schema.arguments if not parameter.kwarg_only]
+    with dispatcher:
+        results = tree_leaves(pure(*positional, **keywords))
+    with contextlib.suppress(*DATA_ERRORS, UnsupportedOperatorException):
+        op(*args, **kwargs)  # for torch's own checks
+    for x, shape, new in zip(targets, shapes, results[-len(targets) :], strict=True):
+        with dispatcher:
+            value = dispatcher.memory.read(new if new.dtype == x.dtype else new.to(x.dtype))
+        if new.shape == shape:
+            dispatcher.memory.write(x, value)
+        elif outs:
+            _require_own(dispatcher, x)
+            dispatcher.memory.allocate(x.resize_(new.shape), value)
+        else:
+            raise RuntimeError(f"output with shape {list(shape)} doesn't match {list(new.shape)}")
+    others, own = iter(results), iter(given[parameter.name] for parameter in written)
+    returned = [next(own if returns.alias_info else others) for returns in schema.returns]
+    return tuple(returned) if len(returned) > 1 else next(iter(returned), None)
+
+
+def reshape_in_place(
+    dispatcher: Dispatcher, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Tensor:
+    """The tensor becomes the view that the op's pure form gives."""
+    x: Tensor = args[0]
+    before = x.shape, x.stride(), x.storage_offset()
+    with dispatcher:
+        if op is aten.set_.source_Tensor:
+            view = args[1]
+        elif op.overloadpacket in (aten.resize_, aten.resize_as_):
+            view = _resized(
+                dispatcher, x, args[1] if op.overloadpacket is aten.resize_ else args[1].shape, **kwargs
+            )
+        elif (pure := pure_form(op)) and pure.is_view:
+            view = pure(*args, **kwargs)
+        else:
+            raise dispatcher.unsupported(op._schema.name)
+    op(*args, **kwargs)
+    is_shared = dispatcher.memory.alias(view).storage is dispatcher.memory.alias(x).storage
+    if not is_shared or before != (x.shape, x.stride(), x.storage_offset()):
+        _require_own(dispatcher, x)
+        dispatcher.memory.bind(x, dispatcher.memory.alias(view))
+    return x
+
+
+def _resized(dispatcher: Dispatcher, x: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
+    if list(shape) == list(x.shape) and memory_format is None:
+        return x
+    if memory_format not in (None, torch.contiguous_format):
+        raise dispatcher.unsupported("aten::resize_")
+    whole, start = prod(dispatcher.memory.alias(x).storage.value.shape), int(x.storage_offset())
+    if start + prod(shape) <= whole:
+        return x.as_strided(shape, row_major(tuple(shape)))
+    if x.numel() and not (x.is_contiguous() and x.numel() == whole):
+        raise dispatcher.unsupported("aten::resize_")
+    return torch.nn.functional.pad(x.flatten(), (0, prod(shape) - x.numel())).view(shape)
+
+
+def _require_own(dispatcher: Dispatcher, x: Tensor) -> None:
+    alias = dispatcher.memory.alias(x)
+    if alias.storage.outer is not None and alias.parent is None:
+        raise Error(
+            f"tilesim cannot capture {dispatcher.line()}, which changes the shape or the storage of an input "
+            "or of one of the model's tensors in place. Use the op's form that gives a new tensor."
+        )

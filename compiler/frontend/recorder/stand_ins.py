@@ -16,6 +16,7 @@ from torch import Tensor
 from ....tiles.errors import Error
 from ..torch_private import CAUSAL_MASK_TEST, on_real_tensors, tree_map_only
 from .control import branch
+from .known import known_value
 from .recording import Recording
 from .recurrent import CELLS, recurrent, refuse_packed
 
@@ -46,7 +47,7 @@ def _truth(_: Recording, function: _Function, x: Tensor) -> Any:
 
 
 def _read(recording: Recording, function: _Function, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    value = recording.dispatcher.known_value(x)
+    value = known_value(recording.dispatcher, x)
     with on_real_tensors():
         result = function(value.clone(), *args, **kwargs)
     if hasattr(result, "setflags"):
@@ -59,7 +60,7 @@ def _from_data(recording: Recording, function: _Function, *args: Any, **kwargs: 
 
     def known(arg: Any) -> Any:
         return (
-            tree_map_only(Tensor, recording.dispatcher.known_value, arg)
+            tree_map_only(Tensor, partial(known_value, recording.dispatcher), arg)
             if type(arg) in (list, tuple)
             else arg
         )
