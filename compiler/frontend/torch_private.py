@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd as core_decompositions
 from torch._decomp import decomposition_table
+from torch._guards import TracingContext, tracing
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes, suggest_memory_format
 from torch._subclasses.fake_tensor import (
@@ -90,6 +91,16 @@ def as_compiling() -> Iterator[None]:
         yield
     finally:
         compiler._is_compiling_flag, compiler._is_exporting_flag = before
+
+
+def without_dynamo() -> contextlib.AbstractContextManager[Any]:
+    """In this thread alone, `torch.compile` and `torch.cond` call their functions as they are.
+
+    Under a mode Dynamo would skip them too, but for good. It leaves alone what a fake tensor's kernel calls.
+    """
+    in_kernel = FakeTensorMode()
+    in_kernel.in_kernel_invocation = True
+    return tracing(TracingContext(in_kernel))
 
 
 def mark_constant_for_dynamo(function: Any) -> None:

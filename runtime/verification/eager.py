@@ -21,7 +21,7 @@ from ...compiler.frontend import (
     observed_call,
     owner_of,
 )
-from ...compiler.frontend.torch_private import OpOverload, OpOverloadPacket, tree_leaves
+from ...compiler.frontend.torch_private import OpOverload, OpOverloadPacket, tree_leaves, without_dynamo
 from ...tiles.origin import Origin
 
 
@@ -70,7 +70,7 @@ class History(TorchFunctionMode):
             for module in self._modules.values():
                 if isinstance(module, torch.jit.ScriptModule):
                     stack.enter_context(torch.nn.Module.register_forward_hook(module, self._after_script))
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(without_dynamo())
             return list(call_on_cpu(self._call, arguments)[1].values())
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -263,3 +263,12 @@ def test_torchs_private_names_are_in_one_module():
     private = re.compile(r"\btorch(\.\w+)*\._(?!_)\w+|from torch[\w.]* import [^\n]*\b_\w+")
     sources = [path for layer in ("compiler", "runtime", "api") for path in (root / layer).rglob("*.py")]
     assert [path.name for path in sources if private.search(path.read_text())] == ["torch_private.py"]
+
+
+def test_a_capture_does_not_keep_dynamo_from_a_function():
+    graphs, x = [], torch.ones(3)
+    inner = torch.compile(lambda x: x.sin() + 1, backend=lambda graph, _: graphs.append(graph) or graph)
+    figures(lambda x: torch.cond(x.sum() > 0, inner, torch.cos, (x,)), x)
+    assert not graphs
+    assert inner(x).equal(x.sin() + 1)
+    assert len(graphs) == 1

@@ -1,9 +1,9 @@
 """What users pickle of ours. `pickled.pkl` is `pickle.dumps(objects())` in the first release."""
 
-import poptorch
 import torch
 from torch import nn
 
+import poptorch
 import tilesim
 
 

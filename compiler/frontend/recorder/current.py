@@ -48,11 +48,11 @@ def tracing() -> Iterator[None]:
         _is_tracing.reset(token)
 
 
-def refuse_in_trace(name: str, line: str | None = None) -> None:
+def refuse_in_trace(name: str) -> None:
     """For what a trace would silently lose."""
     if not torch.compiler.is_dynamo_compiling() and _is_tracing.get():
         raise Error(
-            f"{line or current_line()}: {name} cannot be used in a model that holds scripts or quantized "
+            f"{current_line()}: {name} cannot be used in a model that holds scripts or quantized "
             "layers, since such a model is traced. Use the eager float layers."
         )
 

@@ -28,6 +28,7 @@ from ..torch_private import (
     is_forward_ad_on,
     new_fake_mode,
     without_autograd,
+    without_dynamo,
 )
 from .current import as_current, current_recording
 from .dispatch import Dispatcher
@@ -76,7 +77,15 @@ class Recording(TorchFunctionMode):
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         self._read, self._ops = {}, 0
-        with as_current(self), as_compiling(), torch.no_grad(), self._fake_mode, self.dispatcher, self:
+        with (
+            as_current(self),
+            as_compiling(),
+            without_dynamo(),
+            torch.no_grad(),
+            self._fake_mode,
+            self.dispatcher,
+            self,
+        ):
             yield
 
     @contextlib.contextmanager

@@ -1,9 +1,7 @@
 """Eager models that are quantized or hold scripts cannot run on fake tensors, so they are traced first."""
 
-import contextlib
-import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -13,12 +11,12 @@ from ...calls.arguments import Arguments, bind
 from ...calls.changes import Delivery, observed_call
 from ...calls.quantized import Codes
 from ...calls.structure import Skeleton
-from ...frames import current_line, failing_line
+from ...frames import current_line
 from ...module_state import model_lock, owner_of
 from ...recorder.current import refuse_in_trace, tracing
 from ...recorder.errors import data_dependence_error
 from ...recorder.stand_ins import asks_if_causal
-from ...torch_private import traced_value
+from ...torch_private import traced_value, without_dynamo
 from .replay import Replay, is_plain, refuse_lowered
 
 _READS_VALUES = ("__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "__array__")
@@ -46,6 +44,8 @@ class _RefuseValues(TorchFunctionMode):
         self._data = {traced_value(x).unique() for x in data}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.higher_order.cond:
+            refuse_in_trace("torch.cond")
         if func is torch.Tensor.__bool__ and asks_if_causal():
             return False
         if getattr(func, "__name__", "") in _READS_VALUES and self._is_data(args[0]):
@@ -65,17 +65,6 @@ class _RefuseValues(TorchFunctionMode):
         return False
 
 
-@contextlib.contextmanager
-def _refusing_cond() -> Iterator[None]:
-    """It calls torch.compile, which fails in a trace with no word of the cause."""
-    try:
-        yield
-    except RuntimeError as error:
-        if any(frame.f_code is torch.cond.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)):
-            refuse_in_trace("torch.cond", failing_line(error))
-        raise
-
-
 class Traced(Replay):
     """Call it as the model that it was traced from."""
 
@@ -87,7 +76,7 @@ class Traced(Replay):
 
         class Flat(torch.nn.Module):
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-                with _RefuseValues(tensors), tracing(), _refusing_cond():
+                with _RefuseValues(tensors), tracing(), without_dynamo():
                     outer._result, outputs = observed_call(model, arguments, tensors)
                 return tuple(outputs.values())
 
