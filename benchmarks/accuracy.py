@@ -23,7 +23,7 @@ from matplotlib.figure import Figure
 from workloads import KINDS, build
 
 import tilesim
-from tilesim.tiles.files import read_text
+from tilesim.tiles.support.files import read_text
 
 COLUMNS = ("name", "target", "kind", "dtype", "shape", "cycles", "total_bytes")
 SETTINGS = ("tiles", "memory_proportion", "partials")

@@ -1,6 +1,6 @@
 """How fast tilesim is, as ratios within one run. Exits with 1 if a limit is missed.
 
-    python benchmarks/speed.py [models] [host] [others] [scaling] [zigzag]
+    python benchmarks/speed.py [models] [compiling] [host] [others] [scaling] [zigzag]
 
 docs/speed.md gives the method.
 """
@@ -23,7 +23,7 @@ from limits import judged
 from torch import nn
 from torch.ao import quantization
 from torch.ao.quantization import quantize_fx
-from workloads import build
+from workloads import First, build
 
 import tilesim
 from tilesim.runtime.commands.models.loading import load_model
@@ -85,11 +85,6 @@ def on_one_thread(function):
 
 def model_rows(name, make, in_int8):
     model, x = make()
-    building = medians(
-        3,
-        export=lambda: torch.export.export(model, (x,), strict=False).run_decompositions(),
-        compile=lambda: tilesim.inferenceModel(model).compile(x),
-    )
     single, half, codes = map(tilesim.inferenceModel, (model, make()[0].half(), in_int8(*make())))
     half_x = x.half() if x.is_floating_point() else x
     torch.testing.assert_close(single(x), model(x), rtol=1e-3, atol=1e-3)
@@ -105,7 +100,6 @@ def model_rows(name, make, in_int8):
     yield ratio(f"{name}: simulated / eager torch", running["float32"], running["eager"], most=4)
     for dtype in ("float16", "int8"):
         yield ratio(f"{name}: {dtype} / float32", running[dtype], running["float32"], most=1.5)
-    yield ratio(f"{name}: compile and load / export", building["compile"], building["export"], most=2.5)
     yield ratio(f"{name}: one thread / two", running["alone"], running["float32"], least=1.7)
     yield ratio(f"{name}: the same for eager torch", running["eager_alone"], running["eager"])
 
@@ -117,6 +111,42 @@ def ratio(name, above, below, unit="s", **limit):
 def models():
     yield from model_rows("ResNet-50", resnet, resnet_in_int8)
     yield from model_rows("BERT-base", bert, bert_in_int8)
+
+
+def llama():
+    """The sizes of SmolLM-135M."""
+    sizes = {
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+    }
+    config = transformers.LlamaConfig(
+        num_hidden_layers=30, vocab_size=49152, tie_word_embeddings=True, use_cache=False, **sizes
+    )
+    return First(transformers.LlamaForCausalLM(config)).eval(), torch.arange(128)[None]
+
+
+def forget_plans():
+    """So that a compile gains nothing from the one before."""
+    for name, module in list(sys.modules.items()):
+        for value in vars(module).values() if name.startswith("tilesim.") else ():
+            if hasattr(value, "cache_clear") and value.cache_info().maxsize:
+                value.cache_clear()
+
+
+def compile_row(name, model, x):
+    building = medians(
+        3,
+        export=lambda: torch.export.export(model, (x,), strict=False).run_decompositions(),
+        compile=lambda: forget_plans() or tilesim.inferenceModel(model).compile(x),
+    )
+    return ratio(f"{name}: compile and load / export", building["compile"], building["export"], most=0.7)
+
+
+def compiling():
+    for name, make in {"ResNet-50": resnet, "BERT-base": bert, "Llama, 30 layers": llama}.items():
+        yield compile_row(name, *make())
 
 
 def simulation(make):
@@ -212,7 +242,7 @@ def zigzag():
 
 
 def main():
-    parts = {part.__name__: part for part in (models, host, others, scaling, zigzag)}
+    parts = {part.__name__: part for part in (models, compiling, host, others, scaling, zigzag)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
     chosen = parser.parse_args().parts or parts

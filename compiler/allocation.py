@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..tiles.liveness import Lifetime, lifetimes
 from ..tiles.numbers import Ints
-from ..tiles.program import Buffer, Program
+from ..tiles.program.liveness import Lifetime, lifetimes
+from ..tiles.program.steps import Buffer, Program
 
 _NOWHERE = np.iinfo(np.int64).max // 2
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
-from ..tiles.check import check_program
+from ..tiles.checks.invariants import check_program
 from .allocation import allocate
 from .digest import model_digest
 from .executable import Executable, Output, Split
@@ -21,7 +21,7 @@ from .partition.automatic import Counter, split_automatically
 from .passes import passes
 from .passes.outputs import Outputs
 from .planning import plan
-from .request import Request
+from .request import CompileRequest
 from .settings import Settings
 
 # Told the stage, and how much of it is done out of how much.
@@ -40,7 +40,7 @@ class Compiled:
 
 
 def compile_model(
-    request: Request,
+    request: CompileRequest,
     count: Counter,
     progress: Progress,
     find_stored: Callable[[CapturedModel], Executable | None],

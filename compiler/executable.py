@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..tiles.numbers import Shape
-from ..tiles.program import HostCopy, Program
+from ..tiles.program.steps import HostCopy, Program
 from .ir.printer import Printer
 from .ir.recipe import Recipe
 from .settings import Batching

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..tiles.origin import Origin
-from ..tiles.program import Program
+from ..tiles.program.steps import Program
 from ..tiles.target import Target
 from .ir.captured import CapturedGraph
 from .ir.graph import Graph

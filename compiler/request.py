@@ -1,4 +1,4 @@
-"""Request: all that goes into one compile, and the ways to vary it without touching the user's model."""
+"""CompileRequest: all that goes into one compile, and the ways to vary it without touching the user's model."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from .settings import Settings
 
 
 @dataclass(frozen=True)
-class Request:
+class CompileRequest:
     model: Callable[..., Any]
     arguments: Arguments  # of a whole call; only their shapes and types count
     settings: Settings
     captured: CapturedModel | None = None  # kept by the changes that leave the graph as it is
     float_type: Any = None  # the torch type that the model's floats are to have
 
-    def with_settings(self, **changes: Any) -> Request:
+    def with_settings(self, **changes: Any) -> CompileRequest:
         return replace(self, settings=replace(self.settings, **changes))
 
-    def with_iterations(self, count: int) -> Request:
+    def with_iterations(self, count: int) -> CompileRequest:
         batching = replace(self.settings.batching, iterations=count)
         return replace(self.with_settings(batching=batching), captured=None)
 
-    def with_batch(self, batch: int) -> Request:
+    def with_batch(self, batch: int) -> CompileRequest:
         """For each tensor whose first axis is as long as that of the first."""
         old = (self.arguments.samples,)
         resized = self.arguments.map_batched(
@@ -33,7 +33,7 @@ class Request:
         )
         return replace(self, arguments=resized, captured=None)
 
-    def with_float_type(self, dtype: Any) -> Request:
+    def with_float_type(self, dtype: Any) -> CompileRequest:
         """As `model.to(dtype)` would leave it, and its float inputs."""
         arguments = self.arguments.map(lambda x: x.to(dtype) if x.is_floating_point() else x)
         return replace(self, arguments=arguments, float_type=dtype, captured=None)

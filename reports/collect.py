@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..simulator.trace import StepTrace, Trace
+from ..simulator.counting.trace import StepTrace, Trace
 from ..tiles.costs.contraction import peak_macs_per_cycle
-from ..tiles.liveness import lifetimes
-from ..tiles.program import Compute, Exchange, Leaf, Op, VertexSet, leaves
+from ..tiles.program.liveness import lifetimes
+from ..tiles.program.steps import Compute, Exchange, Leaf, Op, VertexSet, leaves
+from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
-from ..tiles.vertices import Contract
 from .memory import memory_section, origin_entries, temp_bytes
 from .profile import SCHEMA, Adviser, Profile, Remedies
 from .system import cycles_section, system_section

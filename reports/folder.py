@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ..tiles.files import write_bytes
+from ..tiles.support.files import write_bytes
 from .page import drawn, report_page
 from .perfetto import trace_json
 from .spreadsheet import ops_csv

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..simulator.trace import Trace
-from ..tiles.liveness import Lifetime, live_bytes
+from ..simulator.counting.trace import Trace
 from ..tiles.numbers import Ints, round_up
 from ..tiles.origin import Origins
-from ..tiles.program import ALIGNMENT_BYTES, Buffer, Compute, Leaf, Op, buffers_of, leaves
-from ..tiles.vertices import Contract
+from ..tiles.program.liveness import Lifetime, live_bytes
+from ..tiles.program.steps import ALIGNMENT_BYTES, Buffer, Compute, Leaf, Op, buffers_of, leaves
+from ..tiles.program.vertices import Contract
 
 
 def origin_entries(origins: Origins) -> list[dict[str, str]]:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ..tiles.errors import Error
-from ..tiles.files import read_text
+from ..tiles.support.files import read_text
 from .schema import ProfileFile
 from .text import Data, printable
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..tiles.files import write_bytes
+from ..tiles.support.files import write_bytes
 from .pareto import COSTS, fastest, front
 from .spreadsheet import csv_bytes
 from .sweep_text import sweep_text

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..simulator.system import PHASES, Cycles
-from ..simulator.trace import Trace
-from ..tiles.program import Op
+from ..simulator.counting.system import PHASES, Cycles
+from ..simulator.counting.trace import Trace
+from ..tiles.program.steps import Op
 
 _STEADY_STEPS = 4  # kept after the fill and before the drain; those between look the same
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..simulator.trace import StepTrace, Trace
+from ..simulator.counting.trace import StepTrace, Trace
 from ..tiles.numbers import ceil_div
 
 _MOST_BANDS = 32

@@ -27,11 +27,11 @@ from ..compiler.ir.printing import graph_text
 from ..compiler.ir.recipe import ModelTensor
 from ..compiler.lowering.program import Probe
 from ..compiler.partition import partition
-from ..compiler.request import Request
+from ..compiler.request import CompileRequest
 from ..compiler.settings import Settings
 from ..tiles.errors import Error, UnsupportedOpError
-from ..tiles.files import write_bytes
-from ..tiles.locks import holding_off_forks
+from ..tiles.support.files import write_bytes
+from ..tiles.support.locks import holding_off_forks
 from .advice.remedies import remedies
 from .advice.trials import advise
 from .compiled import CompiledCall, count, priced
@@ -78,7 +78,7 @@ def checked_model(model: Any) -> Callable[..., Any]:
 
 @holding_off_forks()  # in Python 3.11, a cached property holds a lock that its whole class shares
 def compile_call(
-    request: Request, progress: Progress = no_progress, given: Executable | None = None
+    request: CompileRequest, progress: Progress = no_progress, given: Executable | None = None
 ) -> CompiledFromModel:
     """`given` is a program from a file, to use in place of planning one."""
     settings, arguments = request.settings, request.arguments
@@ -153,7 +153,7 @@ def _has_known_recipes(compiled: Compiled) -> bool:
     return (recipes := compiled.executable.recipes) is not None and names_in(recipes) <= known
 
 
-def _in_place_of(stored: Executable, request: Request) -> CompiledFromModel:
+def _in_place_of(stored: Executable, request: CompileRequest) -> CompiledFromModel:
     """Another release may have given this model another graph. If so, it is planned again for that chip."""
     if is_of_other_release(stored.model_digest) and stored.batching == request.settings.batching:
         chips = stored.program.chips if stored.split else request.settings.chips
@@ -173,7 +173,7 @@ def _outline(executable: Executable) -> tuple[Any, ...]:
     return executable.outputs, sum(op.macs for op in executable.program.ops)
 
 
-def replanned(request: Request) -> tuple[CapturedModel, dict[str, Any]]:
+def replanned(request: CompileRequest) -> tuple[CapturedModel, dict[str, Any]]:
     """The figures of a compile that writes no file and gives no warning."""
     with model_lock, warnings.catch_warnings(action="ignore"):  # the filters are shared by all threads
         compiled = compile_call(request.with_settings(report_folder=None, cache_folder=None))

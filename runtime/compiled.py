@@ -8,23 +8,23 @@ from dataclasses import dataclass
 import torch
 
 from ..compiler.executable import Executable
-from ..compiler.frontend import Arguments, Skeleton, type_name
+from ..compiler.frontend import Arguments, TreeSpec, type_name
 from ..compiler.partition.cuts import Counts
 from ..reports.collect import collect
 from ..reports.profile import Adviser, Profile, Remedies
 from ..reports.summary import out_of_memory_text
 from ..simulator.audit import audit
-from ..simulator.system import CallTimes
-from ..simulator.trace import trace
+from ..simulator.counting.system import CallTimes
+from ..simulator.counting.trace import trace
 from ..tiles.errors import OutOfMemoryError
-from ..tiles.program import Program
+from ..tiles.program.steps import Program
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledCall(abc.ABC):
     executable: Executable
     arguments: Arguments  # of the call that it serves, without values
-    result: Skeleton
+    result: TreeSpec
     times: CallTimes
     profile: Profile
 

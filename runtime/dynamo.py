@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from ..compiler.frontend import DynamoGraph, Skeleton, bind, flatten, memory_of
+from ..compiler.frontend import DynamoGraph, TreeSpec, bind, flatten, memory_of
 from ..reports.profile import Profile
 from ..tiles.errors import SettingError
-from ..tiles.locks import Lock
+from ..tiles.support.locks import Lock
 from .execution.device import require_separate
 from .execution.executor import Executor
 from .options.options import Options
@@ -39,7 +39,7 @@ def backend(
     """All work waits for the call: sizes are known then, and Dynamo does not wrap the errors in its own."""
     graph, lock = DynamoGraph(module, example_inputs), Lock()
     executor: _GraphExecutor | None = None
-    made_for: tuple[Skeleton, list[Any]] | None = None
+    made_for: tuple[TreeSpec, list[Any]] | None = None
 
     def run(*values: Any) -> list[Any]:
         nonlocal executor, made_for

@@ -1,6 +1,6 @@
 """The chip engine: moves bytes between tile memories, and runs vertices on them.
 
-Python decides and this module loops. It trusts its arguments, which `tiles/check.py` has checked.
+Python decides and this module loops. It trusts its arguments, which `tiles/checks/invariants.py` has checked.
 """
 
 import threading
@@ -32,4 +32,4 @@ include "engine/reduction.pxi"
 include "engine/contraction.pxi"
 include "engine/lookup.pxi"
 include "engine/scan_sort.pxi"
-include "engine/winners.pxi"
+include "engine/pool_indices.pxi"

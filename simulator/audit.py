@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..tiles.errors import InvalidProgramError
-from ..tiles.index_map import IndexMap
-from ..tiles.layout import Layout
-from ..tiles.program import (
+from ..tiles.program.index_map import IndexMap
+from ..tiles.program.layout import Layout
+from ..tiles.program.schedule import pipeline_steps
+from ..tiles.program.steps import (
     Branch,
     Compute,
     Exchange,
@@ -29,8 +30,7 @@ from ..tiles.program import (
     Step,
     Transfer,
 )
-from ..tiles.schedule import pipeline_steps
-from ..tiles.vertices import Contract, Scatter
+from ..tiles.program.vertices import Contract, Scatter
 from . import _engine
 from .routes import Routes, fills, host_layout
 from .shadow import Pieces, Shadow
@@ -158,7 +158,7 @@ class _Audit:
         """Together the parts must write each element of `to` once. Gives the pieces that each reads."""
         key = trip, *((route, pads) for _, route, _, pads in parts)
         if key not in self._walked:
-            writes = np.zeros((to.ways if to.is_cut else 1, prod(to.grid), to.chunk), np.uint8)
+            writes = np.zeros((to.shards if to.is_cut else 1, prod(to.grid), to.chunk), np.uint8)
             masks = [np.zeros(source.tiles.size, bool) for source, *_ in parts]
             for (_, route, index, pads), mask in zip(parts, masks, strict=True):
                 if not _engine.audit(

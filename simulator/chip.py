@@ -7,9 +7,9 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tiles.check import check_inside_tiles, data_bytes_by_tile
+from ..tiles.checks.invariants import check_inside_tiles, data_bytes_by_tile
 from ..tiles.errors import Error, InvalidProgramError, TrapError
-from ..tiles.program import Branch, HostCall, HostCopy, Op, Program, Step, executions
+from ..tiles.program.steps import Branch, HostCall, HostCopy, Op, Program, Step, executions
 from . import _engine
 from .memory import Memory
 from .routes import Routes, fills, host_layout
@@ -61,8 +61,8 @@ class Chips:
     def _perform(self, tasks: list[tuple[_engine.Task, int]], threads: int, seed: int) -> None:
         if trapped := _engine.run(tasks, threads, seed, self._program.rounds_stochastically):
             op, vertex = self._tasks.lookups[trapped]
-            complaint = vertex.complaint.replace("{index}", str(trapped.bad_index))
-            raise TrapError(f"{op.origins[0] if op.origins else op.name}: {complaint}")
+            message = vertex.message.replace("{index}", str(trapped.bad_index))
+            raise TrapError(f"{op.origins[0] if op.origins else op.name}: {message}")
 
     def _side_taken(self, branch: Branch) -> Sequence[Step]:
         flags = self._memory.first_bytes(branch.flag)

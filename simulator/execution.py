@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from ..tiles.program import HostCopy, Program
-from ..tiles.schedule import pipeline_steps
+from ..tiles.program.schedule import pipeline_steps
+from ..tiles.program.steps import HostCopy, Program
 from .chip import Chips, Host
 
 # Gives an array for each of some inputs, for an iteration and a replica.

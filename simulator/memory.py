@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..tiles.errors import Error
-from ..tiles.layout import Layout
 from ..tiles.numbers import Ints, round_up
-from ..tiles.program import Buffer, Program, Region
+from ..tiles.program.layout import Layout
+from ..tiles.program.steps import Buffer, Program, Region
 from ._engine import MAP_NORESERVE
 
 _PAGE_BYTES = 4096
@@ -28,11 +28,11 @@ class Memory:
         self.tiles = self._bytes.reshape(-1, stride)[:, :held_bytes]
 
     def addresses(self, buffer: Buffer, layout: Layout) -> Ints:
-        """The host address of each piece, as `[way, block]`."""
+        """The host address of each piece, as `[shard, block]`."""
         in_tile = self._program.address_by_tile(buffer)[layout.tiles] + layout.slots * buffer.piece_bytes
         tiles = buffer.chip * self._program.target.tiles + layout.tiles
         on_host = self._bytes.ctypes.data + tiles * self._stride + in_tile
-        return np.ascontiguousarray(on_host.reshape(layout.ways, -1))
+        return np.ascontiguousarray(on_host.reshape(layout.shards, -1))
 
     def pieces(self, region: Region) -> Ints:
         return self.addresses(region.buffer, region.layout)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..tiles.errors import Error
-from ..tiles.index_map import IndexMap
-from ..tiles.layout import Layout
 from ..tiles.numbers import DType, Shape, digits, dot, row_major, with_item
-from ..tiles.program import Transfer
-from ..tiles.view import View
+from ..tiles.program.index_map import IndexMap
+from ..tiles.program.layout import Layout
+from ..tiles.program.steps import Transfer
+from ..tiles.program.view import StridedView
 from . import _engine
 
 
@@ -90,10 +90,10 @@ def _plan(source: Layout, destination: Layout, index: IndexMap, shift: Shape | N
     axes = [row for row in rows if row != point] or [point]
     shape, strides, valid, grid, block, step, moved = zip(*axes, strict=True)
 
-    views = [View(shape, strides, top.offset, valid, top.fill)]
+    views = [StridedView(shape, strides, top.offset, valid, top.fill)]
     views += [view.coalesced(through_fill=True) for view in index.views[1:]]
     source_shape, source_grid, source_block = _joined_axes(source)
-    views.append(View.of(source_shape, row_major(source_block)))
+    views.append(StridedView.of(source_shape, row_major(source_block)))
     if (rank := max(len(view.shape) for view in views)) > _engine.RANK_LIMIT:
         raise Error(f"A tensor has {rank} axes, and at most {_engine.RANK_LIMIT} are supported. Merge some.")
 
@@ -113,7 +113,7 @@ def _plan(source: Layout, destination: Layout, index: IndexMap, shift: Shape | N
     )
 
 
-def _level(view: View, moves: Sequence[Shape]) -> LevelPlan:
+def _level(view: StridedView, moves: Sequence[Shape]) -> LevelPlan:
     columns = (view.shape, row_major(view.shape), view.strides, view.valid, zip(*moves, strict=True))
     return LevelPlan(view.offset, [AxisPlan(*row) for row in zip(*columns, strict=True)])
 

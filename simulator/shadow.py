@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ..tiles.errors import InvalidProgramError
-from ..tiles.layout import Layout
 from ..tiles.numbers import Ints
-from ..tiles.program import Buffer, Program
+from ..tiles.program.layout import Layout
+from ..tiles.program.steps import Buffer, Program
 from . import _engine
 
 _NOBODY, _DEPENDS = -1, -2  # the second where the sides of a branch differ

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from ..tiles.numbers import Ints
-from ..tiles.program import (
+from ..tiles.program.steps import (
     Branch,
     Compute,
     Exchange,
@@ -22,7 +22,19 @@ from ..tiles.program import (
     leaves,
     with_members,
 )
-from ..tiles.vertices import Contract, Gather, Lookup, Map, Pool, Reduce, Scan, Scatter, Sort, Unpool, Winners
+from ..tiles.program.vertices import (
+    Contract,
+    Gather,
+    Lookup,
+    Map,
+    MaxPoolIndices,
+    Pool,
+    Reduce,
+    Scan,
+    Scatter,
+    Sort,
+    Unpool,
+)
 from . import _engine
 from .memory import Memory
 from .routes import Routes, fills
@@ -32,7 +44,7 @@ _KERNELS: dict[type, type[_engine.Vertices]] = {
     Map: _engine.MapVertices,
     Pool: _engine.PoolVertices,
     Reduce: _engine.ReduceVertices,
-    Winners: _engine.WinnersVertices,
+    MaxPoolIndices: _engine.MaxPoolIndicesVertices,
     Unpool: _engine.UnpoolVertices,
     Gather: _engine.GatherVertices,
     Scatter: _engine.ScatterVertices,
@@ -102,7 +114,7 @@ def _late_multicasts(steps: Sequence[Step]) -> Iterator[tuple[Transfer, VertexSe
         for transfer in exchange.transfers:
             buffer, layout = transfer.destination.buffer, transfer.destination.layout
             users = [own for own in compute.sets if any(port.buffer is buffer for port in own.ports)]
-            is_multicast = layout.ways > 1 and not layout.is_cut and buffer.slots == 1
+            is_multicast = layout.shards > 1 and not layout.is_cut and buffer.slots == 1
             if is_multicast and len(users) == 1 and isinstance(users[0].vertex, Contract):
                 is_only_read = users[0].output.buffer is not buffer
                 if is_only_read and users[0].layout.tiles.size == layout.tiles.size:

@@ -8,7 +8,7 @@ from torch import nn
 
 import tilesim
 from tilesim.compiler.frontend.calls.arguments import bind
-from tilesim.compiler.request import Request
+from tilesim.compiler.request import CompileRequest
 from tilesim.runtime.compilation import compile_call
 from tilesim.runtime.options.settings import settings_of
 
@@ -37,7 +37,7 @@ def figures(model, *inputs, options=None):
 
 def program_of(model, *inputs, options=None):
     return compile_call(
-        Request(model, bind(model, inputs, {}), settings_of(options or chip()))
+        CompileRequest(model, bind(model, inputs, {}), settings_of(options or chip()))
     ).executable.program
 
 

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 from hypothesis import strategies as st
 
-from tilesim.tiles.index_map import IndexMap
+from tilesim.tiles.program.index_map import IndexMap
 
 shapes = st.lists(st.integers(1, 7), min_size=1, max_size=4).map(tuple)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import Error
-from .files import read_text
+from .support.files import read_text
 
 PRESETS = ("mk1", "mk2", "bow", "c600")
 FORMAT = 1

@@ -4,7 +4,7 @@ from .calls.arguments import Arguments, bind, parameters_of
 from .calls.changes import Delivery, observed_call, require_independent
 from .calls.objects import walk
 from .calls.quantized import Codes
-from .calls.structure import ICustomArgParser, Skeleton, child_path, flatten, registerCustomArgParser
+from .calls.structure import ICustomArgParser, TreeSpec, child_path, flatten, registerCustomArgParser
 from .capture import CapturedModel, capture
 from .dtypes import APPROXIMATED, TILE_TYPES, TORCH_TYPES, type_name
 from .frames import NO_LINE, callers_stack_level, current_line, failing_line, model_lines
@@ -21,12 +21,56 @@ from .sources.exported import as_module
 from .sources.script.replay import PROGRAM_PREFIX, Diverted, RealReplay, Replay
 
 __all__ = [
-    "APPROXIMATED", "IN_FORWARD", "NO_LINE", "PROGRAM_PREFIX", "TILE_TYPES", "TORCH_TYPES", "Arguments",
-    "CapturedModel", "Codes", "Delivery", "Diverted", "DynamoGraph", "ICustomArgParser", "Opening",
-    "RealReplay", "Recording", "Replay", "Skeleton", "Snapshot", "as_current", "as_module", "bind",
-    "branch", "byte_span", "call_op", "callers_stack_level", "capture", "child_path", "current_line",
-    "current_recording", "evaluate", "failing_line", "flatten", "is_container", "is_from_forward", "loop",
-    "memory_of", "model_lines", "model_lock", "name_of", "observed_call", "on_host", "opening_of",
-    "owner_of", "parameters_of", "reassigned_error", "refuse_in_trace", "registerCustomArgParser",
-    "require_independent", "shown_to_host", "type_name", "walk",
+    "APPROXIMATED",
+    "IN_FORWARD",
+    "NO_LINE",
+    "PROGRAM_PREFIX",
+    "TILE_TYPES",
+    "TORCH_TYPES",
+    "Arguments",
+    "CapturedModel",
+    "Codes",
+    "Delivery",
+    "Diverted",
+    "DynamoGraph",
+    "ICustomArgParser",
+    "Opening",
+    "RealReplay",
+    "Recording",
+    "Replay",
+    "Snapshot",
+    "TreeSpec",
+    "as_current",
+    "as_module",
+    "bind",
+    "branch",
+    "byte_span",
+    "call_op",
+    "callers_stack_level",
+    "capture",
+    "child_path",
+    "current_line",
+    "current_recording",
+    "evaluate",
+    "failing_line",
+    "flatten",
+    "is_container",
+    "is_from_forward",
+    "loop",
+    "memory_of",
+    "model_lines",
+    "model_lock",
+    "name_of",
+    "observed_call",
+    "on_host",
+    "opening_of",
+    "owner_of",
+    "parameters_of",
+    "reassigned_error",
+    "refuse_in_trace",
+    "registerCustomArgParser",
+    "require_independent",
+    "shown_to_host",
+    "type_name",
+    "walk",
 ]  # fmt: skip

@@ -17,7 +17,7 @@ from ..ir.captured import CapturedGraph
 from ..ir.printer import Printer
 from .calls.arguments import Arguments
 from .calls.quantized import Codes
-from .calls.structure import Skeleton
+from .calls.structure import TreeSpec
 from .dtypes import APPROXIMATED, type_name
 from .module_state import model_lock, name_of, owner_of
 from .modules import blocks_by_path, is_container
@@ -34,7 +34,7 @@ from .sources.script.tracing import Traced, needs_trace
 class CapturedModel(CapturedGraph):
     """With what ties the graph to the user's own objects."""
 
-    result: Skeleton
+    result: TreeSpec
     rebound_buffers: tuple[str, ...]  # those changed by assignment, and not in place
     model_tensors: Mapping[str, Callable[[], torch.Tensor]]  # fetches each one's present value
     host_functions: tuple[Callable[..., Sequence[torch.Tensor]], ...]

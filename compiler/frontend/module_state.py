@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import torch
 
 from ...tiles.errors import Error
-from ...tiles.locks import Lock
+from ...tiles.support.locks import Lock
 from .torch_private import is_fake, wrap_cpp_module
 
 # While it is captured, `forward` may assign fake tensors to its modules. Hold this to use a model's tensors.

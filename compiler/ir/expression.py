@@ -9,7 +9,7 @@ import numpy as np
 
 from ...tiles.numbers import BOOL, FLOAT, HALF, DType, Shape
 from ...tiles.origin import Origins
-from ...tiles.vector_program import RESULT_TYPES, Instruction, VectorProgram
+from ...tiles.program.vector_program import RESULT_TYPES, Instruction, VectorProgram
 from .graph import Node
 from .ops import Elementwise
 

@@ -9,9 +9,9 @@ from functools import partial
 from math import prod
 from typing import NamedTuple
 
-from ...tiles.index_map import IndexMap
 from ...tiles.numbers import DType, Shape
 from ...tiles.origin import Origins
+from ...tiles.program.index_map import IndexMap
 from .ops import Control, Operation, View
 
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ...tiles.index_map import IndexMap
 from ...tiles.numbers import DType, Shape
-from ...tiles.vector_program import Instruction, VectorProgram
-from ...tiles.vertices import Combine, Window
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.vector_program import Instruction, VectorProgram
+from ...tiles.program.vertices import Combine, Window
 from .hints import NO_HINTS, Group, Hints
 from .recipe import Recipe
 
@@ -163,7 +163,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Winners(Pool):
+class MaxPoolIndices(Pool):
     """The indices of a max pooling."""
 
 
@@ -187,7 +187,7 @@ class Lookup:
     """Links a table `[outer, rows, inner]` with `[outer, picks, inner]`, by indices `[outer, picks]`."""
 
     wraps: bool
-    complaint: str
+    message: str
     hints: Hints = NO_HINTS
 
 

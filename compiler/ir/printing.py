@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from ...tiles.vertices import Window
+from ...tiles.program.vertices import Window
 from . import ops
 from .graph import FIRST_PLACE, Graph, Node
 from .recipe import ModelTensor, main_tensor

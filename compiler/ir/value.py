@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from ...tiles.index_map import IndexMap
 from ...tiles.numbers import DType, Shape
+from ...tiles.program.index_map import IndexMap
 from .graph import Node
 
 _Result = TypeVar("_Result")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ...tiles.program import Buffer, Compute, Exchange, HostCopy, Port, Region, Transfer, VertexSet
+from ...tiles.program.steps import Buffer, Compute, Exchange, HostCopy, Port, Region, Transfer, VertexSet
 from ..planning.plans import HostMove, Kernel, Move, Tensor
 
 

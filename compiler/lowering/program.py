@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ...tiles.program import HostCopy, Link, Program, ProgramStage
+from ...tiles.program.steps import HostCopy, Link, Program, ProgramStage
 from ..ir.graph import Graph, Node
 from ..ir.ops import State
 from ..planning.plans import Plans, StagePlan

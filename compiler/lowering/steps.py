@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ...tiles.program import Branch, HostCall, Op, Repeat, Step, VertexSet
+from ...tiles.program.steps import Branch, HostCall, Op, Repeat, Step, VertexSet
 from ..planning import plans
 from ..planning.plans import ContractionPlan, Kernel, LoopPlan, Move, OpPlan, copier
 from ..planning.problem import INPUTS

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...tiles.costs.exchange import host_trip_cycles, link_wire_cycles
-from ...tiles.liveness import lifetimes, live_bytes
 from ...tiles.numbers import Ints
 from ...tiles.origin import Origins
-from ...tiles.program import Buffer, Op, Program, buffers_of, leaves
+from ...tiles.program.liveness import lifetimes, live_bytes
+from ...tiles.program.steps import Buffer, Op, Program, buffers_of, leaves
 from ..ir.captured import CapturedGraph, module_entries
 from ..ir.graph import Graph, Node
 from ..ir.ops import Aten, Constant
@@ -104,7 +104,7 @@ def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts:
             cycles[piece_of(copy.region.buffer.origins)] += host_trip_cycles(target, [copy.size_bytes])
 
     links = link_wire_cycles(target, _crossing_bytes(ops)[starts] * (np.array(starts) > 0))
-    times, sizes, resting = (np.full((count + 1, count + 1), np.inf) for _ in range(3))
+    times, sizes, resident = (np.full((count + 1, count + 1), np.inf) for _ in range(3))
     new_bytes, next_use = np.zeros((count, target.tiles), np.int64), dict[Buffer, int]()
     for first in reversed(range(count)):
         # A weight that several pieces share counts for the first of them in the stage.
@@ -114,9 +114,9 @@ def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts:
             new_bytes[first, buffer.tiles] += buffer.tile_bytes
             next_use[buffer] = first
         times[first, first + 1 :] = links[first] + cycles[first:].cumsum()
-        resting[first, first + 1 :] = new_bytes[first:].cumsum(axis=0).max(axis=1)
-        sizes[first, first + 1 :] = resting[first, first + 1 :] + np.maximum.accumulate(working[first:])
-    return Pieces(cuts, times, sizes, resting)
+        resident[first, first + 1 :] = new_bytes[first:].cumsum(axis=0).max(axis=1)
+        sizes[first, first + 1 :] = resident[first, first + 1 :] + np.maximum.accumulate(working[first:])
+    return Pieces(cuts, times, sizes, resident)
 
 
 def _worth_trying(cuts: list[Cut], working: list[int]) -> list[Cut]:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from math import prod
 
-from ...tiles.index_map import IndexMap
 from ...tiles.numbers import ceil_div, with_item
-from ...tiles.vertices import Window
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.vertices import Window
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
 from ..ir.ops import Conv
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...tiles.numbers import HALF
 from ...tiles.origin import merge_origins
-from ...tiles.vector_program import Instruction, VectorProgram
+from ...tiles.program.vector_program import Instruction, VectorProgram
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
 from ..ir.ops import Conv, Elementwise, Matmul
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ...tiles.index_map import IndexMap
 from ...tiles.origin import merge_origins
+from ...tiles.program.index_map import IndexMap
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
 from ..ir.ops import Constant, Conv, Matmul, View
 

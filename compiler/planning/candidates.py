@@ -10,8 +10,8 @@ import numpy as np
 
 from ...tiles.costs.contraction import methods
 from ...tiles.numbers import Count, Shape, ceil_div, round_up
+from ...tiles.program.vertices import Method
 from ...tiles.target import Target
-from ...tiles.vertices import Method
 from .pricing import price
 from .problem import GROUPS, INPUTS, OUTPUTS, Candidate, Choice, Cost, Problem
 from .splits import block_choices

@@ -10,10 +10,10 @@ from math import prod
 
 import numpy as np
 
-from ...tiles.layout import Layout
 from ...tiles.numbers import Ints, Shape, ceil_div
+from ...tiles.program.layout import Layout
+from ...tiles.program.vertices import Map
 from ...tiles.target import Target
-from ...tiles.vertices import Map
 from ..ir.graph import Node
 from ..ir.ops import Conv, Matmul
 from ..ir.value import Value
@@ -132,9 +132,9 @@ def _relayouts(placer: Placer, operands: Operands, chosen: Candidate) -> tuple[O
         return copy
 
     if chosen.cost.relayouts_activations:
-        operands = replace(operands, image=copied("relaid activations", operands.image, -2))
+        operands = replace(operands, image=copied("relayout of activations", operands.image, -2))
     if chosen.cost.relayouts_weights:
-        operands = replace(operands, weights=copied("relaid weights", operands.weights, -3))
+        operands = replace(operands, weights=copied("relayout of weights", operands.weights, -3))
     return operands, tuple(moves)
 
 

@@ -5,8 +5,8 @@ from math import prod
 from typing import Protocol
 
 from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.index_map import IndexMap
-from ...tiles.layout import Layout
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.layout import Layout
 from ..ir.graph import Graph, Node
 from ..ir.ops import Branch, HostCall, Loop, Parameter, Print
 from ..ir.value import Value

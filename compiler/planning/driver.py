@@ -26,7 +26,7 @@ from .reduction import plan_pool, plan_reduce, plan_sweep
 
 _PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
     **dict.fromkeys((ops.Conv, ops.Matmul), plan_contraction),
-    **dict.fromkeys((ops.Pool, ops.Winners, ops.Unpool), plan_pool),
+    **dict.fromkeys((ops.Pool, ops.MaxPoolIndices, ops.Unpool), plan_pool),
     **dict.fromkeys((ops.Scan, ops.Sort), plan_sweep),
     ops.Elementwise: plan_elementwise,
     ops.Reduce: plan_reduce,
@@ -38,7 +38,7 @@ _PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
     ops.Print: plan_print,
 }
 # Other ops go by the name of their class.
-_KINDS: dict[type, str] = {ops.Winners: "pool", ops.Unpool: "pool", ops.Copy: "concat"}
+_KINDS: dict[type, str] = {ops.MaxPoolIndices: "pool", ops.Unpool: "pool", ops.Copy: "concat"}
 
 
 def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None]) -> Plans:

@@ -2,10 +2,10 @@
 
 from math import prod
 
-from ...tiles.index_map import IndexMap
-from ...tiles.layout import Layout
 from ...tiles.numbers import Shape, inverse_order
-from ...tiles.vertices import Map
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.layout import Layout
+from ...tiles.program.vertices import Map
 from ..ir.graph import Node
 from ..ir.ops import Elementwise
 from ..ir.value import Value, invert

@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 
-from ...tiles.index_map import IndexMap
-from ...tiles.layout import Layout
 from ...tiles.numbers import ceil_div, inverse_order, round_up
 from ...tiles.origin import merge_origins
-from ...tiles.program import ALIGNMENT_BYTES, Category
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.layout import Layout
+from ...tiles.program.steps import ALIGNMENT_BYTES, Category
 from ..settings import Settings
 from .moves import plan_moves
 from .plans import HostMove, Move, MovePlan, Placement, Plans, Site, Tensor

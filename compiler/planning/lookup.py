@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.layout import Layout
 from ...tiles.numbers import Ints, Shape, ceil_div
+from ...tiles.program.layout import Layout
+from ...tiles.program.vertices import Gather, Scatter
 from ...tiles.target import Target
-from ...tiles.vertices import Gather, Scatter
 from ..ir import ops
 from ..ir.graph import Node
 from ..ir.value import Value
@@ -36,7 +36,7 @@ def plan_gather(placer: Placer, node: Node, op: ops.Gather) -> LookupPlan:
     moves = rows, _fetch_indices(placer, indices, choice, grid)
 
     found = _picked_layout(node.shape, choice, grid)
-    sums = found.cut(sum_chunk(found.chunk, found.ways, node.dtype))
+    sums = found.cut(sum_chunk(found.chunk, found.shards, node.dtype))
     stored = sums.unrolled(loop.axis) if loop else sums
     result = placer.tensor("activation", stored, node.dtype, trips=choice.trips)
     partials, add = add_partials(placer, found, sums, result)
@@ -106,7 +106,7 @@ def _best_lookup(target: Target, whole: Gather | Scatter, limit: int) -> LookupC
 
 def _problem(table: Value, indices: Value, op: ops.Lookup) -> Any:
     outer, rows, inner = table.shape
-    return outer, rows, indices.shape[1], inner, table.dtype, indices.dtype, rows, op.wraps, op.complaint
+    return outer, rows, indices.shape[1], inner, table.dtype, indices.dtype, rows, op.wraps, op.message
 
 
 def _loop(choice: LookupChoice) -> SerialLoop | None:

@@ -9,11 +9,11 @@ import numpy as np
 
 from ...tiles.costs.exchange import Traffic, local_copy_cycles
 from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.index_map import IndexMap
-from ...tiles.layout import Layout
 from ...tiles.numbers import digits, dot, inverse_order, row_major
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.layout import Layout
+from ...tiles.program.vertices import Vertex
 from ...tiles.target import Target
-from ...tiles.vertices import Vertex
 from ..ir.graph import Node
 from ..ir.ops import Concat, Copy
 from ..ir.value import Value

@@ -9,9 +9,9 @@ from math import prod
 
 import numpy as np
 
-from ...tiles.index_map import IndexMap
 from ...tiles.numbers import INT, Shape, inverse_order
-from ...tiles.vertices import Window
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.vertices import Window
 from ..ir.graph import Node
 from ..ir.ops import Conv, Matmul
 from ..ir.value import Value, compose

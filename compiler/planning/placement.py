@@ -7,11 +7,11 @@ from math import prod
 
 import numpy as np
 
-from ...tiles.index_map import IndexMap
-from ...tiles.layout import Layout
 from ...tiles.numbers import DType, Ints, Shape, ceil_div, inverse_order, round_up
 from ...tiles.origin import merge_origins
-from ...tiles.program import ALIGNMENT_BYTES, Category
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.layout import Layout
+from ...tiles.program.steps import ALIGNMENT_BYTES, Category
 from ...tiles.target import Target
 from ..ir.graph import Node
 from ..ir.ops import Constant, Copy, Input, Link, Parameter, Source, State
@@ -161,9 +161,9 @@ class Placer:
 
     def _sharded(self, layout: Layout, dtype: DType) -> Layout:
         """Cut each block among the tiles that have a copy, the emptiest first."""
-        shard = round_up(ceil_div(prod(layout.block), layout.ways), _SHARD_GRAIN_BYTES // dtype.itemsize)
+        shard = round_up(ceil_div(prod(layout.block), layout.shards), _SHARD_GRAIN_BYTES // dtype.itemsize)
         cut = layout.cut(max(shard, _SHORTEST_SHARD_BYTES // dtype.itemsize), self.resident_bytes)
-        if cut.ways < _NEARLY_ALL * layout.ways:
+        if cut.shards < _NEARLY_ALL * layout.shards:
             return cut
         # Where there is little to choose, equal layers are placed alike, and so share their exchange code.
         usual, held = self._usual_cuts.setdefault((layout.key, dtype), cut), self.resident_bytes

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...tiles.index_map import IndexMap
-from ...tiles.layout import Layout
 from ...tiles.numbers import DType, Shape
 from ...tiles.origin import Origins
-from ...tiles.program import Category
-from ...tiles.vector_program import VectorProgram
-from ...tiles.vertices import Gather, Map, Reduce, Scatter, Vertex
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.layout import Layout
+from ...tiles.program.steps import Category
+from ...tiles.program.vector_program import VectorProgram
+from ...tiles.program.vertices import Gather, Map, Reduce, Scatter, Vertex
 from ..ir.graph import Node, Place
 from ..ir.hints import Group
 from ..ir.value import compose

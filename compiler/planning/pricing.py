@@ -8,9 +8,9 @@ import numpy as np
 from ...tiles.costs.exchange import Traffic, neighbours_share_buses, receive_cycles
 from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import Count, DType, ceil_div, round_up
-from ...tiles.program import ALIGNMENT_BYTES
+from ...tiles.program.steps import ALIGNMENT_BYTES
+from ...tiles.program.vertices import Map, Reduce
 from ...tiles.target import Target
-from ...tiles.vertices import Map, Reduce
 from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Choice, Cost, Problem, sum_chunk
 from .splits import incoming, phase_cycles
 

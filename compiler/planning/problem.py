@@ -7,8 +7,8 @@ from math import prod
 from typing import Any
 
 from ...tiles.numbers import Count, DType, Shape, ceil_div, round_up
-from ...tiles.vector_program import VectorProgram
-from ...tiles.vertices import Contract, Method, Window
+from ...tiles.program.vector_program import VectorProgram
+from ...tiles.program.vertices import Contract, Method, Window
 
 # A problem's axes are the batch, each axis of the positions, and then these three.
 GROUPS, INPUTS, OUTPUTS = -3, -2, -1

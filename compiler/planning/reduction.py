@@ -8,11 +8,21 @@ from typing import Any
 import numpy as np
 
 from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.index_map import IndexMap
-from ...tiles.layout import Layout
 from ...tiles.numbers import FLOAT, Shape, ceil_div, inverse_order
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.layout import Layout
+from ...tiles.program.vertices import (
+    MaxPoolIndices,
+    PlacedPool,
+    Pool,
+    Reduce,
+    Scan,
+    Sort,
+    Unpool,
+    Window,
+    neutral,
+)
 from ...tiles.target import Target
-from ...tiles.vertices import PlacedPool, Pool, Reduce, Scan, Sort, Unpool, Window, Winners, neutral
 from ..ir import ops
 from ..ir.graph import Node
 from ..ir.value import Value
@@ -84,7 +94,7 @@ def add_partials(
 
     Each tile that holds a shard of the sums gathers that shard of every partial block.
     """
-    depth, blocks, size, dtype = partials.ways, prod(sums.grid), prod(sums.block), output.dtype
+    depth, blocks, size, dtype = partials.shards, prod(sums.grid), prod(sums.block), output.dtype
     if depth == 1:
         return output, None
     written, shape = placer.tensor("temporary", partials, dtype, "partials"), (depth, blocks, size)
@@ -172,8 +182,8 @@ def _as_one_vertex(node: Node, op: ops.Pool) -> tuple[Pool, ops.Padding]:
     def common(positions: tuple[int, ...], window: Window) -> Any:
         return op.combine, prod(leading), positions, channels, window, x.dtype, node.dtype
 
-    if isinstance(op, ops.Winners):
-        return Winners(
+    if isinstance(op, ops.MaxPoolIndices):
+        return MaxPoolIndices(
             *common(node.shape[-rank:], window), field=x.shape[-rank:], before=before, grid=()
         ), op.padding
     if not isinstance(op, ops.Unpool):

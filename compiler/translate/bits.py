@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...tiles.numbers import BOOL, LONG, DType
-from ...tiles.vector_program import Instruction, VectorProgram
+from ...tiles.program.vector_program import Instruction, VectorProgram
 from ..ir.expression import call
 from ..ir.graph import Node
 from ..ir.ops import Elementwise

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, TypeVar
 
-from ...tiles.index_map import IndexMap
 from ...tiles.numbers import FLOAT, HALF, INT, DType, Shape, with_item
 from ...tiles.origin import Origins
-from ...tiles.vertices import Combine, neutral
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.vertices import Combine, neutral
 from ..ir.expression import Term, call, elementwise
 from ..ir.graph import Node
 from ..ir.hints import Hints

@@ -3,7 +3,7 @@
 from math import prod
 
 from ...tiles.numbers import Shape
-from ...tiles.vertices import Window
+from ...tiles.program.vertices import Window
 from ..ir.graph import Node
 from .builder import Builder, per_axis
 from .table import translates

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from ...tiles.numbers import FLOAT, Shape
-from ...tiles.vertices import Window
+from ...tiles.program.vertices import Window
 from ..ir.expression import call
 from ..ir.graph import Node
 from ..ir.ops import Conv, bias_epilogue

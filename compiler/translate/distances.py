@@ -4,7 +4,7 @@ from math import isinf
 from typing import Any
 
 from ...tiles.numbers import FLOAT, INT
-from ...tiles.vertices import Combine
+from ...tiles.program.vertices import Combine
 from ..ir.expression import call
 from ..ir.graph import Node
 from ..ir.recipe import computed

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...tiles.numbers import BOOL, FLOAT, INT, LONG, Shape, inverse_order, with_item
-from ...tiles.vertices import Combine, neutral
+from ...tiles.program.vertices import Combine, neutral
 from ..ir.expression import call
 from ..ir.graph import Node
 from .builder import Builder, UnsupportedError
@@ -69,7 +69,7 @@ class _Indexed:
         sizes, row = tuple(x.shape[axis] for axis in given), [x.shape[axis] for axis in rest]
         flat = flat_indices(b, list(given.values()), sizes, wraps)
         self.table = b.reshape(b.permute(x, self._order), (prod(sizes), prod(row)))
-        self.indices = Indices(b.along(flat.values, 0, 2), flat.wraps, flat.complaint)
+        self.indices = Indices(b.along(flat.values, 0, 2), flat.wraps, flat.message)
 
         # The indices' axes take the place of adjacent axes, and otherwise come first.
         self._picked, rank = (*flat.values.shape, *row), len(flat.values.shape)
@@ -176,8 +176,8 @@ def _masked_scatter(b: Builder, x: Node, mask: Node, source: Node) -> Node:
     if not source.size:
         return b.compute(call("where", checked(b, mask, "the mask has hits, but the source is empty."), 0, x))
     hits = scan(b, "add", b.compute(b.along(b.broadcast(mask, b.shape), 0, 1), INT), 0)
-    complaint = f"the mask has more hits than the {source.size} elements of the source."
-    rows = Indices(b.compute(call("max", call("sub", hits, 1), 0), INT), False, complaint)
+    message = f"the mask has more hits than the {source.size} elements of the source."
+    rows = Indices(b.compute(call("max", call("sub", hits, 1), 0), INT), False, message)
     return b.compute(call("where", mask, b.reshape(gather(b, b.along(source, 0, 1), 0, rows)), x))
 
 

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from ...tiles.numbers import INT, LONG, Shape, inverse_order, row_major, with_item
-from ...tiles.vertices import Combine
+from ...tiles.program.vertices import Combine
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import Gather, Scatter
@@ -18,17 +18,17 @@ from .builder import Builder
 class Indices:
     values: Node
     wraps: bool = False  # whether a negative one counts from the end
-    complaint: str = ""  # in place of the usual message
+    message: str = ""  # in place of the usual message
 
-    def complaint_for(self, rows: int) -> str:
-        return self.complaint or f"the index {{index}} is out of range for an axis of size {rows}."
+    def message_for(self, rows: int) -> str:
+        return self.message or f"the index {{index}} is out of range for an axis of size {rows}."
 
 
 def gather(b: Builder, x: Node, axis: int, indices: Indices) -> Node:
     """The indices have the rank of `x`. Along the other axes, either of the two may be broadcast."""
     given, picks = indices.values, _compact(b, indices.values, axis)
     outer, along, inner = _roles(x, axis, picks)
-    op = Gather(wraps=indices.wraps, complaint=indices.complaint_for(x.shape[axis]), hints=b.hints)
+    op = Gather(wraps=indices.wraps, message=indices.message_for(x.shape[axis]), hints=b.hints)
     table, rows = _merged(b, x, outer, along, inner), _merged(b, picks, outer + inner, along)
     found = b.node(op, [table, rows], (*rows.shape, table.shape[2]), x.dtype)
     found = _unmerged(b, found, _result_shape(x, axis, picks), outer + along + inner)
@@ -44,8 +44,8 @@ def scatter(
     picks = _compact(b, indices.values, axis)
     outer, along, inner = _roles(x, axis, picks)
     updates = b.broadcast(b.compute(updates, x.dtype), _result_shape(x, axis, picks))
-    complaint = indices.complaint_for(x.shape[axis])
-    op = Scatter(wraps=indices.wraps, complaint=complaint, combine=combine, hints=b.hints)
+    message = indices.message_for(x.shape[axis])
+    op = Scatter(wraps=indices.wraps, message=message, combine=combine, hints=b.hints)
     table, rows = _merged(b, x, outer, along, inner), _merged(b, picks, outer + inner, along)
     changed = b.node(op, [table, rows, _merged(b, updates, outer, along, inner)], table.shape, x.dtype)
     return _unmerged(b, changed, x.shape, outer + along + inner)
@@ -68,10 +68,10 @@ def flat_indices(b: Builder, indices: Sequence[Node], sizes: Shape, wraps: bool)
     return Indices(flat, False, f"an index is out of range for the axes of sizes {list(sizes)}.")
 
 
-def checked(b: Builder, is_wrong: Node, complaint: str) -> Node:
+def checked(b: Builder, is_wrong: Node, message: str) -> Node:
     """A zero without axes, whose making stops the chip if any of some flags is set."""
     flag = b.reshape(b.reduce("max", is_wrong, tuple(range(len(is_wrong.shape)))), (1,))
-    return b.reshape(gather(b, b.full(0, (1,), INT), 0, Indices(flag, False, complaint)), ())
+    return b.reshape(gather(b, b.full(0, (1,), INT), 0, Indices(flag, False, message)), ())
 
 
 def _compact(b: Builder, indices: Node, axis: int) -> Node:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...tiles.errors import Error
 from ...tiles.numbers import BOOL, FLOAT, HALF
-from ...tiles.vector_program import COMPARISONS
+from ...tiles.program.vector_program import COMPARISONS
 from ..ir.expression import Call, Term, call, elementwise
 from ..ir.graph import Node
 from .builder import Builder, require_float

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ...tiles.numbers import FLOAT, INT, DType, Shape, ceil_div, row_major, with_item
-from ...tiles.vertices import Combine, neutral
+from ...tiles.program.vertices import Combine, neutral
 from ..ir.expression import Call, call
 from ..ir.graph import Node
-from ..ir.ops import Pool, Unpool, Winners
+from ..ir.ops import MaxPoolIndices, Pool, Unpool
 from ..ir.recipe import Recipe, computed
 from .blends import Blend, blended
 from .builder import Builder, per_axis, require_float
@@ -84,7 +84,7 @@ def _per_window(b: Builder, pooled: Node, rank: int) -> Node:
     return b.reshape(pooled, (*pooled.shape, *(1,) * rank))
 
 
-def _winners(b: Builder, columns: Node, maxima: Node, numbers: Node, rank: int) -> Call:
+def _indices_of_maxima(b: Builder, columns: Node, maxima: Node, numbers: Node, rank: int) -> Call:
     """The number of the tap that torch names for each window: its last NaN, or else its first maximum."""
     is_maximum = call("eq", columns, _per_window(b, maxima, rank), dtype=columns.dtype)
     key = call("where", is_maximum, numbers, neutral("min", numbers.dtype))
@@ -94,18 +94,18 @@ def _winners(b: Builder, columns: Node, maxima: Node, numbers: Node, rank: int) 
     return call("abs", b.reshape(least), dtype=numbers.dtype)
 
 
-def _uneven_winners(
+def _uneven_indices(
     b: Builder, x: Node, maxima: Node, rank: int, columns: Callable[[Node, float], Node]
 ) -> Node:
     field = x.shape[-rank:]
     pixels = columns(_pixel_numbers(b, [*map(range, field)], field), prod(field))
-    return b.compute(_winners(b, columns(x, neutral("max", x.dtype)), maxima, pixels, rank))
+    return b.compute(_indices_of_maxima(b, columns(x, neutral("max", x.dtype)), maxima, pixels, rank))
 
 
 def _max_pool(rank: int, b: Builder, x: Node, *window: Any) -> Node:
     sliding = _sliding(rank, x.shape, b.shape, *window[:4])
     if b.result:
-        return b.node(Winners("max", sliding.window, sliding.padding), [x])
+        return b.node(MaxPoolIndices("max", sliding.window, sliding.padding), [x])
     return _pool(b, "max", x, sliding, x.dtype)
 
 
@@ -199,7 +199,7 @@ def _adaptive_max_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
         return _taps_last(b, image, rank)
 
     maxima = b.shared(lambda: _adaptive(b, "max", rank, x, x.dtype))
-    return _uneven_winners(b, x, maxima, rank, columns) if b.result else maxima
+    return _uneven_indices(b, x, maxima, rank, columns) if b.result else maxima
 
 
 def _adaptive_average_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
@@ -247,7 +247,7 @@ def _fractional_max_pool(
 
     values = columns(x)
     maxima = b.reshape(b.reduce("max", values, _last_axes(values, rank)))
-    return _uneven_winners(b, x, maxima, rank, columns) if b.result else maxima
+    return _uneven_indices(b, x, maxima, rank, columns) if b.result else maxima
 
 
 def _unpool(

@@ -5,7 +5,7 @@ from math import inf, prod
 from typing import Any, TypeAlias
 
 from ...tiles.numbers import BOOL, FLOAT, INT, Shape
-from ...tiles.vertices import Combine
+from ...tiles.program.vertices import Combine
 from ..ir.expression import Call, Term, call
 from ..ir.graph import Node
 from ..ir.recipe import computed

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from ...tiles.numbers import FLOAT, HALF, INT, ceil_div
-from ...tiles.vertices import Combine, neutral
+from ...tiles.program.vertices import Combine, neutral
 from ..ir.expression import call
 from ..ir.graph import Node
 from ..ir.ops import Scan

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from ...tiles.numbers import DType, ceil_div
-from ...tiles.vertices import Combine
+from ...tiles.program.vertices import Combine
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from .builder import Builder

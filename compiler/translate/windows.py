@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from ...tiles.index_map import IndexMap
 from ...tiles.numbers import Shape, ceil_div, row_major, with_item
-from ...tiles.vertices import Window
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.vertices import Window
 from ..ir.graph import Node
 from ..ir.ops import Padding
 from .builder import Builder, per_axis

@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from ...compiler.request import Request
+from ...compiler.request import CompileRequest
 from ...compiler.settings import proportion_code
 from ...reports.ops import rows, shares
 from ...reports.stages import chip_count
@@ -26,12 +26,12 @@ _NAMED_INPUTS = 3
 class Change:
     title: str
     code: str
-    apply: Callable[[Request], Request]
+    apply: Callable[[CompileRequest], CompileRequest]
     reason: str = ""
     layers: tuple[str, ...] = ()
 
 
-def ways_to_speed(request: Request, data: Data) -> Iterator[Change]:
+def ways_to_speed(request: CompileRequest, data: Data) -> Iterator[Change]:
     planned, settings = _contractions(data), request.settings
     if not planned:
         return
@@ -45,13 +45,13 @@ def ways_to_speed(request: Request, data: Data) -> Iterator[Change]:
             "options.Precision.setPartialsType(torch.half)",
             lambda own: own.with_settings(partials=HALF),
             "Half partial sums are smaller and faster than float ones, but less accurate.",
-            dearest(mixed),
+            costliest(mixed),
         )
     looped = [op for op in planned if op["plan"]["serial"]["trips"] > 1]
     if looped and settings.memory_proportion < 0.9:
         reason = f"{len(looped)} of {len(planned)} contractions run as loops, to keep within the proportion."
         yield _proportion(
-            data, min(0.9, round(settings.memory_proportion + 0.3, 2)), "Raise", reason, dearest(looped)
+            data, min(0.9, round(settings.memory_proportion + 0.3, 2)), "Raise", reason, costliest(looped)
         )
     if sum(op["kind"] == "conv" for op in data["ops"]) > 1 and not settings.groups_convolutions:
         yield Change(
@@ -73,7 +73,7 @@ def ways_to_speed(request: Request, data: Data) -> Iterator[Change]:
             lambda own: own.with_batch(batch),
             f"Convolutions and matrix products reach {use:.0%} of the peak rate. A larger batch shares "
             "out their fixed costs, but each call takes longer.",
-            dearest(planned),
+            costliest(planned),
         )
 
 
@@ -84,7 +84,7 @@ def _utilisation(data: Data) -> float:
     return float(at_full_rate / max(1, sum(part.cycles for part in parts)))
 
 
-def to_half(request: Request, data: Data) -> Iterator[Change]:
+def to_half(request: CompileRequest, data: Data) -> Iterator[Change]:
     if request.float_type or not isinstance(request.model, torch.nn.Module):
         return
     tensors = (*request.model.parameters(), *request.arguments.tensors.values())
@@ -97,7 +97,7 @@ def to_half(request: Request, data: Data) -> Iterator[Change]:
             f"model.half(){inputs}",
             lambda own: own.with_float_type(torch.half),
             "It halves the bytes, and speeds up the matrix unit. Check that the accuracy is enough.",
-            dearest(_contractions(data)) if data["fits"] else _largest(data, "weight", "activation"),
+            costliest(_contractions(data)) if data["fits"] else _largest(data, "weight", "activation"),
         )
 
 
@@ -108,7 +108,7 @@ def _assignments(names: list[str], change: str) -> str:
     return "; ".join(f"{name} = {change.format(name)}" for name in names)
 
 
-def lower_proportions(request: Request, data: Data) -> Iterator[Change]:
+def lower_proportions(request: CompileRequest, data: Data) -> Iterator[Change]:
     largest = max((op["temp_bytes"] for op in _all(data) if "serial" in op["plan"]), default=0)
     reason = f"Temporaries take up to {largest:,} bytes of a tile. Loops need fewer."
     for share in _LOWER_PROPORTIONS:
@@ -130,7 +130,7 @@ def _proportion(data: Data, share: float, verb: str, reason: str, layers: tuple[
     )
 
 
-def more_iterations(request: Request, data: Data) -> Iterator[Change]:
+def more_iterations(request: CompileRequest, data: Data) -> Iterator[Change]:
     samples, now, kinds = (
         request.arguments.samples // request.settings.batching.groups,
         request.settings.batching.iterations,
@@ -143,14 +143,14 @@ def more_iterations(request: Request, data: Data) -> Iterator[Change]:
         yield Change(
             f"Run the batch of {samples} in parts of {samples // count}",
             f"options.deviceIterations({count})",
-            partial(Request.with_iterations, count=count),
+            partial(CompileRequest.with_iterations, count=count),
             f"Inputs, activations and temporaries take {held(data, *kinds):,} bytes of the fullest tile. "
             "The parts run apart, so the results change unless the first axis holds independent samples.",
             _largest(data, *kinds),
         )
 
 
-def more_chips(request: Request, data: Data) -> Iterator[Change]:
+def more_chips(request: CompileRequest, data: Data) -> Iterator[Change]:
     if request.settings.chips != "auto" and not oversized_weight(data):
         yield Change(
             "Split the model among more chips",
@@ -161,7 +161,7 @@ def more_chips(request: Request, data: Data) -> Iterator[Change]:
         )
 
 
-def _overlap(request: Request, data: Data) -> Iterator[Change]:
+def _overlap(request: CompileRequest, data: Data) -> Iterator[Change]:
     settings, cycles = request.settings, data["cycles"]
     waits = cycles["host"] > (WORTHWHILE_GAIN - 1) * cycles["total"]
     if (
@@ -187,7 +187,7 @@ def larger_tiles(data: Data) -> Iterator[Change]:
     for factor in (1, 1.25, 2.5):
         size = round_up(int(factor * data["memory"]["fullest_tile"]["bytes"]), 2**14)
 
-        def enlarged(request: Request, size: int = size) -> Request:
+        def enlarged(request: CompileRequest, size: int = size) -> CompileRequest:
             return request.with_settings(target=request.settings.target.replace(tile_bytes=size))
 
         yield Change(
@@ -207,7 +207,7 @@ def _contractions(data: Data) -> list[Data]:
     return [op for op in _all(data) if op["kind"] in ("conv", "matmul")]
 
 
-def dearest(ops: list[Data]) -> tuple[str, ...]:
+def costliest(ops: list[Data]) -> tuple[str, ...]:
     return tuple(op["name"] for op in sorted(ops, key=lambda op: -op["cycles"])[:_NAMED_LAYERS])
 
 

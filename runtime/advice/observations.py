@@ -1,11 +1,11 @@
-"""Waste that no setting mends. These promise nothing."""
+"""Waste that no setting fixes. These promise nothing."""
 
 from collections.abc import Iterable, Iterator
 
 from ...reports.text import Data, counted
 from ...tiles.costs.exchange import host_stream_cycles
 from ...tiles.target import Target
-from .changes import dearest
+from .changes import costliest
 
 _LARGE_SHARE = 0.25
 
@@ -36,5 +36,5 @@ def observations(target: Target, data: Data) -> Iterator[Data]:
             "Much of the time is outside the matrix unit",
             f"{theirs / on_chip:.0%} of the chip's cycles go to {counted(len(others), 'op')} "
             "without products.",
-            dearest(others),
+            costliest(others),
         )

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from ...compiler.frontend import CapturedModel, is_from_forward
-from ...compiler.request import Request
+from ...compiler.request import CompileRequest
 from ...reports.stages import chip_count
 from ...reports.text import Data, rate
 from ...tiles.errors import Error, InvalidProgramError
@@ -22,17 +22,17 @@ from .changes import (
 )
 from .observations import observations
 
-Replan: TypeAlias = Callable[[Request], tuple[CapturedModel, Data]]
+Replan: TypeAlias = Callable[[CompileRequest], tuple[CapturedModel, Data]]
 
 
 @dataclass(frozen=True)
 class _Trial:
     changes: tuple[Change, ...]
-    request: Request
+    request: CompileRequest
     data: Data
 
 
-def advise(request: Request, replan: Replan, data: Data) -> list[Data]:
+def advise(request: CompileRequest, replan: Replan, data: Data) -> list[Data]:
     """The best first."""
     start, attempt = _Trial((), request, data), partial(_attempt, replan)
     trials = _faster(start, attempt) if data["fits"] else _smaller(start, attempt)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...compiler.frontend import (
-    Skeleton,
+    TreeSpec,
     as_current,
     current_line,
     current_recording,
@@ -91,7 +91,7 @@ class CPU:
             f"{current_line()}: the CPU function {self._name!r}",
         )
 
-        def run(tensors: list[Tensor]) -> tuple[Skeleton, list[Tensor], dict[int, Tensor]]:
+        def run(tensors: list[Tensor]) -> tuple[TreeSpec, list[Tensor], dict[int, Tensor]]:
             """The result, its tensors, and the arguments that were changed in place."""
             with torch.inference_mode(False):  # so that they count their changes
                 given = [x.to(dtype, copy=True) for x, dtype in zip(tensors, types, strict=True)]
@@ -113,13 +113,13 @@ class CPU:
             raise Error(f"{subject} must give at least one tensor, and no plain numbers.")
 
         def checked(*tensors: Tensor) -> list[Tensor]:
-            skeleton, outputs, changes = run(list(tensors))
+            spec, outputs, changes = run(list(tensors))
             if _kinds(outputs) != expected:
                 raise Error(
                     f"{subject} gave {_kinds(outputs)}, but on zeros it gave {expected}. "
                     "Its shapes and types must not depend on values."
                 )
-            if skeleton != result or list(changes) != positions:
+            if spec != result or list(changes) != positions:
                 raise Error(
                     f"{subject} gave other plain values, or changed other arguments, than on zeros. "
                     "Return all that depends on values in tensors."

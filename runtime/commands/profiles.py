@@ -7,7 +7,7 @@ import typer
 
 from ...reports.diff import Comparison
 from ...reports.profile import Profile
-from ...tiles.files import write_bytes
+from ...tiles.support.files import write_bytes
 from .ending import MaxCycles, MaxTileBytes, finish
 
 _PROFILE_HELP = "A profile.json, or the folder of a report."

@@ -12,7 +12,7 @@ import typer
 from ...reports.profile import Profile
 from ...reports.summary import out_of_memory_text
 from ...tiles.errors import Error, OutOfMemoryError
-from ...tiles.files import write_bytes
+from ...tiles.support.files import write_bytes
 from ...tiles.target import Target
 from .ending import MaxCycles, MaxTileBytes, finish
 from .terminal import working
@@ -132,7 +132,7 @@ def simulation(name: str) -> Callable[..., None]:
             chip = Target.load(target)
             import torch
 
-            from ...compiler.request import Request
+            from ...compiler.request import CompileRequest
             from ..compilation import compile_call
             from ..execution.device import snapshot
             from ..options.options import Options, on_every_chip
@@ -156,7 +156,9 @@ def simulation(name: str) -> Callable[..., None]:
             call = loaded, arguments.repeated(settings.batching.micro_batches)
             try:
                 result = verify_call(*call, options, tolerance, progress) if computes_values else None
-                compilation = None if computes_values else compile_call(Request(*call, settings), progress)
+                compilation = (
+                    None if computes_values else compile_call(CompileRequest(*call, settings), progress)
+                )
                 if output and compilation:
                     write_bytes(output, to_bytes(snapshot(compilation, {})))
             except OutOfMemoryError as error:

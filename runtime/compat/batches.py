@@ -52,13 +52,13 @@ def joined(batches: Sequence[Any], rows: slice = _ALL, columns: Collection[int] 
     if isinstance(first, list | tuple) and all(len(batch) == len(first) for batch in batches):
         fields = [joined(field, rows, columns) for field in zip(*batches, strict=True)]
         return getattr(type(first), "_make", type(first))(fields)
-    skeletons, tensors = zip(*(flatten(batch, "batch") for batch in batches), strict=True)
-    if any(skeleton != skeletons[0] for skeleton in skeletons):
+    specs, tensors = zip(*(flatten(batch, "batch") for batch in batches), strict=True)
+    if any(spec != specs[0] for spec in specs):
         raise Error(
             f"Cannot join batches that differ in more than their tensors, as these of {type(first).__name__} "
             "do. Make collate_fn give what differs as tensors."
         )
-    return skeletons[0].fill(joined([own[name] for own in tensors], rows) for name in tensors[0])
+    return specs[0].fill(joined([own[name] for own in tensors], rows) for name in tensors[0])
 
 
 def _is_column(value: Any) -> bool:

@@ -14,7 +14,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from ...compiler.frontend import Arguments, current_line, model_lock, reassigned_error
-from ...compiler.request import Request
+from ...compiler.request import CompileRequest
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
 from ..compilation import compile_call
@@ -167,7 +167,7 @@ class PoplarExecutor(Executor):
         if executable:
             require_honoured(self._options, executable)
         compilation = compile_call(
-            Request(self._model, narrowed_inputs(given, self._model), settings), given=executable
+            CompileRequest(self._model, narrowed_inputs(given, self._model), settings), given=executable
         )
         if rebound := compilation.captured.rebound_buffers:
             raise reassigned_error("Buffer", rebound[0])
@@ -178,7 +178,7 @@ class PoplarExecutor(Executor):
 
     def _restore(self, restored: CompiledFromFile) -> None:
         self._prepare(restored)
-        self._noise = RngState(*restored.saved.noise or (0, 0))
+        self._rng = RngState(*restored.saved.rng or (0, 0))
 
     @_typed_errors()
     def _compiled(self) -> CompiledCall:
@@ -243,14 +243,14 @@ class PoplarExecutor(Executor):
     @property
     def rng_state(self) -> list[int]:
         self._compiled()
-        return [self._noise.seed, self._noise.iterations]
+        return [self._rng.seed, self._rng.iterations]
 
     @rng_state.setter
     def rng_state(self, state: list[int]) -> None:
         self._compiled()
         if len(state) != 2 or not all(isinstance(number, int) for number in state):
             raise SettingError("rng_state takes a list that was read from rng_state.")
-        self._noise = RngState(*state)
+        self._rng = RngState(*state)
 
     @_typed_errors()
     def compilationTime(self) -> timedelta:
@@ -284,7 +284,7 @@ class PoplarExecutor(Executor):
                 saved = from_bytes(file_of(filename).read_bytes())
             self._forget()
             self._from_file = saved
-            self._noise = RngState(*saved.noise) if saved.noise else self._noise
+            self._rng = RngState(*saved.rng) if saved.rng else self._rng
             if not saved.is_plain_call:  # only the first call can bring the user's classes
                 return
             args, kwargs = saved.arguments.fill(

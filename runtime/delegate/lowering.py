@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ...compiler.frontend import PROGRAM_PREFIX, Replay, bind
-from ...compiler.request import Request
+from ...compiler.request import CompileRequest
 from ...compiler.settings import Settings
 from ...tiles.errors import Error, OutOfMemoryError, UnsupportedOpError
 from ..compilation import CompiledFromModel, compile_call
@@ -96,7 +96,7 @@ def compiled(module: Any, name: str, input_set: InputSet) -> tuple[CompiledFromM
             f"and the spec has {len(inputs)}."
         )
     with _as_runtime_errors():
-        compilation = compile_call(Request(model, bind(model, tuple(inputs), {}), input_set.settings))
+        compilation = compile_call(CompileRequest(model, bind(model, tuple(inputs), {}), input_set.settings))
         compilation.require_fit()
     # TorchScript knows only ASCII names, and the method's source needs the name `torch`.
     usable = {n: own for n, own in enumerate(names) if own.isascii() and own != "torch"}

@@ -8,7 +8,7 @@ import torch
 from ...compiler.frontend import PROGRAM_PREFIX, bind
 from ...reports.profile import Profile
 from ...tiles.errors import Error
-from ...tiles.locks import Lock
+from ...tiles.support.locks import Lock
 from ..execution.loaded import LoadedExecutor, restore
 from ..saving.container import CHECKSUM_BYTES
 

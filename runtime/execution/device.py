@@ -12,7 +12,7 @@ from ...compiler.frontend import TILE_TYPES, TORCH_TYPES, Arguments, byte_span, 
 from ...simulator.execution import Machine, RngState
 from ...tiles.errors import Error
 from ...tiles.numbers import DType
-from ...tiles.program import HostCopy, Op
+from ...tiles.program.steps import HostCopy, Op
 from ..compiled import CompiledCall
 from ..saving.file import Saved
 

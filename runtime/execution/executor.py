@@ -20,12 +20,12 @@ from ...compiler.frontend import (
     owner_of,
 )
 from ...compiler.ir.names import tensor_names
-from ...compiler.request import Request
+from ...compiler.request import CompileRequest
 from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, SettingError
-from ...tiles.files import write_bytes
-from ...tiles.locks import Lock
+from ...tiles.support.files import write_bytes
+from ...tiles.support.locks import Lock
 from ..compilation import CompiledFromModel, checked_model, compile_call
 from ..compiled import CompiledCall
 from ..options.enums import ConnectionType
@@ -54,17 +54,17 @@ class Executor:
         self._has_run = False
         self._states: States = {}  # as earlier programs left them
         self._anchors: dict[str, torch.Tensor] = {}
-        self._noise = RngState(self._options.random_seed or 0)
+        self._rng = RngState(self._options.random_seed or 0)
 
     def __getstate__(self) -> tuple[Any, ...]:
         """A copy compiles for itself, and goes on from the present buffers and random numbers."""
         with self._lock:
-            return self._model, self._options, self._present_states(), replace(self._noise)
+            return self._model, self._options, self._present_states(), replace(self._rng)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        model, options, states, noise = state
+        model, options, states, rng = state
         Executor.__init__(self, model, options)
-        self._states, self._noise = states, noise
+        self._states, self._rng = states, rng
 
     def _present_states(self) -> States:
         return self._states | (self._device.read_states() if self._device else {})
@@ -181,7 +181,7 @@ class Executor:
         """Write the last call's program, with the model's weights and the states on the tiles, for `load`."""
         with self._lock:
             firsts = {name: values[0] for name, values in self._present_states().items()}
-            saved = snapshot(self._compiled(), firsts, export_model, self._noise if save_rng_state else None)
+            saved = snapshot(self._compiled(), firsts, export_model, self._rng if save_rng_state else None)
         write_bytes(file_of(filename), to_bytes(saved))
 
     def getTensorNames(self) -> list[str]:
@@ -233,7 +233,7 @@ class Executor:
         return Delivery(compiled.result, given.values, compiled.executable.program.micro_batches)
 
     def _run(self, compiled: CompiledCall, arguments: Arguments) -> list[torch.Tensor]:
-        outcome = self._loaded(compiled).call(arguments, self._noise)
+        outcome = self._loaded(compiled).call(arguments, self._rng)
         self._anchors, self._has_run = outcome.anchors, True
         return outcome.tensors
 
@@ -253,7 +253,7 @@ class Executor:
         for known, compiled in self._compilations:
             if known == signature:
                 return compiled
-        compilation = compile_call(Request(self._model, arguments, settings_of(self._options)))
+        compilation = compile_call(CompileRequest(self._model, arguments, settings_of(self._options)))
         self._compilations = [*self._compilations, (signature, compilation)][-_KEPT_PROGRAMS:]
         return compilation
 
@@ -278,5 +278,5 @@ def estimate(
     """The profile that a call would have, without computing its values, and also if it does not fit."""
     model = unwrapped(model)
     return compile_call(
-        Request(model, bind(model, args, kwargs), settings_of(checked_options(options)))
+        CompileRequest(model, bind(model, args, kwargs), settings_of(checked_options(options)))
     ).profile

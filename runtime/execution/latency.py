@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from ...simulator.system import CallTimes
+from ...simulator.counting.system import CallTimes
 
 _Counter = list[list[float]]  # seconds, as [tensor][step]
 

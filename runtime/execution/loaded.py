@@ -10,7 +10,7 @@ import torch
 from ...compiler.frontend import Arguments
 from ...simulator.chip import Chips
 from ...simulator.execution import RngState
-from ...tiles.check import check_inside_tiles
+from ...tiles.checks.invariants import check_inside_tiles
 from ...tiles.errors import Error, SettingError
 from ..compiled import CompiledCall, priced
 from ..options.options import Options
@@ -107,7 +107,7 @@ class LoadedExecutor(Executor):
     def __init__(self, restored: CompiledFromFile) -> None:
         super().__init__(AbsentModel(restored), Options().setTarget(restored.executable.program.target))
         self._current = self._restored = restored
-        self._noise = RngState(*restored.saved.noise or (0, 0))
+        self._rng = RngState(*restored.saved.rng or (0, 0))
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__setstate__(state)

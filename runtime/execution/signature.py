@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 import torch
 
-from ...compiler.frontend import Arguments, Codes, Skeleton, child_path
+from ...compiler.frontend import Arguments, Codes, TreeSpec, child_path
 from ...tiles.errors import Error
 
 
@@ -19,7 +19,7 @@ class _MismatchError(Exception):
 def conformed(given: Arguments, compiled: Arguments, micro_batches: int, advice: str) -> Arguments:
     """The given tensors in the order of the compiling call, or an error that names the first difference."""
 
-    def compare(expected: Skeleton, actual: Skeleton, path: str) -> None:
+    def compare(expected: TreeSpec, actual: TreeSpec, path: str) -> None:
         if expected.kind is not actual.kind:
             _mismatch("Type", path, expected.kind, actual.kind)
         if expected.kind is torch.Tensor:
@@ -44,7 +44,7 @@ def conformed(given: Arguments, compiled: Arguments, micro_batches: int, advice:
                 compare(child, children[key], child_path(path, key))
 
     try:
-        compare(compiled.skeleton, given.skeleton, "")
+        compare(compiled.spec, given.spec, "")
     except _MismatchError as difference:
         raise Error(f"{difference} {advice}") from None
     tensors = {name: given.tensors[name] for name in compiled.tensors}
@@ -61,7 +61,7 @@ def _suitable_shape(name: str, given: Arguments, compiled: Arguments, micro_batc
 
 
 def _compare_keys(
-    expected: Skeleton, actual: Skeleton, path: str, given: Arguments, compiled: Arguments
+    expected: TreeSpec, actual: TreeSpec, path: str, given: Arguments, compiled: Arguments
 ) -> None:
     missing = [str(key) for key in expected.keys if key not in actual.keys]
     unexpected = [str(key) for key in actual.keys if key not in expected.keys]

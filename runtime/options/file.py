@@ -13,7 +13,7 @@ import torch
 
 from ...compiler.frontend import callers_stack_level
 from ...tiles.errors import Error
-from ...tiles.files import read_text
+from ...tiles.support.files import read_text
 from . import enums, subgroups
 from .group import FrozenOptionsError, OptionGroup
 from .strategies import PipelinedExecution, ShardedExecution, Stage

@@ -11,12 +11,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ...compiler.executable import Executable
-from ...compiler.frontend import Arguments, Skeleton, flatten
+from ...compiler.frontend import Arguments, TreeSpec, flatten
 from ...compiler.ir.printer import MOST_DIGITS
-from ...tiles.check import check_copies, check_program
+from ...tiles.checks.invariants import check_copies, check_program
+from ...tiles.checks.validate import validate, validate_copies
 from ...tiles.errors import Error, InvalidProgramError
-from ...tiles.program import HostCall, leaves
-from ...tiles.validate import validate, validate_copies
+from ...tiles.program.steps import HostCall, leaves
 from .codec import Decoder, Encoder
 from .container import pack, unpack
 from .trees import TORCH_TYPE_NAMED, arguments_of, call_of, tree_of, value_of
@@ -28,10 +28,10 @@ FILE_IN_FOLDER = "model.poptorch"
 class Saved:
     executable: Executable
     arguments: Arguments  # of the call that it was compiled for
-    result: Skeleton
+    result: TreeSpec
     weights: list[NDArray[Any]] | None  # as the recipes gave them; None if they are left to the model
     graph: str
-    noise: tuple[int, int] | None
+    rng: tuple[int, int] | None
     is_plain_call: bool = True  # whether `arguments` has lost none of the call's classes and objects
 
 
@@ -44,7 +44,7 @@ def to_bytes(saved: Saved) -> bytes:
         "result": tree_of(saved.result),
         "weights": None if saved.weights is None else [encoder.array(weight) for weight in saved.weights],
         "graph": saved.graph,
-        "noise": saved.noise,
+        "noise": saved.rng,
     }
     return pack(document, encoder.arrays)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from ...compiler.executable import Executable, Output, Split
 from ...compiler.ir.printer import Printer
-from ...tiles import program, vertices
-from ...tiles.index_map import IndexMap
-from ...tiles.layout import Layout
 from ...tiles.origin import Origin
-from ...tiles.vector_program import Instruction, VectorProgram
-from ...tiles.view import View
+from ...tiles.program import steps, vertices
+from ...tiles.program.index_map import IndexMap
+from ...tiles.program.layout import Layout
+from ...tiles.program.vector_program import Instruction, VectorProgram
+from ...tiles.program.view import StridedView
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ RECORDS = {
     ),
     "Origin": record(Origin, "op source module scoped"),
     "IndexMap": record(IndexMap, "views"),
-    "View": record(View, "shape strides offset valid fill"),
+    "View": record(StridedView, "shape strides offset valid fill"),
     "Layout": record(Layout, "shape block step chunk tiles slots"),
     "Instruction": record(Instruction, "op dtype args value rounds"),
     "VectorProgram": record(VectorProgram, "inputs instructions"),
@@ -57,30 +57,30 @@ RECORDS = {
         vertices.Contract, "method batch positions groups inputs outputs window dtype partials accumulates"
     ),
     "Pool": record(vertices.Pool, _POOL),
-    "Winners": record(vertices.Winners, f"{_POOL} field before grid"),
+    "Winners": record(vertices.MaxPoolIndices, f"{_POOL} field before grid"),
     "Unpool": record(vertices.Unpool, f"{_POOL} field before grid scale"),
     "Reduce": record(vertices.Reduce, "combine outer depth inner dtype result"),
     "Map": record(vertices.Map, "program block chunk broadcasts"),
-    "Gather": record(vertices.Gather, _LOOKUP, complaint="complaint"),
-    "Scatter": record(vertices.Scatter, f"{_LOOKUP} combine all_picks", complaint="complaint"),
+    "Gather": record(vertices.Gather, _LOOKUP, complaint="message"),
+    "Scatter": record(vertices.Scatter, f"{_LOOKUP} combine all_picks", complaint="message"),
     "Scan": record(vertices.Scan, "outer depth inner dtype combine"),
     "Sort": record(vertices.Sort, "outer depth inner dtype run"),
-    "Buffer": record(program.Buffer, "name category tiles itemsize chunk slots origins chip"),
-    "Region": record(program.Region, "buffer layout dtype"),
-    "Transfer": record(program.Transfer, "source destination index shift pads"),
-    "Port": record(program.Port, "buffer slots_per_trip"),
-    "VertexSet": record(program.VertexSet, "vertex layout inputs output"),
-    "Compute": record(program.Compute, "sets"),
-    "Exchange": record(program.Exchange, "transfers"),
-    "Repeat": record(program.Repeat, "trips body"),
-    "Branch": record(program.Branch, "flag then otherwise"),
-    "HostCall": record(program.HostCall, "function sends receives"),
-    "HostCopy": record(program.HostCopy, "key shape region index period overlaps"),
-    "Op": record(program.Op, _OP),
-    "Link": record(program.Link, _OP),
-    "Stage": record(program.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs"),
+    "Buffer": record(steps.Buffer, "name category tiles itemsize chunk slots origins chip"),
+    "Region": record(steps.Region, "buffer layout dtype"),
+    "Transfer": record(steps.Transfer, "source destination index shift pads"),
+    "Port": record(steps.Port, "buffer slots_per_trip"),
+    "VertexSet": record(steps.VertexSet, "vertex layout inputs output"),
+    "Compute": record(steps.Compute, "sets"),
+    "Exchange": record(steps.Exchange, "transfers"),
+    "Repeat": record(steps.Repeat, "trips body"),
+    "Branch": record(steps.Branch, "flag then otherwise"),
+    "HostCall": record(steps.HostCall, "function sends receives"),
+    "HostCopy": record(steps.HostCopy, "key shape region index period overlaps"),
+    "Op": record(steps.Op, _OP),
+    "Link": record(steps.Link, _OP),
+    "Stage": record(steps.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs"),
     "Program": record(
-        program.Program,
+        steps.Program,
         "target weights stages addresses rounds_stochastically iterations times_host_copies "
         "is_pipelined replicas",
     ),

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...compiler.frontend import TILE_TYPES, Arguments, Codes, Skeleton, flatten, type_name
+from ...compiler.frontend import TILE_TYPES, Arguments, Codes, TreeSpec, flatten, type_name
 from ...tiles.errors import Error
 
 Tree: TypeAlias = list[Any]
@@ -28,9 +28,9 @@ class Described:
         return self.text
 
 
-def tree_of(skeleton: Skeleton, tensors: Iterator[torch.Tensor] | None = None) -> Tree:
+def tree_of(spec: TreeSpec, tensors: Iterator[torch.Tensor] | None = None) -> Tree:
     """Named tuples become tuples, and other classes dicts. Given `tensors`, it describes each of them."""
-    if skeleton.kind is torch.Tensor:
+    if spec.kind is torch.Tensor:
         if tensors is None:
             return ["tensor"]
         x = next(tensors)
@@ -40,20 +40,16 @@ def tree_of(skeleton: Skeleton, tensors: Iterator[torch.Tensor] | None = None) -
             type_name(x.dtype),
             [] if x.is_contiguous() else list(x.stride()),
         ]
-    if skeleton.children is None:
-        return (
-            ["value", skeleton.template]
-            if type(skeleton.template) in _PLAIN
-            else ["other", repr(skeleton.template)]
-        )
-    children = [tree_of(child, tensors) for child in skeleton.children]
-    if skeleton.kind is Codes:
-        return ["quantized", *children, *skeleton.context]
-    is_mapping = isinstance(skeleton.kind, type) and issubclass(skeleton.kind, Mapping)
-    if is_mapping or any(isinstance(key, str) for key in skeleton.keys):
-        keys = [key if type(key) in _PLAIN else repr(key) for key in skeleton.keys]
+    if spec.children is None:
+        return ["value", spec.template] if type(spec.template) in _PLAIN else ["other", repr(spec.template)]
+    children = [tree_of(child, tensors) for child in spec.children]
+    if spec.kind is Codes:
+        return ["quantized", *children, *spec.context]
+    is_mapping = isinstance(spec.kind, type) and issubclass(spec.kind, Mapping)
+    if is_mapping or any(isinstance(key, str) for key in spec.keys):
+        keys = [key if type(key) in _PLAIN else repr(key) for key in spec.keys]
         return ["dict", [[key, child] for key, child in zip(keys, children, strict=True)]]
-    return ["list" if skeleton.kind is list else "tuple", children]
+    return ["list" if spec.kind is list else "tuple", children]
 
 
 def value_of(tree: Tree) -> Any:
@@ -83,24 +79,24 @@ def _defaults(arguments: Arguments, store: Callable[[NDArray[Any]], int]) -> Ite
         if parameter.default is parameter.empty:
             continue
         try:
-            skeleton, tensors = flatten(parameter.default, name)
+            spec, tensors = flatten(parameter.default, name)
         except Error:  # a call leaves such a default to the model
             continue
         if not any(x.is_meta or x.dtype not in TILE_TYPES for x in tensors.values()):
             dense = [x.detach().clone(memory_format=torch.contiguous_format) for x in tensors.values()]
             numbers = [store(x.flatten().view(torch.uint8).numpy()) for x in dense]
-            yield [name, tree_of(skeleton, iter(dense)), numbers]
+            yield [name, tree_of(spec, iter(dense)), numbers]
 
 
 def _default_of(tree: Tree, arrays: Sequence[NDArray[Any]]) -> Any:
-    skeleton, blanks = flatten(value_of(tree), "")
+    spec, blanks = flatten(value_of(tree), "")
     pairs = zip(blanks.values(), arrays, strict=True)
-    return skeleton.fill(torch.from_numpy(np.copy(data)).view(x.dtype).view(x.shape) for x, data in pairs)
+    return spec.fill(torch.from_numpy(np.copy(data)).view(x.dtype).view(x.shape) for x, data in pairs)
 
 
 def call_of(arguments: Arguments, store: Callable[[NDArray[Any]], int]) -> dict[str, Any]:
     kinds = [[name, int(parameter.kind)] for name, parameter in arguments.parameters.parameters.items()]
-    values = tree_of(arguments.skeleton, iter(arguments.tensors.values()))
+    values = tree_of(arguments.spec, iter(arguments.tensors.values()))
     return {
         "parameters": kinds,
         "positional": arguments.positional,
@@ -108,7 +104,7 @@ def call_of(arguments: Arguments, store: Callable[[NDArray[Any]], int]) -> dict[
         "values": values,
         "defaults": list(_defaults(arguments, store)),
         "defaulted": [n for n, name in enumerate(arguments.tensors) if name in arguments.defaults],
-        "is_plain": flatten(value_of(values), "")[0] == arguments.skeleton,
+        "is_plain": flatten(value_of(values), "")[0] == arguments.spec,
     }
 
 
@@ -123,17 +119,17 @@ def arguments_of(call: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Argume
         default = inspect.Parameter.empty if is_required or is_variadic else values.setdefault(name, None)
         parameters.append(inspect.Parameter(name, kind, default=defaults.get(name, default)))
     signature = inspect.Signature(parameters, __validate_parameters__=False)
-    skeleton, tensors = flatten(values, "")
+    spec, tensors = flatten(values, "")
     unpassed = frozenset([*tensors][number] for number in call.get("defaulted", ()))
     return Arguments(
-        skeleton, tensors, signature, int(call["positional"]), tuple(call["keywords"]), defaults=unpassed
+        spec, tensors, signature, int(call["positional"]), tuple(call["keywords"]), defaults=unpassed
     )
 
 
 def as_saved(arguments: Arguments) -> Arguments:
     """The same tensors, in the plain containers that a file knows."""
-    skeleton, places = flatten(value_of(tree_of(arguments.skeleton)), "")
+    spec, places = flatten(value_of(tree_of(arguments.spec)), "")
     names = dict(zip(arguments.tensors, places, strict=True))
     tensors = {names[name]: x for name, x in arguments.tensors.items()}
     defaults = frozenset(names[name] for name in arguments.defaults)
-    return replace(arguments, skeleton=skeleton, tensors=tensors, values={}, defaults=defaults)
+    return replace(arguments, spec=spec, tensors=tensors, values={}, defaults=defaults)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...tiles.errors import Error
-from ...tiles.files import read_text
+from ...tiles.support.files import read_text
 from ...tiles.target_file import PRESETS
 from .grid import by_axis, checked_axes
 

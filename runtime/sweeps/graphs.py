@@ -9,7 +9,7 @@ import torch
 
 from ...compiler.digest import compiler_digest, graph_digest
 from ...compiler.frontend import Arguments, CapturedModel, capture, owner_of
-from ...compiler.request import Request
+from ...compiler.request import CompileRequest
 from ...compiler.settings import Batching
 from ...tiles.errors import Error
 from ..options.options import Options
@@ -39,7 +39,7 @@ class Graphs:
         micro_batch = arguments if is_example else arguments.micro_batch(0, parts)
         self._settings, self._captured = settings, capture(model, micro_batch)
         alone = replace(settings, batching=Batching())
-        self._base = Request(model, micro_batch, alone, self._captured)
+        self._base = CompileRequest(model, micro_batch, alone, self._captured)
         owner = owner_of(model)
         tensors = (*owner.parameters(), *owner.buffers(), *arguments.tensors.values())
         self._float_types = {x.dtype for x in tensors if x.is_floating_point()}

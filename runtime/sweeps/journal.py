@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ...tiles.errors import Error
-from ...tiles.files import write_bytes
+from ...tiles.support.files import write_bytes
 from .fingerprint import fingerprint
 from .worker import Outcome
 

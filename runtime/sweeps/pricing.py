@@ -6,7 +6,7 @@ from ...compiler.driver import compile_graph
 from ...compiler.ir.captured import CapturedGraph
 from ...compiler.settings import Settings
 from ...tiles.errors import Error
-from ...tiles.locks import holding_off_forks
+from ...tiles.support.locks import holding_off_forks
 from ..compilation import no_progress
 from ..compiled import count, priced
 

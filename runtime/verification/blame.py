@@ -9,7 +9,7 @@ from typing import Any
 from ...compiler.frontend import NO_LINE, Arguments
 from ...compiler.ir.graph import Graph, Node
 from ...compiler.ir.ops import Aten
-from ...compiler.request import Request
+from ...compiler.request import CompileRequest
 from ...compiler.translate import FREE_OPS
 from ...tiles.origin import Origin, Origins, merge_origins
 from ..compilation import CompiledFromModel, compile_call
@@ -73,7 +73,7 @@ class Search:
         captured, settings = self.compilation.captured, replace(self.compilation.settings, report_folder=None)
         captured = replace(captured, graph=replace(captured.graph, checks=(*captured.graph.checks, *nodes)))
         with warnings.catch_warnings(action="ignore"):
-            return compile_call(Request(self.model, self.arguments, settings, captured))
+            return compile_call(CompileRequest(self.model, self.arguments, settings, captured))
 
     def _first_wrong_node(
         self, compilation: CompiledFromModel, micro_batches: Sequence[Arguments]

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ...compiler.frontend import (
     Arguments,
     RealReplay,
-    Skeleton,
+    TreeSpec,
     model_lines,
     model_lock,
     observed_call,
@@ -43,7 +43,7 @@ def leaving_alone(model: Callable[..., Any]) -> Iterator[None]:
                     tensor.copy_(values)
 
 
-def call_on_cpu(model: Callable[..., Any], arguments: Arguments) -> tuple[Skeleton, dict[str, torch.Tensor]]:
+def call_on_cpu(model: Callable[..., Any], arguments: Arguments) -> tuple[TreeSpec, dict[str, torch.Tensor]]:
     return observed_call(model, arguments, arguments.tensors.values())
 
 

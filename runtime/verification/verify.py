@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from ...compiler.driver import Progress
-from ...compiler.frontend import Arguments, Skeleton, bind, parameters_of
+from ...compiler.frontend import Arguments, TreeSpec, bind, parameters_of
 from ...compiler.notes import random_origins
-from ...compiler.request import Request
+from ...compiler.request import CompileRequest
 from ...compiler.settings import Batching, OutputPolicy
 from ...reports.profile import Profile
 from ...simulator.execution import RngState
@@ -111,7 +111,7 @@ def verify_call(
 ) -> Verification:
     options, arguments = checked_options(options), _cloned(arguments)
     settings = replace(settings_of(options), outputs=OutputPolicy(), cache_folder=None)
-    compilation = compile_call(Request(model, arguments, settings), progress)
+    compilation = compile_call(CompileRequest(model, arguments, settings), progress)
     if draws := random_origins(compilation.graphs["translate"]):
         raise Error(
             f"{draws[0]} draws random numbers, which differ from the CPU's, so the results cannot be "
@@ -137,7 +137,7 @@ def verify_call(
     return Verification(False, error, cause.origin.module, compilation.profile, texts, cause)
 
 
-def _other_structure(actual: Skeleton, expected: Skeleton) -> str | None:
+def _other_structure(actual: TreeSpec, expected: TreeSpec) -> str | None:
     ours, theirs = actual.paths("output"), expected.paths("output")
     if len(ours) != len(theirs):
         return f"the tiles give {len(ours)} tensors, CPU {len(theirs)}"
@@ -150,7 +150,7 @@ def _cloned(arguments: Arguments) -> Arguments:
 
 def _on_cpu(
     model: Callable[..., Any], arguments: Arguments, batching: Batching
-) -> tuple[Skeleton, list[str], list[torch.Tensor]]:
+) -> tuple[TreeSpec, list[str], list[torch.Tensor]]:
     """The outputs, and then the inputs as the call leaves them. Each replica has buffers of its own."""
     changed, results = _cloned(arguments), {}
     for replica in range(batching.replicas):

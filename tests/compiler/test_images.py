@@ -18,8 +18,8 @@ def resized(modes, **settings):
 
 def max_pool_gradient(x, *window):
     rank = x.dim() - 2
-    y, winners = getattr(aten, f"max_pool{rank}d_with_indices")(x, *window)
-    return getattr(aten, f"max_pool{rank}d_with_indices_backward")(y, x, *window, winners)
+    y, indices = getattr(aten, f"max_pool{rank}d_with_indices")(x, *window)
+    return getattr(aten, f"max_pool{rank}d_with_indices_backward")(y, x, *window, indices)
 
 
 def average_gradient(x, *window):
@@ -46,11 +46,11 @@ def norm_gradients(x, scale):
 
 
 OPS = {
-    "winners": (
+    "indices": (
         lambda x: (F.max_pool2d_with_indices(x, 3, 2, 1), F.adaptive_max_pool2d_with_indices(x, (3, 4))),
         TIES,
     ),
-    "winners_3d": (lambda x: F.max_pool3d_with_indices(x, 2, 1, 1, (1, 2, 2)), VOLUME),
+    "indices_3d": (lambda x: F.max_pool3d_with_indices(x, 2, 1, 1, (1, 2, 2)), VOLUME),
     "fractional": (
         lambda x, u: F.fractional_max_pool2d_with_indices(x, (2, 3), (4, 5), _random_samples=u.sigmoid()),
         IMAGE,

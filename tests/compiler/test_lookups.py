@@ -177,7 +177,7 @@ def test_a_cache_is_written_in_place():
 
 
 @pytest.mark.parametrize(
-    ("function", "wrong", "complaint"),
+    ("function", "wrong", "message"),
     [
         (
             lambda x, i: F.embedding(i, x),
@@ -194,9 +194,9 @@ def test_a_cache_is_written_in_place():
         (lambda x, i: x[i[1]], 4, "index 4 is out of range"),
     ],
 )
-def test_an_index_out_of_range_names_the_op_and_the_next_call_works(function, wrong, complaint):
+def test_an_index_out_of_range_names_the_op_and_the_next_call_works(function, wrong, message):
     executor, x, right = tilesim.inferenceModel(function, chip()), torch.randn(4, 9), torch.tensor([1, 3])
-    with pytest.raises(tilesim.Error, match=complaint) as caught:
+    with pytest.raises(tilesim.Error, match=message) as caught:
         executor(x, torch.tensor([1, wrong]))
     assert line_of(function, "lambda") in str(caught.value)
     torch.testing.assert_close(executor(x, right), function(x, right))

@@ -165,7 +165,7 @@ def miscounted(x, w):
 
 
 @pytest.mark.parametrize(
-    ("model", "complaint", "text"),
+    ("model", "message", "text"),
     [
         (nested, "Nested poptorch.MultiConv is not supported", "with"),
         (empty, "Unexpected end_multi_conv", "with"),
@@ -173,9 +173,9 @@ def miscounted(x, w):
         (miscounted, "does not match the number of input sets", "with"),
     ],
 )
-def test_wrong_scopes_fail_when_compiled_and_not_on_the_cpu(model, complaint, text):
+def test_wrong_scopes_fail_when_compiled_and_not_on_the_cpu(model, message, text):
     x, w = torch.ones(1, 2, 5), torch.ones(2, 2, 1)
-    with pytest.raises(tilesim.Error, match=complaint) as caught:
+    with pytest.raises(tilesim.Error, match=message) as caught:
         figures(model, x, w)
     assert line_of(model, text) in str(caught.value)
     assert model(x, w).shape == x.shape
@@ -183,7 +183,7 @@ def test_wrong_scopes_fail_when_compiled_and_not_on_the_cpu(model, complaint, te
 
 
 @pytest.mark.parametrize(
-    ("setter", "value", "kind", "complaint"),
+    ("setter", "value", "kind", "message"),
     [
         ("availableMemoryProportions", 1, AssertionError, "Invalid available memory proportion"),
         ("availableMemoryProportions", [], AssertionError, "Invalid available memory proportion"),
@@ -196,8 +196,8 @@ def test_wrong_scopes_fail_when_compiled_and_not_on_the_cpu(model, complaint, te
         ("cycleBackOff", 1, AssertionError, "takes a float"),
     ],
 )
-def test_wrong_settings(setter, value, kind, complaint):
-    with pytest.raises(kind, match=complaint):
+def test_wrong_settings(setter, value, kind, message):
+    with pytest.raises(kind, match=message):
         getattr(MultiConv(), setter)(value)
 
 

@@ -16,7 +16,7 @@ from tilesim.compiler import lowering, passes
 from tilesim.compiler.frontend.calls.arguments import bind
 from tilesim.compiler.ir import ops
 from tilesim.compiler.planning import plan
-from tilesim.compiler.request import Request
+from tilesim.compiler.request import CompileRequest
 from tilesim.runtime.compilation import compile_call
 from tilesim.runtime.options.settings import settings_of
 
@@ -65,7 +65,7 @@ def planned(name, tiles):
     """The final graph, its plans, and the profile."""
     model, *inputs = MODELS[name]()
     settings = settings_of(sharded(chip(tiles)))
-    compiled = compile_call(Request(model, bind(model, inputs, {}), settings))
+    compiled = compile_call(CompileRequest(model, bind(model, inputs, {}), settings))
     graph = [*compiled.graphs.values()][-1]
     return graph, plan(graph, settings, lambda *_: None), compiled.profile.to_dict()
 

@@ -209,7 +209,7 @@ def test_a_scripts_methods_are_models():
 
 
 @pytest.mark.parametrize(
-    ("tail", "complaint"),
+    ("tail", "message"),
     [
         (lambda y: y if y.sum() > 0 else -y, "needs a tensor's values"),
         (lambda y: y * y.max().item(), "needs a tensor's values"),
@@ -219,9 +219,9 @@ def test_a_scripts_methods_are_models():
         (tilesim.ipu_print_tensor, "ipu_print_tensor cannot"),
     ],
 )
-def test_nothing_is_frozen_or_lost_after_a_script_in_an_eager_model(tail, complaint):
+def test_nothing_is_frozen_or_lost_after_a_script_in_an_eager_model(tail, message):
     script = torch.jit.script(nn.Linear(3, 3))
-    with pytest.raises(tilesim.Error, match=complaint):
+    with pytest.raises(tilesim.Error, match=message):
         check(lambda x: tail(script(x)), torch.ones(3))
 
 

@@ -101,7 +101,7 @@ def test_help(run, command):
 
 
 @pytest.mark.parametrize(
-    ("line", "complaint"),
+    ("line", "message"),
     [
         ("", "Usage"),
         ("walk", "No such command"),
@@ -113,8 +113,8 @@ def test_help(run, command):
         ("targets mk9", "Unknown target"),
     ],
 )
-def test_bad_usage(run, line, complaint):
-    assert complaint in run("tilesim", *line.split(), code=2)
+def test_bad_usage(run, line, message):
+    assert message in run("tilesim", *line.split(), code=2)
 
 
 def test_run(run):

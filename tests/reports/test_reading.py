@@ -16,7 +16,7 @@ def test_a_resaved_file_with_unknown_keys_reads_the_same(data, tmp_path, encodin
     assert Profile.load(tmp_path).to_dict() == data
 
 
-def complaint_about(text, folder):
+def message_about(text, folder):
     path = folder / "odd.json"
     path.write_text(text)
     with pytest.raises(Error, match=re.escape(f"Cannot read the profile {path}: ")) as caught:
@@ -25,7 +25,7 @@ def complaint_about(text, folder):
 
 
 @pytest.mark.parametrize(
-    ("place", "value", "complaint"),
+    ("place", "value", "message"),
     [
         (["schema"], 2, "Upgrade tilesim"),
         (["fits"], False, "fits and memory.peak_by_tile do not agree"),
@@ -44,14 +44,14 @@ def complaint_about(text, folder):
         (["memory", "by_category", "code"], [1], "memory.by_category and the tiles"),
     ],
 )
-def test_a_wrong_value_is_named(data, tmp_path, place, value, complaint):
+def test_a_wrong_value_is_named(data, tmp_path, place, value, message):
     reduce(getitem, place[:-1], data)[place[-1]] = value
-    assert complaint in complaint_about(json.dumps(data), tmp_path)
+    assert message in message_about(json.dumps(data), tmp_path)
 
 
 def test_files_that_are_no_profile(data, tmp_path):
-    assert "cut short" in complaint_about(json.dumps(data)[:500], tmp_path)
-    assert "cut short" in complaint_about("", tmp_path)
-    assert 'no "schema"' in complaint_about('{"traceEvents": []}', tmp_path)
-    assert "1e999 is not a finite" in complaint_about('{"schema": 1e999}', tmp_path)
-    assert "nested too deeply" in complaint_about("[" * 100_000, tmp_path)
+    assert "cut short" in message_about(json.dumps(data)[:500], tmp_path)
+    assert "cut short" in message_about("", tmp_path)
+    assert 'no "schema"' in message_about('{"traceEvents": []}', tmp_path)
+    assert "1e999 is not a finite" in message_about('{"schema": 1e999}', tmp_path)
+    assert "nested too deeply" in message_about("[" * 100_000, tmp_path)

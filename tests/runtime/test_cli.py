@@ -175,7 +175,7 @@ def test_report_and_diff_need_neither_the_model_nor_torch(tilesim, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("line", "complaint"),
+    ("line", "message"),
     [
         ("run resnet51", "Give one of cnn, resnet18, resnet50"),
         ("run nets.py", "nets.py:MyModel"),
@@ -198,10 +198,10 @@ def test_report_and_diff_need_neither_the_model_nor_torch(tilesim, tmp_path):
         ("estimate cnn --target mk9", "Unknown target 'mk9'"),
     ],
 )
-def test_mistakes_get_a_message_and_no_traceback(tilesim, line, complaint):
+def test_mistakes_get_a_message_and_no_traceback(tilesim, line, message):
     code, out, err = tilesim(line)
     assert (code, out) == (2, "")
-    assert complaint in err
+    assert message in err
     assert "Traceback" not in err
 
 

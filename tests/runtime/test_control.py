@@ -9,7 +9,7 @@ import poptorch
 import tilesim
 from support import check, chip, chip_cycles, figures, kinds, line_of, program_of
 from tilesim import cond, for_loop
-from tilesim.tiles.program import leaves
+from tilesim.tiles.program.steps import leaves
 
 RECURRENT = {
     "lstm": lambda: nn.LSTM(5, 7, num_layers=2, bidirectional=True, batch_first=True),
@@ -153,7 +153,7 @@ def leaks(x):
 
 
 @pytest.mark.parametrize(
-    ("model", "complaint"),
+    ("model", "message"),
     [
         (counts_outside, "changes an outer tensor"),
         (carries_outside, "reads x and assigns to it"),
@@ -179,8 +179,8 @@ def leaks(x):
         (lambda x: tilesim.CPU(torch.unique, "distinct")(x.cumsum(0)), "'distinct' gave .* but on zeros"),
     ],
 )
-def test_misuse_names_its_line(model, complaint):
-    with pytest.raises(tilesim.Error, match=complaint) as caught:
+def test_misuse_names_its_line(model, message):
+    with pytest.raises(tilesim.Error, match=message) as caught:
         tilesim.inferenceModel(model, chip())(torch.ones(8))
     assert line_of(model, "").rpartition(":")[0] in str(caught.value)
 

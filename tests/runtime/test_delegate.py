@@ -62,7 +62,7 @@ def test_to_backend_gives_a_script_module_with_frozen_weights(prepare):
 
 
 @pytest.mark.parametrize(
-    ("given", "options", "complaint"),
+    ("given", "options", "message"),
     [
         ({"single": spec()["forward"]}, None, 'does not contain the "forward" key'),
         ({"forward": {"inputs": [X]}}, None, '"inputs" and "outputs"'),
@@ -78,8 +78,8 @@ def test_to_backend_gives_a_script_module_with_frozen_weights(prepare):
         (spec(), chip(tile_bytes=1000), "Out of memory on tile"),
     ],
 )
-def test_lowering_refuses_at_once(given, options, complaint):
-    with pytest.raises(RuntimeError, match=complaint) as caught:
+def test_lowering_refuses_at_once(given, options, message):
+    with pytest.raises(RuntimeError, match=message) as caught:
         tilesim.to_backend(torch.jit.script(Methods()), given, options or chip())
     assert isinstance(caught.value, tilesim.Error)
 
@@ -139,10 +139,10 @@ def test_submodules_are_lowered_alone(prepare):
 
 
 @pytest.mark.parametrize(
-    ("paths", "complaint"), [([""], "Use to_glow to lower top"), (["0", "0.0"], "nested inside")]
+    ("paths", "message"), [([""], "Use to_glow to lower top"), (["0", "0.0"], "nested inside")]
 )
-def test_wrong_paths(paths, complaint):
-    with pytest.raises(AssertionError, match=complaint):
+def test_wrong_paths(paths, message):
+    with pytest.raises(AssertionError, match=message):
         torch_glow.to_glow_selective(
             nn.Sequential(nn.Sequential(nn.ReLU())), dict.fromkeys(paths, glow_spec((X,)))
         )
@@ -202,12 +202,12 @@ def test_any_names_and_numbers_and_functions():
 
 def test_what_cannot_be_lowered():
     lowered = tilesim.to_backend(nn.ReLU(), spec([X], [X]), chip())
-    for model, complaint in [
+    for model, message in [
         (lowered, "The model is already lowered"),
         (nn.Sequential(lowered), "0 is already lowered"),
         (torch.jit.trace(lambda pair: pair[0] + pair[1], ((X, X),)), "only accepts Tensor inputs"),
     ]:
-        with pytest.raises(RuntimeError, match=complaint):
+        with pytest.raises(RuntimeError, match=message):
             tilesim.to_backend(model, spec([X], [X]), chip())
     with pytest.raises(RuntimeError, match="names no method"):
         torch_glow.to_glow(nn.ReLU(), {})

@@ -93,7 +93,7 @@ def test_meta_models_can_be_estimated_but_not_run():
 
 
 @pytest.mark.parametrize(
-    ("misuse", "complaint"),
+    ("misuse", "message"),
     [
         (lambda: tilesim.inferenceModel(nn.ReLU()).profile(), "has not been compiled"),
         (lambda: check(nn.ReLU(), torch.ones(1)).sram(7), "tiles 0 to 6"),
@@ -104,8 +104,8 @@ def test_meta_models_can_be_estimated_but_not_run():
         (lambda: tilesim.Options().setAvailableMemoryProportion({"IPU0": 30}), "from 0 to 1"),
     ],
 )
-def test_misuse(misuse, complaint):
-    with pytest.raises(tilesim.Error, match=complaint):
+def test_misuse(misuse, message):
+    with pytest.raises(tilesim.Error, match=message):
         misuse()
 
 
@@ -144,7 +144,7 @@ def tied_layers():
 
 
 @pytest.mark.parametrize(
-    ("change", "complaint"),
+    ("change", "message"),
     [
         (lambda model: setattr(model[0], "weight", nn.Parameter(torch.ones(3, 3))), "untied"),
         (lambda model: setattr(model[1], "weight", nn.Parameter(torch.ones(3, 3))), "untied"),
@@ -153,11 +153,11 @@ def tied_layers():
         (lambda model: model.half(), "type from torch.float32 to torch.float16"),
     ],
 )
-def test_weights_that_no_longer_suit_the_program_are_refused(change, complaint):
+def test_weights_that_no_longer_suit_the_program_are_refused(change, message):
     model = tied_layers()
     executor = check(model, torch.randn(3))
     change(model)
-    with pytest.raises(tilesim.Error, match=complaint):
+    with pytest.raises(tilesim.Error, match=message):
         executor.copyWeightsToDevice()
 
 

@@ -48,7 +48,7 @@ def test_wrapping_freezes_the_options_and_copies_are_free():
 
 
 @pytest.mark.parametrize(
-    ("change", "kind", "complaint"),
+    ("change", "kind", "message"),
     [
         (lambda o: o.deviceIterations("2"), AssertionError, "Unexpected type"),
         (lambda o: o.deviceIterations(0), AssertionError, "1 or more"),
@@ -71,8 +71,8 @@ def test_wrapping_freezes_the_options_and_copies_are_free():
         ),
     ],
 )
-def test_wrong_settings(change, kind, complaint):
-    with pytest.raises(kind, match=complaint):
+def test_wrong_settings(change, kind, message):
+    with pytest.raises(kind, match=message):
         change(poptorch.Options())
 
 
@@ -111,7 +111,7 @@ def test_a_file_of_options(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("line", "complaint"),
+    ("line", "message"),
     [
         ("deviceIterations(4", "SyntaxError at line 2 of bad.conf .line 4 with"),
         ("deviceIterations", "SyntaxError at line 2"),
@@ -125,11 +125,11 @@ def test_a_file_of_options(tmp_path, content):
         ("loadFromFile('bad.conf')", "'loadFromFile' is not"),
     ],
 )
-def test_a_bad_file_changes_nothing_and_runs_nothing(tmp_path, monkeypatch, line, complaint):
+def test_a_bad_file_changes_nothing_and_runs_nothing(tmp_path, monkeypatch, line, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "bad.conf").write_text(f"# options\nreplicationFactor(2)\n\n{line}\n")
     options = poptorch.Options()
-    with pytest.raises(poptorch.options.ConfigFileError, match=complaint):
+    with pytest.raises(poptorch.options.ConfigFileError, match=message):
         options.loadFromFile("bad.conf")
     assert options.replication_factor == 1
     assert [path.name for path in tmp_path.iterdir()] == ["bad.conf"]

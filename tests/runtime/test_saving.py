@@ -74,19 +74,19 @@ def test_a_loaded_executor_goes_on_where_the_saved_one_was(saved):
 
 
 @pytest.mark.parametrize(
-    ("args", "complaint"),
+    ("args", "message"),
     [
         ((torch.ones(1, 3, 6, 6), {"tag": "a", "n": torch.ones(1)}), "Shape mismatch for x"),
         ((torch.ones(2, 3, 6, 6), {"tag": "a", "n": torch.ones(1)}, 3), "Value mismatch for gain"),
     ],
 )
-def test_other_arguments_are_refused(saved, args, complaint):
-    with pytest.raises(tilesim.Error, match=f"{complaint}.*model.tilesim was compiled for other"):
+def test_other_arguments_are_refused(saved, args, message):
+    with pytest.raises(tilesim.Error, match=f"{message}.*model.tilesim was compiled for other"):
         tilesim.load(saved[0])(*args)
 
 
 @pytest.mark.parametrize(
-    ("spoil", "complaint"),
+    ("spoil", "message"),
     [
         (lambda data: b"", "not a tilesim executable"),
         (lambda data: data[: len(data) // 2], "cut short"),
@@ -97,9 +97,9 @@ def test_other_arguments_are_refused(saved, args, complaint):
         ),
     ],
 )
-def test_a_spoilt_file_is_named(saved, tmp_path, spoil, complaint):
+def test_a_spoilt_file_is_named(saved, tmp_path, spoil, message):
     (tmp_path / "bad.tilesim").write_bytes(spoil(saved[0].read_bytes()))
-    with pytest.raises(tilesim.Error, match=f"bad.tilesim: .*{complaint}"):
+    with pytest.raises(tilesim.Error, match=f"bad.tilesim: .*{message}"):
         tilesim.load(tmp_path / "bad.tilesim")
 
 

@@ -11,10 +11,10 @@ from support import chip, program_of, sharded, small_cnn, stack
 from tilesim.compiler import allocation
 from tilesim.simulator.audit import audit
 from tilesim.simulator.chip import Chips
-from tilesim.tiles import check
+from tilesim.tiles.checks import invariants as check
 from tilesim.tiles.errors import InvalidProgramError
-from tilesim.tiles.liveness import Lifetime, lifetimes
-from tilesim.tiles.program import Branch, Buffer, Repeat
+from tilesim.tiles.program.liveness import Lifetime, lifetimes
+from tilesim.tiles.program.steps import Branch, Buffer, Repeat
 
 
 def with_stages(program, part, change):

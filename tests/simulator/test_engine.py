@@ -13,11 +13,11 @@ from torch import nn
 import tilesim
 from support import check, chip, figures, program_of, small_cnn
 from tilesim.simulator import _engine, tasks
-from tilesim.simulator.system import Cycles, time_call
+from tilesim.simulator.counting.system import Cycles, time_call
 from tilesim.tiles.costs.vector import RATE_OF
 from tilesim.tiles.numbers import FLOAT, LONG
-from tilesim.tiles.vector_program import Instruction, VectorProgram
-from tilesim.tiles.vertices import Map
+from tilesim.tiles.program.vector_program import Instruction, VectorProgram
+from tilesim.tiles.program.vertices import Map
 
 
 @pytest.fixture(params=[False, True], ids=["simd", "portable"])

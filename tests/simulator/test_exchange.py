@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tilesim.simulator import _engine
 from tilesim.simulator.routes import Routes, fills
 from tilesim.tiles.costs.exchange import Traffic
-from tilesim.tiles.layout import Layout
 from tilesim.tiles.numbers import INT, ceil_div
+from tilesim.tiles.program.layout import Layout
 from views import shapes, view_chains
 
 UNTOUCHED = -99
@@ -30,7 +30,7 @@ def layouts(draw, shape, stored):
 
 def pieces(layout, tensor, padding=0):
     """What each piece of a layout holds, as `[way, block, element]`."""
-    held = np.full((layout.ways, prod(layout.grid), layout.chunk), padding, INT)
+    held = np.full((layout.shards, prod(layout.grid), layout.chunk), padding, INT)
     for number, position in enumerate(np.ndindex(layout.grid)):
         part = tensor[
             tuple(
@@ -40,7 +40,7 @@ def pieces(layout, tensor, padding=0):
         widths = [(0, b - n) for b, n in zip(layout.block, part.shape, strict=True)]
         flat = np.pad(part, widths, constant_values=padding).ravel()
         if layout.is_cut:
-            flat = np.pad(flat, (0, layout.ways * layout.chunk - flat.size), constant_values=padding)
+            flat = np.pad(flat, (0, layout.shards * layout.chunk - flat.size), constant_values=padding)
         held[:, number] = flat.reshape(-1, layout.chunk)
     return held
 
@@ -70,10 +70,10 @@ def test_transfers_move_and_count_the_right_elements(data, shape, threads):
         np.testing.assert_array_equal(received, expected)
 
     holder = np.empty(numbers.size + 1, int)
-    holder[sent.clip(-1)] = source.tiles.reshape(source.ways, -1, 1)
+    holder[sent.clip(-1)] = source.tiles.reshape(source.shards, -1, 1)
     holder[-1] = -1
     senders = holder[pieces(destination, twin, padding=-1).clip(-1)]
-    receivers = destination.tiles.reshape(destination.ways, -1)
+    receivers = destination.tiles.reshape(destination.shards, -1)
     is_remote = (senders >= 0) & (senders != receivers[..., None])
     tiles = max(source.tiles.max(), receivers.max()) + 1
     no_bus = np.zeros(receivers.shape, np.uint8)

@@ -10,7 +10,7 @@ from torch import nn
 import tilesim
 from support import check, chip, figures, program_of, sharded, stack
 from tilesim import Block, OutputMode, OverlapMode
-from tilesim.simulator.trace import trace
+from tilesim.simulator.counting.trace import trace
 
 CLOCK = 1330  # cycles in a microsecond
 

@@ -7,9 +7,9 @@ import torch
 
 from support import program_of, small_cnn
 from tilesim.simulator.audit import audit
-from tilesim.tiles.check import check_inside_tiles, check_program
+from tilesim.tiles.checks.invariants import check_inside_tiles, check_program
 from tilesim.tiles.errors import InvalidProgramError
-from tilesim.tiles.program import Exchange
+from tilesim.tiles.program.steps import Exchange
 
 
 @pytest.fixture(scope="module")

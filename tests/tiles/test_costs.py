@@ -6,7 +6,7 @@ from tilesim.tiles.costs.contraction import methods, peak_macs_per_cycle
 from tilesim.tiles.costs.exchange import Traffic, exchange_cycles
 from tilesim.tiles.costs.vertex import vertex_cycles
 from tilesim.tiles.numbers import FLOAT, HALF
-from tilesim.tiles.vertices import Contract, Method, Window
+from tilesim.tiles.program.vertices import Contract, Method, Window
 
 MK2 = Target.load()
 THREE_BY_THREE = Window((3, 3), (1, 1), (1, 1))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tilesim.tiles.files import read_text
+from tilesim.tiles.support.files import read_text
 
 ENCODINGS = {
     "utf-8": lambda text: text.encode(),

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tilesim.tiles.index_map import IndexMap
+from tilesim.tiles.program.index_map import IndexMap
 from views import evaluate, shapes, view_chains
 
 many = settings(max_examples=settings().max_examples * 16)

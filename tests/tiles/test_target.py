@@ -70,7 +70,7 @@ def test_a_file_starts_from_a_preset_however_it_was_saved(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "message"),
     [
         ("tile = 4", "'tile' is not a parameter.*Did you mean 'tiles'"),
         ("self = 4", "'self' is not a parameter"),
@@ -93,9 +93,9 @@ def test_a_file_starts_from_a_preset_however_it_was_saved(tmp_path, content):
     ],
     ids=lambda value: value[:30],
 )
-def test_a_wrong_file_names_the_key_and_the_reason(tmp_path, text, complaint):
+def test_a_wrong_file_names_the_key_and_the_reason(tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
-    with pytest.raises(tilesim.Error, match=f"bad.toml: .*{complaint}"):
+    with pytest.raises(tilesim.Error, match=f"bad.toml: .*{message}"):
         Target.load(tmp_path / "bad.toml")
 
 

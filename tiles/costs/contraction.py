@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 
 from ..numbers import FLOAT, HALF, Count, DType, Shape, ceil_div, round_up
+from ..program.vertices import Contract, Method, Window
 from ..target import Target
-from ..vertices import Contract, Method, Window
 from .vector import element_cycles, lanes
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ..layout import Layout
 from ..numbers import Count
-from ..program import Transfer
+from ..program.layout import Layout
+from ..program.steps import Transfer
 from ..target import Target
 from ..topology import Topology
 
@@ -39,10 +39,10 @@ def multicast(traffic: Traffic, held_bytes: Count) -> Traffic:
 def shares_bus(target: Target, layout: Layout) -> NDArray[np.uint8]:
     """For each copy of each block, whether the other tiles on its bus want that block or none."""
     width = target.tiles_per_bus
-    tiles = layout.tiles.reshape(layout.ways, -1)
+    tiles = layout.tiles.reshape(layout.shards, -1)
     wanted = np.full((target.tiles // width + 1, width), -1)
     wanted[tiles // width, tiles % width] = np.arange(tiles.shape[1])
-    is_multicast = layout.ways > 1 and not layout.is_cut
+    is_multicast = layout.shards > 1 and not layout.is_cut
     agree = ((wanted == wanted.max(axis=1, keepdims=True)) | (wanted < 0)).all(axis=1) & is_multicast
     return np.ascontiguousarray(agree[tiles // width], np.uint8)
 

@@ -1,8 +1,8 @@
 """What gathering, scattering, scanning and sorting vertices cost."""
 
 from ..numbers import Count, ceil_div, round_up
+from ..program.vertices import Lookup, Scan, Scatter, Sort
 from ..target import Target
-from ..vertices import Lookup, Scan, Scatter, Sort
 from .vector import RATE_OF, element_cycles, lanes
 
 

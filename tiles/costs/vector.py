@@ -3,9 +3,9 @@
 from math import prod
 
 from ..numbers import HALF, Count, DType, ceil_div, round_up
+from ..program.vector_program import Instruction, VectorProgram
+from ..program.vertices import Map, MaxPoolIndices, Pool, Reduce, Unpool
 from ..target import Target
-from ..vector_program import Instruction, VectorProgram
-from ..vertices import Map, Pool, Reduce, Unpool, Winners
 
 # Each of the target's element rates, and the instructions that run at it.
 _INSTRUCTIONS = {
@@ -93,7 +93,7 @@ def pool_cycles(target: Target, vertex: Pool) -> Count:
     positions = round_up(vertex.batch * prod(vertex.positions), target.workers)
     elements = positions * round_up(vertex.channels, lanes(target, vertex.dtype)) * vertex.window.taps
     work = elements * element_cycles(
-        target, "compare" if isinstance(vertex, Winners) else "pool", vertex.dtype
+        target, "compare" if isinstance(vertex, MaxPoolIndices) else "pool", vertex.dtype
     )
     if isinstance(vertex, Unpool):
         # Clear the pixels. Then each value takes an integer op for its address, and one addition.

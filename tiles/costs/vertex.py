@@ -5,8 +5,8 @@ from math import prod
 import numpy as np
 
 from ..numbers import Count
+from ..program.vertices import Contract, Gather, Map, Pool, Reduce, Scan, Scatter, Sort, Vertex
 from ..target import Target
-from ..vertices import Contract, Gather, Map, Pool, Reduce, Scan, Scatter, Sort, Vertex
 from .contraction import contract_cycles
 from .lookup import lookup_cycles, scan_cycles, sort_cycles
 from .vector import map_cycles, pool_cycles, reduce_cycles

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ....tiles.errors import Error, SettingError
-from .structure import Skeleton, flatten
+from .structure import TreeSpec, flatten
 
 _ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -21,7 +21,7 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 class Arguments:
     """By parameter, so that position, keyword and default make the same call."""
 
-    skeleton: Skeleton  # of a dict from each parameter's name to its value
+    spec: TreeSpec  # of a dict from each parameter's name to its value
     tensors: dict[str, torch.Tensor]
     parameters: inspect.Signature
     positional: int  # how many were passed by position
@@ -32,9 +32,7 @@ class Arguments:
     @property
     def signature(self) -> tuple[Any, ...]:
         """Strides decide whether a reshape is a view, and so what an in-place op changes."""
-        return self.skeleton, [
-            (x.shape, x.dtype, x.is_contiguous() or x.stride()) for x in self.tensors.values()
-        ]
+        return self.spec, [(x.shape, x.dtype, x.is_contiguous() or x.stride()) for x in self.tensors.values()]
 
     @property
     def samples(self) -> int:
@@ -47,7 +45,7 @@ class Arguments:
 
     def fill(self, tensors: Iterable[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The call with other tensors."""
-        return self.as_call(self.skeleton.fill(iter(tensors)))
+        return self.as_call(self.spec.fill(iter(tensors)))
 
     def as_call(self, values: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """In the form that the user gave the call, which hooks and decorators see."""
@@ -110,9 +108,9 @@ def bind(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
         except Error:  # a default that we cannot take apart is left to the model
             del bound.arguments[name]
 
-    skeleton, tensors = flatten(dict(bound.arguments), "")
+    spec, tensors = flatten(dict(bound.arguments), "")
     for name, tensor in tensors.items():
         if tensor.layout != torch.strided or tensor.is_nested:
             raise Error(f"{name} is a sparse or nested tensor. Pass a dense one.")
     values = dict(bound.arguments)
-    return Arguments(skeleton, tensors, parameters, len(args), tuple(keywords), values, frozenset(defaults))
+    return Arguments(spec, tensors, parameters, len(args), tuple(keywords), values, frozenset(defaults))

@@ -12,8 +12,8 @@ import torch
 from ....tiles.errors import Error
 from ..frames import current_line
 from .arguments import Arguments
-from .objects import Members, Place, members, set_members, walk
-from .structure import Skeleton, flatten
+from .objects import KeyPath, Members, members, set_members, walk
+from .structure import TreeSpec, flatten
 
 _RESULT = "output"
 
@@ -23,11 +23,11 @@ def observed_call(
     arguments: Arguments,
     tensors: Iterable[torch.Tensor],
     is_models_own: Callable[[Any], bool] = lambda value: False,
-) -> tuple[Skeleton, dict[str, torch.Tensor]]:
+) -> tuple[TreeSpec, dict[str, torch.Tensor]]:
     """Call the model with other tensors, and flatten its result and its changes, which are then undone."""
-    values = arguments.skeleton.fill(iter(tensors))
-    objects: dict[int, tuple[Place, Any, Members]] = {}
-    held: dict[int, Place] = {}
+    values = arguments.spec.fill(iter(tensors))
+    objects: dict[int, tuple[KeyPath, Any, Members]] = {}
+    held: dict[int, KeyPath] = {}
     for place, value, inside in walk(values):
         if inside is None:
             held |= {id(value): place} if isinstance(value, torch.Tensor) else {}
@@ -37,7 +37,7 @@ def observed_call(
         args, kwargs = arguments.as_call(values)
         result = model(*args, **kwargs)
         # A tensor that merely stays or moves among the arguments need not come back from the tiles.
-        changes: dict[str | Place, Members] = {
+        changes: dict[str | KeyPath, Members] = {
             place: {key: held.get(id(item), item) for key, item in now.items()}
             for place, value, before in objects.values()
             if _differ(before, now := members(value) or {})
@@ -56,15 +56,15 @@ def _differ(before: Members, after: Members) -> bool:
     return [*before] != [*after] or any(item is not after[key] for key, item in before.items())
 
 
-def changed_places(result: Skeleton) -> list[Place]:
-    return [key for key in result.keys if isinstance(key, Place)]
+def changed_places(result: TreeSpec) -> list[KeyPath]:
+    return [key for key in result.keys if isinstance(key, KeyPath)]
 
 
-def require_independent(result: Skeleton) -> None:
+def require_independent(result: TreeSpec) -> None:
     """A file keeps no classes, so its program cannot reach the objects of a later caller."""
     if changed := changed_places(result):
         does = f"changes its argument {changed[0]}"
-    elif result.holds(Place):
+    elif result.holds(KeyPath):
         does = "returns an object that is among its arguments"
     else:
         return
@@ -77,10 +77,10 @@ def require_independent(result: Skeleton) -> None:
 class Delivery:
     """Hands one call's result and changes to the caller. Make it before the run, since it may refuse."""
 
-    def __init__(self, result: Skeleton, values: Mapping[str, Any], iterations: int = 1) -> None:
+    def __init__(self, result: TreeSpec, values: Mapping[str, Any], iterations: int = 1) -> None:
         self._result, self._changed = result, changed_places(result)
         self._values = (
-            {place: x for place, x, _ in walk(values)} if self._changed or result.holds(Place) else {}
+            {place: x for place, x, _ in walk(values)} if self._changed or result.holds(KeyPath) else {}
         )
         if self._changed and iterations > 1:
             raise Error(
@@ -93,14 +93,14 @@ class Delivery:
             places[id(value)].append(place)
         # The trace saw a copy in each place, so a change to one did not show through the other.
         for place in self._changed:
-            for way in (Place(place.keys[:length]) for length in range(1, len(place.keys) + 1)):
-                if others := [other for other in places[id(self._at(way))] if other != way]:
+            for prefix in (KeyPath(place.keys[:length]) for length in range(1, len(place.keys) + 1)):
+                if others := [other for other in places[id(self._at(prefix))] if other != prefix]:
                     raise Error(
                         f"The model called at {current_line()} changes {place}, and {others[0]} is the "
-                        f"same object as {way}. Pass it once, or pass a copy."
+                        f"same object as {prefix}. Pass it once, or pass a copy."
                     )
 
-    def _at(self, place: Place) -> Any:
+    def _at(self, place: KeyPath) -> Any:
         if place not in self._values:
             raise Error(
                 f"The model called at {current_line()} changes or returns {place}, which its arguments "

@@ -26,7 +26,7 @@ Members: TypeAlias = dict[Any, Any]  # by index, key or Attribute
 
 
 @dataclass(frozen=True)
-class Place:
+class KeyPath:
     """The way to a value from a call's arguments. The first key is a parameter's name."""
 
     keys: tuple[Any, ...]
@@ -102,13 +102,13 @@ def _set_attributes(value: Any, new: Mapping[str, Any]) -> None:
             vars(value)[name] = item
 
 
-def walk(root: Any) -> Iterator[tuple[Place, Any, Members | None]]:
+def walk(root: Any) -> Iterator[tuple[KeyPath, Any, Members | None]]:
     """Every value under the root, with its members. One met again is given again, but not entered."""
-    entered, pending = {id(root)}, deque([(Place(()), members(root) or {})])
+    entered, pending = {id(root)}, deque([(KeyPath(()), members(root) or {})])
     while pending:
         parent, held = pending.popleft()
         for key, value in held.items():
-            place, inside = Place((*parent.keys, key)), members(value)
+            place, inside = KeyPath((*parent.keys, key)), members(value)
             yield place, value, inside
             if inside and id(value) not in entered:
                 entered.add(id(value))

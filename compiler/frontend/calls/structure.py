@@ -17,7 +17,7 @@ import torch
 from ....tiles.errors import Error
 from ..frames import current_line
 from ..torch_private import SUPPORTED_NODES, node_type
-from .objects import Attribute, Members, Place, attributes, is_plain, rebuilt, walk
+from .objects import Attribute, KeyPath, Members, attributes, is_plain, rebuilt, walk
 from .quantized import Codes, as_codes, from_codes
 
 _SEARCH_DEPTH = 2  # through how many objects that we cannot take apart to look for tensors
@@ -45,12 +45,12 @@ def registerCustomArgParser(arg_data_type: type, arg_parser: ICustomArgParser) -
 
 
 @dataclass(frozen=True)
-class Skeleton:
+class TreeSpec:
     """A nested value without its tensors. Two are equal if one program serves both."""
 
     kind: type
     context: Any = None  # a plain value's fingerprint, or what rebuilds a container from its children
-    children: tuple[Skeleton, ...] | None = None
+    children: tuple[TreeSpec, ...] | None = None
     template: Any = field(default=None, compare=False)  # a plain value, or an object to copy and fill in
     keys: tuple[Any, ...] = field(default=(), compare=False)  # of the children
     identity: int | None = field(default=None, compare=False)  # shared by parts of a result that are one
@@ -65,11 +65,11 @@ class Skeleton:
         children = zip(self.keys, self.children or (), strict=True)
         return [path for key, child in children for path in child.paths(child_path(name, key))]
 
-    def fill(self, tensors: Iterator[Any], value_at: Callable[[Place], Any] = lambda place: place) -> Any:
+    def fill(self, tensors: Iterator[Any], value_at: Callable[[KeyPath], Any] = lambda place: place) -> Any:
         made: dict[int, Any] = {}
 
-        def build(part: Skeleton) -> Any:
-            if part.kind is Place:
+        def build(part: TreeSpec) -> Any:
+            if part.kind is KeyPath:
                 return value_at(part.template)
             if part.children is not None:
                 value = part._container([build(child) for child in part.children])
@@ -96,10 +96,10 @@ class Skeleton:
 def flatten(
     value: Any,
     name: str,
-    places: Mapping[int, Place] | None = None,
+    places: Mapping[int, KeyPath] | None = None,
     is_models_own: Callable[[Any], bool] = lambda value: False,
-) -> tuple[Skeleton, dict[str, torch.Tensor]]:
-    """The skeleton, and the tensors by a name that says where each was.
+) -> tuple[TreeSpec, dict[str, torch.Tensor]]:
+    """The spec, and the tensors by a name that says where each was.
 
     For a result, `places` has the objects of the arguments, by identity. Each call must make its other
     objects anew, so even those without tensors are taken apart, unless they are the model's own.
@@ -108,25 +108,25 @@ def flatten(
     seen: dict[int, Any] = {}  # holding the values keeps their ids from being reused
     entered: dict[int, str] = {}
 
-    def visit(value: Any, path: str) -> Skeleton:
-        if isinstance(place := (places or {}).get(id(value), value), Place):
-            return Skeleton(Place, template=place)
+    def visit(value: Any, path: str) -> TreeSpec:
+        if isinstance(place := (places or {}).get(id(value), value), KeyPath):
+            return TreeSpec(KeyPath, template=place)
         if id(value) in entered:
             if not _holds_data(value):
-                return Skeleton(type(value), template=value)
+                return TreeSpec(type(value), template=value)
             raise Error(
                 f"{path} leads back to {entered[id(value)]}, at {current_line()}. tilesim cannot rebuild an "
                 "object that holds itself."
             )
         seen[id(value)], entered[id(value)] = value, path
-        skeleton = take_apart(value, path)
+        spec = take_apart(value, path)
         del entered[id(value)]
-        return skeleton if places is None else dataclasses.replace(skeleton, identity=id(value))
+        return spec if places is None else dataclasses.replace(spec, identity=id(value))
 
-    def take_apart(value: Any, path: str) -> Skeleton:
-        def container(context: Any, children: Mapping[Any, Any], template: Any = None) -> Skeleton:
+    def take_apart(value: Any, path: str) -> TreeSpec:
+        def container(context: Any, children: Mapping[Any, Any], template: Any = None) -> TreeSpec:
             paths = (child_path(path, key) for key in children)
-            return Skeleton(
+            return TreeSpec(
                 kind, context, tuple(map(visit, children.values(), paths)), template, tuple(children)
             )
 
@@ -134,7 +134,7 @@ def flatten(
             value = as_codes(value, path)
         if isinstance(value, torch.Tensor):
             tensors[path if path not in tensors else f"{path}#{len(tensors)}"] = value
-            return Skeleton(torch.Tensor)
+            return TreeSpec(torch.Tensor)
         kind = node_type(value)
         if kind is Codes:
             return container((value.scale, value.zero_point), {"codes": value.values})
@@ -159,13 +159,13 @@ def flatten(
                 f"{path or 'A value'} is a {kind.__name__}, whose data tilesim cannot reach, at "
                 f"{current_line()}. Use torch tensors, alone or in tuples, lists, dicts or plain objects."
             )
-        return Skeleton(kind, _fingerprint(value), template=value)
+        return TreeSpec(kind, _fingerprint(value), template=value)
 
     return visit(value, name), tensors
 
 
 def child_path(path: str, key: Any) -> str:
-    if isinstance(key, str | Attribute | Place):
+    if isinstance(key, str | Attribute | KeyPath):
         return f"{path}.{key.name if isinstance(key, Attribute) else key}".removeprefix(".")
     return f"{path}[{key}]"
 
@@ -179,9 +179,9 @@ def _with_items(template: Any, keys: Sequence[Any], values: Sequence[Any]) -> An
 
 def _fingerprint(root: Any) -> Any:
     """Equal for equal settings, and proof against later changes to the object."""
-    first_places: dict[int, Place] = {}
+    first_places: dict[int, KeyPath] = {}
 
-    def mark(place: Place, value: Any, inside: Members | None) -> Any:
+    def mark(place: KeyPath, value: Any, inside: Members | None) -> Any:
         if isinstance(value, float):
             return repr(value)  # tells -0.0 from 0.0, and NaN equals itself
         if inside is None:

@@ -70,19 +70,19 @@ def branch(recording: Recording, flag: Tensor, then: Callable[[], Any], otherwis
         raise Error(f"{current_line()}: a condition has one element, not the shape {list(flag.shape)}.")
     read = recording.memory.read
     condition = read(flag.reshape(()).bool())
-    number, skeletons, sides, bodies = recording.new_body_number(), [], [], []
+    number, specs, sides, bodies = recording.new_body_number(), [], [], []
     for side, body in enumerate((then, otherwise)):
         with recording.inside(Level(number, side, 1)), recording.naming(""):
-            skeleton, tensors = flatten(body(), "result")
-            skeletons.append(skeleton)
+            spec, tensors = flatten(body(), "result")
+            specs.append(spec)
             sides.append(list(tensors.values()))
             bodies.append(Body(recording.tape.scope, [read(x) for x in tensors.values()]))
     _require_alike(sides[0], sides[1], "one branch gives", "the other gives")
-    if skeletons[0] != skeletons[1] or not sides[0]:
+    if specs[0] != specs[1] or not sides[0]:
         raise Error(f"{current_line()}: both branches must give tensors, in the same structure.")
     _require_elements(sides[0])
     results = _results(recording, Branch(()), [condition], [_form(x) for x in sides[0]], *bodies)
-    return skeletons[0].fill(iter(results))
+    return specs[0].fill(iter(results))
 
 
 def on_host(

@@ -27,7 +27,7 @@ from .decompositions import decompositions, is_composite, is_kept
 from .errors import NeedsTraceError
 from .in_place import by_name, pure_form, reshape_in_place, write
 from .known import on_known_values, without_masks, writes_at_known_masks
-from .memory import Memory
+from .memory import FakeMemory
 from .shapes import Shapes
 from .tape import Tape
 
@@ -43,12 +43,12 @@ _CHECKS = {aten._assert_async.default, aten._assert_async.msg}
 _UNSAFE_VIEWS = {aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default}
 
 
-class Dispatcher(TorchDispatchMode):
+class DispatchMode(TorchDispatchMode):
     """While it handles an op it is off, and ops reach only the fake tensors. `with self` records them too."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, tape: Tape, memory: Memory, line: Callable[[], str]) -> None:
+    def __init__(self, tape: Tape, memory: FakeMemory, line: Callable[[], str]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape, self.memory, self.line = tape, memory, line
         self._shapes = Shapes(memory)

@@ -22,7 +22,7 @@ from ..torch_private import (
 )
 
 if TYPE_CHECKING:
-    from .dispatch import Dispatcher
+    from .dispatch import DispatchMode
 
 aten = torch.ops.aten
 
@@ -60,7 +60,7 @@ def _typed(parameter: Any) -> tuple[str, str]:
 
 
 def write(
-    dispatcher: Dispatcher, op: OpOverload, pure: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+    dispatcher: DispatchMode, op: OpOverload, pure: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     """The pure op, a cast, and a write."""
     given, schema = by_name(op, args, kwargs), op._schema
@@ -92,7 +92,7 @@ def write(
 
 
 def reshape_in_place(
-    dispatcher: Dispatcher, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+    dispatcher: DispatchMode, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Tensor:
     """The tensor becomes the view that the op's pure form gives."""
     x: Tensor = args[0]
@@ -116,7 +116,7 @@ def reshape_in_place(
     return x
 
 
-def _resized(dispatcher: Dispatcher, x: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
+def _resized(dispatcher: DispatchMode, x: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
     if list(shape) == list(x.shape) and memory_format is None:
         return x
     if memory_format not in (None, torch.contiguous_format):
@@ -129,7 +129,7 @@ def _resized(dispatcher: Dispatcher, x: Tensor, shape: Sequence[int], memory_for
     return torch.nn.functional.pad(x.flatten(), (0, prod(shape) - x.numel())).view(shape)
 
 
-def _require_own(dispatcher: Dispatcher, x: Tensor) -> None:
+def _require_own(dispatcher: DispatchMode, x: Tensor) -> None:
     alias = dispatcher.memory.alias(x)
     if alias.storage.outer is not None and alias.parent is None:
         raise Error(

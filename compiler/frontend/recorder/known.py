@@ -17,19 +17,19 @@ from ..torch_private import (
 from .errors import data_dependence_error
 
 if TYPE_CHECKING:
-    from .dispatch import Dispatcher
+    from .dispatch import DispatchMode
 
 aten = torch.ops.aten
 
 
-def known_value(dispatcher: Dispatcher, x: Tensor) -> Tensor:
+def known_value(dispatcher: DispatchMode, x: Tensor) -> Tensor:
     if not (entry := dispatcher.memory.read(x)).is_known:
         raise data_dependence_error(dispatcher.line())
     return dispatcher.tape.value(entry)
 
 
 def on_known_values(
-    dispatcher: Dispatcher, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+    dispatcher: DispatchMode, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     """For an op that gives a number, or whose result's shape depends on data."""
     if op is aten.index.Tensor:
@@ -44,14 +44,14 @@ def on_known_values(
     return tree_map_only(Tensor, dispatcher.memory.literal, result)
 
 
-def writes_at_known_masks(dispatcher: Dispatcher, indices: Sequence[Any], values: Tensor) -> bool:
+def writes_at_known_masks(dispatcher: DispatchMode, indices: Sequence[Any], values: Tensor) -> bool:
     """One value for all hits of one mask is a `where`, for any mask."""
     masks = [index for index in indices if _is_mask(index)]
     is_where = sum(index is not None for index in indices) == 1 and values.numel() == 1
     return bool(masks) and not is_where and not any(map(dispatcher.memory.is_unknown, masks))
 
 
-def without_masks(dispatcher: Dispatcher, indices: Sequence[Any]) -> list[Tensor | None]:
+def without_masks(dispatcher: DispatchMode, indices: Sequence[Any]) -> list[Tensor | None]:
     with dispatcher:
         return [i for index in indices for i in (index.nonzero().unbind(1) if _is_mask(index) else [index])]
 

@@ -59,7 +59,7 @@ class Alias:
         return views[::-1]
 
 
-class Memory:
+class FakeMemory:
     def __init__(
         self, tape: Tape, mode: FakeTensorMode, weights: Mapping[int, str], float_type: torch.dtype | None
     ) -> None:

@@ -31,11 +31,11 @@ from ..torch_private import (
     without_dynamo,
 )
 from .current import as_current, current_recording
-from .dispatch import Dispatcher
-from .memory import Memory
+from .dispatch import DispatchMode
+from .memory import FakeMemory
 from .sites import ModulePaths, scoped_path
 from .sizes import pieces, too_many_ops
-from .tape import Call, Level, Site, Tape
+from .tape import Call, CallSite, Level, Tape
 
 _BUILT_IN = (BuiltinFunctionType, MethodDescriptorType, HigherOrderOperator)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
@@ -57,8 +57,8 @@ class Recording(TorchFunctionMode):
         super().__init__()
         self._fake_mode, self._stand_ins = new_fake_mode(), stand_ins
         self.tape = Tape(self._site)
-        self.memory = Memory(self.tape, self._fake_mode, weights, float_type)
-        self.dispatcher = Dispatcher(self.tape, self.memory, self.line)
+        self.memory = FakeMemory(self.tape, self._fake_mode, weights, float_type)
+        self.dispatcher = DispatchMode(self.tape, self.memory, self.line)
         self.modules = ModulePaths(owner)
         self.host_functions: list[Callable[..., Sequence[Tensor]]] = []
         self.host_reads: list[tuple[Tensor, str]] = []  # what those reach on their own, and who does
@@ -144,12 +144,12 @@ class Recording(TorchFunctionMode):
         """For a message."""
         return called_from(self._replayed[0].source, self._replayed[1]) if self._replayed else current_line()
 
-    def _site(self) -> Site:
+    def _site(self) -> CallSite:
         if self._replayed:
             origin, callers = self._replayed
-            return Site(origin if origin.op else replace(origin, op=self._op), callers, self.block)
+            return CallSite(origin if origin.op else replace(origin, op=self._op), callers, self.block)
         (source, callers), module = model_lines(), self.modules.current()
-        return Site(
+        return CallSite(
             Origin(self._op, source, module, scoped_path(module, self._name_scopes)), callers, self.block
         )
 

@@ -13,7 +13,7 @@ from ...ir.captured import Overlaps
 from ...ir.ops import Input
 from ..calls.arguments import Arguments
 from ..calls.changes import observed_call
-from ..calls.structure import Skeleton
+from ..calls.structure import TreeSpec
 from ..module_state import Snapshot, reassigned_error
 from .errors import in_forward
 from .memory import byte_span
@@ -27,7 +27,7 @@ class Run:
     tape: Tape
     inputs: list[Entry]
     whole: Body  # gives the tensors of the result, and then the inputs that the call changes
-    result: Skeleton
+    result: TreeSpec
     changed_inputs: tuple[int, ...]
     rebound_buffers: tuple[str, ...]
     tensors: dict[str, Tensor]  # those that are attributes of the model's modules, by path
@@ -56,7 +56,7 @@ def record(
         with in_forward(), recording.running():
             return model(*args, **kwargs)
 
-    def call() -> tuple[Skeleton, dict[str, Tensor]]:
+    def call() -> tuple[TreeSpec, dict[str, Tensor]]:
         return observed_call(recorded, arguments, fakes, snapshot.holds)
 
     try:

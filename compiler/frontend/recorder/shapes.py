@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from ..torch_private import OpOverload
-from .memory import Memory
+from .memory import FakeMemory
 
 
 class Shapes:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: FakeMemory) -> None:
         self._memory = memory
         self._known: dict[Any, Any] = {}
 

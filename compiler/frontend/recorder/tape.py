@@ -28,7 +28,7 @@ class Level(NamedTuple):
 Scope: TypeAlias = tuple[Level, ...]  # outermost first
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """Where the model made a call."""
 
     origin: Origin  # its op is "" unless the user knows the call by another name than the dispatcher's
@@ -40,7 +40,7 @@ class Site(NamedTuple):
 class Call:
     """One call of a torch function. Scopes and markers may change its hints after it has returned."""
 
-    site: Site | None = None  # found when it makes its first value
+    site: CallSite | None = None  # found when it makes its first value
     hints: Hints = NO_HINTS
 
 
@@ -85,7 +85,7 @@ class Entry:
 
 
 class Tape:
-    def __init__(self, locate: Callable[[], Site]) -> None:
+    def __init__(self, locate: Callable[[], CallSite]) -> None:
         self.entries: list[Entry] = []
         self.real: list[Entry] = []  # which no call makes
         self.checks: list[Entry] = []
@@ -95,7 +95,7 @@ class Tape:
         self._locate = locate
         self._values: dict[Entry, torch.Tensor] = {}
 
-    def _located_call(self) -> tuple[Call, Site]:
+    def _located_call(self) -> tuple[Call, CallSite]:
         call = self.call or Call()
         call.site = call.site or self._locate()
         return call, call.site

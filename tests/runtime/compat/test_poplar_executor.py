@@ -28,7 +28,7 @@ def test_position_keyword_default_and_dict_order_make_the_same_call():
 
 
 @pytest.mark.parametrize(
-    ("args", "kwargs", "kind", "complaint"),
+    ("args", "kwargs", "kind", "message"),
     [
         ((ONE,), {}, poptorch.Error, "Mandatory parameter b missing"),
         ((ONE,) * 3, {}, AssertionError, "Too many arguments provided"),
@@ -42,8 +42,8 @@ def test_position_keyword_default_and_dict_order_make_the_same_call():
         ),
     ],
 )
-def test_calls_that_do_not_suit_forward(args, kwargs, kind, complaint):
-    with pytest.raises(kind, match=complaint):
+def test_calls_that_do_not_suit_forward(args, kwargs, kind, message):
+    with pytest.raises(kind, match=message):
         wrap(lambda a, b: a + b)(*args, **kwargs)
 
 
@@ -51,7 +51,7 @@ def test_a_later_call_must_match_the_first():
     executor = wrap(lambda x, u, pair, *rest, **named: x * u + pair[0])
     first = {"args": (ONE, 5, [ONE, None], ONE), "kwargs": {"k": ONE}}
     executor(*first["args"], **first["kwargs"])
-    for args, kwargs, complaint in [
+    for args, kwargs, message in [
         (
             (torch.ones(2), 5, [ONE, None], ONE),
             None,
@@ -77,7 +77,7 @@ def test_a_later_call_must_match_the_first():
             "Keys mismatch for named: Missing arguments: k. Unexpected arguments: z.",
         ),
     ]:
-        with pytest.raises(poptorch.Error, match=re.escape(complaint)) as caught:
+        with pytest.raises(poptorch.Error, match=re.escape(message)) as caught:
             executor(*args, **kwargs or first["kwargs"])
         assert str(caught.value) == f"'{caught.value.type}': {caught.value.message}"
     assert executor(*first["args"], **first["kwargs"]) == 6
@@ -167,15 +167,15 @@ def test_the_life_cycle():
 
 
 @pytest.mark.parametrize(
-    ("step", "complaint"),
+    ("step", "message"),
     [
         (lambda m: setattr(m, "y", m.y + 1), "Buffer y is reassigned within"),
         (lambda m: setattr(m, "y", None), "Buffer y is removed from"),
     ],
 )
-def test_buffers_may_only_change_in_place(step, complaint):
+def test_buffers_may_only_change_in_place(step, message):
     model = Counter(step)
-    with pytest.raises(poptorch.Error, match=complaint):
+    with pytest.raises(poptorch.Error, match=message):
         wrap(model)()
     assert model.y.tolist() == [1]
 
@@ -303,29 +303,29 @@ def test_the_emulators_variables(monkeypatch, variables, tiles):
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "complaint"),
+    ("name", "value", "message"),
     [
         ("POPTORCH_IPU_MODEL_VERSION", "ipu3", "Invalid IPU model version"),
         ("POPTORCH_DEFAULT_OPTIONS", '{"Training.nothing": 1}', "Cannot apply Training.nothing"),
         ("POPLAR_ENGINE_OPTIONS", "{autoReport}", "not valid JSON"),
     ],
 )
-def test_wrong_variables(monkeypatch, name, value, complaint):
+def test_wrong_variables(monkeypatch, name, value, message):
     monkeypatch.setenv(name, value)
-    with pytest.raises(poptorch.Error, match=complaint):
+    with pytest.raises(poptorch.Error, match=message):
         poptorch.inferenceModel(nn.ReLU())(ONE)
 
 
 @pytest.mark.parametrize(
-    ("use", "complaint"),
+    ("use", "message"),
     [
         (lambda: poptorch.trainingModel(nn.ReLU()), "inference only"),
         (lambda: poptorch.optim.AdamW([], lr=1), "inference only"),
         (lambda: poptorch.Phase("a").ipus(0), "phased execution"),
     ],
 )
-def test_what_is_missing_says_so(use, complaint):
-    with pytest.raises(poptorch.Error, match=rf"test_poplar_executor\.py:\d+ uses .*{complaint}"):
+def test_what_is_missing_says_so(use, message):
+    with pytest.raises(poptorch.Error, match=rf"test_poplar_executor\.py:\d+ uses .*{message}"):
         use()
 
 

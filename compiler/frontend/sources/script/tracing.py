@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from ...calls.arguments import Arguments, bind
 from ...calls.changes import Delivery, observed_call
 from ...calls.quantized import Codes
-from ...calls.structure import Skeleton
+from ...calls.structure import TreeSpec
 from ...frames import current_line
 from ...module_state import model_lock, owner_of
 from ...recorder.current import refuse_in_trace, tracing
@@ -25,7 +25,7 @@ _READS_SHAPE = ("aten::size", "aten::numel")
 
 def needs_trace(model: Callable[..., Any], arguments: Arguments) -> bool:
     """Whether an eager call has quantized or mkldnn parts, or scripts, which may hide some."""
-    return arguments.skeleton.holds(Codes) or any(
+    return arguments.spec.holds(Codes) or any(
         isinstance(module, torch.jit.ScriptModule)
         or ".quantized." in type(module).__module__
         or any(
@@ -68,7 +68,7 @@ class _RefuseValues(TorchFunctionMode):
 class Traced(Replay):
     """Call it as the model that it was traced from."""
 
-    _result: Skeleton
+    _result: TreeSpec
 
     def __init__(self, model: Callable[..., Any], arguments: Arguments) -> None:
         owner, outer = owner_of(model), self

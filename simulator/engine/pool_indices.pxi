@@ -22,7 +22,7 @@ cdef inline void split_index(i64 flat, const i64 *shape, i64 *place) noexcept no
     place[0], place[1], place[2] = flat // (shape[1] * shape[2]) % shape[0], flat // shape[2] % shape[1], flat % shape[2]
 
 
-cdef class WinnersVertices(PlacedVertices):
+cdef class MaxPoolIndicesVertices(PlacedVertices):
     cdef const i64[::1] starts
     cdef const i64[::1] taps
     cdef i64 size[3]
@@ -52,7 +52,7 @@ cdef class WinnersVertices(PlacedVertices):
             return False
         cdef char *best = scratch.registers.data
         cdef const char *source = self.operand(unit, trip, 0)
-        cdef i64 *winners = <i64 *>self.operand(unit, trip, 1)
+        cdef i64 *indices = <i64 *>self.operand(unit, trip, 1)
         cdef const char *lanes
         cdef i64 position, tap, pixel, channel, size = self.source.lane_size
         cdef bint is_first, wins
@@ -71,7 +71,7 @@ cdef class WinnersVertices(PlacedVertices):
                         wins = (<const i64 *>lanes)[channel] > (<i64 *>best)[channel]
                     if is_first or wins:
                         memcpy(best + channel * size, lanes + channel * size, size)
-                        winners[position * self.channels + channel] = pixel
+                        indices[position * self.channels + channel] = pixel
                 is_first = False
         return True
 
@@ -94,12 +94,12 @@ cdef class UnpoolVertices(PlacedVertices):
         cdef const float *values = <const float *>as_lanes(
             &self.source, self.operand(unit, trip, 0), <char *>(sums + self.sums), self.values
         )
-        cdef const i64 *winners = <const i64 *>self.operand(unit, trip, 1)
+        cdef const i64 *indices = <const i64 *>self.operand(unit, trip, 1)
         cdef i64 place[3]
         cdef i64 index, axis, at, width, flat
         memset(sums, 0, 4 * self.sums)
         for index in range(self.values):
-            split_index(winners[index], self.field, place)
+            split_index(indices[index], self.field, place)
             flat = index // (self.values // self.batch)
             for axis in range(3):
                 at, width = place[axis] - self.corners[unit, axis], self.positions[axis] * self.stride[axis]

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import simpy
 
-from ..tiles.costs.exchange import link_latency_cycles
-from ..tiles.program import HostCopy, Op, Program, ProgramStage
-from ..tiles.schedule import pipeline_steps
-from ..tiles.topology import Topology
+from ...tiles.costs.exchange import link_latency_cycles
+from ...tiles.program.schedule import pipeline_steps
+from ...tiles.program.steps import HostCopy, Op, Program, ProgramStage
+from ...tiles.topology import Topology
 from .links import ChipLinks, HostLink, Process, Span
 
 PHASES = ("compute", "exchange", "sync", "host")

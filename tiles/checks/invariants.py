@@ -5,12 +5,12 @@ from math import prod
 
 import numpy as np
 
-from .errors import InvalidProgramError
-from .index_map import IndexMap
-from .layout import Layout
-from .liveness import Lifetime, lifetimes
-from .numbers import Ints, ceil_div
-from .program import (
+from ..errors import InvalidProgramError
+from ..numbers import Ints, ceil_div
+from ..program.index_map import IndexMap
+from ..program.layout import Layout
+from ..program.liveness import Lifetime, lifetimes
+from ..program.steps import (
     Branch,
     Buffer,
     Compute,
@@ -89,7 +89,7 @@ def _check_pieces(program: Program, buffer: Buffer, layout: Layout, size: int, t
 def _check_region(program: Program, region: Region) -> None:
     layout = region.layout
     _check_pieces(program, region.buffer, layout, layout.chunk * region.dtype.itemsize)
-    complete = not layout.is_cut or layout.ways == ceil_div(prod(layout.block), layout.chunk)
+    complete = not layout.is_cut or layout.shards == ceil_div(prod(layout.block), layout.chunk)
     _require(complete, f"the pieces of {region.buffer.name} do not make up its blocks")
     places = layout.tiles * region.buffer.slots + layout.slots
     _require(np.bincount(places.ravel()).max() == 1, f"pieces of {region.buffer.name} coincide")

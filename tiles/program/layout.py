@@ -8,14 +8,14 @@ from math import prod
 
 import numpy as np
 
-from .numbers import Ints, Shape, ceil_div, with_item
+from ..numbers import Ints, Shape, ceil_div, with_item
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     """A grid of equal, dense blocks over a tensor. Past the tensor's edge a block is padding.
 
-    `tiles[way, *position]` says where each block is. Its ways are either copies of the whole
+    `tiles[shard, *position]` says where each block is. Its shards are either copies of the whole
     block, or, when `chunk` is less than a block, consecutive pieces of it.
 
     A *stored* layout holds each element once. An *operand* layout may also have copies, blocks
@@ -39,18 +39,18 @@ class Layout:
         return tuple(self.tiles.shape[1:])
 
     @property
-    def ways(self) -> int:
+    def shards(self) -> int:
         return len(self.tiles)
 
     @property
     def is_cut(self) -> bool:
-        """Whether the ways are pieces of a block, and not copies of it."""
+        """Whether the shards are pieces of a block, and not copies of it."""
         return self.chunk < prod(self.block)
 
     @property
     def is_stored(self) -> bool:
         covering = tuple(map(ceil_div, self.shape, self.block))
-        return self.step == self.block and self.grid == covering and (self.is_cut or self.ways == 1)
+        return self.step == self.block and self.grid == covering and (self.is_cut or self.shards == 1)
 
     @property
     def geometry(self) -> tuple[Shape, Shape, Shape, int, Shape]:
@@ -70,8 +70,8 @@ class Layout:
         chunk = min(chunk, prod(self.block))
         pieces = ceil_div(prod(self.block), chunk)
         rank = np.zeros_like(self.tiles) if preference is None else preference[self.tiles]
-        ways = np.sort(np.argsort(rank, axis=0, kind="stable")[:pieces], axis=0)
-        tiles, slots = (np.take_along_axis(array, ways, 0) for array in (self.tiles, self.slots))
+        shards = np.sort(np.argsort(rank, axis=0, kind="stable")[:pieces], axis=0)
+        tiles, slots = (np.take_along_axis(array, shards, 0) for array in (self.tiles, self.slots))
         return replace(self, chunk=chunk, tiles=tiles, slots=slots)
 
     def collapsed(self, axes: Shape) -> Layout:
@@ -80,12 +80,12 @@ class Layout:
         def squash(sizes: Shape) -> Shape:
             return tuple(1 if axis in axes else size for axis, size in enumerate(sizes))
 
-        def into_ways(array: Ints) -> Ints:
+        def into_shards(array: Ints) -> Ints:
             moved = np.moveaxis(array, [axis + 1 for axis in axes], range(len(axes)))
             return moved.reshape(-1, *squash(self.grid))
 
         block = squash(self.block)
-        tiles, slots = into_ways(self.tiles), into_ways(self.slots)
+        tiles, slots = into_shards(self.tiles), into_shards(self.slots)
         return Layout(squash(self.shape), block, squash(self.step), prod(block), tiles, slots)
 
     def trip_shift(self, axis: int) -> Shape:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from .numbers import Shape, digits, dot, row_major, with_item
-from .view import View
+from ..numbers import Shape, digits, dot, row_major, with_item
+from .view import StridedView
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,11 @@ class IndexMap:
     array, and the last indexes the source. Neighbours are merged wherever one view can do.
     """
 
-    views: tuple[View, ...]
+    views: tuple[StridedView, ...]
 
     @staticmethod
     def identity(shape: Sequence[int]) -> IndexMap:
-        return IndexMap((View.of(tuple(shape)),))
+        return IndexMap((StridedView.of(tuple(shape)),))
 
     @property
     def shape(self) -> Shape:
@@ -30,7 +30,7 @@ class IndexMap:
 
     @property
     def is_identity(self) -> bool:
-        return self.views == (View.of(self.shape),)
+        return self.views == (StridedView.of(self.shape),)
 
     def then(self, source: IndexMap) -> IndexMap:
         """This map, reading a tensor that is itself a map of something else."""
@@ -38,7 +38,7 @@ class IndexMap:
             source = source._under(view)
         return source
 
-    def _under(self, view: View) -> IndexMap:
+    def _under(self, view: StridedView) -> IndexMap:
         rest = self.views
         while rest and (merged := view.merged_with(rest[0])):
             view, rest = merged, rest[1:]
@@ -46,7 +46,7 @@ class IndexMap:
 
     def restride(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> IndexMap:
         """Any strided view of this tensor, taken as a dense array."""
-        return self._under(View.of(tuple(shape), tuple(strides), offset))
+        return self._under(StridedView.of(tuple(shape), tuple(strides), offset))
 
     def reshape(self, shape: Sequence[int]) -> IndexMap:
         return self.restride(shape, row_major(shape))
@@ -75,7 +75,7 @@ class IndexMap:
         kept = (lo, max(lo, size - max(after, 0)))
         valid = with_item([(0, length) for length in self.shape], axis, kept)
         shape = with_item(self.shape, axis, size)
-        return self._under(View.of(shape, dense, -before * dense[axis], valid, fill))
+        return self._under(StridedView.of(shape, dense, -before * dense[axis], valid, fill))
 
     def windows(self, axis: int, count: int, size: int, stride: int, dilation: int) -> IndexMap:
         """Replace an axis by two: the position of a sliding window, and the place within it."""
@@ -89,7 +89,9 @@ class IndexMap:
         sizes_beneath = [*(prod(view.shape) for view in self.views[1:]), source_size]
         return IndexMap(
             tuple(
-                View.of((count, *v.shape), (size, *v.strides), v.offset, ((0, count), *v.valid), v.fill)
+                StridedView.of(
+                    (count, *v.shape), (size, *v.strides), v.offset, ((0, count), *v.valid), v.fill
+                )
                 for v, size in zip(self.views, sizes_beneath, strict=True)
             )
         )
@@ -108,7 +110,7 @@ class IndexMap:
     def repeating_axes(self) -> Shape:
         """The axes along which the tensor is a broadcast."""
         top, dense = self.views[0], row_major(self.shape)
-        is_reshape = len(self.views) > 1 and top == View.of(self.shape)
+        is_reshape = len(self.views) > 1 and top == StridedView.of(self.shape)
         # Through a reshape, an axis repeats if it lies wholly inside one that does.
         spans = self.views[1].repeating_spans() if is_reshape else []
         return tuple(
@@ -135,7 +137,7 @@ class IndexMap:
         return tuple(sorted(range(len(steps)), key=lambda a: (steps[a] != 0, -abs(steps[a]))))
 
     def __str__(self) -> str:
-        def describe(view: View) -> str:
+        def describe(view: StridedView) -> str:
             text = f"{list(view.shape)} by {list(view.strides)}"
             text += f" from {view.offset}" if view.offset else ""
             return text + (f" fill {view.fill} outside {list(view.valid)}" if view.has_fill else "")

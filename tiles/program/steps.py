@@ -15,11 +15,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from ..numbers import DType, Ints, Shape, round_up
+from ..origin import Origins
+from ..target import Target
 from .index_map import IndexMap
 from .layout import Layout
-from .numbers import DType, Ints, Shape, round_up
-from .origin import Origins
-from .target import Target
 from .vertices import Vertex
 
 Category: TypeAlias = Literal["weight", "state", "input", "activation", "temporary"]

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..tiles.costs.exchange import Traffic, multicast, shares_bus, transfer_code_key
-from ..tiles.program import Transfer
-from ..tiles.target import Target
-from . import _engine
-from .routes import Routes, fills
+from ...tiles.costs.exchange import Traffic, multicast, shares_bus, transfer_code_key
+from ...tiles.program.steps import Transfer
+from ...tiles.target import Target
+from .. import _engine
+from ..routes import Routes, fills
 
 
 class TrafficCounts:
@@ -32,7 +32,7 @@ class TrafficCounts:
                 fills(transfer.index, dtype, transfer.pads),
                 dtype.itemsize,
                 source.tiles.ravel(),
-                np.ascontiguousarray(destination.tiles.reshape(destination.ways, -1) + first_receiver),
+                np.ascontiguousarray(destination.tiles.reshape(destination.shards, -1) + first_receiver),
                 shares_bus(self._target, destination),
                 tiles,
             )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .numbers import Ints
-from .program import Branch, Buffer, Program, Repeat, Step, buffers_of
+from ..numbers import Ints
+from .steps import Branch, Buffer, Program, Repeat, Step, buffers_of
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ carry their results to the stages that come next.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .program import Program, ProgramStage
+from .steps import Program, ProgramStage
 
 
 @dataclass(frozen=True)

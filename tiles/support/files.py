@@ -7,7 +7,7 @@ from pathlib import Path
 
 import chardet
 
-from .errors import Error
+from ..errors import Error
 
 _LARGEST_FILE_BYTES = 1_000_000
 # With a free choice, a detector misreads many short files.

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from math import prod
 from typing import TypeAlias
 
-from .numbers import Shape, ceil_div, digits, dot, row_major
+from ..numbers import Shape, ceil_div, digits, dot, row_major
 
 Ranges: TypeAlias = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
-class View:
+class StridedView:
     """Element `i` is element `offset + i . strides` of a flat array beneath.
 
     Outside the `valid` range of any axis it is `fill` instead. A fill of None leaves the
@@ -32,13 +32,13 @@ class View:
         offset: int = 0,
         valid: Ranges | None = None,
         fill: float | None = 0,
-    ) -> View:
+    ) -> StridedView:
         """A view in normal form, so that views that read alike compare equal."""
         whole = tuple((0, size) for size in shape)
         strides = row_major(shape) if strides is None else strides
         strides = tuple(0 if size == 1 else s for size, s in zip(shape, strides, strict=True))
         valid = whole if valid is None else valid
-        return View(shape, strides, offset, valid, 0 if valid == whole else fill)
+        return StridedView(shape, strides, offset, valid, 0 if valid == whole else fill)
 
     def is_masked(self, axis: int) -> bool:
         return self.valid[axis] != (0, self.shape[axis])
@@ -56,7 +56,7 @@ class View:
         ends = [(lo * s, (hi - 1) * s) for (lo, hi), s in zip(self.valid, self.strides, strict=True)]
         return self.offset + sum(map(min, ends)), self.offset + sum(map(max, ends))
 
-    def coalesced(self, through_fill: bool = False) -> View:
+    def coalesced(self, through_fill: bool = False) -> StridedView:
         """The same elements in the same order, on as few axes as possible."""
         axes: list[tuple[int, int, tuple[int, int]]] = []
         for axis, (size, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
@@ -70,7 +70,7 @@ class View:
                         continue
             axes.append((size, stride, self.valid[axis]))
         shape, strides, valid = zip(*(axes or [(1, 0, (0, 1))]), strict=True)
-        return View.of(shape, strides, self.offset, valid, self.fill)
+        return StridedView.of(shape, strides, self.offset, valid, self.fill)
 
     def repeating_spans(self) -> list[tuple[int, int]]:
         """For each broadcast axis, how many elements make one step along it, and one round of it."""
@@ -81,7 +81,7 @@ class View:
             if view.strides[axis] == 0 and not view.is_masked(axis)
         ]
 
-    def inverse(self, size_beneath: int) -> View | None:
+    def inverse(self, size_beneath: int) -> StridedView | None:
         """The view that undoes this one, if it shows each element beneath exactly once."""
         if self.has_fill or self.offset or prod(self.shape) != size_beneath:
             return None
@@ -91,9 +91,9 @@ class View:
         if tuple(self.strides[axis] for axis in order) != row_major(shape):
             return None
         dense = row_major(self.shape)
-        return View.of(shape, tuple(dense[axis] for axis in order))
+        return StridedView.of(shape, tuple(dense[axis] for axis in order))
 
-    def merged_with(self, beneath: View) -> View | None:
+    def merged_with(self, beneath: StridedView) -> StridedView | None:
         """One view that does the work of both, if no index ever carries between axes."""
         if self.is_all_fill:
             return self
@@ -124,7 +124,7 @@ class View:
             fill = beneath.fill
         strides = tuple(dot(move, beneath.strides) for move in moves)
         offset = beneath.offset + dot(start, beneath.strides) - dot(corner, strides)
-        return View.of(self.shape, strides, offset, tuple(valid), fill)
+        return StridedView.of(self.shape, strides, offset, tuple(valid), fill)
 
 
 def _steps_within(lo: int, hi: int, step: int) -> tuple[int, int]:

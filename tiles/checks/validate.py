@@ -7,13 +7,13 @@ from math import prod
 
 import numpy as np
 
-from .costs.vector import RATE_OF
-from .errors import InvalidProgramError
-from .index_map import IndexMap
-from .layout import Layout
-from .limits import MOST_ELEMENTS, MOST_NESTED_TRIPS, MOST_TRIPS, most_chips
-from .numbers import FLOAT, HALF, INT, LONG, DType
-from .program import (
+from ..costs.vector import RATE_OF
+from ..errors import InvalidProgramError
+from ..limits import MOST_ELEMENTS, MOST_NESTED_TRIPS, MOST_TRIPS, most_chips
+from ..numbers import FLOAT, HALF, INT, LONG, DType
+from ..program.index_map import IndexMap
+from ..program.layout import Layout
+from ..program.steps import (
     ALIGNMENT_BYTES,
     Branch,
     Exchange,
@@ -24,8 +24,19 @@ from .program import (
     Step,
     with_members,
 )
-from .vector_program import RESULT_TYPES, VectorProgram
-from .vertices import Contract, Lookup, Map, PlacedPool, Pool, RowWise, Sort, Unpool, Vertex, Winners
+from ..program.vector_program import RESULT_TYPES, VectorProgram
+from ..program.vertices import (
+    Contract,
+    Lookup,
+    Map,
+    MaxPoolIndices,
+    PlacedPool,
+    Pool,
+    RowWise,
+    Sort,
+    Unpool,
+    Vertex,
+)
 
 _LARGEST_SIZE = 2**40
 
@@ -167,7 +178,7 @@ def _validate_vertex(vertex: Vertex) -> None:
         sized = len(ranks) == 1 and _are_sizes(*vertex.field, *scale) and _are_sizes(*vertex.grid)
         is_typed = (
             vertex.result == LONG
-            if isinstance(vertex, Winners)
+            if isinstance(vertex, MaxPoolIndices)
             else _is_float(vertex.dtype) and vertex.result == vertex.dtype
         )
         _require(sized and is_typed and 0 < len(scale) <= 3, "a pooling's pixels")

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .numbers import LONG, Count, DType, Shape
+from ..numbers import LONG, Count, DType, Shape
 from .vector_program import VectorProgram
 
 Combine: TypeAlias = Literal["add", "mul", "max", "min"]
@@ -128,13 +128,13 @@ class PlacedPool(Pool):
 
 
 @dataclass(frozen=True)
-class Winners(PlacedPool):
+class MaxPoolIndices(PlacedPool):
     """The pixel of each window's last NaN, or else of its first maximum, as int64."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Unpool(PlacedPool):
-    """Adds values to the pixels that their int64 winners name. Each position is `scale` pixels wide."""
+    """Adds values to the pixels that their int64 indices name. Each position is `scale` pixels wide."""
 
     scale: Shape
 
@@ -188,7 +188,7 @@ class Map:
 class Lookup:
     """Links `[outer, picks, inner]` with a table `[outer, rows, inner]`, by indices `[outer, picks]`.
 
-    A tile holds some of the table's rows, and its way in the layout says which. It receives every
+    A tile holds some of the table's rows, and its shard in the layout says which. It receives every
     index and skips those of other tiles, so that no exchange depends on data.
     """
 
@@ -200,7 +200,7 @@ class Lookup:
     index_type: DType
     table_rows: int  # on all tiles; an index past them stops the chip
     wraps: bool  # whether a negative index counts from the end
-    complaint: str  # for that stop, with {index} for the index
+    message: str  # for that stop, with {index} for the index
 
     @property
     def table_bytes(self) -> Count:
@@ -262,7 +262,7 @@ class Sort(RowWise):
     run: int  # so many neighbours are in order already
 
 
-Vertex: TypeAlias = Contract | Pool | Winners | Unpool | Reduce | Map | Gather | Scatter | Scan | Sort
+Vertex: TypeAlias = Contract | Pool | MaxPoolIndices | Unpool | Reduce | Map | Gather | Scatter | Scan | Sort
 
 
 def _bytes(blocks: tuple[tuple[Count, ...], ...], dtypes: tuple[DType, ...]) -> tuple[Count, ...]:

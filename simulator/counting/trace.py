@@ -7,9 +7,9 @@ from itertools import compress
 
 import numpy as np
 
-from ..tiles.check import data_bytes_by_tile
-from ..tiles.costs.control import branch_test_cycles, control_code_bytes
-from ..tiles.costs.exchange import (
+from ...tiles.checks.invariants import data_bytes_by_tile
+from ...tiles.costs.control import branch_test_cycles, control_code_bytes
+from ...tiles.costs.exchange import (
     copy_state_bytes,
     exchange_code_bytes,
     exchange_cycles,
@@ -19,19 +19,9 @@ from ..tiles.costs.exchange import (
     local_copy_cycles,
     transfer_code_key,
 )
-from ..tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
-from ..tiles.numbers import Ints
-from ..tiles.program import (
-    Branch,
-    Compute,
-    Exchange,
-    HostCall,
-    Link,
-    Op,
-    Program,
-    Repeat,
-    Step,
-)
+from ...tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
+from ...tiles.numbers import Ints
+from ...tiles.program.steps import Branch, Compute, Exchange, HostCall, Link, Op, Program, Repeat, Step
 from .system import PHASES, CallTimes, Cycles, time_call
 from .traffic import TrafficCounts
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import simpy
 
-from ..tiles.costs.exchange import host_latency_cycles, host_stream_cycles
-from ..tiles.target import Target
-from ..tiles.topology import Topology, Wire
+from ...tiles.costs.exchange import host_latency_cycles, host_stream_cycles
+from ...tiles.target import Target
+from ...tiles.topology import Topology, Wire
 
 Process: TypeAlias = Generator[simpy.Event, Any, None]
 

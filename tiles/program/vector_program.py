@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .numbers import BOOL, INT, DType
+from ..numbers import BOOL, INT, DType
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # For the ops that do not give the type of their arguments. "order" gives integers that sort as its floats do.

@@ -1,0 +1,1 @@
+"""What every program must satisfy, whether it was compiled or loaded."""
