@@ -30,13 +30,25 @@ def _on_chip(spans: dict[Buffer, Lifetime], tiles: int) -> dict[Buffer, Ints]:
     transient = sorted((buffer for buffer in spans if not buffer.is_resident), key=lambda b: -b.tile_bytes)
     first = np.array([spans[buffer].first for buffer in transient])
     last = np.array([spans[buffer].last for buffer in transient])
-    sizes = np.array([buffer.tile_bytes for buffer in transient], np.int64)
-    starts = np.full((len(transient), tiles), _NOWHERE)
+    # Equal layers pose equal problems. Each distinct one is solved once, and its answer has a number.
+    answers, starts, sizes = np.zeros(len(transient), np.int64), list[Ints](), list[int]()
+    solved: dict[tuple[bytes, int, frozenset[int]], int] = {}
+    numbers: dict[tuple[bytes, int], int] = {}
     for index, buffer in enumerate(transient):
-        rivals = np.flatnonzero((first[:index] <= last[index]) & (last[:index] >= first[index]))
-        taken = starts[rivals][:, buffer.tiles]
-        addresses[buffer] = _lowest_gap(taken, sizes[rivals], floor[buffer.tiles], buffer.tile_bytes)
-        starts[index, buffer.tiles] = addresses[buffer]
+        rivals = frozenset(
+            answers[:index][(first[:index] <= last[index]) & (last[:index] >= first[index])].tolist()
+        )
+        if (problem := (buffer.tiles.tobytes(), buffer.tile_bytes, rivals)) not in solved:
+            taken = np.array([starts[n][buffer.tiles] for n in rivals], np.int64).reshape(
+                -1, len(buffer.tiles)
+            )
+            lengths = np.array([sizes[n] for n in rivals], np.int64)
+            starts.append(np.full(tiles, _NOWHERE))
+            sizes.append(buffer.tile_bytes)
+            starts[-1][buffer.tiles] = _lowest_gap(taken, lengths, floor[buffer.tiles], buffer.tile_bytes)
+            solved[problem] = numbers.setdefault((starts[-1].tobytes(), buffer.tile_bytes), len(starts) - 1)
+        answers[index] = solved[problem]
+        addresses[buffer] = starts[solved[problem]][buffer.tiles]
     return addresses
 
 

@@ -1,4 +1,4 @@
-"""CompileRequest: all that goes into one compile, and the ways to vary it without touching the user's model."""
+"""All that goes into one compile, and the ways to vary that without touching the user's model."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 import mmap
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,14 +25,15 @@ class Memory:
         self._program, self.held_bytes = program, held_bytes
         stride = round_up(held_bytes, _PAGE_BYTES) + _STAGGER_BYTES
         self._bytes = _map_lazily(program.chips * program.target.tiles * stride, is_dense)
-        self._stride = stride
+        firsts = (self._bytes.ctypes.data + stride * np.arange(len(self._bytes) // stride)).reshape(
+            program.chips, -1
+        )
+        self._starts = lru_cache(16)(lambda buffer: firsts[buffer.chip] + program.address_by_tile(buffer))
         self.tiles = self._bytes.reshape(-1, stride)[:, :held_bytes]
 
     def addresses(self, buffer: Buffer, layout: Layout) -> Ints:
         """The host address of each piece, as `[shard, block]`."""
-        in_tile = self._program.address_by_tile(buffer)[layout.tiles] + layout.slots * buffer.piece_bytes
-        tiles = buffer.chip * self._program.target.tiles + layout.tiles
-        on_host = self._bytes.ctypes.data + tiles * self._stride + in_tile
+        on_host = self._starts(buffer)[layout.tiles] + layout.slots * buffer.piece_bytes
         return np.ascontiguousarray(on_host.reshape(layout.shards, -1))
 
     def pieces(self, region: Region) -> Ints:

@@ -16,6 +16,7 @@ from torch._subclasses.fake_tensor import (
     FakeTensor,
     FakeTensorMode,
     UnsupportedOperatorException,
+    in_kernel_invocation_manager,
     is_fake,
 )
 from torch.fx._pytree import tree_flatten_spec
@@ -68,6 +69,17 @@ def new_fake(
         return FakeTensor(
             mode, torch.empty_strided(shape, strides, dtype=dtype, device="meta"), torch.device("cpu")
         )
+
+
+def fake_view(op: OpOverload, base: FakeTensor, *args: Any, **kwargs: Any) -> Any:
+    """By the same kernel as in eager torch. The mode would use a slow one in Python."""
+    with in_kernel_invocation_manager(base.fake_mode):
+        result = op(base, *args, **kwargs)
+    views = [
+        FakeTensor(base.fake_mode, x, base.fake_device)
+        for x in (result if isinstance(result, list) else [result])
+    ]
+    return views if isinstance(result, list) else views[0]
 
 
 def is_forward_ad_on() -> bool:

@@ -2,31 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, TypeVar
 
 from ...tiles.numbers import DType, Shape
 from ...tiles.program.index_map import IndexMap
 from .graph import Node
-
-_Result = TypeVar("_Result")
-
-
-def _cached(method: Callable[..., _Result]) -> Callable[[IndexMap, Any], _Result]:
-    """Equal layers edit equal maps. Fills other than 0 are left out, as 0 would also find -0.0."""
-    cached = lru_cache(maxsize=4096)(method)
-
-    def edit(index: IndexMap, other: Any) -> _Result:
-        views = index.views + (other.views if isinstance(other, IndexMap) else ())
-        return (method if any(repr(view.fill) != "0" for view in views) else cached)(index, other)
-
-    return edit
-
-
-compose, invert = _cached(IndexMap.then), _cached(IndexMap.inverse)
-_reshape, _permute, _broadcast = map(_cached, (IndexMap.reshape, IndexMap.permute, IndexMap.broadcast))
 
 
 @dataclass(frozen=True)
@@ -52,13 +33,13 @@ class Value:
 
     def through(self, index: IndexMap) -> Value:
         """As a map of this value sees it."""
-        return self.viewed(compose(index, self.index))
+        return self.viewed(index.then(self.index))
 
     def reshape(self, shape: Sequence[int]) -> Value:
-        return self.viewed(_reshape(self.index, tuple(shape)))
+        return self.viewed(self.index.reshape(shape))
 
     def permute(self, order: Sequence[int]) -> Value:
-        return self.viewed(_permute(self.index, tuple(order)))
+        return self.viewed(self.index.permute(order))
 
     def broadcast(self, shape: Sequence[int]) -> Value:
-        return self.viewed(_broadcast(self.index, tuple(shape)))
+        return self.viewed(self.index.broadcast(shape))

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
 from ..ir.ops import Constant, Elementwise, Link, Parameter, Scatter, State, View
-from ..ir.value import invert
 
 
 def update_in_place(graph: Graph) -> Graph:
@@ -19,7 +18,7 @@ def update_in_place(graph: Graph) -> Graph:
     def may_overwrite(node: Node, operand: Node) -> bool:
         root, index = operand.through_views()
         is_same_size = operand.shape == node.shape and operand.dtype.itemsize == node.dtype.itemsize
-        if not is_same_size or last_reader[root] is not node or not invert(index, root.shape):
+        if not is_same_size or last_reader[root] is not node or not index.inverse(root.shape):
             return False
         if root not in new_value:
             # In a pipeline, a link's buffer is filled again while the result is still being sent.

@@ -8,7 +8,7 @@ from ...tiles.program.layout import Layout
 from ...tiles.program.vertices import Map
 from ..ir.graph import Node
 from ..ir.ops import Elementwise
-from ..ir.value import Value, invert
+from ..ir.value import Value
 from .moves import plan_kernels
 from .placement import Placer, SerialLoop, alias
 from .plans import Kernel, KernelPlan, Move
@@ -49,7 +49,7 @@ def fetch_broadcast(
 def _choose_layout(placer: Placer, node: Node, values: list[Value]) -> tuple[Layout, IndexMap, IndexMap]:
     """A layout, the result as a map of it, and it as a map of the result."""
     for value in values:
-        if (found := placer.find(value)) and (inverse := invert(found.index, found.tensor.layout.shape)):
+        if (found := placer.find(value)) and (inverse := found.index.inverse(found.tensor.layout.shape)):
             return found.tensor.layout, found.index, inverse
     order = placer.source_order(min(values, key=lambda value: len(value.index.repeating_axes())))
     inverse = node.index.permute(order)

@@ -14,7 +14,7 @@ from ...tiles.program.index_map import IndexMap
 from ...tiles.program.vertices import Window
 from ..ir.graph import Node
 from ..ir.ops import Conv, Matmul
-from ..ir.value import Value, compose
+from ..ir.value import Value
 from ..settings import Settings
 from .problem import Problem
 
@@ -77,7 +77,7 @@ class Operands:
         order = (0, *(1 + axis for axis in axes + kept), rank + 1, rank + 2)
         sums = IndexMap.identity([self.sums[axis] for axis in order]).permute(inverse_order(order))
         shape = (batch, *(positions[axis] for axis in kept), groups, outputs)
-        return Operands(self.image, x, w, self.vectors, window.along(kept), shape, compose(self.result, sums))
+        return Operands(self.image, x, w, self.vectors, window.along(kept), shape, self.result.then(sums))
 
 
 def operands_of(node: Node, op: Conv | Matmul) -> Operands:

@@ -16,7 +16,7 @@ from ...tiles.target import Target
 from ..ir.graph import Node
 from ..ir.ops import Constant, Copy, Input, Link, Parameter, Source, State
 from ..ir.recipe import ModelTensor, main_tensor
-from ..ir.value import Value, compose, invert
+from ..ir.value import Value
 from ..settings import Settings
 from .plans import HostMove, Move, Placement, Site, Tensor
 
@@ -99,7 +99,7 @@ class Placer:
     def can_place(self, value: Value) -> bool:
         """Whether it is not on the chip yet, and could be stored as this view sees it."""
         is_free = isinstance(value.root.op, Source) and value.root not in self.placements
-        return is_free and invert(value.index, value.root.shape) is not None
+        return is_free and value.index.inverse(value.root.shape) is not None
 
     def even_layout(self, shape: Shape, dtype: DType) -> Layout:
         """Equal shards for as many tiles as are worth using, in the order of the elements."""
@@ -190,11 +190,11 @@ class Placer:
             name = main_tensor(recipe) or f"{self.site.name}:constant"
             tensor = named(name, "state" if isinstance(op, State) else "weight")
             if isinstance(op, Constant) and op.packing:
-                index, shape = compose(index, op.packing), op.recipe_shape
+                index, shape = index.then(op.packing), op.recipe_shape
             self.weights.append((root, HostMove(len(self.weights), shape, tensor, index)))
             held = layout.chunk * layout.slot_count * root.dtype.itemsize
             self.resident_bytes[layout.tiles] += round_up(held, ALIGNMENT_BYTES)
-        inverse = invert(value.index, root.shape)
+        inverse = value.index.inverse(root.shape)
         assert inverse is not None
         self.placements[root] = Placement(tensor, inverse)
 

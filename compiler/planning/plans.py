@@ -15,7 +15,6 @@ from ...tiles.program.vector_program import VectorProgram
 from ...tiles.program.vertices import Gather, Map, Reduce, Scatter, Vertex
 from ..ir.graph import Node, Place
 from ..ir.hints import Group
-from ..ir.value import compose
 from .problem import Candidate
 
 
@@ -54,7 +53,7 @@ class Placement:
     index: IndexMap
 
     def viewed(self, index: IndexMap) -> Placement:
-        return Placement(self.tensor, compose(index, self.index))
+        return Placement(self.tensor, index.then(self.index))
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,11 @@ def audit(Route route, Fills fills, i64 trip, uint8_t[:, :, ::1] writes, uint8_t
                 box = <i64 *>scratch.boxes.data + index * (EXTENTS + route.rank)
                 if fills.skips(box[SOURCE_PIECE]):
                     continue
-                if box[SOURCE_PIECE] >= reads.shape[0] or box[DESTINATION_WAY] >= writes.shape[0]:
+                if box[SOURCE_PIECE] >= reads.shape[0] or box[DESTINATION_SHARD] >= writes.shape[0]:
                     return False
                 if box[SOURCE_PIECE] >= 0:
                     reads[box[SOURCE_PIECE]] = True
-                piece = &writes[box[DESTINATION_WAY], unit // route.slabs, 0]
+                piece = &writes[box[DESTINATION_SHARD], unit // route.slabs, 0]
                 source, to = box[SOURCE_OFFSET], box[DESTINATION_OFFSET]
                 find_runs(route, box, &runs)
                 memset(counters, 0, sizeof(counters))

@@ -72,7 +72,7 @@ cdef class Fills:
 
 cdef struct Row:
     # Some runs at equal steps. Offsets, lengths and steps count elements.
-    int32_t source_piece, destination_way
+    int32_t source_piece, destination_shard
     int32_t source, destination
     int32_t length, count
     int32_t source_step, destination_step
@@ -123,7 +123,7 @@ cdef class RouteCache:
             memset(counters, 0, runs.loops * sizeof(i64))
             while True:
                 row[0] = Row(
-                    box[SOURCE_PIECE], box[DESTINATION_WAY], source, to,
+                    box[SOURCE_PIECE], box[DESTINATION_SHARD], source, to,
                     runs.length, runs.count[0], runs.source_step[0], runs.destination_step[0],
                 )
                 row += 1
@@ -175,7 +175,7 @@ cdef class Move(Task):
                 prefetch(<char *>self.sources[row.source_piece] + row.source * self.itemsize)
             row = &rows[index]
             self.move_row(
-                row.source_piece, <char *>self.destinations[row.destination_way, block], row.source,
+                row.source_piece, <char *>self.destinations[row.destination_shard, block], row.source,
                 row.destination, row.length, row.count, row.source_step, row.destination_step,
             )
 
@@ -191,7 +191,7 @@ cdef class Move(Task):
             counters[loop] = 0
         while True:
             self.move_row(
-                box[SOURCE_PIECE], <char *>self.destinations[box[DESTINATION_WAY], block], source, to,
+                box[SOURCE_PIECE], <char *>self.destinations[box[DESTINATION_SHARD], block], source, to,
                 runs.length, runs.count[0], runs.source_step[0], runs.destination_step[0],
             )
             if not next_row(&runs, counters, &source, &to):
@@ -219,6 +219,6 @@ cdef class Move(Task):
         cdef i64 first = slab * slab_size * self.itemsize
         cdef i64 size = min((slab + 1) * slab_size, self.route.block_size) * self.itemsize - first
         cdef const char *sent = <const char *>self.destinations[0, block] + first
-        cdef i64 way
-        for way in range(1, self.destinations.shape[0]):
-            memcpy(<char *>self.destinations[way, block] + first, sent, size)
+        cdef i64 shard
+        for shard in range(1, self.destinations.shape[0]):
+            memcpy(<char *>self.destinations[shard, block] + first, sent, size)

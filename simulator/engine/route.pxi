@@ -9,7 +9,7 @@ cdef enum:
     # A box is a record of these fields, followed by its extent along each axis.
     SOURCE_PIECE = 0  # or -1 - n for the fill of level n, or PADDING
     SOURCE_OFFSET = 1
-    DESTINATION_WAY = 2
+    DESTINATION_SHARD = 2
     DESTINATION_OFFSET = 3
     EXTENTS = 4
 
@@ -171,7 +171,7 @@ cdef class Route:
 
     cdef void pad_last_piece(self, i64 *box) noexcept nogil:
         cdef int axis
-        box[SOURCE_PIECE], box[SOURCE_OFFSET], box[DESTINATION_WAY] = PADDING, 0, self.pieces - 1
+        box[SOURCE_PIECE], box[SOURCE_OFFSET], box[DESTINATION_SHARD] = PADDING, 0, self.pieces - 1
         box[DESTINATION_OFFSET] = self.block_size % self.destination.chunk
         for axis in range(self.rank):
             box[EXTENTS + axis] = 1
@@ -187,7 +187,7 @@ cdef class Route:
         cdef bint is_fill = False
         for index in range(self.rank):
             flat += corner[index] * self.destination_strides[index]
-        box[DESTINATION_WAY] = flat // self.destination.chunk
+        box[DESTINATION_SHARD] = flat // self.destination.chunk
         box[DESTINATION_OFFSET] = flat % self.destination.chunk
         box[SOURCE_OFFSET] = 0
         confine(&self.destination.within, box[DESTINATION_OFFSET], 0, self.destination.chunk, extent)

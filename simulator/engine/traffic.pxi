@@ -16,10 +16,10 @@ def count_traffic(
     cdef i64[:, ::1] counts = result
     cdef i64[::1] last_sent_to = np.full(tiles, -1, np.int64)
     cdef i64[::1] wanted_block = np.full(tiles, -1, np.int64)
-    cdef i64[::1] receiver_way = np.zeros(tiles, np.int64)
+    cdef i64[::1] receiver_shard = np.zeros(tiles, np.int64)
     cdef i64 tally[COUNTERS]
     cdef i64 copies = destinations.shape[0] if route.pieces == 1 else 1
-    cdef i64 unit, count, index, block, way, sender, size, piece, tile = 0
+    cdef i64 unit, count, index, block, shard, sender, size, piece, tile = 0
     cdef i64 *box
     cdef bint is_new
     cdef Runs runs
@@ -32,24 +32,24 @@ def count_traffic(
             if count < 0:
                 raise MemoryError
             if route.pieces == 1:
-                for way in range(copies):
-                    tile = destinations[way, block]
-                    wanted_block[tile], receiver_way[tile] = block, way
+                for shard in range(copies):
+                    tile = destinations[shard, block]
+                    wanted_block[tile], receiver_shard[tile] = block, shard
             memset(tally, 0, sizeof(tally))
             for index in range(count):
                 box = <i64 *>scratch.boxes.data + index * (EXTENTS + route.rank)
                 if fills.skips(box[SOURCE_PIECE]):
                     continue
                 find_runs(route, box, &runs)
-                size, way = runs.total * runs.length * itemsize, box[DESTINATION_WAY]
+                size, shard = runs.total * runs.length * itemsize, box[DESTINATION_SHARD]
                 if route.pieces > 1:
-                    tile = destinations[way, block]
+                    tile = destinations[shard, block]
                 sender = sources[box[SOURCE_PIECE]] if box[SOURCE_PIECE] >= 0 else -1
                 if sender < 0 or (copies == 1 and sender == tile):
                     tally[COPIED_BYTES] += size
                     tally[COPIED_RUNS] += runs.total
                 else:
-                    piece = way * route.destination.blocks + block
+                    piece = shard * route.destination.blocks + block
                     is_new, last_sent_to[sender] = last_sent_to[sender] != piece, piece
                     tally[RECEIVED_BYTES] += size
                     tally[RECEIVED_RUNS] += runs.total
@@ -61,15 +61,15 @@ def count_traffic(
                         # The sender is among the receivers, and copies its own part instead.
                         counts[RECEIVED_BYTES, sender] -= size
                         counts[RECEIVED_RUNS, sender] -= runs.total
-                        counts[SHARED_BYTES, sender] -= size * shares_bus[receiver_way[sender], block]
+                        counts[SHARED_BYTES, sender] -= size * shares_bus[receiver_shard[sender], block]
                         counts[COPIED_BYTES, sender] += size
                         counts[COPIED_RUNS, sender] += runs.total
                 if route.pieces > 1:
                     credit(counts, tile, tally, False)
                     memset(tally, 0, sizeof(tally))
             if route.pieces == 1:
-                for way in range(copies):
-                    credit(counts, destinations[way, block], tally, shares_bus[way, block])
+                for shard in range(copies):
+                    credit(counts, destinations[shard, block], tally, shares_bus[shard, block])
     finally:
         release(&scratch)
     return result

@@ -149,7 +149,9 @@ def _check_stages(program: Program) -> None:
 def _check_no_overlap(program: Program, spans: dict[Buffer, Lifetime]) -> None:
     """Go through one chip's buffers by birth, and hold each against those still live."""
     resident_end = np.zeros(program.target.tiles, np.int64)
-    live: list[tuple[Buffer, Ints]] = []
+    live: list[tuple[Buffer, Ints, int]] = []
+    extents: dict[tuple[bytes, int], int] = {}  # equal layers repeat them, so each pair is compared once
+    compared: set[tuple[int, int]] = set()
     for buffer in sorted(spans, key=lambda b: (not b.is_resident, spans[b].first)):
         starts = program.addresses[buffer]
         # Resident buffers are stacked in order below all others, so one figure covers them all.
@@ -158,8 +160,13 @@ def _check_no_overlap(program: Program, spans: dict[Buffer, Lifetime]) -> None:
             resident_end[buffer.tiles] = starts + buffer.tile_bytes
             continue
         live = [entry for entry in live if spans[entry[0]].last >= spans[buffer].first]
-        for other, by_tile in live:
+        own = program.address_by_tile(buffer)
+        extent = extents.setdefault((own.tobytes(), buffer.tile_bytes), len(extents))
+        for other, by_tile, other_extent in live:
+            if (extent, other_extent) in compared:
+                continue
+            compared.add((extent, other_extent))
             theirs = by_tile[buffer.tiles]
             apart = (starts >= theirs + other.tile_bytes) | (theirs >= starts + buffer.tile_bytes)
             _require((apart | (theirs < 0)).all(), f"{buffer.name} overlaps {other.name}")
-        live.append((buffer, program.address_by_tile(buffer)))
+        live.append((buffer, own, extent))

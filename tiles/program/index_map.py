@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
 from ..numbers import Shape, digits, dot, row_major, with_item
@@ -22,7 +23,7 @@ class IndexMap:
 
     @staticmethod
     def identity(shape: Sequence[int]) -> IndexMap:
-        return IndexMap((StridedView.of(tuple(shape)),))
+        return _identity(tuple(shape))
 
     @property
     def shape(self) -> Shape:
@@ -30,23 +31,17 @@ class IndexMap:
 
     @property
     def is_identity(self) -> bool:
-        return self.views == (StridedView.of(self.shape),)
+        return self == _identity(self.shape)
 
     def then(self, source: IndexMap) -> IndexMap:
         """This map, reading a tensor that is itself a map of something else."""
         for view in reversed(self.views):
-            source = source._under(view)
+            source = _under(source, view)
         return source
-
-    def _under(self, view: StridedView) -> IndexMap:
-        rest = self.views
-        while rest and (merged := view.merged_with(rest[0])):
-            view, rest = merged, rest[1:]
-        return IndexMap((view, *rest))
 
     def restride(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> IndexMap:
         """Any strided view of this tensor, taken as a dense array."""
-        return self._under(StridedView.of(tuple(shape), tuple(strides), offset))
+        return _restrided(self, tuple(shape), tuple(strides), offset)
 
     def reshape(self, shape: Sequence[int]) -> IndexMap:
         return self.restride(shape, row_major(shape))
@@ -75,7 +70,7 @@ class IndexMap:
         kept = (lo, max(lo, size - max(after, 0)))
         valid = with_item([(0, length) for length in self.shape], axis, kept)
         shape = with_item(self.shape, axis, size)
-        return self._under(StridedView.of(shape, dense, -before * dense[axis], valid, fill))
+        return _under(self, StridedView.of(shape, dense, -before * dense[axis], valid, fill))
 
     def windows(self, axis: int, count: int, size: int, stride: int, dilation: int) -> IndexMap:
         """Replace an axis by two: the position of a sliding window, and the place within it."""
@@ -104,7 +99,7 @@ class IndexMap:
             inverse = view.inverse(size)
             if inverse is None:
                 return None
-            undone = undone._under(inverse)
+            undone = _under(undone, inverse)
         return undone.reshape(source_shape)
 
     def repeating_axes(self) -> Shape:
@@ -143,3 +138,22 @@ class IndexMap:
             return text + (f" fill {view.fill} outside {list(view.valid)}" if view.has_fill else "")
 
         return " of ".join(map(describe, self.views))
+
+
+# Equal layers edit equal maps.
+@lru_cache(maxsize=4096)
+def _identity(shape: Shape) -> IndexMap:
+    return IndexMap((StridedView.of(shape),))
+
+
+@lru_cache(maxsize=4096)
+def _restrided(index: IndexMap, shape: Shape, strides: Shape, offset: int) -> IndexMap:
+    return _under(index, StridedView.of(shape, strides, offset))
+
+
+@lru_cache(maxsize=4096)
+def _under(index: IndexMap, view: StridedView) -> IndexMap:
+    rest = index.views
+    while rest and (merged := view.merged_with(rest[0])):
+        view, rest = merged, rest[1:]
+    return IndexMap((view, *rest))

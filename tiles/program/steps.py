@@ -44,7 +44,7 @@ class Buffer:
     def piece_bytes(self) -> int:
         return self.chunk * self.itemsize
 
-    @property
+    @cached_property
     def tile_bytes(self) -> int:
         return int(round_up(self.piece_bytes * self.slots, ALIGNMENT_BYTES))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..numbers import BOOL, INT, DType
 
@@ -30,7 +31,7 @@ class VectorProgram:
     inputs: tuple[DType, ...]
     instructions: tuple[Instruction, ...] = ()
 
-    @property
+    @cached_property
     def dtypes(self) -> tuple[DType, ...]:
         return (*self.inputs, *(instruction.dtype for instruction in self.instructions))
 

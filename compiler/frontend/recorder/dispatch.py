@@ -20,6 +20,7 @@ from ..torch_private import (
     OpOverload,
     TorchDispatchMode,
     UnsupportedOperatorException,
+    fake_view,
     no_function_modes,
     tree_leaves,
 )
@@ -170,7 +171,7 @@ class DispatchMode(TorchDispatchMode):
             with self:
                 result = rule(*args, **kwargs)
                 return aten.alias(base) if result is base else result
-        result = op(*args, **kwargs)
+        result = fake_view(op, *args, **kwargs) if base.layout == torch.strided else op(*args, **kwargs)
         if op is aten.as_strided.default:
             self.memory.add_strided_view(
                 result, base, by_name(op, args, kwargs)["storage_offset"] is not None

@@ -1,12 +1,22 @@
 """Gives an op's results as fake tensors. A model's layers repeat, so each question is put to torch once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from ..torch_private import OpOverload
+from ..torch_private import OpOverload, suggest_memory_format
 from .memory import FakeMemory
+
+
+def _normalised(x: torch.Tensor, *_: Any) -> tuple[torch.Tensor, ...]:
+    return torch.empty_like(x, memory_format=suggest_memory_format(x)), x.new_empty(0), x.new_empty(0)
+
+
+# To learn the shapes of these, torch would run dozens of other ops.
+_SHORTCUTS: dict[OpOverload, Callable[..., Any]] = {
+    torch.ops.aten._native_batch_norm_legit_no_training.default: _normalised
+}
 
 
 class Shapes:
@@ -18,7 +28,7 @@ class Shapes:
         """Each result is new, and is all of its storage."""
         key = op, _key(args), _key(list(kwargs.items())), torch.get_default_dtype()
         if key not in self._known:
-            self._known[key] = op(*args, **kwargs)
+            self._known[key] = _SHORTCUTS.get(op, op)(*args, **kwargs)
         return self._fresh(self._known[key])
 
     def _fresh(self, like: Any) -> Any:
