@@ -51,12 +51,20 @@ def test_average_pools():
     assert_same_codes(model, *both_layouts((2, 19, 6, 7)), codes((1, 19, 2, 4, 4), 0.1, 7))
 
 
-def test_a_volume_whose_channels_torch_mixes_up_is_averaged_rightly():
-    def model(x):
-        return F.avg_pool3d(x.unflatten(2, (1, -1)), (1, 2, 2))
-
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: F.avg_pool3d(x.unflatten(2, (1, -1)), (1, 2, 2)),
+        lambda x: F.avg_pool2d(x[0].unsqueeze(0), 2),
+        lambda x: F.adaptive_avg_pool2d(x[0].unsqueeze(0), 2),
+        lambda x: F.max_pool2d(x[0].unsqueeze(0), 2),
+        lambda x: F.interpolate(x[0].unsqueeze(0), scale_factor=2),
+    ],
+)
+def test_channels_that_torch_mixes_up_are_kept_apart(model):
     x = codes((1, 3, 7, 6), 0.1, 121, channels_last=True)
-    actual = tilesim.inferenceModel(model, chip(3))(x).dequantize()
+    with pytest.warns(UserWarning, match="mixes up the channels"):
+        actual = tilesim.inferenceModel(model, chip(3))(x).dequantize()
     torch.testing.assert_close(actual, model(x.dequantize()), rtol=0, atol=0.0501)  # half a step
 
 
@@ -183,10 +191,6 @@ def quantizing_by_data(x):
     return torch.quantize_per_tensor(y, y.max(), torch.tensor(0), torch.quint8)
 
 
-def pooling_mixed_up(x):
-    return F.max_pool2d(x.permute(2, 0, 1).unsqueeze(0), [2, 2])
-
-
 @pytest.mark.parametrize(
     ("model", "op", "text"),
     [
@@ -194,7 +198,6 @@ def pooling_mixed_up(x):
         (joining_into, "aten::cat", "cat"),
         (comparing, "aten::equal", "equal"),
         (quantizing_by_data, "aten::quantize_per_tensor", "y.max"),
-        (pooling_mixed_up, "aten::max_pool2d", "F.max"),
     ],
 )
 def test_what_we_cannot_follow_is_refused(model, op, text):

@@ -1,5 +1,6 @@
 """Quantized pools, means and upsampling. Torch has a kernel for each layout, and each rounds its own way."""
 
+import warnings
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from .....tiles.numbers import ceil_div
 from ...calls.quantized import Codes
+from ...frames import callers_stack_level
 from ...torch_private import suggest_memory_format
 from .cpu_loops import float_sum, in_blocks
 from .quantized_math import Form, RefusalError, centred, dequantize, f32, is_channels_last
@@ -44,12 +46,14 @@ def _is_by_pixel(rank: int, out: Form, x: Codes, always: bool = False) -> bool:
     """Whether torch takes its channels-last kernel."""
     if not always and not is_channels_last(x.values.unsqueeze(-2) if rank == 1 else x.values):
         return False
-    is_mixed_up = out.shape[1] > 1 and prod(out.shape[2:]) > 1 and out.strides[1] != 1
-    if is_mixed_up or len(x.shape) < rank + 2:
-        raise RefusalError(
-            f"Torch's own kernel mixes up the channels of a tensor with the shape {list(x.shape)} and the "
-            f"strides {list(x.values.stride())}. Dequantize it for this op."
-        )
+    fault = (
+        f"Torch's own kernel mixes up the channels of a tensor with the shape {list(x.shape)} and the "
+        f"strides {list(x.values.stride())}."
+    )
+    if len(x.shape) < rank + 2:
+        raise RefusalError(f"{fault} Dequantize it for this op.")
+    if out.shape[1] > 1 and prod(out.shape[2:]) > 1 and out.strides[1] != 1:
+        warnings.warn(f"{fault} The tiles keep them apart.", stacklevel=callers_stack_level())
     return True
 
 
