@@ -107,6 +107,12 @@ class OptionGroup:
         vars(twin).update(copy.deepcopy(vars(self), memo), _is_frozen=False)
         return twin
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Options that an earlier release pickled get the defaults of the settings added since."""
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("tilesim."))
+        fresh = vars(ours())
+        vars(self).update(fresh | state, _values=fresh["_values"] | state["_values"])
+
     def __copy__(self) -> Self:
         """A shallow copy would share its values with the original."""
         return copy.deepcopy(self)
