@@ -38,6 +38,16 @@ class CapturedModel(CapturedGraph):
     rebound_buffers: tuple[str, ...]  # those changed by assignment, and not in place
     model_tensors: Mapping[str, Callable[[], torch.Tensor]]  # fetches each one's present value
     host_functions: tuple[Callable[..., Sequence[torch.Tensor]], ...]
+    read_values: tuple[tuple[str, Callable[[], torch.Tensor], torch.Tensor], ...]  # as Python read them
+
+    def require_same_values(self) -> None:
+        for name, fetch, value in self.read_values:
+            now = _as_compiled(name, fetch, value.shape, value.dtype, {})
+            if not torch.allclose(now, value, rtol=0, atol=0, equal_nan=True):
+                raise Error(
+                    f"{name} has changed since the model was compiled, when Python read its values. "
+                    "Wrap the model in a new executor."
+                )
 
     def without_model(self) -> CapturedGraph:
         return CapturedGraph(**{field.name: getattr(self, field.name) for field in fields(CapturedGraph)})
@@ -91,13 +101,15 @@ def _captured(model: torch.nn.Module, model_name: str, arguments: Arguments, run
     known = {id(x): (number, name) for number, (name, x) in reversed([*enumerate(run.tensors.items())])}
     names: dict[Entry, str] = {}
     model_tensors: dict[str, Callable[[], torch.Tensor]] = {}
-    for entry in sorted(real, key=lambda entry: known.get(id(real[entry]), (len(run.tensors), ""))):
-        x, fetch = real[entry], partial(_itself, real[entry])
+
+    def found(x: torch.Tensor) -> tuple[str, Callable[[], torch.Tensor]]:
         if id(x) in known:
-            name = known[id(x)][1]
-            fetch = partial(operator.attrgetter(name), model)
-        else:
-            name = f"lifted_tensor_{next(unnamed)}"
+            return known[id(x)][1], partial(operator.attrgetter(known[id(x)][1]), model)
+        return f"lifted_tensor_{next(unnamed)}", partial(_itself, x)
+
+    for entry in sorted(real, key=lambda entry: known.get(id(real[entry]), (len(run.tensors), ""))):
+        x = real[entry]
+        name, fetch = found(x)
         others = {own: partial(operator.attrgetter(own), model) for own in twins.get(name, ()) if own != name}
         names[entry], model_tensors[name] = (
             name,
@@ -124,6 +136,11 @@ def _captured(model: torch.nn.Module, model_name: str, arguments: Arguments, run
         rebound_buffers=run.rebound_buffers,
         model_tensors=model_tensors,
         host_functions=run.host_functions,
+        read_values=tuple(
+            (*found(x.op.tensor), value)
+            for x, value in run.tape.values.items()
+            if isinstance(x.op, RealTensor)
+        ),
     )
 
 

@@ -106,6 +106,7 @@ class Snapshot:
             for key, item in list(container.items() if isinstance(container, dict) else enumerate(container)):
                 if isinstance(item, torch.Tensor):
                     tensors[f"{prefix}{key}"] = item
+                    containers.append(vars(item))
                 elif depth and (inside := _contents(item)) is not None:
                     visit(
                         prefix if key in ("_buffers", "_parameters") else f"{prefix}{key}.", inside, depth - 1

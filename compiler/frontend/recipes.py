@@ -26,7 +26,7 @@ def evaluate(recipe: Recipe, tensors: Mapping[str, Callable[[], torch.Tensor]]) 
         if isinstance(arg, np.dtype):
             return TORCH_TYPES[arg]
         if isinstance(arg, ModelTensor):
-            return tensors[arg.name]()
+            return tensors[arg.name]().resolve_conj()
         if not isinstance(arg, Computed):
             return arg
         if arg not in known:

@@ -58,6 +58,7 @@ make_quantized = torch._make_per_tensor_quantized_tensor
 def new_fake_mode() -> FakeTensorMode:
     mode = FakeTensorMode()
     mode.cache_enabled = False  # that cache is global, and nothing ever empties it
+    mode._allow_unsafe_data_ptr_access = False  # code that asks for a fake's memory gets an error
     return mode
 
 

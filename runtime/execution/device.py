@@ -105,7 +105,7 @@ def as_array(tensor: torch.Tensor, dtype: DType, name: str) -> NDArray[Any]:
         raise Error(
             f"{name} is on the meta device and has no values. Load real ones, or use tilesim.estimate."
         )
-    return tensor.detach().to("cpu", TORCH_TYPES[dtype]).resolve_neg().numpy()
+    return tensor.detach().to("cpu", TORCH_TYPES[dtype]).numpy(force=True)
 
 
 def _as_copied(copy: HostCopy, tensor: torch.Tensor) -> NDArray[Any]:

@@ -140,8 +140,12 @@ class Executor:
     def copyWeightsToDevice(self) -> None:
         """Load the model's parameters and buffers again. Until then, changes to them have no effect."""
         with self._lock:
-            if isinstance(current := self._compiled(), CompiledFromModel) and current.captured.is_quantized:
-                raise Error("A quantized model's weights and scales are part of its program. Wrap it again.")
+            if isinstance(current := self._compiled(), CompiledFromModel):
+                if current.captured.is_quantized:
+                    raise Error(
+                        "A quantized model's weights and scales are part of its program. Wrap it again."
+                    )
+                current.captured.require_same_values()
             self._loaded().load_weights({})
             self._states = {}
 

@@ -24,6 +24,11 @@ def doubled_(x: torch.Tensor) -> None:
     x[0].mul_(2)
 
 
+@torch.library.custom_op("test_recorder::squared", mutates_args=())
+def squared(x: torch.Tensor) -> torch.Tensor:
+    return x @ x
+
+
 def test_a_librarys_op_runs_its_torch_code_under_its_own_name():
     executor = check(lambda x: doubled_(x) or scaled(x, 0.5), torch.randn(3, 4))
     origins = {origin["op"] for op in executor.profile().to_dict()["ops"] for origin in op["origins"]}
@@ -54,12 +59,14 @@ def changed_in_place(z, w):
 
 
 TURNS = torch.polar(torch.ones(4, 3), torch.arange(12.0).view(4, 3))
+CONJUGATE = TURNS.conj()
 COMPLEX = {
     "product": lambda z, w: z * w,
     "quotient": lambda z, w: z / w + 2 / w - z / 3,
     "numbers and floats": lambda z, w: (z * (1 + 2j) - w.real * z).add(w, alpha=2) + 1j,
     "conjugate": lambda z, w: z.conj() * w + z.conj().imag,
     "a table": lambda z, w: z * TURNS[1:3].flip(0).repeat(2, 1) + TURNS[w.real.argmax(0)].sum(0),
+    "a conjugate table": lambda z, w: z * CONJUGATE.imag + CONJUGATE,
     "polar": lambda z, w: torch.polar(z.abs(), w.angle()) + (1j * w.real).exp(),
     "joined": lambda z, w: torch.cat([z.T, torch.complex(w.imag, z.real).T, w.real.T]).mean(1),
     "chosen": lambda z, w: torch.where(z.real > 0, z, w.real.to(torch.complex64)),
@@ -159,7 +166,7 @@ def test_values_that_depend_on_neither_inputs_nor_weights_are_known(function):
 class Reader(nn.Module):
     def __init__(self, read):
         super().__init__()
-        self.read, self.plain, self.weight = read, torch.ones(3), nn.Parameter(torch.ones(3))
+        self.read, self.weight = read, nn.Parameter(torch.ones(3))
         self.register_buffer("buffer", torch.ones(3))
 
     def forward(self, x):
@@ -169,8 +176,8 @@ class Reader(nn.Module):
 UNKNOWN = [
     lambda m, x: m.weight.sum().item(),
     lambda m, x: m.buffer.tolist()[0],
-    lambda m, x: m.plain.numpy()[0],
-    lambda m, x: torch.tensor([m.plain[0]]),
+    lambda m, x: m.buffer.numpy()[0],
+    lambda m, x: torch.tensor([m.weight[0]]),
     lambda m, x: x[m.buffer > 0],
     lambda m, x: torch.rand(1).item(),
     lambda m, x: torch.zeros(3).add_(x).sum().item(),
@@ -207,6 +214,10 @@ def test_a_gradient_inside_forward():
     assert layer.weight.grad is None
 
 
+def test_forward_mode_gradients():
+    check(torch.func.jacfwd(lambda x: (x * x).sin() * 2 + torch.ones(3) * x), torch.randn(3))
+
+
 def test_a_gradient_through_a_loop_is_refused():
     def model(x):
         with torch.enable_grad():
@@ -226,6 +237,21 @@ def test_autocast_reaches_inside_composite_ops_and_keeps_no_fakes():
     with torch.autocast("cpu", torch.half):
         assert tilesim.inferenceModel(model, chip())(x).dtype == model(x).dtype == torch.half
         assert type(layer(x)) is torch.Tensor
+
+
+def test_autocast_holds_inside_a_librarys_op():
+    with torch.autocast("cpu", torch.half):
+        check(squared, torch.randn(4, 4), tolerance=1e-2)
+
+
+def test_a_branch_may_call_modules_and_compiled_functions():
+    first, second = nn.Linear(3, 3), torch.compile(nn.Linear(3, 3), fullgraph=True, backend="eager")
+
+    def model(x):
+        return torch.cond(x.sum() > 0, lambda y: first(y), lambda y: second(y), (x,))
+
+    executor, x = tilesim.inferenceModel(model, chip()), torch.ones(3)
+    torch.testing.assert_close((executor(x), executor(-x)), (first(x), second(-x)))
 
 
 def test_a_capture_leaves_the_model_and_the_process_as_they_are(caplog):

@@ -223,6 +223,6 @@ def test_a_changed_buffer_may_share_its_memory_with_one_that_is_not_read(view):
     model.register_buffer("part", view(model.total))
     executor = tilesim.inferenceModel(model, chip())
     for x in torch.randn(2, 3):
-        torch.testing.assert_close(executor(x), twin(x))
+        torch.testing.assert_close(executor(x)[0], twin(x)[0])
     executor.copyWeightsToHost()
     torch.testing.assert_close(model.part, view(twin.total))

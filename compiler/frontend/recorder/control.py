@@ -34,7 +34,7 @@ def _made(recording: Recording, op: Operation, inputs: Sequence[Entry], form: _F
 def _results(
     recording: Recording, op: Operation, inputs: Sequence[Entry], forms: Sequence[_Form], *bodies: Body
 ) -> list[Tensor]:
-    recording.hides_gradients |= torch.is_grad_enabled()
+    recording.tape.hides_gradients |= torch.is_grad_enabled()
     entry = recording.tape.add(op, inputs)
     entry.bodies = bodies
     return [_made(recording, Member(index), [entry], form) for index, form in enumerate(forms)]
@@ -101,7 +101,7 @@ def on_host(
 def shown_to_host(recording: Recording, function: Callable[..., Sequence[Tensor]], x: Tensor) -> Tensor:
     if not x.numel():
         return x
-    recording.hides_gradients |= torch.is_grad_enabled()
+    recording.tape.hides_gradients |= torch.is_grad_enabled()
     return _made(recording, Print(_entered(recording, function)), [recording.memory.read(x)], _form(x))
 
 

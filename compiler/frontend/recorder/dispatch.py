@@ -190,7 +190,7 @@ class DispatchMode(TorchDispatchMode):
     def _run_kernel(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
         """A kernel that is torch code is recorded as any other. One that needs values stays one op."""
         try:
-            with self:
+            with self, self._autocast_inside(op):
                 return op.redispatch(DispatchKeySet(DispatchKey.CPU), *args, **kwargs)
         except Exception:
             if op.namespace == "aten":

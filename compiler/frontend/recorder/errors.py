@@ -8,7 +8,9 @@ from ....tiles.errors import Error
 from ..frames import current_line, failing_line
 
 IN_FORWARD = "Raised by the model while tilesim captured it."
-_ABOUT_FAKES = re.compile(r"Fake ?Tensor|not allocated|data pointer|[Mm]eta tensor|vmap: .*\.item\(\)")
+_ABOUT_FAKES = re.compile(
+    r"Fake ?Tensor|not allocated|data pointer|[Mm]eta tensor|is read-only|vmap: .*\.item\(\)"
+)
 
 
 class NeedsTraceError(Error):

@@ -83,6 +83,7 @@ def write(
             dispatcher.memory.write(x, value)
         elif outs:
             _require_own(dispatcher, x)
+            dispatcher.memory.forget_views(x)
             dispatcher.memory.allocate(x.resize_(new.shape), value)
         else:
             raise RuntimeError(f"output with shape {list(shape)} doesn't match {list(new.shape)}")
@@ -112,6 +113,8 @@ def reshape_in_place(
     is_shared = dispatcher.memory.alias(view).storage is dispatcher.memory.alias(x).storage
     if not is_shared or before != (x.shape, x.stride(), x.storage_offset()):
         _require_own(dispatcher, x)
+        if not is_shared and op.overloadpacket is not aten.set_:
+            dispatcher.memory.forget_views(x)
         dispatcher.memory.bind(x, dispatcher.memory.alias(view))
     return x
 
@@ -131,8 +134,10 @@ def _resized(dispatcher: DispatchMode, x: Tensor, shape: Sequence[int], memory_f
 
 def _require_own(dispatcher: DispatchMode, x: Tensor) -> None:
     alias = dispatcher.memory.alias(x)
-    if alias.storage.outer is not None and alias.parent is None:
+    is_outside = (alias.view or alias.storage).scope != dispatcher.tape.scope
+    if is_outside or (alias.storage.outer is not None and alias.parent is None):
         raise Error(
             f"tilesim cannot capture {dispatcher.line()}, which changes the shape or the storage of an input "
-            "or of one of the model's tensors in place. Use the op's form that gives a new tensor."
+            "or of one of the model's tensors in place, or of a tensor outside its loop or branch. Use the "
+            "op's form that gives a new tensor."
         )

@@ -6,7 +6,7 @@ chain, and writing to it undoes the chain.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -40,6 +40,10 @@ class Storage:
     outer: torch.Tensor | None = None  # the caller's or the model's tensor that it stands for
     version: int = 0
     changed_at: str = ""
+    locked: str = ""  # why it may not be written
+    array: tuple[Entry, torch.Tensor] | None = (
+        None  # its value as NumPy's memory, and a copy from the last read
+    )
 
 
 @dataclass(eq=False)
@@ -58,16 +62,26 @@ class Alias:
             alias = alias.parent
         return views[::-1]
 
+    def is_picked_at_run_time(self) -> bool:
+        return any(step.view and step.view.inputs[1:] for step in self.chain())
+
 
 class FakeMemory:
     def __init__(
-        self, tape: Tape, mode: FakeTensorMode, weights: Mapping[int, str], float_type: torch.dtype | None
+        self,
+        tape: Tape,
+        mode: FakeTensorMode,
+        weights: Mapping[int, str],
+        registered: Collection[int],
+        float_type: torch.dtype | None,
     ) -> None:
         """`weights` names the model's own tensors by identity. Their floats may take a `float_type`."""
         self._tape, self._mode, self.weights, self._float_type = tape, mode, weights, float_type
+        self._registered = registered  # the parameters and buffers among them
         # By identity. Holding the tensors keeps their ids from being reused.
-        self._aliases: dict[int, tuple[torch.Tensor, Alias]] = {}
+        self._aliases: dict[int, tuple[torch.Tensor, Alias | None]] = {}
         self._twins: dict[int, torch.Tensor] = {}
+        self._arrays: list[Storage] = []
         self.real: dict[Entry, Storage] = {}  # for each real tensor that has a twin, by its first value
 
     def fake(self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -77,12 +91,13 @@ class FakeMemory:
         """The fake that stands for a real tensor. Any other tensor stands for itself."""
         if id(x) in self._twins or not _is_plain_and_real(x):
             return self._twins.get(id(x), x)
-        is_weight = id(x) in self.weights or isinstance(x, torch.nn.Parameter)
+        is_weight = id(x) in self._registered or isinstance(x, torch.nn.Parameter)
+        is_held = is_weight or id(x) in self.weights
         with on_real_tensors():
-            is_converted = is_weight and self._float_type and x.is_floating_point()
+            is_converted = is_held and self._float_type and x.is_floating_point()
             twin = self._like(x, self._float_type if is_converted else None)
             twin.requires_grad = x.requires_grad
-            first = self._tape.add_real(RealTensor(x, is_weight or x.is_meta), twin)
+            first = self._tape.add_real(RealTensor(x, is_weight or x.is_meta, is_held or x.is_meta), twin)
             self.real[first] = self.allocate(twin, first, (), x)
         self._twins[id(x)] = twin
         return twin
@@ -91,8 +106,26 @@ class FakeMemory:
         """A fake with the values of a tensor that the model has just made, and may change."""
         with on_real_tensors():
             made = self._like(x)
-            self.allocate(made, self._tape.add_real(RealTensor(x.clone(), False), made))
+            storage = self.allocate(made, self._tape.add_real(RealTensor(x), made))
+            if x.layout == torch.strided and not x.untyped_storage().resizable():
+                storage.array = storage.value, x.clone()
+                self._arrays.append(storage)
         return made
+
+    def follow_arrays(self, *storages: Storage) -> None:
+        """NumPy changes memory unseen. What was read before that keeps the copy. By default, for all."""
+        with on_real_tensors():
+            for storage in storages or self._arrays:
+                assert storage.array
+                last, copy = storage.array
+                assert isinstance(last.op, RealTensor)
+                if torch.allclose(live := last.op.tensor, copy, rtol=0, atol=0, equal_nan=True):
+                    continue
+                if storages and storage.value is not last:
+                    raise Error(f"{current_line()} reads a tensor that both torch and NumPy have changed.")
+                last.op = RealTensor(copy)
+                storage.array = self._tape.add_real(RealTensor(live), live), live.clone()
+                storage.value, storage.version = storage.array[0], storage.version + 1
 
     def _like(self, x: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
         if x.layout == torch.sparse_coo:
@@ -111,6 +144,13 @@ class FakeMemory:
     def bind(self, x: torch.Tensor, alias: Alias) -> None:
         self._aliases[id(x)] = x, alias
 
+    def forget_views(self, x: torch.Tensor) -> None:
+        """For a tensor that moves to a larger storage. In torch its views would move along."""
+        storage = self.alias(x).storage
+        self._aliases |= {
+            key: (y, None) for key, (y, own) in self._aliases.items() if own and own.storage is storage
+        }
+
     def add_view(self, x: torch.Tensor, base: torch.Tensor, view: Entry) -> None:
         self.bind(x, _viewed(self.alias(base), view))
 
@@ -122,7 +162,7 @@ class FakeMemory:
         end = start + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
         # A fake has nothing before its first element, and the place of a row picked at run time is unknown.
         is_lost = has_offset and storage.outer is not None and _offset_of(storage.outer)
-        is_lost = is_lost or any(step.view and step.view.inputs[1:] for step in alias.chain())
+        is_lost = is_lost or alias.is_picked_at_run_time()
         if x.numel() and (order is None or end >= prod(whole.shape) or x.dtype != whole.dtype or is_lost):
             raise Error(
                 f"{current_line()} reads a tensor's storage by strides, but the tiles hold only the elements "
@@ -148,6 +188,8 @@ class FakeMemory:
                 else f"{current_line()} uses a tensor that tilesim cannot follow: one that an earlier "
                 "compile left in a cache, or one of a subclass. Make it in each call, or keep it in a buffer."
             )
+        if known[1] is None:
+            raise Error(f"{current_line()} uses memory that a resize has moved. Make it at its full size.")
         return known[1]
 
     def read(self, x: torch.Tensor) -> Entry:
@@ -157,14 +199,21 @@ class FakeMemory:
         storage = self.alias(real).storage
         return next(first for first, own in self.real.items() if own is storage)
 
+    def gradients(self) -> dict[str, torch.Tensor]:
+        """Those that `backward` has left in real tensors."""
+        leaves = {self.weights.get(key, "a tensor"): x for key, x in self._twins.items() if x.is_leaf}
+        return {f"{name}.grad": x.grad for name, x in leaves.items() if x.grad is not None}
+
     def is_unknown(self, x: torch.Tensor) -> bool:
-        """Whether it depends on inputs or weights. One that vmap maps over is left to torch."""
-        return not is_functorch_wrapped(x) and not self.read(x).is_known
+        """Whether it may differ between calls. One that vmap maps over is left to torch."""
+        return not is_functorch_wrapped(x) and not self.read(x).is_fixed
 
     def maker_of(self, x: torch.Tensor) -> Call | None:
         return self.read(x).call if id(x) in self._aliases else None
 
     def _read(self, alias: Alias) -> Entry:
+        if alias.storage.array:
+            self.follow_arrays(alias.storage)
         value, version = alias.storage.value, alias.storage.version
         for step in [alias] if alias.view and alias.version == version else alias.chain():
             assert step.view
@@ -178,6 +227,9 @@ class FakeMemory:
         storage, chain = alias.storage, alias.chain()
         if not x.numel():
             return
+        if storage.locked:
+            raise Error(f"{current_line()} changes a tensor in place {storage.locked}. Clone it first.")
+        self._tape.hides_gradients |= torch.is_grad_enabled() and alias.is_picked_at_run_time()
         if storage.scope != self._tape.scope:
             raise Error(
                 f"{current_line()}: the body changes an outer tensor in place, but it is captured only once. "

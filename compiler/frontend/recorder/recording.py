@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import BuiltinFunctionType, MethodDescriptorType
@@ -51,19 +51,19 @@ class Recording(TorchFunctionMode):
         self,
         owner: torch.nn.Module,
         weights: Mapping[int, str],
+        registered: Collection[int],
         stand_ins: Mapping[str, Callable[..., Any]],
         float_type: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         self._fake_mode, self._stand_ins = new_fake_mode(), stand_ins
         self.tape = Tape(self._site)
-        self.memory = FakeMemory(self.tape, self._fake_mode, weights, float_type)
+        self.memory = FakeMemory(self.tape, self._fake_mode, weights, registered, float_type)
         self.dispatcher = DispatchMode(self.tape, self.memory, self.line)
         self.modules = ModulePaths(owner)
         self.host_functions: list[Callable[..., Sequence[Tensor]]] = []
         self.host_reads: list[tuple[Tensor, str]] = []  # what those reach on their own, and who does
         self.body_runs = 1  # of the innermost open body, in one call
-        self.hides_gradients = False  # whether autograd has missed a loop, a branch or a host call
         self.convolutions: list[Call] | None = None  # in the open MultiConv scope, if there is one
         self.block: Mark | None = None  # None before the first
         self.anonymous_blocks = 0
@@ -158,7 +158,8 @@ class Recording(TorchFunctionMode):
         own = self._faked(args)
         keywords = {key: self._faked(value) for key, value in kwargs.items()} if kwargs else {}
         if name == "__get__" and getattr(func.__self__, "__name__", "") not in _VIEW_ATTRIBUTES:
-            return func(*own)
+            value = func(*own)
+            return func(*args) if value is None and func.__self__ is Tensor.grad else value
         if name in self._stand_ins and _is_torchs(func):
             func = partial(self._stand_ins[name], self, func)
         # Code for the real chip may name it as a device.

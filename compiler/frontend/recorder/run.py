@@ -16,7 +16,7 @@ from ..calls.changes import observed_call
 from ..calls.structure import TreeSpec
 from ..module_state import Snapshot, reassigned_error
 from .errors import in_forward
-from .memory import byte_span
+from .memory import FakeMemory, byte_span
 from .recording import Recording
 from .stand_ins import STAND_INS
 from .tape import Body, Entry, Tape
@@ -45,7 +45,8 @@ def record(
     if any(map(torch.nn.parameter.is_lazy, registered.values())):
         raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
     snapshot = Snapshot(model, owner)
-    recording = Recording(owner, {id(x): name for name, x in snapshot.weights.items()}, STAND_INS, float_type)
+    weights = {id(x): name for name, x in snapshot.weights.items()}
+    recording = Recording(owner, weights, set(map(id, registered.values())), STAND_INS, float_type)
     memory, inputs, fakes = recording.memory, list[Entry](), list[Tensor]()
     for index, (name, x) in enumerate(arguments.tensors.items()):
         inputs.append(Entry(Input(index, name), (), tuple(x.shape), x.dtype))
@@ -61,7 +62,7 @@ def record(
 
     try:
         result, outputs = call()
-        rebound, stored = snapshot.rebound_buffers(memory.twin), snapshot.stored_tensors(memory.twin)
+        rebound, stored = snapshot.rebound_buffers(memory.twin), _stored(memory, snapshot)
         for name in stored.keys() & snapshot.tensors.keys():
             if recording.has_read(snapshot.tensors[name]):
                 raise _hidden_state_error(name)
@@ -87,9 +88,14 @@ def record(
         )
         if rebound or stored.keys() - snapshot.tensors.keys():
             _check_next_call(recording, snapshot, call, {name: registered[name] for name in rebound})
+        memory.follow_arrays()
     finally:
         snapshot.restore()
     return run
+
+
+def _stored(memory: FakeMemory, snapshot: Snapshot) -> dict[str, Tensor]:
+    return snapshot.stored_tensors(memory.twin) | memory.gradients()
 
 
 def _changed_in_place(
@@ -139,11 +145,11 @@ def _check_next_call(
 ) -> None:
     """A stored tensor is harmless if the next call ignores it, or if it is a cache that never changes."""
     memory = recording.memory
-    stored = {name: (x, memory.read(x)) for name, x in snapshot.stored_tensors(memory.twin).items()}
+    stored = {name: (x, memory.read(x)) for name, x in _stored(memory, snapshot).items()}
     moved = {id(x) for x in snapshot.rebound_buffers(memory.twin).values()}
     with recording.tape.discarding():
         call()
-        after = snapshot.stored_tensors(memory.twin)
+        after = _stored(memory, snapshot)
         for name, (x, value) in stored.items():
             changes = after.get(name) is not x or memory.read(x) is not value or value.reads_inputs
             if changes and recording.has_read(x):

@@ -8,6 +8,8 @@ import torch
 from ..torch_private import OpOverload, suggest_memory_format
 from .memory import FakeMemory
 
+aten = torch.ops.aten
+
 
 def _normalised(x: torch.Tensor, *_: Any) -> tuple[torch.Tensor, ...]:
     return torch.empty_like(x, memory_format=suggest_memory_format(x)), x.new_empty(0), x.new_empty(0)
@@ -15,7 +17,7 @@ def _normalised(x: torch.Tensor, *_: Any) -> tuple[torch.Tensor, ...]:
 
 # To learn the shapes of these, torch would run dozens of other ops.
 _SHORTCUTS: dict[OpOverload, Callable[..., Any]] = {
-    torch.ops.aten._native_batch_norm_legit_no_training.default: _normalised
+    aten._native_batch_norm_legit_no_training.default: _normalised
 }
 
 

@@ -5,7 +5,8 @@ Each stand-in takes the recording, the function that it replaces, and that funct
 
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
@@ -15,7 +16,9 @@ from torch import Tensor
 
 from ....tiles.errors import Error
 from ..torch_private import CAUSAL_MASK_TEST, on_real_tensors, tree_map_only
+from . import gradients
 from .control import branch
+from .errors import data_dependence_error
 from .known import known_value
 from .recording import Recording
 from .recurrent import CELLS, recurrent, refuse_packed
@@ -52,6 +55,9 @@ def _read(recording: Recording, function: _Function, x: Tensor, *args: Any, **kw
         result = function(value.clone(), *args, **kwargs)
     if hasattr(result, "setflags"):
         result.setflags(write=False)  # a change to the array would not reach the tensor
+        storage = recording.memory.alias(x).storage
+        storage.locked = "while an array from numpy() shows it"
+        weakref.finalize(result, setattr, storage, "locked", "")
     return result
 
 
@@ -90,13 +96,24 @@ def _axes_taken(item: Any) -> int:
     return held.dim() if held is not None and held.dtype in (torch.bool, torch.uint8) else 1
 
 
+def _row(recording: Recording, x: Tensor, axis: int, index: Tensor) -> Tensor:
+    if not (torch.is_grad_enabled() and x.requires_grad):
+        return recording.dispatcher.select(x, axis, index)
+    row = x.movedim(axis, 0)[index.view(1)][0]  # a copy, since autograd would take the view for row 0
+    recording.memory.alias(row).storage.locked = "that has a gradient, and is picked at run time"
+    return row
+
+
 def _index(recording: Recording, function: _Function, x: Tensor, index: Any, *value: Any) -> Any:
     items = list(index) if isinstance(index, tuple) else [index]
     for position in reversed([n for n, item in enumerate(items) if _is_row(recording, item)]):
         before, row, after = items[:position], items[position], items[position + 1 :]
         is_from_end = any(item is ... for item in before)
         axis = -1 - sum(map(_axes_taken, after)) if is_from_end else sum(map(_axes_taken, before))
-        x, items = recording.dispatcher.select(x, axis, row), before + after
+        x, items = (
+            (recording.dispatcher.select if value else partial(_row, recording))(x, axis, row),
+            before + after,
+        )
         index = tuple(items)
     return function(x, index, *value)
 
@@ -105,18 +122,14 @@ def _select(recording: Recording, function: _Function, *args: Any, **kwargs: Any
     if kwargs or not _is_row(recording, args[-1]):
         return function(*args, **kwargs)
     if len(args) == 3:
-        return recording.dispatcher.select(*args)
+        return _row(recording, *args)
     x, new, axis, index = args
     recording.dispatcher.select(result := x.clone(), axis, index).copy_(new)
     return result
 
 
-def _differentiate(recording: Recording, function: _Function, *args: Sequence[Any], **kwargs: Any) -> Any:
-    if recording.hides_gradients:
-        raise Error(
-            f"{recording.line()} takes a gradient through a loop, a branch or a host call, which have none."
-        )
-    return function(*args, **kwargs)
+def _refuse_memory(recording: Recording, *_: Any, **__: Any) -> Any:
+    raise data_dependence_error(recording.line())
 
 
 STAND_INS: dict[str, _Function] = {
@@ -129,5 +142,7 @@ STAND_INS: dict[str, _Function] = {
     "__set__": _set_attribute,
     **dict.fromkeys(("__getitem__", "__setitem__"), _index),
     **dict.fromkeys(("select", "select_scatter"), _select),
-    **dict.fromkeys(("grad", "backward"), _differentiate),
+    "grad": gradients.grad,
+    "backward": gradients.backward,
+    **dict.fromkeys(("apply_", "map_", "map2_", "__dlpack__"), _refuse_memory),
 }

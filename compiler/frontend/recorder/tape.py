@@ -49,7 +49,8 @@ class RealTensor:
     """A parameter, a buffer, or any other tensor with values that the model's code reaches."""
 
     tensor: torch.Tensor
-    is_weight: bool  # if so, its values may change after the compile
+    is_weight: bool = False  # a parameter or a buffer, whose values Python may not read
+    is_held: bool = False  # by the model in any way, so that the user may change it after the compile
 
 
 class Body(NamedTuple):
@@ -73,15 +74,17 @@ class Entry:
     bodies: tuple[Body, ...] = ()
     is_dense: bool = True
     is_known: bool = field(default=False, init=False)  # depends on neither inputs nor weights
+    is_fixed: bool = field(default=False, init=False)  # nor on any other tensor that the model holds
     reads_inputs: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         op = self.op
         self.reads_inputs = isinstance(op, Input) or any(x.reads_inputs for x in self.inputs)
         if isinstance(op, RealTensor):
-            self.is_known = not op.is_weight
+            self.is_known, self.is_fixed = not op.is_weight, not op.is_held
         elif isinstance(op, Aten):
             self.is_known = not op.is_random and all(x.is_known for x in self.inputs)
+            self.is_fixed = self.is_known and all(x.is_fixed for x in self.inputs)
 
 
 class Tape:
@@ -92,8 +95,9 @@ class Tape:
         self.scope: Scope = ()
         self.call: Call | None = None
         self.outer_op = ""
+        self.hides_gradients = False  # whether autograd has missed an op
         self._locate = locate
-        self._values: dict[Entry, torch.Tensor] = {}
+        self.values: dict[Entry, torch.Tensor] = {}  # those that Python has read, and their sources
 
     def _located_call(self) -> tuple[Call, CallSite]:
         call = self.call or Call()
@@ -160,16 +164,16 @@ class Tape:
         waiting = [wanted]
         with on_real_tensors():
             while waiting:
-                if missing := [x for x in waiting[-1].inputs if x not in self._values]:
+                if missing := [x for x in waiting[-1].inputs if x not in self.values]:
                     waiting += missing
-                elif (entry := waiting.pop()) not in self._values:
-                    self._values[entry] = _computed(entry.op, [self._values[x] for x in entry.inputs])
-        return self._values[wanted]
+                elif (entry := waiting.pop()) not in self.values:
+                    self.values[entry] = _computed(entry.op, [self.values[x] for x in entry.inputs])
+        return self.values[wanted]
 
 
 def _computed(op: Operation | RealTensor, inputs: Sequence[torch.Tensor]) -> Any:
     if isinstance(op, RealTensor):
-        return op.tensor.detach()
+        return op.tensor.detach().clone()
     assert isinstance(op, Aten)
     result = call_op(op.name, op.bind(tuple(inputs)))
     return result if op.result is None else result[op.result]
