@@ -3,24 +3,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := tiles compiler simulator reports runtime
 ENGINE := simulator/_engine.pyx $(wildcard simulator/engine/*)
+# pip compiles no bytecode, which would take minutes. Python keeps that of the few modules that are used.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format test-long test-asan test-portable test-browser fuzz random-graphs conformance ops-page benchmark accuracy clean
 
 demo: .venv/built
 	$(BIN)/tilesim run resnet50
 
-test: lint
+# The engine is built while mypy runs.
+test:
+	$(MAKE) -j2 lint .venv/built
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4
 
 # mypy needs the installed shape, so the folders are linked into one package.
-lint: .venv/built
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed && cp -R api/* build/typed
 	for layer in $(LAYERS); do ln -s $(CURDIR)/$$layer build/typed/tilesim/$$layer; done
 	MYPYPATH=build/typed $(BIN)/mypy $(addprefix -p ,$(notdir $(wildcard api/*)))
 
-format: .venv/built
+format: .venv/installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
@@ -72,7 +76,7 @@ clean:
 
 .venv/installed: requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -r requirements-dev.txt
+	$(BIN)/pip install -q --no-compile -r requirements-dev.txt
 	touch $@
 
 .venv/built: .venv/installed setup.py pyproject.toml $(ENGINE)

@@ -131,7 +131,8 @@ def test_a_cluster_loses_a_worker_midway(local_cluster, monkeypatch):
     assert result.rows == expected
 
 
-@pytest.mark.parametrize("allowed_failures", [3, pytest.param(0, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("allowed_failures", [3, 0])
 def test_a_deadly_point_costs_a_cluster_two_workers(local_cluster, monkeypatch, allowed_failures):
     scheduler, packed = local_cluster.scheduler, Graphs.packed_settings
     scheduler.allowed_failures = allowed_failures
@@ -149,6 +150,7 @@ def test_a_deadly_point_costs_a_cluster_two_workers(local_cluster, monkeypatch, 
     wait_for(lambda: not any("evaluate" in key for key in list(scheduler.task_metadata)))
 
 
+@pytest.mark.long
 def test_a_result_that_was_lost_with_its_worker_is_computed_again(local_cluster, monkeypatch):
     local_cluster.scale(1)
     scheduler, killed = local_cluster.scheduler, []
