@@ -109,6 +109,8 @@ REFUSED = [
     (grown, "a resize has moved"),
     (lambda x: (y := x * 2, torch.add(x, 1, out=y[:0])), "a resize has moved"),
     (transposed_in_a_loop, "outside its loop"),
+    (lambda x: x.unsqueeze_(0), "of an input"),
+    (lambda x: x.resize_(9).resize_(4), "of an input"),
     (written_row, "a write at an index"),
 ]
 
@@ -117,6 +119,10 @@ REFUSED = [
 def test_what_cannot_be_followed_is_refused(function, message):
     with pytest.raises(tilesim.Error, match=message):
         figures(function, torch.ones(4))
+
+
+def test_an_input_may_be_reshaped_for_a_while():
+    check(lambda x: (x.t_().unsqueeze_(0).cumsum_(1) * 2, x.squeeze_(0).t_()), torch.randn(2, 3))
 
 
 def test_a_tensor_left_on_a_parameter_is_taken_back():

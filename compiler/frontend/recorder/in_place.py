@@ -82,7 +82,7 @@ def write(
         if new.shape == shape:
             dispatcher.memory.write(x, value)
         elif outs:
-            _require_own(dispatcher, x)
+            _note_reshape(dispatcher, x, None)
             dispatcher.memory.forget_views(x)
             dispatcher.memory.allocate(x.resize_(new.shape), value)
         else:
@@ -97,7 +97,7 @@ def reshape_in_place(
 ) -> Tensor:
     """The tensor becomes the view that the op's pure form gives."""
     x: Tensor = args[0]
-    before = x.shape, x.stride(), x.storage_offset()
+    before = _place(dispatcher, x)
     with dispatcher:
         if op is aten.set_.source_Tensor:
             view = args[1]
@@ -111,8 +111,8 @@ def reshape_in_place(
             raise dispatcher.unsupported(op._schema.name)
     op(*args, **kwargs)
     is_shared = dispatcher.memory.alias(view).storage is dispatcher.memory.alias(x).storage
-    if not is_shared or before != (x.shape, x.stride(), x.storage_offset()):
-        _require_own(dispatcher, x)
+    if not is_shared or before != _place(dispatcher, x):
+        _note_reshape(dispatcher, x, before)
         if not is_shared and op.overloadpacket is not aten.set_:
             dispatcher.memory.forget_views(x)
         dispatcher.memory.bind(x, dispatcher.memory.alias(view))
@@ -132,12 +132,27 @@ def _resized(dispatcher: DispatchMode, x: Tensor, shape: Sequence[int], memory_f
     return torch.nn.functional.pad(x.flatten(), (0, prod(shape) - x.numel())).view(shape)
 
 
-def _require_own(dispatcher: DispatchMode, x: Tensor) -> None:
+def _place(dispatcher: DispatchMode, x: Tensor) -> tuple[Any, ...]:
+    return dispatcher.memory.alias(x).storage, x.shape, x.stride(), x.storage_offset()
+
+
+def _note_reshape(dispatcher: DispatchMode, x: Tensor, before: tuple[Any, ...] | None) -> None:
     alias = dispatcher.memory.alias(x)
-    is_outside = (alias.view or alias.storage).scope != dispatcher.tape.scope
-    if is_outside or (alias.storage.outer is not None and alias.parent is None):
-        raise Error(
-            f"tilesim cannot capture {dispatcher.line()}, which changes the shape or the storage of an input "
-            "or of one of the model's tensors in place, or of a tensor outside its loop or branch. Use the "
-            "op's form that gives a new tensor."
-        )
+    if (alias.view or alias.storage).scope != dispatcher.tape.scope:
+        raise _reshape_error(dispatcher.line(), "a tensor outside its loop or branch")
+    if alias.storage.outer is not None and alias.parent is None:
+        dispatcher.reshaped.append((x, before, dispatcher.line()))
+
+
+def require_shapes_restored(dispatcher: DispatchMode) -> None:
+    """A call may reshape a tensor that outlives it, if it undoes that."""
+    for x, before, line in dispatcher.reshaped:
+        if before != _place(dispatcher, x):
+            raise _reshape_error(line, "an input or of one of the model's tensors")
+
+
+def _reshape_error(line: str, tensor: str) -> Error:
+    return Error(
+        f"tilesim cannot capture {line}, which changes the shape or the storage of {tensor} in place. "
+        "Use the op's form that gives a new tensor."
+    )

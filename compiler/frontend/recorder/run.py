@@ -16,6 +16,7 @@ from ..calls.changes import observed_call
 from ..calls.structure import TreeSpec
 from ..module_state import Snapshot, reassigned_error
 from .errors import in_forward
+from .in_place import require_shapes_restored
 from .memory import FakeMemory, byte_span
 from .recording import Recording
 from .stand_ins import STAND_INS
@@ -62,6 +63,7 @@ def record(
 
     try:
         result, outputs = call()
+        require_shapes_restored(recording.dispatcher)
         rebound, stored = snapshot.rebound_buffers(memory.twin), _stored(memory, snapshot)
         for name in stored.keys() & snapshot.tensors.keys():
             if recording.has_read(snapshot.tensors[name]):
