@@ -4,6 +4,7 @@ import importlib.machinery
 import importlib.util
 import inspect
 import sys
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -126,6 +127,8 @@ def _needs_arguments(function: Callable[..., Any]) -> bool:
 def _from_export(path: Path, batch: int | None) -> Call:
     try:
         with path.open("rb") as file:
+            zipfile.ZipFile(file).close()  # for a file that is cut short, torch would log a traceback
+            file.seek(0)
             program = torch.export.load(file)
     except Exception as error:
         raise Error(f"Cannot read {path} as a file from torch.export.save: {error}") from None
