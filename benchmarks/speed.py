@@ -127,11 +127,20 @@ def llama():
     return First(transformers.LlamaForCausalLM(config)).half().eval(), torch.arange(128)[None]
 
 
+def first_compile(model, x):
+    """Nothing that an earlier compile has planned may help."""
+    for module in [module for name, module in sys.modules.items() if name.startswith("tilesim.")]:
+        for function in vars(module).values():
+            if hasattr(function, "cache_parameters") and function.cache_parameters()["maxsize"]:
+                function.cache_clear()
+    tilesim.inferenceModel(model).compile(x)
+
+
 def compile_row(name, model, x):
     building = medians(
         3,
         export=lambda: torch.export.export(model, (x,), strict=False).run_decompositions(),
-        compile=lambda: tilesim.inferenceModel(model).compile(x),
+        compile=lambda: first_compile(model, x),
     )
     return ratio(f"{name}: compile and load / export", building["compile"], building["export"], most=0.7)
 
