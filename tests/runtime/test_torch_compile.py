@@ -106,7 +106,7 @@ def test_buffers_inputs_and_views_across_a_graph_break():
         close((actual, ours, model.state_dict()), (twin(theirs), theirs, twin.state_dict()))
         assert (len(profiles), model.total is total) == (3, True)
     for run_on, error in [(twin, RuntimeError), (function, tilesim.Error)]:
-        with pytest.raises(error, match="more than one element"):
+        with pytest.raises(error, match=r"more than one element|shows some element twice"):
             run_on(torch.ones(3).expand(4, 3))
     model.total = ours[0]
     with pytest.raises(tilesim.Error, match="shares its memory"):

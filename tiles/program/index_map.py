@@ -141,17 +141,17 @@ class IndexMap:
 
 
 # Equal layers edit equal maps.
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _identity(shape: Shape) -> IndexMap:
     return IndexMap((StridedView.of(shape),))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _restrided(index: IndexMap, shape: Shape, strides: Shape, offset: int) -> IndexMap:
     return _under(index, StridedView.of(shape, strides, offset))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _under(index: IndexMap, view: StridedView) -> IndexMap:
     rest = index.views
     while rest and (merged := view.merged_with(rest[0])):
