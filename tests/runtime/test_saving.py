@@ -150,7 +150,7 @@ def fuzz(path, count, seed):
 @pytest.mark.hypothesis
 @pytest.mark.host_memory
 def test_no_mutation_crashes_the_loader_or_the_engine(saved, tmp_path):
-    count = settings().max_examples * 10
+    count = settings().max_examples * 24
     code = f"import runtime.test_saving as tests; tests.fuzz({str(saved[0])!r}, {count}, {count})"
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TILESIM_CHECK": "0"}
     printed = subprocess.run(

@@ -29,11 +29,10 @@ def summing(iterations):
     ],
 )
 def test_a_sum_of_outputs_neither_stalls_nor_wraps(dtype, total):
-    count = 2100 if dtype == torch.half else 300
-    options = summing(count).anchorTensor("x", "x")
+    options = summing(2100).anchorTensor("x", "x")
     executor = tilesim.inferenceModel(lambda x: x, options)
-    for result in (executor(torch.ones(count, dtype=dtype)), executor.getAnchoredTensor("x")):
-        assert (result.tolist(), result.dtype) == ([count], total)
+    for result in (executor(torch.ones(2100, dtype=dtype)), executor.getAnchoredTensor("x")):
+        assert (result.tolist(), result.dtype) == ([2100], total)
 
 
 def test_a_sum_of_quantized_outputs_is_refused():

@@ -105,8 +105,11 @@ def test_buffers_inputs_and_views_across_a_graph_break():
         actual, profiles = run(function, ours)
         close((actual, ours, model.state_dict()), (twin(theirs), theirs, twin.state_dict()))
         assert (len(profiles), model.total is total) == (3, True)
-    for run_on, error in [(twin, RuntimeError), (function, tilesim.Error)]:
-        with pytest.raises(error, match=r"more than one element|shows some element twice"):
+    for run_on, error, message in [
+        (twin, RuntimeError, "more than one element"),
+        (function, tilesim.Error, "shows some element twice"),
+    ]:
+        with pytest.raises(error, match=message):
             run_on(torch.ones(3).expand(4, 3))
     model.total = ours[0]
     with pytest.raises(tilesim.Error, match="shares its memory"):
