@@ -22,7 +22,7 @@ class Memory:
 
     def __init__(self, program: Program, held_bytes: int, is_dense: bool) -> None:
         """Memory that is mostly in use gets huge pages, which the host looks up faster."""
-        self._program, self.held_bytes = program, held_bytes
+        self.held_bytes = held_bytes
         stride = round_up(held_bytes, _PAGE_BYTES) + _STAGGER_BYTES
         self._bytes = _map_lazily(program.chips * program.target.tiles * stride, is_dense)
         firsts = (self._bytes.ctypes.data + stride * np.arange(len(self._bytes) // stride)).reshape(

@@ -23,6 +23,7 @@ from .module_state import model_lock, name_of, owner_of
 from .modules import blocks_by_path, is_container
 from .recorder.assembly import Assembly
 from .recorder.errors import NeedsTraceError, in_forward
+from .recorder.memory import has_same_values
 from .recorder.run import Run, record
 from .recorder.sizes import require_few_elements
 from .recorder.tape import Entry, RealTensor
@@ -43,7 +44,7 @@ class CapturedModel(CapturedGraph):
     def require_same_values(self) -> None:
         for name, fetch, value in self.read_values:
             now = _as_compiled(name, fetch, value.shape, value.dtype, {})
-            if not torch.allclose(now, value, rtol=0, atol=0, equal_nan=True):
+            if not has_same_values(now, value):
                 raise Error(
                     f"{name} has changed since the model was compiled, when Python read its values. "
                     "Wrap the model in a new executor."

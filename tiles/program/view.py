@@ -38,9 +38,8 @@ class StridedView:
         strides = row_major(shape) if strides is None else strides
         strides = tuple(0 if size == 1 else s for size, s in zip(shape, strides, strict=True))
         valid = whole if valid is None else valid
-        fill = (
-            int(fill) if isinstance(fill, float | bool) and abs(fill) < 2**53 and fill == int(fill) else fill
-        )
+        if isinstance(fill, float | bool) and abs(fill) < 2**53 and fill == int(fill):
+            fill = int(fill)  # equal views share cache entries, so they must hold the same type
         return StridedView(shape, strides, offset, valid, 0 if valid == whole else fill)
 
     def is_masked(self, axis: int) -> bool:

@@ -53,9 +53,7 @@ class DispatchMode(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape, self.memory, self.line = tape, memory, line
         self._shapes = Shapes(memory)
-        self.reshaped: list[
-            tuple[Tensor, Any, str]
-        ] = []  # outer tensors, their first place, and who moved them
+        self.reshaped: list[tuple[Tensor, Any, str]] = []  # outer tensors, their first geometry, the line
         self.autocasts = False  # whether the function that runs was called under autocast
 
     def __torch_dispatch__(self, op: Any, types: Any, args: _Args = (), kwargs: Any = None) -> Any:

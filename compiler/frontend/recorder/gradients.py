@@ -55,7 +55,6 @@ def _real_leaves(recording: Recording, outputs: Any) -> Iterator[tuple[Any, Tens
         if (node := waiting.pop()) not in seen:
             seen.add(node)
             waiting += [before for before, _ in node.next_functions]  # type: ignore[union-attr]
-            if (leaf := getattr(node, "variable", None)) is not None and recording.memory.twin(
-                leaf
-            ) is not leaf:
-                yield node, recording.memory.twin(leaf)
+            leaf = getattr(node, "variable", None)
+            if leaf is not None and (twin := recording.memory.twin(leaf)) is not leaf:
+                yield node, twin

@@ -97,7 +97,7 @@ def reshape_in_place(
 ) -> Tensor:
     """The tensor becomes the view that the op's pure form gives."""
     x: Tensor = args[0]
-    before = _place(dispatcher, x)
+    before = _geometry(dispatcher, x)
     with dispatcher:
         if op is aten.set_.source_Tensor:
             view = args[1]
@@ -111,7 +111,7 @@ def reshape_in_place(
             raise dispatcher.unsupported(op._schema.name)
     op(*args, **kwargs)
     is_shared = dispatcher.memory.alias(view).storage is dispatcher.memory.alias(x).storage
-    if not is_shared or before != _place(dispatcher, x):
+    if not is_shared or before != _geometry(dispatcher, x):
         _note_reshape(dispatcher, x, before)
         if not is_shared and op.overloadpacket is not aten.set_:
             dispatcher.memory.forget_views(x)
@@ -132,7 +132,7 @@ def _resized(dispatcher: DispatchMode, x: Tensor, shape: Sequence[int], memory_f
     return torch.nn.functional.pad(x.flatten(), (0, prod(shape) - x.numel())).view(shape)
 
 
-def _place(dispatcher: DispatchMode, x: Tensor) -> tuple[Any, ...]:
+def _geometry(dispatcher: DispatchMode, x: Tensor) -> tuple[Any, ...]:
     return dispatcher.memory.alias(x).storage, x.shape, x.stride(), x.storage_offset()
 
 
@@ -147,7 +147,7 @@ def _note_reshape(dispatcher: DispatchMode, x: Tensor, before: tuple[Any, ...] |
 def require_shapes_restored(dispatcher: DispatchMode) -> None:
     """A call may reshape a tensor that outlives it, if it undoes that."""
     for x, before, line in dispatcher.reshaped:
-        if before != _place(dispatcher, x):
+        if before != _geometry(dispatcher, x):
             raise _reshape_error(line, "an input or of one of the model's tensors")
 
 

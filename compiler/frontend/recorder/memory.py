@@ -41,9 +41,7 @@ class Storage:
     version: int = 0
     changed_at: str = ""
     locked: str = ""  # why it may not be written
-    array: tuple[Entry, torch.Tensor] | None = (
-        None  # its value as NumPy's memory, and a copy from the last read
-    )
+    array: tuple[Entry, torch.Tensor] | None = None  # NumPy's memory, and a copy from the last read
 
 
 @dataclass(eq=False)
@@ -112,20 +110,22 @@ class FakeMemory:
                 self._arrays.append(storage)
         return made
 
-    def follow_arrays(self, *storages: Storage) -> None:
-        """NumPy changes memory unseen. What was read before that keeps the copy. By default, for all."""
+    def follow_arrays(self) -> None:
+        for storage in self._arrays:
+            self._follow_array(storage)
+
+    def _follow_array(self, storage: Storage) -> bool:
+        """Whether NumPy has changed the memory. What was read before that keeps the copy."""
+        assert storage.array
+        last, copy = storage.array
+        assert isinstance(last.op, RealTensor)
         with on_real_tensors():
-            for storage in storages or self._arrays:
-                assert storage.array
-                last, copy = storage.array
-                assert isinstance(last.op, RealTensor)
-                if torch.allclose(live := last.op.tensor, copy, rtol=0, atol=0, equal_nan=True):
-                    continue
-                if storages and storage.value is not last:
-                    raise Error(f"{current_line()} reads a tensor that both torch and NumPy have changed.")
-                last.op = RealTensor(copy)
-                storage.array = self._tape.add_real(RealTensor(live), live), live.clone()
-                storage.value, storage.version = storage.array[0], storage.version + 1
+            if has_same_values(live := last.op.tensor, copy):
+                return False
+            last.op = RealTensor(copy)
+            storage.array = self._tape.add_real(RealTensor(live), live), live.clone()
+        storage.value, storage.version = storage.array[0], storage.version + 1
+        return True
 
     def _like(self, x: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
         if x.layout == torch.sparse_coo:
@@ -213,7 +213,9 @@ class FakeMemory:
 
     def _read(self, alias: Alias) -> Entry:
         if alias.storage.array:
-            self.follow_arrays(alias.storage)
+            is_changed_by_torch = alias.storage.value is not alias.storage.array[0]
+            if self._follow_array(alias.storage) and is_changed_by_torch:
+                raise Error(f"{current_line()} reads a tensor that both torch and NumPy have changed.")
         value, version = alias.storage.value, alias.storage.version
         for step in [alias] if alias.view and alias.version == version else alias.chain():
             assert step.view
@@ -318,6 +320,10 @@ def memory_of(x: torch.Tensor) -> torch.Tensor:
     """A flat view of all that lies between a tensor's first and last element."""
     last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
     return x.detach().as_strided((last + 1 if x.numel() else 0,), (1,))
+
+
+def has_same_values(x: torch.Tensor, copy: torch.Tensor) -> bool:
+    return torch.allclose(x, copy, rtol=0, atol=0, equal_nan=True)
 
 
 def byte_span(x: torch.Tensor) -> tuple[int, int]:

@@ -110,10 +110,8 @@ def _index(recording: Recording, function: _Function, x: Tensor, index: Any, *va
         before, row, after = items[:position], items[position], items[position + 1 :]
         is_from_end = any(item is ... for item in before)
         axis = -1 - sum(map(_axes_taken, after)) if is_from_end else sum(map(_axes_taken, before))
-        x, items = (
-            (recording.dispatcher.select if value else partial(_row, recording))(x, axis, row),
-            before + after,
-        )
+        x = recording.dispatcher.select(x, axis, row) if value else _row(recording, x, axis, row)
+        items = before + after
         index = tuple(items)
     return function(x, index, *value)
 
