@@ -14,6 +14,7 @@ from ..ir.graph import Node
 from ..ir.hints import Hints
 from ..ir.ops import Concat, Constant, Operation, Reduce
 from ..ir.recipe import Recipe, computed, filled
+from ..settings import Settings
 
 _Shared = TypeVar("_Shared")
 
@@ -31,7 +32,7 @@ class Builder:
     origins: Origins
     result: int  # which of the op's results is wanted
     hints: Hints
-    partials: DType  # of matrix products, by the options
+    settings: Settings  # as the planner of its chip has them
     _memo: list[Any] = field(default_factory=list)  # one for all results of the op
 
     def shared(self, make: Callable[[], _Shared]) -> _Shared:
@@ -42,7 +43,8 @@ class Builder:
 
     def for_sums(self) -> "Builder":
         """Makes products that stay in the type of their partial sums."""
-        return replace(self, dtype=self.partials) if self.dtype == HALF else self
+        partials = self.settings.matmul_partials or self.settings.partials
+        return replace(self, dtype=partials) if self.dtype == HALF else self
 
     def node(
         self, op: Operation, inputs: Sequence[Node], shape: Shape | None = None, dtype: DType | None = None

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from ...tiles.errors import WAYS_AROUND, UnsupportedOpError
@@ -40,6 +41,7 @@ def translates(names: str, free: bool = False) -> Callable[[_Function], _Functio
 def translate(graph: Graph, settings: Settings) -> Graph:
     refused: dict[Node, str] = {}
     memos: dict[object, list[Any]] = defaultdict(list)
+    on_chip = cache(settings.for_planning)
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         if not isinstance(node.op, Aten):
@@ -51,7 +53,7 @@ def translate(graph: Graph, settings: Settings) -> Graph:
                 _packet(node.op),
             }:
                 raise UnsupportedError("disallowed by the options")
-            return _translated(node, node.op, settings, memos[node.op.call, node.inputs])
+            return _translated(node, node.op, on_chip(node.place.chip), memos[node.op.call, node.inputs])
         except UnsupportedError as error:
             refused[node] = str(error)
             return None
@@ -65,8 +67,7 @@ def translate(graph: Graph, settings: Settings) -> Graph:
 
 
 def _translated(node: Node, op: Aten, settings: Settings, memo: list[Any]) -> Node:
-    partials = settings.matmul_partials or settings.partials
-    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints, partials, memo)
+    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints, settings, memo)
     if any(x.dtype in (FOREIGN, COMPLEX) for x in (node, *node.inputs)):
         raise UnsupportedError(_FOREIGN)
     if node.size == 0:
