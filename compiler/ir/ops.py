@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,7 @@ FOREIGN: DType = np.dtype("object")
 COMPLEX: DType = np.dtype("complex64")  # until a pass splits it into floats
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]  # before and after each axis; negative crops
+ConvPass: TypeAlias = Literal["forward", "input gradient", "weight gradient"]
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ class Conv(Contraction):
     padding: Padding
     groups: int
     transposed: bool = False
+    conv_pass: ConvPass = "forward"
     useful_macs: int | None = None  # where a rewrite has added products with zero
 
 

@@ -7,7 +7,7 @@ from ...tiles.errors import Error
 from ...tiles.origin import merge_origins
 from ..ir.graph import Graph, Node, Place
 from ..ir.hints import Group
-from ..ir.ops import Conv, Member, MultiConv
+from ..ir.ops import Conv, ConvPass, Member, MultiConv
 from ..planning import worthwhile_group
 from ..settings import Settings
 
@@ -15,10 +15,12 @@ _MOST_MEMBERS = 16
 
 
 def group_convolutions(graph: Graph, settings: Settings) -> Graph:
-    scopes: dict[Group, list[Node]] = defaultdict(list)
+    passes: dict[tuple[Group, ConvPass], list[Node]] = defaultdict(list)
     for node in graph.nodes:
         if isinstance(node.op, Conv) and node.op.hints.group:
-            scopes[node.op.hints.group].append(node)
+            passes[node.op.hints.group, node.op.conv_pass].append(node)
+    # As in PopLibs, the input gradients of a scope are one group, and its weight gradients another.
+    scopes = {replace(group): members for (group, _), members in passes.items()}
     for members in scopes.values():
         members.sort(key=lambda member: _conv(member).hints.position)
         _require_independent(graph, members)

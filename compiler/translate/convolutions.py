@@ -8,7 +8,7 @@ from ...tiles.numbers import FLOAT, Shape
 from ...tiles.program.vertices import Window
 from ..ir.expression import call
 from ..ir.graph import Node
-from ..ir.ops import Conv, bias_epilogue
+from ..ir.ops import Conv, ConvPass, bias_epilogue
 from .builder import Builder, per_axis
 from .contractions import of_one_type
 from .series import dot_products, with_axis
@@ -18,7 +18,7 @@ from .windows import Sliding, sliding_padding, spaced, window_of
 
 def _convolve(
     b: Builder, x: Node, weights: Node, bias: Node | None, window: Window, before: Shape, groups: int,
-    transposed: bool,
+    transposed: bool, conv_pass: ConvPass = "forward",
 ) -> Node:  # fmt: skip
     operands = of_one_type(b, x, weights, bias)
     if not x.size or b.dtype.kind != "f":
@@ -32,6 +32,7 @@ def _convolve(
         padding=sliding_padding(field, positions, window, before),
         groups=groups,
         transposed=transposed,
+        conv_pass=conv_pass,
         hints=b.hints,
     )
     return b.node(op, operands)
@@ -86,7 +87,7 @@ def _gradients(
     if not gradient.size:
         return b.full(0)
     if b.result == 0:
-        return _convolve(b, gradient, weights, None, window, before, groups, not transposed)
+        return _convolve(b, gradient, weights, None, window, before, groups, not transposed, "input gradient")
     if b.result == 2:
         return b.reshape(b.compute(b.reduce("add", gradient, (0, *range(2, 2 + rank)), FLOAT)))
     # One image slides over the other. The sums run over the batch, which takes the place of the channels.
@@ -96,8 +97,9 @@ def _gradients(
     image = b.view(image, split.reshape((channels // groups, groups * batch, *field)))
     sliding = Window(kernel.shape[2:], window.dilation, window.stride)
     swapped = replace(b, shape=(b.shape[1], b.shape[0], *b.shape[2:]))
+    kernel = _swapped(b, kernel, 1)
     return _swapped(
-        b, _convolve(swapped, image, _swapped(b, kernel, 1), None, sliding, before, groups, False), 1
+        b, _convolve(swapped, image, kernel, None, sliding, before, groups, False, "weight gradient"), 1
     )
 
 

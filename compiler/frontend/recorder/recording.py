@@ -38,7 +38,7 @@ from .sizes import pieces, too_many_ops
 from .tape import Call, CallSite, Level, Tape
 
 _BUILT_IN = (BuiltinFunctionType, MethodDescriptorType, HigherOrderOperator)
-_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution", "convolution_backward")
 _TRANSPOSED_ARGUMENT = 6
 _VIEW_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag", "data"}
 
