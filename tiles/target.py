@@ -17,7 +17,11 @@ from .target_file import read_settings
 _LIMITS = {"tiles": MOST_TILES, "tile_bytes": MOST_TILE_BYTES, "workers": 1024, "tiles_per_bus": 64}
 _LARGEST_SETTING = 1_000_000
 _SMALLEST_RATE = 0.001
-_WHOLE_VECTORS = {"vector_bytes": 4, "amp_panel_bytes": 16}  # what these must be multiples of
+_WHOLE_VECTORS = {
+    "vector_bytes": 4,
+    "rated_vector_bytes": 4,
+    "amp_panel_bytes": 16,
+}  # what these must be multiples of
 
 
 class _Rates(Mapping[str, tuple[float, float]]):
@@ -48,7 +52,9 @@ class Target:
     tile_bytes: int
     clock_mhz: float
     workers: int
+    issue_cycles: int
     vector_bytes: int
+    rated_vector_bytes: int
     vertex_launch_cycles: int
     sync_cycles: int
     exchange_latency_cycles: int
@@ -110,6 +116,7 @@ class Target:
     lookup_setup_cycles: int
     lookup_index_cycles: float
     lookup_element_cycles: float
+    scatter_index_cycles: float
     stack_bytes: int
     control_code_bytes: int
     control_step_bytes: int
@@ -185,7 +192,7 @@ def _checked_number(key: str, value: Any, whole: bool) -> Any:
     # Overheads may be zero. Counts, widths and rates are divided by.
     is_overhead = "_cycles" in key or key.endswith(("_microseconds", "_bytes"))
     lowest: float = 0 if is_overhead else 1 if whole else _SMALLEST_RATE
-    lowest = 1 if key == "tile_bytes" else _WHOLE_VECTORS.get(key, lowest)
+    lowest = 1 if key in ("tile_bytes", "issue_cycles") else _WHOLE_VECTORS.get(key, lowest)
     highest = _LIMITS.get(key, _LARGEST_SETTING)
     number: Any = value
     if not lowest <= number <= highest:

@@ -49,6 +49,14 @@ class Node:
             return self
         return Node(View(index), (self,), index.shape, self.dtype, origins)
 
+    @property
+    def root(self) -> Node:
+        """The node whose elements these are."""
+        node = self
+        while isinstance(node.op, View):
+            node = node.inputs[0]
+        return node
+
     def through_views(self) -> tuple[Node, IndexMap]:
         """The node whose elements these are, and this one as a map of it."""
         root, indices = self, []
@@ -85,6 +93,14 @@ class Graph:
 
     def use_counts(self) -> Counter[Node]:
         return Counter([*(operand for node in self.nodes for operand in node.inputs), *self.results])
+
+    def readers(self) -> dict[Node, list[Node]]:
+        """The ops that read each node, directly or through views, in order."""
+        found: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for root in dict.fromkeys(x.root for x in node.inputs if not isinstance(node.op, View)):
+                found.setdefault(root, []).append(node)
+        return found
 
     def with_nodes(self, nodes: Iterable[Node], new: Mapping[Node, Node]) -> Graph:
         """`new` says which of the nodes stands for each old one."""

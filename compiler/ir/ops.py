@@ -119,6 +119,8 @@ class Conv(Contraction):
 class Matmul(Contraction):
     """Packed weights are `[..., inputs, outputs]`. Those of a linear layer arrive transposed."""
 
+    causal_rows: int = 0  # if it gives the scores of causal attention, the queries in each head
+
 
 @dataclass(frozen=True)
 class MultiConv:
@@ -153,6 +155,8 @@ class BatchNorm:
 class Reduce:
     combine: Combine
     axes: Shape
+    squares: bool = False  # each float first
+    factor: float = 1  # for a float result
 
 
 @dataclass(frozen=True)

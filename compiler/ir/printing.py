@@ -79,7 +79,8 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
                 f"{type(op).__name__.lower()}_{op.combine}", names, **_sliding(op.window, op.padding)
             )
         case ops.Reduce():
-            return _call(f"reduce_{op.combine}", names, axes=list(op.axes))
+            kind = f"reduce_{op.combine}{'_squares' if op.squares else ''}"
+            return _call(kind, names, axes=list(op.axes)) + (f" * {op.factor:g}" if op.factor != 1 else "")
         case ops.Concat():
             return _call("concat", names, axis=op.axis)
         case ops.Copy() | ops.Gather() | ops.Link():

@@ -22,12 +22,15 @@ def lower_op(buffers: Buffers, plan: OpPlan) -> Op:
             steps = buffers.exchange(plan.moves)
         case plans.KernelPlan():
             steps = [step for kernel in plan.kernels for step in _run(buffers, [kernel])]
+        case plans.SideBySidePlan():
+            steps = _run(buffers, plan.kernels)
         case plans.LookupPlan():
             once, moving = _once_and_each_trip(plan.moves)
             body = (*buffers.exchange(moving), *buffers.compute([plan.lookup]), *_run(buffers, [plan.add]))
             steps = [*buffers.exchange(once), Repeat(plan.choice.trips, body)]
+            steps += [step for kernel in plan.joins for step in _run(buffers, [kernel])]
         case plans.ContractionPlan():
-            steps, macs = [*buffers.exchange(plan.relayouts), *_side_by_side(buffers, [plan])], plan.macs
+            steps, macs = _side_by_side(buffers, [plan]), plan.macs
         case plans.MultiConvPlan():
             is_serial = plan.back_off is None
             steps = steps_of(plan.members) if is_serial else _side_by_side(buffers, plan.members)
@@ -72,7 +75,9 @@ def _side_by_side(buffers: Buffers, group: Sequence[ContractionPlan]) -> list[St
     once, moving = _once_and_each_trip([move for kernel in kernels for move in kernel.operands])
     multiply = buffers.compute(plan.multiply for plan in group)
     body = [*buffers.exchange(moving), *multiply, *finish([plan for plan in group if plan not in late])]
-    return [*buffers.exchange(once), *([Repeat(trips, tuple(body))] if trips > 1 else body), *finish(late)]
+    relayouts = buffers.exchange(move for plan in group for move in plan.relayouts)
+    loop = [Repeat(trips, tuple(body))] if trips > 1 else body
+    return [*relayouts, *buffers.exchange(once), *loop, *finish(late)]
 
 
 def _loop_copies(buffers: Buffers, plan: LoopPlan) -> tuple[list[VertexSet], list[VertexSet]]:

@@ -6,7 +6,7 @@ from ...tiles.numbers import HALF
 from ...tiles.origin import merge_origins
 from ...tiles.program.vector_program import Instruction, VectorProgram
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
-from ..ir.ops import Conv, Elementwise, Matmul
+from ..ir.ops import Conv, Elementwise, Matmul, Reduce
 
 # Every input of a fused vertex is live at once, and its program must stay short.
 _MAX_INPUTS = 8
@@ -52,6 +52,27 @@ def _channel_vector(operand: Node, layer: Node, axis: int) -> Node | None:
     if len(sizes) != len(layer.shape) or operand.size != sizes[axis] or operand.through_views()[0].inputs:
         return None
     return operand.view(operand.index.reshape([operand.size]).broadcast([layer.shape[axis]]))
+
+
+def fuse_squares(graph: Graph) -> Graph:
+    """A sum squares its own input, as the tiles have an instruction for that."""
+
+    def rule(node: Node, is_exclusive: IsExclusive) -> Node | None:
+        if not isinstance(node.op, Reduce) or node.op.combine != "add":
+            return None
+        (x,) = node.inputs
+        square = VectorProgram((x.dtype,), (Instruction("mul", x.dtype, (0, 0)),))
+        if (
+            x.op != Elementwise(square)
+            or x.dtype.kind != "f"
+            or x.inputs[0].shape != x.shape
+            or not is_exclusive(x)
+        ):
+            return None
+        origins = merge_origins(x.origins, node.origins)
+        return replace(node, op=replace(node.op, squares=True), inputs=x.inputs, origins=origins)
+
+    return rewrite(graph, rule)
 
 
 def fuse_elementwise(graph: Graph) -> Graph:

@@ -1,6 +1,9 @@
 """Chooses how to split each op over the tiles, and where each value is stored. `lowering` builds that."""
 
 from .driver import plan
+from .lookup_choice import best_lookup
 from .multiconv import worthwhile_group
+from .placement import shard_size
+from .splits import exchange_price
 
-__all__ = ["plan", "worthwhile_group"]
+__all__ = ["best_lookup", "exchange_price", "plan", "shard_size", "worthwhile_group"]

@@ -5,12 +5,13 @@ channels are split, the tiles that hold partial sums of one block then exchange 
 """
 
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from ...tiles.numbers import Ints, Shape, ceil_div
+from ...tiles.numbers import Ints, Shape, ceil_div, inverse_order
 from ...tiles.program.layout import Layout
 from ...tiles.program.vertices import Map
 from ...tiles.target import Target
@@ -21,10 +22,10 @@ from .candidates import best_candidate, best_serialized
 from .elementwise import fetch_broadcast
 from .moves import run_length
 from .operands import Operands, operands_of
+from .partials import add_partials
 from .placement import Placer, SerialLoop
 from .plans import ContractionPlan, Kernel, Move, Placement
-from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Candidate, sum_chunk
-from .reduction import add_partials
+from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Candidate, Problem, sum_chunk
 
 _SERIAL_AXES = {"rows": 0, "depth": INPUTS, "columns": OUTPUTS}
 
@@ -40,32 +41,49 @@ _LOOP_AXES: dict[int | None, tuple[int | None, ...]] = {
 
 def plan_contraction(placer: Placer, node: Node, op: Conv | Matmul) -> ContractionPlan:
     """With the chip to itself."""
-    target, limit, operands = placer.target, placer.settings.temp_limit(op.hints), operands_of(node, op)
-    image = placer.placements.get(operands.image.root)
-    problem = replace(
-        operands.problem(op, placer.settings, placer.can_place),
-        activation_run=_run_bytes(placer, operands.image),
-        weight_run=_run_bytes(placer, operands.weights),
-        may_relayout=True,
-        is_sharded_by_batch=image is None or image.tensor.layout.slot_count == 1,
+    operands = operands_of(node, op)
+    chosen = placer.choices.get(node) or choose_contraction(placer, op, operands)
+    sizes = operands.problem(op, placer.settings, placer.can_place).sizes if op.hints.dithers else None
+    return place_contraction(
+        placer, op, operands, chosen, dithered(placer.target, sizes) if sizes else placer.tiles, {}
     )
+
+
+def choose_contraction(placer: Placer, op: Conv | Matmul, operands: Operands) -> Candidate:
+    target, limit = placer.target, placer.settings.temp_limit(op.hints)
+    problem = posed(placer, op, operands, placer.can_place)
     if op.hints.serial:
         axis, trips = op.hints.serial
-        chosen = best_serialized(target, problem, target.tiles, limit, _SERIAL_AXES[axis], trips)
-    else:
-        chosen = best_candidate(target, problem, target.tiles, limit)
-    tiles = dithered(target, problem.sizes) if op.hints.dithers else placer.tiles
-    return place_contraction(placer, op, operands, chosen, tiles)
+        return best_serialized(target, problem, target.tiles, limit, _SERIAL_AXES[axis], trips)
+    return best_candidate(target, problem, target.tiles, limit)
+
+
+def posed(
+    placer: Placer, op: Conv | Matmul, operands: Operands, can_place: Callable[[Value], bool]
+) -> Problem:
+    """The problem, with what matters of where its operands lie."""
+    image = placer.placements.get(operands.image.root)
+    return replace(
+        operands.problem(op, placer.settings, can_place),
+        activation_run=_run_bytes(placer, operands.image),
+        weight_run=_run_bytes(placer, operands.weights),
+        is_sharded_by_batch=image is None or image.tensor.layout.slot_count == 1,
+    )
 
 
 def place_contraction(
-    placer: Placer, op: Conv | Matmul, operands: Operands, chosen: Candidate, tiles: Ints
+    placer: Placer,
+    op: Conv | Matmul,
+    operands: Operands,
+    chosen: Candidate,
+    tiles: Ints,
+    copies: dict[Value, Value],
 ) -> ContractionPlan:
-    """All that follows from a choice."""
+    """All that follows from a choice. `copies` has the relayouts that the members of a group share."""
     problem, choice = chosen.problem, chosen.choice
-    operands, relayouts = _relayouts(placer, operands, chosen)
+    operands, relayouts = _relayouts(placer, operands, chosen, copies)
     operands = operands.unrolled(choice.unrolled_axes)
-    x_layout, w_layout, partials_layout, layout = _layouts(operands, chosen, tiles)
+    x_layout, w_layout, partials_layout, layout = operand_layouts(operands, chosen, tiles)
     shapes = (operands.activations.shape, operands.weights.shape, operands.sums)
     # With no loop of its own, it must not follow the trips of one around it.
     serial_axis = choice.serial_axis if choice.trips > 1 else None
@@ -74,10 +92,10 @@ def place_contraction(
         for axis, shape in zip(_LOOP_AXES[serial_axis], shapes, strict=True)
     )
 
-    w = placer.fetch("weights", operands.weights, w_layout, w_loop, summed=-2)
+    w = placer.fetch("weights", operands.weights, w_layout, w_loop, zeroed=(-2,))
     placer.suit(operands.activations, x_layout, x_loop)
     placer.spread(operands.image)
-    x = placer.fetch("activations", operands.activations, x_layout, x_loop, summed=-1)
+    x = placer.fetch("activations", operands.activations, x_layout, x_loop, zeroed=(-1,))
     vectors = [
         fetch_broadcast(placer, "bias", vector.broadcast(operands.sums), layout, sum_loop)
         for vector in operands.vectors
@@ -119,7 +137,9 @@ def _run_bytes(placer: Placer, value: Value) -> int:
     return min(1 << (run_length(found) * value.dtype.itemsize).bit_length() - 1, LONG_RUN_BYTES)
 
 
-def _relayouts(placer: Placer, operands: Operands, chosen: Candidate) -> tuple[Operands, tuple[Move, ...]]:
+def _relayouts(
+    placer: Placer, operands: Operands, chosen: Candidate, copies: dict[Value, Value]
+) -> tuple[Operands, tuple[Move, ...]]:
     """An operand that is stored in another order is transposed once, and not by every tile that reads it."""
     moves, unrolls = [], operands.window.along(chosen.choice.unrolled_axes).taps > 1
 
@@ -127,9 +147,10 @@ def _relayouts(placer: Placer, operands: Operands, chosen: Candidate) -> tuple[O
         # Unrolled taps join the channels of their own group, so the groups go outside them.
         axes = range(len(value.shape))
         order = sorted(axes, key=lambda axis: not (unrolls and axis == axes[groups_axis]))
-        copy, move = placer.relayout(role, value, tuple(order))
-        moves.append(move)
-        return copy
+        if (ordered := value.permute(order)) not in copies:
+            copies[ordered], move = placer.relayout(role, ordered)
+            moves.append(move)
+        return copies[ordered].permute(inverse_order(order))
 
     if chosen.cost.relayouts_activations:
         operands = replace(operands, image=copied("relayout of activations", operands.image, -2))
@@ -138,7 +159,9 @@ def _relayouts(placer: Placer, operands: Operands, chosen: Candidate) -> tuple[O
     return operands, tuple(moves)
 
 
-def _layouts(operands: Operands, chosen: Candidate, tiles: Ints) -> tuple[Layout, Layout, Layout, Layout]:
+def operand_layouts(
+    operands: Operands, chosen: Candidate, tiles: Ints
+) -> tuple[Layout, Layout, Layout, Layout]:
     """Of the activations, the weights, the partial sums and the finished sums.
 
     Neighbouring tiles differ in their output channels, so they want the same activations.

@@ -22,7 +22,11 @@ from .moves import plan_concat, plan_copy, plan_moves
 from .multiconv import plan_multiconv
 from .placement import Placer
 from .plans import HostMove, MovePlan, OpPlan, Plans, Site, StagePlan
-from .reduction import plan_pool, plan_reduce, plan_sweep
+from .pooling import plan_pool
+from .reduction import plan_reduce
+from .resident import place_for_matmuls
+from .side_by_side import side_by_side
+from .sweep import plan_sweep
 
 _PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
     **dict.fromkeys((ops.Conv, ops.Matmul), plan_contraction),
@@ -45,8 +49,13 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
     places = sorted({node.place for node in graph.nodes}) or [FIRST_PLACE]
     inputs, weights = list[HostMove](), list[tuple[Node, HostMove]]()
     names, makers = Counter[str](), dict[Node, OpPlan]()
+    readers = graph.readers()
     chips = {
-        chip: _Planner(replace(Placer.empty(settings, chip), inputs=inputs, weights=weights), names, makers)
+        chip: _Planner(
+            replace(Placer.empty(settings, chip), inputs=inputs, weights=weights, readers=readers),
+            names,
+            makers,
+        )
         for _, chip in places
     }
     stages, outputs, done = [], [], count()
@@ -55,6 +64,7 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
         for node in (node for node in graph.nodes if node.place == place):
             progress(next(done), len(graph.nodes))
             work += planner.add(node)
+        work = planner.shared_steps(work)
         outputs += planner.end_stage(graph, place, work)
         stages.append(StagePlan(place, tuple(planner.links(graph, place, chips)), tuple(work)))
     outputs.sort(key=lambda output: output.key)
@@ -83,6 +93,7 @@ class _Planner:
         return [made]
 
     def _plan(self, placer: Placer, node: Node) -> OpPlan:
+        place_for_matmuls(placer, node)
         match op := node.op:
             case ops.MultiConv():
                 members = [(self._site_of(member), member, conv) for member, conv in op.bound(node.inputs)]
@@ -94,10 +105,21 @@ class _Planner:
         return _PLANNERS[type(op)](placer, node, op)
 
     def ops_of(self, graph: Graph) -> tuple[tuple[OpPlan, ...], list[Node]]:
-        made = [op for node in graph.nodes for op in self.add(node)]
+        """Of a body. It may not run, so no copy of a value serves both inside and outside."""
+        self.placer.readers.update(
+            {n: own for n, own in graph.readers().items() if n not in self.placer.readers}
+        )
+        self.placer.copies.clear()
+        made = self.shared_steps([op for node in graph.nodes for op in self.add(node)])
+        self.placer.copies.clear()
         # A small part of a large tensor is not worth keeping whole.
         outputs = [self._copied(x, made) if x.through_views()[0].size > x.size else x for x in graph.outputs]
         return tuple(made), outputs
+
+    def shared_steps(self, work: list[OpPlan]) -> list[OpPlan]:
+        joined = {old: new for new, run in side_by_side(self.placer.target, work) for old in run}
+        self._makers |= {node: joined[op] for node, op in self._makers.items() if op in joined}
+        return list(dict.fromkeys(joined.values()))
 
     def updates_of(self, graph: Graph, place: Place = FIRST_PLACE) -> list[OpPlan]:
         """Copy each new value into its state's tensor, unless it was computed there."""
@@ -115,6 +137,7 @@ class _Planner:
 
     def end_stage(self, graph: Graph, place: Place, made: list[OpPlan]) -> list[HostMove]:
         """Adds the stage's updates to its ops, and gives the copies of its outputs."""
+        self.placer.copies.clear()
         outputs = {
             key: self._apart_from_states(graph, node, made)
             for key, node in enumerate(graph.outputs)

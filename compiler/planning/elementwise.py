@@ -1,27 +1,43 @@
-"""Elementwise ops run where one of their inputs is stored, and the others come to it."""
+"""Plans elementwise ops: where one of the inputs lies, or spread anew if that is worth an exchange."""
 
+from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
-from ...tiles.numbers import Shape, inverse_order
+import numpy as np
+
+from ...tiles.costs.exchange import Traffic
+from ...tiles.costs.vertex import vertex_cycles
+from ...tiles.numbers import Shape, ceil_div, inverse_order, round_up
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
+from ...tiles.program.vector_program import VectorProgram
 from ...tiles.program.vertices import Map
+from ...tiles.target import Target
 from ..ir.graph import Node
-from ..ir.ops import Elementwise
+from ..ir.ops import Elementwise, Reduce, State
 from ..ir.value import Value
-from .moves import plan_kernels
-from .placement import Placer, SerialLoop, alias
+from .moves import contiguous_size, plan_kernels, rough_traffic
+from .placement import Placer, SerialLoop, alias, is_stored_as, shard_size
 from .plans import Kernel, KernelPlan, Move
+from .splits import exchange_price, incoming, phase_cycles
 
 _SMALL_BLOCK = 1024  # elements; a broadcast this small is sent whole, however little of it a tile needs
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    layout: Layout
+    index: IndexMap  # the result as a map of the layout
+    inverse: IndexMap
+
+
 def plan_elementwise(placer: Placer, node: Node, op: Elementwise) -> KernelPlan:
     values = [Value.of(operand).broadcast(node.shape) for operand in node.inputs]
-    preferred = [] if op.overwrites is None else [values[op.overwrites]]
-    layout, index, inverse = _choose_layout(placer, node, [*preferred, *values])
+    chosen = _choose(placer, node, op, values)
+    layout = chosen.layout
     fetched = [
-        fetch_broadcast(placer, f"input{position}", value.through(inverse), layout)
+        fetch_broadcast(placer, f"input{position}", value.through(chosen.inverse), layout)
         for position, value in enumerate(values)
     ]
     operands, blocks = zip(*fetched, strict=True)
@@ -30,28 +46,104 @@ def plan_elementwise(placer: Placer, node: Node, op: Elementwise) -> KernelPlan:
     else:
         result = placer.tensor("activation", layout, node.dtype)
     kernel = Kernel(Map(op.program, layout.block, layout.chunk, blocks), layout, operands, result)
-    return plan_kernels(placer, Map(op.program, node.shape, node.size, blocks), index, kernel)
+    return plan_kernels(placer, node, Map(op.program, node.shape, node.size, blocks), chosen.index, kernel)
 
 
 def fetch_broadcast(
     placer: Placer, role: str, value: Value, layout: Layout, loop: SerialLoop | None = None
 ) -> tuple[Move, Shape | None]:
     """An input of a `Map` vertex, and its block if the vertex is to broadcast that."""
+    value, compact, axes = _without_repeats(value, layout)
+    loop = None if loop and loop.axis in axes else loop
+    return placer.fetch(role, value, compact, loop), compact.block if axes else None
+
+
+def _without_repeats(value: Value, layout: Layout) -> tuple[Value, Layout, Shape]:
+    """What the tiles need of a broadcast, and the axes along which the vertex repeats that."""
     axes = value.index.repeating_axes()
     if not axes or prod((compact := layout.collapsed(axes)).block) > max(layout.chunk, _SMALL_BLOCK):
-        return placer.fetch(role, value, layout, loop), None
+        return value, layout, ()
     for axis in axes:
         value = value.viewed(value.index.slice(axis, 0, 1))
-    loop = None if loop and loop.axis in axes else loop
-    return placer.fetch(role, value, compact, loop), compact.block
+    return value, compact, axes
 
 
-def _choose_layout(placer: Placer, node: Node, values: list[Value]) -> tuple[Layout, IndexMap, IndexMap]:
-    """A layout, the result as a map of it, and it as a map of the result."""
-    for value in values:
-        if (found := placer.find(value)) and (inverse := found.index.inverse(found.tensor.layout.shape)):
-            return found.tensor.layout, found.index, inverse
+def _choose(placer: Placer, node: Node, op: Elementwise, values: list[Value]) -> _Candidate:
+    target, program = placer.target, op.program
+    preferred = [] if op.overwrites is None else [values[op.overwrites]]
+    candidates = _where_inputs_lie(placer, [*preferred, *values])
+    # Work on copies saves a later exchange only if it needs none itself. And each would draw its own numbers.
+    is_random = any(instruction.op == "random" for instruction in program.instructions)
+    candidates = [
+        own for own in candidates if own.layout.is_stored or not (is_random or _traffic(placer, values, own))
+    ]
+    chunk = _best_chunk(target, program, node.size)
+    if not candidates:
+        return _spread(placer, node, values, chunk)
+
+    # A state has to return to its own layout, and the rows of a norm to those of its first reduction.
+    returns = any(isinstance(value.root.op, State) for value in preferred) or (
+        any(value.root in placer.copies for value in values)
+        and any(isinstance(reader.op, Reduce) for reader in placer.readers[node])
+    )
+
+    def work(layout: Layout) -> float:
+        return layout.slot_count * _map_cycles(target, program, layout.chunk)
+
+    def price(candidate: _Candidate) -> float:
+        layout, traffic = candidate.layout, _traffic(placer, values, candidate)
+        way_back = exchange_price(target, layout.chunk * node.dtype.itemsize)
+        moving = phase_cycles(target, traffic) if traffic else 0
+        return float(work(layout) + moving + (returns and candidate is not candidates[0]) * way_back)
+
+    least = _map_cycles(target, program, chunk) + exchange_price(target, chunk * node.dtype.itemsize)
+    if least < work(candidates[0].layout):
+        candidates.append(_spread(placer, node, values, chunk))
+    return min(candidates, key=price) if len(candidates) > 1 else candidates[0]
+
+
+def _traffic(placer: Placer, values: list[Value], candidate: _Candidate) -> list[Traffic]:
+    """For each input that is not there. One that has no place yet can get any, but only one."""
+    traffic = []
+    for given in values:
+        value, wanted, _ = _without_repeats(given.through(candidate.inverse), candidate.layout)
+        size, found = wanted.chunk * wanted.slot_count, placer.find_all(value)
+        if not found and not wanted.is_stored:
+            traffic.append(incoming(size * value.dtype.itemsize, size * value.dtype.itemsize))
+        elif found and not any(is_stored_as(own, wanted) for own in found):
+            traffic.append(rough_traffic(found[-1], size, contiguous_size(wanted)))
+    return traffic
+
+
+def _where_inputs_lie(placer: Placer, values: list[Value]) -> list[_Candidate]:
+    found: dict[object, _Candidate] = {}
+    for placement in (placement for value in values for placement in placer.find_all(value)):
+        layout, index = placement.tensor.layout, placement.index
+        if inverse := index.inverse(layout.shape):
+            found.setdefault((layout.key, index), _Candidate(layout, index, inverse))
+    return list(found.values())
+
+
+def _spread(placer: Placer, node: Node, values: list[Value], chunk: int) -> _Candidate:
     order = placer.source_order(min(values, key=lambda value: len(value.index.repeating_axes())))
     inverse = node.index.permute(order)
     index = IndexMap.identity(inverse.shape).permute(inverse_order(order))
-    return placer.even_layout(inverse.shape, node.dtype), index, inverse
+    is_usual = chunk == shard_size(node.size, placer.target.tiles, node.dtype)
+    return _Candidate(
+        placer.even_layout(inverse.shape, node.dtype, None if is_usual else chunk), index, inverse
+    )
+
+
+@lru_cache(maxsize=1024)
+def _best_chunk(target: Target, program: VectorProgram, size: int) -> int:
+    """Costly work goes on more tiles than its bytes need. Whoever reads it then turns to each piece."""
+    usual, least = shard_size(size, target.tiles, program.result), ceil_div(size, target.tiles)
+    finer = round_up(np.maximum(usual >> np.arange(1, 8), least), target.workers)
+    chunks = np.array([usual, *finer[finer < usual]])
+    reading = target.exchange_run_cycles * ceil_div(size, chunks)
+    return int(chunks[(vertex_cycles(target, Map(program, (), chunks, ())) + reading).argmin()])
+
+
+@lru_cache(maxsize=1024)
+def _map_cycles(target: Target, program: VectorProgram, chunk: int) -> int:
+    return int(vertex_cycles(target, Map(program, (), chunk, ())))

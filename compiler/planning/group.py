@@ -14,6 +14,7 @@ from ...tiles.numbers import Count, round_up
 from ...tiles.target import Target
 from .candidates import SERIAL_AXES, TRIPS, Candidates, best_candidate, lowest, parallel_candidates
 from .problem import Candidate, Problem
+from .splits import exchange_price
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,7 @@ class Request:
 class Shares:
     members: tuple[tuple[Candidate, int], ...]  # each with its first tile; all have the same number of trips
     back_off: float
-
-    @property
-    def cycles(self) -> int:
-        """Each shared step lasts as long as its slowest member."""
-        return sum(map(max, zip(*(member.cost.phases for member, _ in self.members), strict=True)))
+    cycles: int
 
     def excess_bytes(self, requests: Sequence[Request]) -> int:
         pairs = zip(self.members, requests, strict=True)
@@ -107,7 +104,10 @@ def _share_tiles(
         placed[index] = member, start
         reference = np.maximum(reference, np.array(member.cost.phases)[:, None])
         start += min(allowed, round_up(member.choice.tiles, target.tiles_per_bus))
-    return Shares(tuple(placed[index] for index in sorted(placed)), back_off)
+    # A shared step lasts as long as its slowest member. But each relayout is spread over the whole chip.
+    relayouts = [cycles for member, _ in placed.values() if (cycles := member.cost.relayout_cycles)]
+    relayout = sum(relayouts) - len(relayouts[1:]) * exchange_price(target, 1)
+    return Shares(tuple(placed[index] for index in sorted(placed)), back_off, int(reference.sum() + relayout))
 
 
 def _choose(

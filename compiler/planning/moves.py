@@ -1,7 +1,7 @@
 """Plans made of plain moves and kernels, priced from their layouts without walking any route."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ...tiles.costs.exchange import Traffic, local_copy_cycles
 from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.numbers import digits, dot, inverse_order, row_major
+from ...tiles.numbers import Count, digits, dot, inverse_order, row_major
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
 from ...tiles.program.vertices import Vertex
@@ -49,15 +49,25 @@ def plan_moves(target: Target, site: Site, moves: Iterable[Move], *results: Plac
     return MovePlan(site, results, price_moves(target, moves), moves)
 
 
-def plan_kernels(placer: Placer, whole: Vertex, index: IndexMap, *kernels: Kernel) -> KernelPlan:
-    """`index` is the op's result as a map of the last kernel's."""
+def plan_kernels(placer: Placer, node: Node, whole: Vertex, index: IndexMap, *kernels: Kernel) -> KernelPlan:
+    """`index` is the node as a map of the last kernel's result."""
     cycles = sum(price_kernel(placer.target, kernel) for kernel in kernels)
-    return KernelPlan(placer.site, (Placement(kernels[-1].result, index),), cycles, whole, kernels)
+    result = placer.store(node, Placement(kernels[-1].result, index))
+    return KernelPlan(placer.site, (result,), cycles, whole, kernels)
 
 
 def price_kernel(target: Target, kernel: Kernel) -> int:
     work = kernel.layout.slot_count * int(vertex_cycles(target, kernel.vertex))
     return price_moves(target, kernel.operands) + work
+
+
+def price_side_by_side(target: Target, kernels: Sequence[Kernel]) -> int:
+    busy = sum(
+        np.bincount(kernel.layout.tiles.ravel(), minlength=target.tiles)
+        * vertex_cycles(target, kernel.vertex)
+        for kernel in kernels
+    )
+    return price_moves(target, (move for kernel in kernels for move in kernel.operands)) + int(np.max(busy))
 
 
 def price_moves(target: Target, moves: Iterable[Move]) -> int:
@@ -76,12 +86,24 @@ def _traffic(target: Target, move: Move, writers: int) -> Traffic:
         np.bincount(own.tiles.ravel(), minlength=target.tiles) * own.chunk * move.destination.dtype.itemsize
         for own in (source, wanted)
     )
-    run = max(1, min(run_length(move.source), _contiguous(wanted))) * move.destination.dtype.itemsize
-    is_alike = source.tiles.size == 1 or (index.is_identity and _contiguous(source) == _contiguous(wanted))
+    run = max(1, min(run_length(move.source), contiguous_size(wanted))) * move.destination.dtype.itemsize
+    is_alike = source.tiles.size == 1 or (
+        index.is_identity and contiguous_size(source) == contiguous_size(wanted)
+    )
     if is_alike and np.array_equal(held, received):
         return Traffic(copied_bytes=held, copied_runs=held // run)
     sent = held * min(1, min(prod(index.shape), prod(wanted.grid + wanted.block)) / (prod(source.shape) or 1))
     return replace(incoming(received // writers, run), sent_bytes=sent, sent_runs=sent // run)
+
+
+def rough_traffic(source: Placement, received: Count, run: Count) -> Traffic:
+    """To choose by, before there is a layout: each tile wants so many elements, in runs of at most `run`."""
+    layout, itemsize = source.tensor.layout, source.tensor.dtype.itemsize
+    sent = layout.chunk * layout.slot_count * min(1, prod(source.index.shape) / prod(layout.shape))
+    run = np.minimum(run_length(source), run)
+    return replace(
+        incoming(received * itemsize, run * itemsize), sent_bytes=sent * itemsize, sent_runs=sent // run
+    )
 
 
 def run_length(placement: Placement) -> int:
@@ -89,10 +111,10 @@ def run_length(placement: Placement) -> int:
     layout, index = placement.tensor.layout, placement.index
     steps = [step for step, size in zip(index.steps(), index.shape, strict=True) if size > 1]
     is_adjacent = steps and dot(digits(steps[-1], layout.shape), row_major(layout.block)) == 1
-    return _contiguous(layout) if is_adjacent else 1
+    return contiguous_size(layout) if is_adjacent else 1
 
 
-def _contiguous(layout: Layout) -> int:
+def contiguous_size(layout: Layout) -> int:
     run = 1
     for size, block in zip(layout.shape[::-1], layout.block[::-1], strict=True):
         run *= block

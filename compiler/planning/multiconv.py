@@ -9,7 +9,7 @@ from ..ir.ops import Conv
 from ..ir.value import Value
 from ..settings import Settings
 from .candidates import best_candidate
-from .contraction import dithered, place_contraction, plan_contraction
+from .contraction import dithered, place_contraction, plan_contraction, posed
 from .group import Request, share_chip
 from .operands import Operands, operands_of
 from .placement import Placer
@@ -31,10 +31,12 @@ def plan_multiconv(placer: Placer, group: Group, members: Sequence[tuple[Site, N
     shares = share_chip(target, requests, group.reserved_tiles, group.back_offs)
     dithers = any(op.hints.dithers for _, op in given)
     largest = max((request.problem for request in requests), key=lambda problem: problem.macs)
-    tiles, plans = dithered(target, largest.sizes) if dithers else placer.tiles, []
+    tiles = dithered(target, largest.sizes) if dithers else placer.tiles
+    plans, copies = [], dict[Value, Value]()
     for (site, *_), (operands, op), (chosen, first) in zip(members, given, shares.members, strict=True):
-        placer.at(site).spread(operands.image)
-        plans.append(place_contraction(placer.at(site), op, operands, chosen, tiles[first:]))
+        if not chosen.problem.places_activations:
+            placer.at(site).spread(operands.image)
+        plans.append(place_contraction(placer.at(site), op, operands, chosen, tiles[first:], copies))
     results, cycles = tuple(plan.results[0] for plan in plans), shares.cycles
     return MultiConvPlan(placer.site, results, cycles, group, shares.back_off, dithers, members=tuple(plans))
 
@@ -58,14 +60,13 @@ def worthwhile_group(convs: list[Node], group: Group, settings: Settings) -> lis
 
 
 def _requests(placer: Placer, members: Sequence[tuple[Operands, Conv]]) -> tuple[Request, ...]:
-    """A member can keep its own weights on its tiles, but not what others may read too."""
+    """A member can keep its own operands on its tiles, but not what others may read too."""
     readers = Counter(value.root for operands, _ in members for value in (operands.weights, operands.image))
-    weights = {operands.weights.root for operands, _ in members}
 
     def is_own(value: Value) -> bool:
-        return value.root in weights and readers[value.root] == 1 and placer.can_place(value)
+        return readers[value.root] == 1 and placer.can_place(value)
 
     return tuple(
-        Request(operands.problem(op, placer.settings, is_own), placer.settings.temp_limit(op.hints))
+        Request(posed(placer, op, operands, is_own), placer.settings.temp_limit(op.hints))
         for operands, op in members
     )

@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from ...tiles.numbers import DType, Ints, Shape, ceil_div, inverse_order, round_up
+from ...tiles.numbers import DType, Ints, Shape, ceil_div, round_up
 from ...tiles.origin import merge_origins
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
@@ -19,6 +19,7 @@ from ..ir.recipe import ModelTensor, main_tensor
 from ..ir.value import Value
 from ..settings import Settings
 from .plans import HostMove, Move, Placement, Site, Tensor
+from .problem import Candidate
 
 _SHORTEST_SHARD_BYTES = 128  # spreading a tensor thinner costs more in messages than it saves
 _SHARD_GRAIN_BYTES = 32
@@ -45,6 +46,11 @@ class Placer:
     weights: list[tuple[Node, HostMove]] = field(default_factory=list)
     site: Site = field(default=Site("", "", ()))  # the op that new tensors belong to
     placements: dict[Node, Placement] = field(default_factory=dict)
+    # Where else a value lies, since some op has fetched it whole, or made it on several tiles at once.
+    copies: dict[Node, Placement] = field(default_factory=dict)
+    zero_padded: set[Node] = field(default_factory=set)  # besides inputs, weights and links
+    readers: dict[Node, list[Node]] = field(default_factory=dict)
+    choices: dict[Node, Candidate] = field(default_factory=dict)  # of contractions that were planned early
     _usual_cuts: dict[object, Layout] = field(default_factory=dict)
 
     @staticmethod
@@ -92,6 +98,19 @@ class Placer:
         placement = self.placements.get(value.root)
         return placement and placement.viewed(value.index)
 
+    def find_all(self, value: Value) -> list[Placement]:
+        """A copy comes first."""
+        found = (own.get(value.root) for own in (self.copies, self.placements))
+        return [placement.viewed(value.index) for placement in found if placement]
+
+    def store(self, node: Node, result: Placement) -> Placement:
+        """A result that several tiles made alike is sent from the first. Each can also read its own."""
+        layout = result.tensor.layout
+        if layout.is_stored:
+            return result
+        self.copies[node] = result
+        return Placement(alias(result.tensor, layout.first_copy, node.dtype), result.index)
+
     def source_order(self, value: Value) -> Shape:
         """A value's axes in the order in which it is stored, or would be."""
         return (self.find(value) or value).index.source_order()
@@ -101,10 +120,10 @@ class Placer:
         is_free = isinstance(value.root.op, Source) and value.root not in self.placements
         return is_free and value.index.inverse(value.root.shape) is not None
 
-    def even_layout(self, shape: Shape, dtype: DType) -> Layout:
-        """Equal shards for as many tiles as are worth using, in the order of the elements."""
+    def even_layout(self, shape: Shape, dtype: DType, chunk: int | None = None) -> Layout:
+        """Equal shards in the order of the elements, by default for as many tiles as are worth using."""
         everywhere = Layout.of(shape, shape, self.tiles.reshape(-1, *(1 for _ in shape)))
-        return self._sharded(everywhere, dtype)
+        return everywhere.cut(chunk, self.resident_bytes) if chunk else self._sharded(everywhere, dtype)
 
     def spread(self, value: Value) -> None:
         """If a value has no placement, give it an even one: in its own order if possible, else its root's."""
@@ -123,25 +142,27 @@ class Placer:
         return self.placements[value.root].viewed(value.index)
 
     def fetch(
-        self, role: str, value: Value, layout: Layout, loop: SerialLoop | None = None, summed: int = 0
+        self, role: str, value: Value, layout: Layout, loop: SerialLoop | None = None, zeroed: Shape = ()
     ) -> Move:
-        """A value in an operand layout. If `summed` counts an axis from the end, its padding is zero."""
+        """A value in an operand layout. Along the `zeroed` axes, its padding is zero."""
         self.suit(value, layout, loop)
         source, whole = self.read(value), layout.unrolled(loop.axis) if loop else layout
         # A trip that has fewer blocks than tiles needs zeros on the others.
         fills_trips = not loop or whole.grid[loop.axis] == loop.trips * layout.grid[loop.axis]
         # Vertices also compute on padding, and may leave anything there.
-        is_padded = summed and layout.shape[summed] % layout.block[summed]
-        is_clean = not is_padded or isinstance(value.root.op, Input | Constant | Link)
-        stays = fills_trips and is_clean and is_stored_as(source, whole)
-        destination = source.tensor if stays else self.tensor("temporary", layout, value.dtype, role)
+        is_padded = any(layout.shape[axis] % layout.block[axis] for axis in zeroed)
+        is_clean = isinstance(value.root.op, Input | Constant | Link) or value.root in self.zero_padded
+        there = [found.tensor for found in self.find_all(value) if is_stored_as(found, whole)]
+        if there and fills_trips and (is_clean or not is_padded):
+            source, destination = Placement(there[0], IndexMap.identity(whole.shape)), there[0]
+        else:
+            destination = self.tensor("temporary", layout, value.dtype, role)
         return Move(source, destination, loop.axis if loop else None)
 
-    def relayout(self, role: str, value: Value, order: Shape) -> tuple[Value, Move]:
-        """A copy that is spread evenly, with its axes in that order."""
-        ordered = value.permute(order)
-        copy = self.tensor("temporary", self.even_layout(ordered.shape, value.dtype), value.dtype, role)
-        return self.as_value(copy).permute(inverse_order(order)), Move(self.read(ordered), copy)
+    def relayout(self, role: str, value: Value) -> tuple[Value, Move]:
+        """A copy that is spread evenly, in the order of the value's own axes."""
+        copy = self.tensor("temporary", self.even_layout(value.shape, value.dtype), value.dtype, role)
+        return self.as_value(copy), Move(self.read(value), copy)
 
     def as_stored(self, source: Node) -> IndexMap:
         """The tensor of a state, a link or a loop's parameter, as a map of its node."""
@@ -161,8 +182,7 @@ class Placer:
 
     def _sharded(self, layout: Layout, dtype: DType) -> Layout:
         """Cut each block among the tiles that have a copy, the emptiest first."""
-        shard = round_up(ceil_div(prod(layout.block), layout.shards), _SHARD_GRAIN_BYTES // dtype.itemsize)
-        cut = layout.cut(max(shard, _SHORTEST_SHARD_BYTES // dtype.itemsize), self.resident_bytes)
+        cut = layout.cut(shard_size(prod(layout.block), layout.shards, dtype), self.resident_bytes)
         if cut.shards < _NEARLY_ALL * layout.shards:
             return cut
         # Where there is little to choose, equal layers are placed alike, and so share their exchange code.
@@ -197,6 +217,12 @@ class Placer:
         inverse = value.index.inverse(root.shape)
         assert inverse is not None
         self.placements[root] = Placement(tensor, inverse)
+
+
+def shard_size(size: int, tiles: int, dtype: DType) -> int:
+    """The elements on each tile, where a tensor is spread just to be kept."""
+    shard = round_up(ceil_div(size, tiles), _SHARD_GRAIN_BYTES // dtype.itemsize)
+    return min(size, max(int(shard), _SHORTEST_SHARD_BYTES // dtype.itemsize))
 
 
 def is_stored_as(placement: Placement, layout: Layout) -> bool:

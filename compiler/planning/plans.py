@@ -130,11 +130,19 @@ class KernelPlan(OpPlan):
         return {"stages": grids} if isinstance(self.problem, Reduce) else {"split": grids[0]}
 
 
+@dataclass(frozen=True, eq=False)
+class SideBySidePlan(OpPlan):
+    """Independent elementwise ops in one exchange and one compute step."""
+
+    kernels: tuple[Kernel, ...]
+
+
 @dataclass(frozen=True)
 class LookupChoice:
     vertex: Gather | Scatter
     parts: Shape  # of the outer axis, the rows, the picks and the inner axis
     trips: int
+    cycles: int  # a rough price, to choose by
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +152,7 @@ class LookupPlan(OpPlan):
     moves: tuple[Move, ...]  # the kernel's operands, after a scatter's table
     lookup: Kernel
     add: Kernel | None  # where a gather's rows are split
+    joins: tuple[Kernel, ...] = ()  # after the loop, where a scatter's picks are split
 
     def summary(self) -> dict[str, Any]:
         split = dict(zip(("outer", "rows", "picks", "inner"), self.choice.parts, strict=True))

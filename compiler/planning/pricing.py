@@ -12,7 +12,7 @@ from ...tiles.program.steps import ALIGNMENT_BYTES
 from ...tiles.program.vertices import Map, Reduce
 from ...tiles.target import Target
 from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Choice, Cost, Problem, sum_chunk
-from .splits import incoming, phase_cycles
+from .splits import exchange_price, incoming, phase_cycles
 
 
 def price(target: Target, problem: Problem, choice: Choice) -> Cost:
@@ -57,8 +57,8 @@ def price(target: Target, problem: Problem, choice: Choice) -> Cost:
         once, each_trip = (w, x) if activations_move else (x, w)
         exchange = phase_cycles(target, [once]) + trips * phase_cycles(target, [each_trip])
 
-    shared_barrier = (x_relayout * w_relayout > 0) * phase_cycles(target, [incoming(1, 1)])
-    exchange = exchange + x_relayout + w_relayout - shared_barrier
+    shared_barrier = (x_relayout * w_relayout > 0) * exchange_price(target, 1)
+    relayout = x_relayout + w_relayout - shared_barrier
 
     depth = parts[INPUTS]
     chunk = sum_chunk(prod(vertex.blocks[-1]), depth, problem.partials)
@@ -73,8 +73,10 @@ def price(target: Target, problem: Problem, choice: Choice) -> Cost:
     held_while_adding = x_held * (not activations_move) + w_held * (not weights_move) + gathered
     temp_bytes = partials + vector_bytes + x_copy + w_copy + np.maximum(x_held + w_held, held_while_adding)
     compute = trips * vertex_cycles(target, vertex)
-    relayouts = x_relayout > 0, w_relayout > 0
-    return Cost(exchange, compute, sum_trips * reduce, sum_trips * epilogue, temp_bytes, *relayouts)
+    relayouts = x_relayout > 0, w_relayout > 0, relayout
+    return Cost(
+        exchange + relayout, compute, sum_trips * reduce, sum_trips * epilogue, temp_bytes, *relayouts
+    )
 
 
 def _with_short_runs(
@@ -92,7 +94,7 @@ def _with_short_runs(
     share = round_up(ceil_div(size * problem.dtype.itemsize, target.tiles), ALIGNMENT_BYTES)
     relayout = phase_cycles(target, [incoming(share, run_bytes)])
     saved = trips * (receive_cycles(target, direct) - receive_cycles(target, traffic))
-    pays = problem.may_relayout & (saved > relayout)
+    pays = saved > relayout
     runs = np.where(pays, traffic.received_runs, direct.received_runs)
     return replace(traffic, received_runs=runs), pays * relayout, pays * share
 

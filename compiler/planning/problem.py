@@ -38,7 +38,6 @@ class Problem:
     # How many bytes of each operand lie side by side where it is stored. If few, a relayout may pay.
     activation_run: int = LONG_RUN_BYTES
     weight_run: int = LONG_RUN_BYTES
-    may_relayout: bool = False
     is_sharded_by_batch: bool = False  # whether each part of the batch is on tiles of its own
 
     @property
@@ -86,14 +85,21 @@ class Cost:
     temp_bytes: Count
     relayouts_activations: Count
     relayouts_weights: Count
+    relayout_cycles: Count  # of the exchange cycles
 
     @property
     def phases(self) -> tuple[Count, ...]:
-        return self.exchange_cycles, self.compute_cycles, self.reduce_cycles, self.epilogue_cycles
+        """Those for which a member of a group has its tiles to itself."""
+        return (
+            self.exchange_cycles - self.relayout_cycles,
+            self.compute_cycles,
+            self.reduce_cycles,
+            self.epilogue_cycles,
+        )
 
     @property
     def cycles(self) -> Count:
-        return sum(self.phases)
+        return self.relayout_cycles + sum(self.phases)
 
 
 @dataclass(frozen=True)

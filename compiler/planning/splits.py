@@ -1,6 +1,7 @@
 """Lists how to cut a box of work into a grid of blocks, at most one for each tile."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -58,3 +59,9 @@ def phase_cycles(target: Target, transfers: list[Traffic]) -> Count:
     """A barrier and an exchange, unless there is nothing to receive."""
     is_needed = sum(traffic.received_bytes for traffic in transfers) > 0
     return is_needed * (target.sync_cycles + exchange_cycles(target, transfers))
+
+
+@lru_cache(maxsize=1024)
+def exchange_price(target: Target, size: int) -> int:
+    """The cycles of a phase in which each tile receives so many bytes in one run."""
+    return int(phase_cycles(target, [incoming(size, size)]))

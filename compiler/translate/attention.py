@@ -8,6 +8,7 @@ import numpy as np
 from ...tiles.numbers import BOOL, FLOAT, INT
 from ..ir.expression import Term, call
 from ..ir.graph import Node
+from ..ir.ops import Matmul
 from .builder import Builder
 from .contractions import matmul
 from .randoms import dropped, kept
@@ -22,7 +23,8 @@ def _attention(
     last = len(key.shape) - 1
     # Torch never rounds the scores to half. Nor do we, unless the sums are halves themselves.
     wide = b.for_sums()
-    scores = _product(wide, query, b.permute(key, (*range(last - 1), last, last - 1)), has_groups)
+    keys = b.permute(key, (*range(last - 1), last, last - 1))
+    scores = _product(wide, query, keys, has_groups, causal_rows=query.shape[-2] * is_causal)
     # Apart from the mask, so that it joins the product and a half is scaled before it is rounded.
     scores = wide.compute(call("mul", scores, 1 / sqrt(query.shape[-1]) if scale is None else scale))
     masked: Term = scores
@@ -37,7 +39,7 @@ def _attention(
     return _product(b, weights, value, has_groups)
 
 
-def _product(b: Builder, x: Node, shared: Node, has_groups: bool) -> Node:
+def _product(b: Builder, x: Node, shared: Node, has_groups: bool, causal_rows: int = 0) -> Node:
     """The heads of a group join the rows, so that their keys or values are not copied."""
     rows = x.shape[-3:-1] if has_groups else x.shape[-2:-1]
     if has_groups:
@@ -46,6 +48,8 @@ def _product(b: Builder, x: Node, shared: Node, has_groups: bool) -> Node:
         )
     batch, columns = np.broadcast_shapes(x.shape[:-2], shared.shape[:-2]), shared.shape[-1]
     product = matmul(replace(b, shape=(*batch, x.shape[-2], columns)), x, shared)
+    if isinstance(product.op, Matmul):
+        product = replace(product, op=replace(product.op, causal_rows=causal_rows))
     return b.reshape(product, (*batch[: len(batch) - has_groups], *rows, columns))
 
 

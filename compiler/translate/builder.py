@@ -111,12 +111,18 @@ class Builder:
 
     def mean(self, x: Node, axes: Shape, dtype: DType = FLOAT, lost_degrees: float = 0) -> Node:
         count = max(0, prod(x.shape[axis] for axis in axes) - lost_degrees)
-        scale = 1 / count if count else float("inf")
-        return self.compute(call("mul", self.reduce("add", x, axes, FLOAT), scale, dtype=FLOAT), dtype)
+        factor = 1 / count if count else float("inf")
+        total = self.reduce("add", x, axes, FLOAT)
+        if isinstance(total.op, Reduce) and total is not x and dtype.kind == "f":
+            return replace(total, op=replace(total.op, factor=factor), dtype=dtype)
+        return self.compute(call("mul", total, factor, dtype=FLOAT), dtype)
 
-    def variance(self, x: Node, mean: Node, axes: Shape, lost_degrees: float = 0) -> Node:
-        deviation = call("sub", x, mean)
-        return self.mean(self.compute(call("mul", deviation, deviation), FLOAT), axes, FLOAT, lost_degrees)
+    def moments(self, x: Node, axes: Shape, lost_degrees: float = 0) -> tuple[Node, Node]:
+        """The mean and the variance, in float32."""
+        mean = self.mean(x, axes)
+        deviations = self.compute(call("sub", x, mean), FLOAT)
+        squares = self.compute(call("mul", deviations, deviations), FLOAT)
+        return mean, self.mean(squares, axes, FLOAT, lost_degrees)
 
 
 def axes_of(x: Node, dims: int | Sequence[int] | None) -> Shape:

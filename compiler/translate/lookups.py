@@ -1,16 +1,18 @@
 """Gathers and scatters along any axis, and run-time checks, as words for translations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
-from ...tiles.numbers import INT, LONG, Shape, inverse_order, row_major, with_item
+from ...tiles.numbers import BOOL, INT, LONG, DType, Shape, inverse_order, row_major, with_item
+from ...tiles.program import vertices
 from ...tiles.program.vertices import Combine
 from ..ir.expression import Term, call
 from ..ir.graph import Node
-from ..ir.ops import Gather, Scatter
+from ..ir.ops import Gather, Scatter, State
+from ..planning import best_lookup, exchange_price, shard_size
 from .builder import Builder
 
 
@@ -47,8 +49,62 @@ def scatter(
     message = indices.message_for(x.shape[axis])
     op = Scatter(wraps=indices.wraps, message=message, combine=combine, hints=b.hints)
     table, rows = _merged(b, x, outer, along, inner), _merged(b, picks, outer + inner, along)
-    changed = b.node(op, [table, rows, _merged(b, updates, outer, along, inner)], table.shape, x.dtype)
+    updates = _merged(b, updates, outer, along, inner)
+    if combine is None and _is_faster_by_gather(b, table, rows):
+        changed = _overwritten_by_gather(b, op, table, rows, updates)
+    else:
+        changed = b.node(op, [table, rows, updates], table.shape, x.dtype)
     return _unmerged(b, changed, x.shape, outer + along + inner)
+
+
+def _overwritten_by_gather(b: Builder, op: Scatter, table: Node, rows: Node, updates: Node) -> Node:
+    """Tiles cannot share out writes, whose order matters. But the last pick of each row is a maximum."""
+    column, picks = (*table.shape[:2], 1), (*rows.shape, 1)
+    numbers = b.broadcast(b.positions(picks, 1), picks)
+    last = b.node(replace(op, combine="max"), [b.full(-1, column, INT), rows, numbers], column, INT)
+    found = gather(b, updates, 1, Indices(b.compute(call("max", last, 0), INT)))
+    return b.compute(
+        call("where", b.compute(call("ge", last, 0, dtype=INT), BOOL), found, table), table.dtype
+    )
+
+
+def _is_faster_by_gather(b: Builder, table: Node, indices: Node) -> bool:
+    (outer, rows, inner), picks = table.shape, indices.shape[1]
+    direct = scatter_cycles(b, table.shape, picks, table.dtype)
+    if direct < 4 * scatter_cycles(b, (1, 1, 1), 1, INT):  # for its four ops
+        return False
+    reading = vertices.Gather(outer, picks, rows, inner, table.dtype, INT, picks, False, "")
+    choosing = moving_cycles(b, table)
+    return (
+        scatter_cycles(b, (outer, rows, 1), picks, INT, "max") + _cycles(b, reading) + 3 * choosing < direct
+    )
+
+
+def scatter_cycles(b: Builder, table: Shape, picks: int, dtype: DType, combine: Combine | None = None) -> int:
+    outer, rows, inner = table
+    return _cycles(
+        b,
+        vertices.Scatter(
+            outer, rows, picks, inner, dtype, INT, rows, False, "", combine=combine, all_picks=picks
+        ),
+    )
+
+
+def _cycles(b: Builder, whole: vertices.Gather | vertices.Scatter) -> int:
+    return best_lookup(b.settings.target, whole, b.settings.temp_limit(b.hints)).cycles
+
+
+def moving_cycles(b: Builder, x: Node) -> int:
+    """Of one exchange that moves all of a tensor."""
+    target = b.settings.target
+    return exchange_price(target, shard_size(x.size, target.tiles, x.dtype) * x.dtype.itemsize)
+
+
+def is_state(x: Node) -> bool:
+    """Whether it is all of a state, as it was or after some scatters."""
+    while isinstance(x.root.op, Scatter) and x.size == x.root.size:
+        x = x.root.inputs[0]
+    return isinstance(x.root.op, State) and x.size == x.root.size
 
 
 def flat_indices(b: Builder, indices: Sequence[Node], sizes: Shape, wraps: bool) -> Indices:

@@ -1,10 +1,12 @@
 """Batch, layer and group normalisation. Statistics are always computed in float32."""
 
-from math import prod
+from math import inf, prod
 from typing import Any
 
+import numpy as np
+
 from ...tiles.numbers import FLOAT, Shape
-from ..ir.expression import Call, call
+from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import BatchNorm, Constant
 from ..ir.recipe import Recipe, computed, converted
@@ -12,24 +14,38 @@ from .builder import Builder
 from .table import translates
 
 
-def _affine(b: Builder, normal: Call, weight: Node | None, bias: Node | None) -> Node:
-    for op, operand in (("mul", weight), ("add", bias)):
-        if operand is not None:
-            normal = call(op, normal, operand, dtype=FLOAT)
-    return b.compute(normal)
+def _normalised(b: Builder, x: Node, mean: Node, scale: Node, weight: Node | None, bias: Node | None) -> Node:
+    product: tuple[Term, Term] = call("sub", x, mean), scale
+    if weight is not None and prod(np.broadcast_shapes(scale.shape, weight.shape)) < x.size:
+        product = product[0], b.compute(call("mul", scale, weight), FLOAT)
+    elif weight is not None:
+        product = call("mul", *product), weight
+    return b.compute(
+        call("mul", *product, dtype=FLOAT) if bias is None else call("fma", *product, bias, dtype=FLOAT)
+    )
 
 
-def _standardise(b: Builder, x: Node, mean: Node, variance: Node, eps: float) -> tuple[Call, Node]:
-    """The standard scores, and the reciprocal of the deviation."""
-    scale = b.compute(call("rsqrt", call("add", variance, eps)), FLOAT)
-    return call("mul", call("sub", x, mean), scale, dtype=FLOAT), scale
+def _reciprocal_deviation(b: Builder, variance: Node, eps: float) -> Node:
+    return b.compute(call("rsqrt", call("add", variance, eps)), FLOAT)
+
+
+def _statistics(b: Builder, x: Node, axes: Shape, eps: float) -> tuple[Node, Node, Node]:
+    """The mean, the variance and the reciprocal deviation, once for all of a norm's results."""
+
+    def make() -> tuple[Node, Node, Node]:
+        mean, variance = b.moments(x, axes)
+        return mean, variance, _reciprocal_deviation(b, variance, eps)
+
+    return b.shared(make)
 
 
 def _normalise(b: Builder, x: Node, axes: Shape, weight: Node | None, bias: Node | None, eps: float) -> Node:
     """The three results that torch's norms have: the output, the mean and the reciprocal deviation."""
-    mean = b.mean(x, axes) if x.size else b.reduce("add", x, axes, FLOAT)
-    normal, scale = _standardise(b, x, mean, b.variance(x, mean, axes), eps)
-    return b.reshape([_affine(b, normal, weight, bias), b.compute(mean), b.compute(scale)][b.result])
+    mean, _, scale = _statistics(b, x, axes, eps)
+    mean = mean if x.size else b.reduce("add", x, axes, FLOAT)
+    return b.reshape(
+        [_normalised(b, x, mean, scale, weight, bias), b.compute(mean), b.compute(scale)][b.result]
+    )
 
 
 def _per_channel(b: Builder, x: Node, *vectors: Node | None) -> list[Any]:
@@ -73,10 +89,11 @@ def _batch_norm_with_update(
     running = mean if b.result == 3 else variance
     if not training:
         return b.compute(running)
-    axes = (0, *range(2, len(x.shape)))
-    seen = b.mean(x, axes) if b.result == 3 else b.variance(x, b.mean(x, axes), axes, lost_degrees=1)
-    blend = call("mul", running, 1 - momentum), call("mul", b.reshape(seen), momentum)
-    return b.compute(call("add", *blend, dtype=FLOAT))
+    seen_mean, seen_variance, _ = _statistics(b, x, (0, *range(2, len(x.shape))), eps)
+    count = x.size // running.size
+    unbiased = count / (count - 1) if count > 1 else inf
+    seen, share = (seen_mean, momentum) if b.result == 3 else (seen_variance, momentum * unbiased)
+    return b.compute(call("fma", running, 1 - momentum, call("mul", b.reshape(seen), share), dtype=FLOAT))
 
 
 @translates("_native_batch_norm_legit_no_training")
@@ -87,7 +104,7 @@ def _batch_norm(
     vectors = (weight, bias, mean, variance)
     if not all(vector is None or isinstance(vector.op, Constant) for vector in vectors):
         weight, bias, mean, variance = _per_channel(b, x, *vectors)
-        return _affine(b, _standardise(b, x, mean, variance, eps)[0], weight, bias)
+        return _normalised(b, x, mean, _reciprocal_deviation(b, variance, eps), weight, bias)
     scale = computed("rsqrt.default", computed("add.Tensor", _in_float(variance), eps))
     scale = scale if weight is None else computed("mul.Tensor", scale, _in_float(weight))
     shift = computed("neg.default", computed("mul.Tensor", _in_float(mean), scale))

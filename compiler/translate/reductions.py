@@ -43,11 +43,10 @@ translates("mean")(lambda b, x, _dtype: _mean(b, x))
 
 
 def _moment(is_deviation: bool, b: Builder, x: Node, dims: Dims, correction: float | None, *_: Any) -> Node:
-    axes = axes_of(x, dims)
-    mean = b.mean(x, axes)
+    lost_degrees = 1 if correction is None else correction
+    mean, variance = b.shared(lambda: b.moments(x, axes_of(x, dims), lost_degrees))
     if b.result == 1:
         return b.reshape(b.compute(mean))
-    variance = b.variance(x, mean, axes, 1 if correction is None else correction)
     return b.reshape(b.compute(call("sqrt", variance, dtype=FLOAT) if is_deviation else variance))
 
 

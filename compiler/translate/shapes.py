@@ -6,8 +6,9 @@ from ...tiles.numbers import INT, inverse_order, row_major, with_item
 from ..ir.expression import call, elementwise
 from ..ir.graph import Node
 from ..ir.ops import Copy
+from ..ir.recipe import computed
 from .builder import Builder, axes_of
-from .lookups import Indices, gather, scatter
+from .lookups import Indices, gather, is_state, moving_cycles, scatter, scatter_cycles
 from .table import translates
 
 
@@ -140,6 +141,11 @@ def _write_slice(
     first, count = slice(start, end, step).indices(x.shape[axis])[0], new.shape[axis]
     last = first + (count - 1) * step + 1
     new = b.compute(new)
+    table = (1, x.shape[axis], x.size // x.shape[axis])
+    # A concatenation would move all of a state, and its update would move it back.
+    if is_state(x) and scatter_cycles(b, table, count, x.dtype) < 3 * moving_cycles(b, x):
+        places = b.constant(computed("arange.start_step", first, last, step), (count,), INT)
+        return scatter(b, x, axis, Indices(b.along(places, axis, len(x.shape))), new)
     if step > 1 and count > 1:
         # Rows of `step` elements, of which the first is new and the rest are kept.
         rows = x.index.pad(axis, -first, count * step + first - x.shape[axis]).windows(

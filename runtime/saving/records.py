@@ -29,7 +29,7 @@ def record(kind: type, same: str, **renamed: str) -> Record:
 
 _OP = "name kind origins steps macs plan members member_runs"
 _POOL = "combine batch positions channels window dtype result"
-_LOOKUP = "outer rows picks inner dtype index_type table_rows wraps"
+_LOOKUP = "outer rows picks inner dtype index_type table_rows wraps shares_indices"
 
 RECORDS = {
     "Executable": record(
@@ -59,7 +59,7 @@ RECORDS = {
     "Pool": record(vertices.Pool, _POOL),
     "Winners": record(vertices.MaxPoolIndices, f"{_POOL} field before grid"),
     "Unpool": record(vertices.Unpool, f"{_POOL} field before grid scale"),
-    "Reduce": record(vertices.Reduce, "combine outer depth inner dtype result"),
+    "Reduce": record(vertices.Reduce, "combine outer depth inner dtype result squares factor"),
     "Map": record(vertices.Map, "program block chunk broadcasts"),
     "Gather": record(vertices.Gather, _LOOKUP, complaint="message"),
     "Scatter": record(vertices.Scatter, f"{_LOOKUP} combine all_picks", complaint="message"),

@@ -13,6 +13,7 @@ cdef class Lookups(Vertices):
     cdef i64 row_bytes
     cdef i64 table_rows
     cdef i64 blocks
+    cdef i64 index_count
     cdef bint wraps
     cdef bint has_long_indices
 
@@ -20,8 +21,10 @@ cdef class Lookups(Vertices):
         self.outer, self.rows, self.picks, self.inner = vertex.outer, vertex.rows, vertex.picks, vertex.inner
         self.row_bytes, self.table_rows = vertex.inner * vertex.dtype.itemsize, vertex.table_rows
         self.blocks, self.wraps, self.has_long_indices = blocks, vertex.wraps, vertex.index_type.itemsize == 8
+        self.index_count = vertex.index_lists * vertex.picks
 
     cdef inline i64 own_row(self, const char *indices, i64 position, i64 unit) noexcept nogil:
+        position %= self.index_count
         cdef i64 given = (<const i64 *>indices)[position] if self.has_long_indices else (<const int32_t *>indices)[position]
         cdef i64 row = given + self.table_rows if given < 0 and self.wraps else given
         if not 0 <= row < self.table_rows:

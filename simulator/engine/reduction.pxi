@@ -1,9 +1,20 @@
 # Reductions and pooling: both combine rows of lanes.
 
+cdef inline void square(float *to, const float *lanes, i64 n, bint as_halves) noexcept nogil:
+    cdef uint16_t halves[STRIP]
+    cdef i64 lane
+    for lane in range(n):
+        to[lane] = lanes[lane] * lanes[lane]
+    if as_halves:
+        narrow_to_halves(halves, to, n)
+        widen_halves(to, halves, n)
+
+
 cdef class Combining(Vertices):
     cdef Format source
     cdef Format result
     cdef LaneOp combine
+    cdef bint squares
 
     def __cinit__(self, vertex, *rest):
         self.source, self.result = format_of(vertex.dtype), format_of(getattr(vertex, "result", vertex.dtype))
@@ -12,6 +23,9 @@ cdef class Combining(Vertices):
     cdef inline void take(self, char *total, const char *memory, i64 n, bint is_first) noexcept nogil:
         """Combine `n` elements into the register `total`, using the register after it."""
         cdef const char *lanes = as_lanes(&self.source, memory, total + REGISTER_BYTES, n)
+        if self.squares:
+            square(<float *>(total + REGISTER_BYTES), <const float *>lanes, n, self.source.is_half)
+            lanes = total + REGISTER_BYTES
         if is_first:
             memcpy(total, lanes, n * self.source.lane_size)
         else:
@@ -22,9 +36,11 @@ cdef class ReduceVertices(Combining):
     cdef i64 outer
     cdef i64 depth
     cdef i64 inner
+    cdef float factor
 
     def __cinit__(self, vertex, *rest):
         self.outer, self.depth, self.inner = vertex.outer, vertex.depth, vertex.inner
+        self.squares, self.factor = vertex.squares, vertex.factor
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         if not reserve(&scratch.registers, 2 * REGISTER_BYTES):
@@ -35,7 +51,7 @@ cdef class ReduceVertices(Combining):
         cdef char *upper
         # Short rows are taken several at a time, which fills the lanes and keeps long sums accurate.
         cdef i64 together = min(self.depth, max(1, STRIP // self.inner))
-        cdef i64 outer, first, n, row, rows, half
+        cdef i64 outer, first, n, row, rows, half, lane
         for outer in range(self.outer):
             first = 0
             while first < self.inner:
@@ -53,6 +69,9 @@ cdef class ReduceVertices(Combining):
                     rows -= half
                     upper = total + rows * n * self.source.lane_size
                     self.combine(total, total, upper, upper, half * n)
+                if self.factor != 1:
+                    for lane in range(n):
+                        (<float *>total)[lane] *= self.factor
                 put_lanes(&self.result, output + (outer * self.inner + first) * self.result.itemsize, total, n, scratch)
                 first += n
         return True

@@ -164,6 +164,7 @@ def _validate_vertex(vertex: Vertex) -> None:
         _require(all(_are_sizes(*block) for block in vertex.blocks), "a vertex's blocks")
     else:
         _require(_are_sizes(vertex.outer, vertex.depth, vertex.inner), "a reduction")
+        _require(_is_float(vertex.dtype) or (not vertex.squares and vertex.factor == 1), "a sum of integers")
     if isinstance(vertex, Contract):
         is_codes = vertex.dtype.kind in "iu" and vertex.dtype.itemsize == 1 and vertex.partials == INT
         is_float = (vertex.dtype, vertex.partials) in ((FLOAT, FLOAT), (HALF, FLOAT), (HALF, HALF))

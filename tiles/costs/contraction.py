@@ -8,7 +8,7 @@ import numpy as np
 from ..numbers import FLOAT, HALF, Count, DType, Shape, ceil_div, round_up
 from ..program.vertices import Contract, Method, Window
 from ..target import Target
-from .vector import element_cycles, lanes
+from .vector import element_cycles, issue_interval, lanes
 
 
 def amp_units(target: Target, dtype: DType, partials: DType) -> int:
@@ -62,8 +62,10 @@ def contract_cycles(target: Target, vertex: Contract) -> Count:
     return kernels[vertex.method.name](target, vertex) + adding
 
 
-def _position_cycles(target: Target, dtype: DType) -> int:
-    return max(1, target.amp_position_cycles_float if dtype == FLOAT else target.amp_position_cycles_half)
+def _position_cycles(target: Target, dtype: DType) -> float:
+    """The workers share the unit. Too few leave it waiting, but more do not make it faster."""
+    cycles = target.amp_position_cycles_float if dtype == FLOAT else target.amp_position_cycles_half
+    return max(1, cycles) * max(1, issue_interval(target))
 
 
 def _channel_groups(vertex: Contract) -> tuple[Count, Count, Count]:
@@ -88,10 +90,13 @@ def _clear_cycles(target: Target, vertex: Contract) -> Count:
     return vertex.operand_bytes[-1] / target.copy_bytes_per_cycle
 
 
+def _busy_units(target: Target, method: Method) -> Count:
+    return round_up(method.groups * method.outputs, target.amp_min_units)
+
+
 def _amp_pass(target: Target, vertex: Contract) -> Count:
     """Load one panel, then stream every position past it. The two do not overlap."""
-    units = round_up(vertex.method.groups * vertex.method.outputs, target.amp_min_units)
-    load = units * target.amp_panel_bytes / target.amp_load_bytes_per_cycle
+    load = _busy_units(target, vertex.method) * target.amp_panel_bytes / target.amp_load_bytes_per_cycle
     return load + _position_cycles(target, vertex.dtype) * _positions(target, vertex)
 
 
@@ -99,9 +104,12 @@ def _amp_pointwise(target: Target, vertex: Contract) -> Count:
     groups, inputs, outputs = _channel_groups(vertex)
     is_float = vertex.dtype == FLOAT
     overhead = target.amp_pass_cycles_float if is_float else target.amp_pass_cycles_half
-    # In float, clearing the partial sums costs as much as one more group of inputs.
-    passes = (inputs + is_float) * outputs
-    per_group = passes * (_amp_pass(target, vertex) + overhead) + inputs * target.amp_input_group_cycles
+    # In half the first pass clears the sums as it goes. In float it has no store to spare for that.
+    cleared_bytes = (
+        is_float * _positions(target, vertex) * _busy_units(target, vertex.method) * FLOAT.itemsize
+    )
+    per_output = inputs * (_amp_pass(target, vertex) + overhead) + cleared_bytes / target.copy_bytes_per_cycle
+    per_group = outputs * per_output + inputs * target.amp_input_group_cycles
     return target.amp_vertex_cycles + groups * per_group
 
 
@@ -144,7 +152,7 @@ def _slic(target: Target, vertex: Contract) -> Count:
     one_pass = (
         target.slic_pass_cycles
         + (target.slic_depthwise_cycles if vertex.method.groups > 1 else 0)
-        + rate * window.stride[-1] * _positions(target, vertex)
+        + rate * window.stride[-1] * _positions(target, vertex) * max(1, issue_interval(target))
         + target.slic_row_cycles * (1 + rate) * _rows_per_worker(target, vertex)
     )
     taps = prod(window.size[:-1]) * ceil_div(window.size[-1], target.slic_taps)
@@ -158,7 +166,7 @@ def _vmac(target: Target, vertex: Contract) -> Count:
     # Each worker sums into a copy of its own, and the copies are added at the end.
     copies = target.workers * prod(vertex.blocks[-1])
     final_sum = copies * element_cycles(target, "reduce", vertex.partials)
-    return target.vector_setup_cycles + runs * run + final_sum
+    return target.vector_setup_cycles + runs * run * issue_interval(target) + final_sum
 
 
 def _hmac(target: Target, vertex: Contract) -> Count:
@@ -166,10 +174,12 @@ def _hmac(target: Target, vertex: Contract) -> Count:
     # Workers share out the output channels as readily as the positions: the operands can swap roles.
     outputs = round_up(prod(vertex.blocks[-1]), target.workers)
     each = vertex.window.taps * dot + target.hmac_output_cycles
-    return target.vector_setup_cycles + _clear_cycles(target, vertex) + outputs * each
+    return (
+        target.vector_setup_cycles + _clear_cycles(target, vertex) + outputs * each * issue_interval(target)
+    )
 
 
 def _outer(target: Target, vertex: Contract) -> Count:
     vectors = ceil_div(vertex.outputs, lanes(target, vertex.partials))
     rows = _positions(target, vertex) * vertex.groups
-    return target.vector_setup_cycles + rows * (vectors + target.hmac_output_cycles)
+    return target.vector_setup_cycles + rows * (vectors + target.hmac_output_cycles) * issue_interval(target)

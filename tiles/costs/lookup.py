@@ -3,16 +3,20 @@
 from ..numbers import Count, ceil_div, round_up
 from ..program.vertices import Lookup, Scan, Scatter, Sort
 from ..target import Target
-from .vector import RATE_OF, element_cycles, lanes
+from .vector import RATE_OF, element_cycles, issue_interval, lanes
 
 
 def lookup_cycles(target: Target, vertex: Lookup) -> Count:
     """Any tile may turn out to hold all of the rows that are asked for."""
-    rate = target.lookup_element_cycles
+    interval = issue_interval(target)
+    index, element = target.lookup_index_cycles * interval, target.lookup_element_cycles * interval
     if isinstance(vertex, Scatter) and vertex.combine:
-        rate += element_cycles(target, RATE_OF[vertex.combine], vertex.dtype)
-    each = target.lookup_index_cycles + rate * vertex.inner
-    return target.lookup_setup_cycles + vertex.outer * vertex.picks * each
+        # Two picks may name one row, so the workers cannot share out the indices.
+        index = target.scatter_index_cycles * interval
+        element += element_cycles(target, RATE_OF[vertex.combine], vertex.dtype)
+    runs = (vertex.outer - vertex.index_lists) * target.copy_run_cycles
+    each = vertex.index_lists * index + runs + vertex.outer * vertex.inner * element
+    return target.lookup_setup_cycles + vertex.picks * each
 
 
 def scan_cycles(target: Target, vertex: Scan) -> Count:

@@ -1,8 +1,9 @@
 """What elementwise, reducing and pooling vertices cost."""
 
+from functools import lru_cache
 from math import prod
 
-from ..numbers import HALF, Count, DType, ceil_div, round_up
+from ..numbers import HALF, INT, Count, DType, ceil_div, round_up
 from ..program.vector_program import Instruction, VectorProgram
 from ..program.vertices import Map, MaxPoolIndices, Pool, Reduce, Unpool
 from ..target import Target
@@ -13,12 +14,14 @@ _INSTRUCTIONS = {
     "scalar": "neg abs floor ceil round trunc copysign logb ldexp",
     "select": "max min fmax fmin clamp where",
     "compare": "eq ne lt le gt ge and or xor shift_left shift_right nextafter",
-    "divide": "div floor_divide fmod remainder",
+    "divide": "div floor_divide",
+    "remainder": "fmod remainder",
     "relu": "relu",
     "random": "random",
     "integer_cast": "order",
     "exp": "exp expm1 exp2",
-    "log": "log log1p log2 log10 tanh",
+    "log": "log log2 log10 tanh",
+    "log1p": "log1p",
     "sigmoid": "sigmoid",
     "swish": "silu gelu_tanh",
     "erf": "erf erfc",
@@ -26,55 +29,80 @@ _INSTRUCTIONS = {
     "reciprocal": "reciprocal",
     "rsqrt": "rsqrt",
     "sqrt": "sqrt",
-    "power": "pow hypot asin acos atan atan2 sinh cosh asinh acosh atanh",
-    "sine": "sin cos tan",
+    "power": "pow hypot sinh cosh asinh acosh atanh",
+    "sine": "sin cos",
+    "tangent": "tan",
+    "arcsine": "asin acos",
+    "arctangent": "atan atan2",
     "special": "lgamma digamma erfcx erfinv ndtri i0e i1e k0e k1e j0 j1 y0 y1 zeta igamma igammac gcd",
 }
 RATE_OF = {op: rate for rate, ops in _INSTRUCTIONS.items() for op in ops.split()}
+# Library routines, which take one element at a time however wide the vectors are. So do ops on integers.
+_ROUTINES = ("remainder", "power", "sine", "tangent", "arcsine", "arctangent", "special")
+_EXACT_CODE_SUMS = 8  # a half holds every integer up to 2048
 
 
 def lanes(target: Target, dtype: DType) -> int:
     return max(1, target.vector_bytes // dtype.itemsize)
 
 
+def issue_interval(target: Target) -> float:
+    """The cycles from one instruction of a tile to its next, while all workers are busy."""
+    return target.issue_cycles / target.workers
+
+
+def _takes_vectors(rate: str, dtype: DType) -> bool:
+    return dtype.kind == "f" and rate not in _ROUTINES
+
+
 def element_cycles(target: Target, rate: str, dtype: DType) -> float:
-    if dtype.kind != "f" and rate == "divide":
-        return target.integer_divide_cycles
-    if dtype.kind != "f" and rate not in ("power", "special"):
-        return target.int64_cycles if dtype.itemsize > 4 else target.int32_cycles
     half, single = target.element_cycles[rate]
-    return half if dtype == HALF else single
+    cycles = half if dtype == HALF else single
+    if _takes_vectors(rate, dtype):
+        cycles *= target.rated_vector_bytes / target.vector_bytes
+    elif dtype.kind != "f" and rate in ("divide", "remainder"):
+        cycles = target.integer_divide_cycles
+    elif dtype.kind != "f" and rate not in ("power", "special"):
+        cycles = target.int64_cycles if dtype.itemsize > 4 else target.int32_cycles
+    return cycles * issue_interval(target)
 
 
 def map_cycles(target: Target, vertex: Map) -> Count:
     """Fusion saves launches and exchanges. Each op still runs as a loop of its own."""
-    program = vertex.program
-    rate = sum(_instruction_cycles(target, program, i) for i in program.instructions)
-    rate = (
-        rate
-        if any(i.op != "bitcast" for i in program.instructions)
-        else program.result.itemsize / target.copy_bytes_per_cycle
-    )
-    elements = round_up(vertex.chunk, target.workers * lanes(target, program.result))
+    setup, rates = _loops(target, vertex.program)
+    return setup + sum(rate * round_up(vertex.chunk, target.workers * width) for width, rate in rates.items())
+
+
+@lru_cache(maxsize=1024)
+def _loops(target: Target, program: VectorProgram) -> tuple[int, dict[int, float]]:
+    """Their set-up, and their cycles per element by how many elements a worker takes at once."""
+    width, rates = lanes(target, program.result), dict[int, float]()
+    for instruction in program.instructions:
+        if rate := _rate_of(program, instruction):
+            own = width if _takes_vectors(*rate) else 1
+            rates[own] = rates.get(own, 0) + element_cycles(target, *rate)
+    if all(instruction.op == "bitcast" for instruction in program.instructions):
+        rates = {width: program.result.itemsize / target.copy_bytes_per_cycle}
     loops = sum(instruction.op not in ("scalar", "cast", "bitcast") for instruction in program.instructions)
-    return target.vector_setup_cycles + max(0, loops - 1) * target.vector_instruction_cycles + rate * elements
+    return target.vector_setup_cycles + max(0, loops - 1) * target.vector_instruction_cycles, rates
 
 
-def _instruction_cycles(target: Target, program: VectorProgram, instruction: Instruction) -> float:
+def _rate_of(program: VectorProgram, instruction: Instruction) -> tuple[str, DType] | None:
+    """None, if it takes no loop."""
     if instruction.op in ("scalar", "bitcast"):
-        return 0
+        return None
     dtype = program.dtypes[instruction.args[-1]]
     if instruction.op == "cast":
         if dtype == instruction.dtype and instruction.args[0] < len(program.inputs):
-            return 0  # as for sums that are halves already
+            return None  # as for sums that are halves already
         floats = [side for side in (dtype, instruction.dtype) if side.kind == "f"]
-        return element_cycles(target, "cast" if len(floats) == 2 else "integer_cast", (*floats, dtype)[0])
+        return "cast" if len(floats) == 2 else "integer_cast", (*floats, dtype)[0]
     dtype = instruction.dtype if instruction.dtype.kind == "f" else dtype
     computed = [program.instructions[i] for a in instruction.args if (i := a - len(program.inputs)) >= 0]
     rate = RATE_OF[instruction.op]
     if rate == "arithmetic" and any(arg.op == "scalar" for arg in computed):
         rate = "scalar"
-    return element_cycles(target, rate, dtype)
+    return rate, dtype
 
 
 def reduce_cycles(target: Target, vertex: Reduce) -> Count:
@@ -90,13 +118,26 @@ def reduce_cycles(target: Target, vertex: Reduce) -> Count:
 
 def pool_cycles(target: Target, vertex: Pool) -> Count:
     rows = vertex.batch * prod(vertex.positions[:-1])
-    positions = round_up(vertex.batch * prod(vertex.positions), target.workers)
-    elements = positions * round_up(vertex.channels, lanes(target, vertex.dtype)) * vertex.window.taps
-    work = elements * element_cycles(
-        target, "compare" if isinstance(vertex, MaxPoolIndices) else "pool", vertex.dtype
-    )
     if isinstance(vertex, Unpool):
         # Clear the pixels. Then each value takes an integer op for its address, and one addition.
-        each = target.int32_cycles + element_cycles(target, "arithmetic", vertex.dtype)
+        each = sum(element_cycles(target, "arithmetic", dtype) for dtype in (INT, vertex.dtype))
         work = vertex.operand_bytes[-1] / target.copy_bytes_per_cycle + each * prod(vertex.blocks[0])
+    elif pools_as_halves(vertex):
+        casts = sum(map(prod, vertex.blocks)) * element_cycles(target, "integer_cast", HALF)
+        work = casts + _window_cycles(target, vertex, HALF)
+    else:
+        work = _window_cycles(target, vertex, vertex.dtype)
     return target.pool_setup_cycles + target.pool_row_cycles * rows + work
+
+
+def pools_as_halves(vertex: Pool) -> bool:
+    """Halves hold every 8-bit code, and the sums of a few, and only floats have vector instructions."""
+    return vertex.dtype.itemsize == 1 and (vertex.combine != "add" or vertex.window.taps <= _EXACT_CODE_SUMS)
+
+
+def _window_cycles(target: Target, vertex: Pool, dtype: DType) -> Count:
+    positions = round_up(vertex.batch * prod(vertex.positions), target.workers)
+    elements = positions * round_up(vertex.channels, lanes(target, dtype)) * vertex.window.taps
+    return elements * element_cycles(
+        target, "compare" if isinstance(vertex, MaxPoolIndices) else "pool", dtype
+    )

@@ -62,6 +62,10 @@ class Layout:
         """Equal for layouts that put every element in the same place."""
         return self.geometry, self.tiles.tobytes(), self.slots.tobytes()
 
+    @property
+    def first_copy(self) -> Layout:
+        return self if self.is_cut else replace(self, tiles=self.tiles[:1], slots=self.slots[:1])
+
     def cut(self, chunk: int, preference: Ints | None = None) -> Layout:
         """Hold each block once, in pieces of `chunk` elements on the tiles that had copies of it.
 
@@ -99,7 +103,7 @@ class Layout:
         trip = trip.reshape(with_item((1,) * tiles.ndim, axis + 1, -1))
         return replace(self, tiles=tiles, slots=np.broadcast_to(trip, tiles.shape).copy())
 
-    @property
+    @cached_property
     def slot_count(self) -> int:
         return int(self.slots.max()) + 1
 

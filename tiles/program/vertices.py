@@ -158,6 +158,8 @@ class Reduce:
     inner: Count
     dtype: DType
     result: DType
+    squares: bool = False  # each float on its way in
+    factor: float = 1  # for each float on its way out
 
     @property
     def operand_bytes(self) -> tuple[Count, ...]:
@@ -201,6 +203,11 @@ class Lookup:
     table_rows: int  # on all tiles; an index past them stops the chip
     wraps: bool  # whether a negative index counts from the end
     message: str  # for that stop, with {index} for the index
+    shares_indices: bool = False  # whether one list of them serves the whole outer axis
+
+    @property
+    def index_lists(self) -> Count:
+        return 1 if self.shares_indices else self.outer
 
     @property
     def table_bytes(self) -> Count:
@@ -209,8 +216,8 @@ class Lookup:
     @property
     def pick_bytes(self) -> tuple[Count, ...]:
         """Of the indices, and of their rows."""
-        picks = (self.outer, self.picks)
-        return _bytes((picks, (*picks, self.inner)), (self.index_type, self.dtype))
+        blocks = (self.index_lists, self.picks), (self.outer, self.picks, self.inner)
+        return _bytes(blocks, (self.index_type, self.dtype))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,78 @@
+"""Chooses how to split a gather or a scatter. As in PopLibs, the price is memory first, and then cycles."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from ...tiles.costs.vertex import vertex_cycles
+from ...tiles.numbers import Count, ceil_div
+from ...tiles.program.vertices import Gather, Scatter
+from ...tiles.target import Target
+from .candidates import lowest
+from .plans import LookupChoice
+from .pricing import price_sum
+from .problem import sum_chunk
+from .splits import block_choices, incoming, phase_cycles
+
+_WORD_BYTES = 4  # the least that an exchange moves
+_NEGLIGIBLE = 1 / 128  # of a tile: among plans that need less, the fastest wins
+_LEAST_ROOM = 1 / 32  # of a tile, for one trip's picks, however large the table is
+
+
+@lru_cache(maxsize=1024)
+def best_lookup(target: Target, whole: Gather | Scatter, limit: int) -> LookupChoice:
+    """For a table that has to be fetched. Tiles that share out the picks each get a copy of their rows."""
+    sizes, itemsize = (whole.outer, whole.rows, whole.picks, whole.inner), whole.dtype.itemsize
+    # Copies of a scatter's table have to be combined in the end.
+    is_divisible = isinstance(whole, Gather) or whole.combine is not None
+    grains = (1, 1, 1 if is_divisible else whole.picks, min(whole.inner, max(1, _WORD_BYTES // itemsize)))
+    outer, rows, picks, inner = blocks = block_choices(
+        sizes, grains, target.tiles, 0 if whole.outer > 1 else None
+    )
+    parts = ceil_div(np.array(sizes)[:, None], blocks)
+    part = replace(whole, outer=outer, rows=rows, picks=picks, inner=inner)
+    memory = part.table_bytes + _pick_bytes(part, parts[1])
+
+    looped, trips, cycles = _looped(target, part, parts[1], limit)
+    run = np.where(inner == whole.inner, rows * inner, inner) * itemsize
+    cycles = cycles + phase_cycles(target, [incoming(part.table_bytes, run)])
+    if isinstance(whole, Scatter):
+        joining, gathered = price_sum(target, parts[2], ceil_div(outer * rows * inner, parts[2]), whole.dtype)
+        cycles, memory = cycles + joining, np.maximum(memory, part.table_bytes + gathered)
+
+    best = lowest(np.maximum(memory, _NEGLIGIBLE * target.tile_bytes), cycles)
+    outer, rows, _, inner = blocks[:, best].tolist()
+    vertex = replace(whole, outer=outer, rows=rows, picks=int(looped.picks[best]), inner=inner)
+    return LookupChoice(vertex, tuple(parts[:, best].tolist()), int(trips[best]), int(cycles[best]))
+
+
+def lookup_in_place(
+    target: Target, part: Gather | Scatter, parts: tuple[int, ...], limit: int
+) -> LookupChoice:
+    """For a table that stays in the blocks that it has."""
+    vertex, trips, cycles = _looped(target, part, parts[1], limit)
+    return LookupChoice(replace(vertex, picks=int(vertex.picks)), parts, int(trips), int(cycles))
+
+
+def _pick_bytes(part: Gather | Scatter, row_parts: Count) -> Count:
+    """A gather whose rows are split also receives as many partial results as it makes."""
+    index_bytes, row_bytes = part.pick_bytes
+    return index_bytes + row_bytes * (1 + isinstance(part, Gather) * (row_parts > 1))
+
+
+def _looped(
+    target: Target, part: Gather | Scatter, row_parts: Count, limit: int
+) -> tuple[Gather | Scatter, Count, Count]:
+    """The vertex for as many picks at a time as the limit allows, the trips, and the cycles of them all."""
+    room = np.maximum(limit - part.table_bytes, int(_LEAST_ROOM * target.tile_bytes))
+    trips = ceil_div(part.picks, np.maximum(1, room // _pick_bytes(replace(part, picks=1), row_parts)))
+    part = replace(part, picks=ceil_div(part.picks, trips))
+    index_bytes, row_bytes = part.pick_bytes
+    received, summing = [incoming(index_bytes, index_bytes)], 0
+    if isinstance(part, Scatter):
+        received.append(incoming(row_bytes, part.inner * part.dtype.itemsize))
+    else:
+        chunk = sum_chunk(part.outer * part.picks * part.inner, row_parts, part.dtype)
+        summing = price_sum(target, row_parts, chunk, part.dtype)[0]
+    return part, trips, trips * (phase_cycles(target, received) + vertex_cycles(target, part) + summing)
