@@ -8,7 +8,6 @@ import numpy as np
 
 from ..simulator.counting.trace import StepTrace, Trace
 from ..tiles.costs.contraction import peak_macs_per_cycle
-from ..tiles.program.liveness import lifetimes
 from ..tiles.program.steps import Compute, Exchange, Leaf, Op, VertexSet, leaves
 from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
@@ -32,13 +31,13 @@ def collect(
     remedies: Remedies | None,
 ) -> Profile:
     program, target = trace.program, trace.program.target
-    spans, schedule = lifetimes(program), step_entries(trace)
+    spans, schedule = trace.peaks.spans, step_entries(trace)
 
     def entry(op: Op, chip: int, timeline: dict[int, Leaf], runs: int = 1) -> dict[str, Any]:
         # The members of a group have steps of their own, which run at the group's moments.
         steps = {step for step, _ in leaves(op.steps)}
         timeline = {moment: step for moment, step in timeline.items() if step in steps} or timeline
-        own = _op_entry(target, op, runs, trace.steps[op], temp_bytes(op, timeline, spans, target.tiles))
+        own = _op_entry(target, op, runs, trace.steps[op], temp_bytes(op, timeline, spans, target))
         own["chip"], own["tiles"] = chip, [[chip * target.tiles + n for n in pair] for pair in own["tiles"]]
         own["steps"] = [min(timeline, default=0), max(timeline, default=0)]
         own["start"] = schedule[min(timeline) - 1]["start"] if timeline else 0

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..simulator.counting.trace import Trace
+from ..tiles.costs.scratch import vertex_scratch_bytes
 from ..tiles.numbers import Ints, round_up
 from ..tiles.origin import Origins
-from ..tiles.program.liveness import Lifetime, live_bytes
+from ..tiles.program.liveness import Lifetime
 from ..tiles.program.steps import ALIGNMENT_BYTES, Buffer, Compute, Leaf, Op, buffers_of, leaves
 from ..tiles.program.vertices import Contract
+from ..tiles.target import Target
 
 
 def origin_entries(origins: Origins) -> list[dict[str, str]]:
@@ -21,19 +23,14 @@ def origin_entries(origins: Origins) -> list[dict[str, str]]:
 def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any]:
     """The lists by tile cover every replica. The buffers are those of one."""
     program, peaks, tiles = trace.program, trace.peak_bytes(), trace.program.target.tiles
-    moments = np.concatenate(
-        [
-            live_bytes({buffer: spans[buffer] for buffer in buffers}, tiles).argmax(axis=0)
-            for buffers in program.buffers_by_chip(spans)
-        ]
-    )
+    moments = trace.peaks.moments
     categories: dict[str, Ints] = defaultdict(lambda: np.zeros_like(peaks))
     for buffer, span in spans.items():
         own = buffer.chip * tiles + buffer.tiles
         categories[buffer.category][own] += buffer.tile_bytes * (
             (span.first <= moments[own]) & (moments[own] <= span.last)
         )
-    categories |= trace.overhead_bytes
+    categories |= {"scratch": trace.peaks.scratch_bytes, **trace.overhead_bytes}
     categories["gaps"] = peaks - sum(categories.values())
     tile = int(peaks.argmax())
     held = {buffer for buffer in spans if buffer.chip == tile // tiles and tile % tiles in buffer.tiles}
@@ -67,7 +64,7 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any
     }
 
 
-def temp_bytes(op: Op, timeline: Mapping[int, Leaf], spans: dict[Buffer, Lifetime], tiles: int) -> int:
+def temp_bytes(op: Op, timeline: Mapping[int, Leaf], spans: dict[Buffer, Lifetime], target: Target) -> int:
     """An op's working memory on its fullest tile, which is what the memory proportion limits.
 
     A contraction's block of activations and its partial sums count even where they need no copy.
@@ -80,11 +77,13 @@ def temp_bytes(op: Op, timeline: Mapping[int, Leaf], spans: dict[Buffer, Lifetim
     }
     peak = 0
     for moment, step in timeline.items():
-        held = np.zeros(tiles, np.int64)
+        held = np.zeros(target.tiles, np.int64)
         for buffer in temporaries:
             if spans[buffer].first <= moment <= spans[buffer].last:
                 held[buffer.tiles] += buffer.tile_bytes
         for vertices in step.sets if isinstance(step, Compute) else ():
+            if vertices in contractions:
+                held[vertices.layout.tiles] += vertex_scratch_bytes(target, vertices.vertex)
             for port in (vertices.inputs[0], vertices.output):
                 if vertices in contractions and port.buffer not in temporaries:
                     held[vertices.layout.tiles] += round_up(port.buffer.piece_bytes, ALIGNMENT_BYTES)

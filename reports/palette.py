@@ -16,6 +16,7 @@ CATEGORIES = {
     "input": "#7cc7e8",
     "activation": "#2aa581",
     "temporary": "#f2a031",
+    "scratch": "#c9741a",
     "gaps": "#efd9d4",
 }
 

@@ -59,6 +59,7 @@ class Target:
     sync_cycles: int
     exchange_latency_cycles: int
     exchange_bytes_per_cycle: float
+    exchange_word_bytes: int
     exchange_run_cycles: float
     exchange_shortest_run_bytes: int
     tiles_per_bus: int

@@ -15,7 +15,6 @@ from .pricing import price_sum
 from .problem import sum_chunk
 from .splits import block_choices, incoming, phase_cycles
 
-_WORD_BYTES = 4  # the least that an exchange moves
 _NEGLIGIBLE = 1 / 128  # of a tile: among plans that need less, the fastest wins
 _LEAST_ROOM = 1 / 32  # of a tile, for one trip's picks, however large the table is
 
@@ -26,22 +25,30 @@ def best_lookup(target: Target, whole: Gather | Scatter, limit: int) -> LookupCh
     sizes, itemsize = (whole.outer, whole.rows, whole.picks, whole.inner), whole.dtype.itemsize
     # Copies of a scatter's table have to be combined in the end.
     is_divisible = isinstance(whole, Gather) or whole.combine is not None
-    grains = (1, 1, 1 if is_divisible else whole.picks, min(whole.inner, max(1, _WORD_BYTES // itemsize)))
+    grains = (
+        1,
+        1,
+        1 if is_divisible else whole.picks,
+        min(whole.inner, max(1, target.exchange_word_bytes // itemsize)),
+    )
     outer, rows, picks, inner = blocks = block_choices(
         sizes, grains, target.tiles, 0 if whole.outer > 1 else None
     )
     parts = ceil_div(np.array(sizes)[:, None], blocks)
     part = replace(whole, outer=outer, rows=rows, picks=picks, inner=inner)
-    memory = part.table_bytes + _pick_bytes(part, parts[1])
+    memory = _pick_bytes(part, parts[1])
 
     looped, trips, cycles = _looped(target, part, parts[1], limit)
+    held = _pick_bytes(looped, parts[1])
     run = np.where(inner == whole.inner, rows * inner, inner) * itemsize
     cycles = cycles + phase_cycles(target, [incoming(part.table_bytes, run)])
     if isinstance(whole, Scatter):
         joining, gathered = price_sum(target, parts[2], ceil_div(outer * rows * inner, parts[2]), whole.dtype)
-        cycles, memory = cycles + joining, np.maximum(memory, part.table_bytes + gathered)
+        cycles, memory, held = cycles + joining, np.maximum(memory, gathered), np.maximum(held, gathered)
 
-    best = lowest(np.maximum(memory, _NEGLIGIBLE * target.tile_bytes), cycles)
+    # A loop helps to meet the limit. But it is slow, so the memory that counts is that without it.
+    excess = np.maximum(part.table_bytes + held - max(limit, 2 * _LEAST_ROOM * target.tile_bytes), 0)
+    best = lowest(excess, np.maximum(part.table_bytes + memory, _NEGLIGIBLE * target.tile_bytes), cycles)
     outer, rows, _, inner = blocks[:, best].tolist()
     vertex = replace(whole, outer=outer, rows=rows, picks=int(looped.picks[best]), inner=inner)
     return LookupChoice(vertex, tuple(parts[:, best].tolist()), int(trips[best]), int(cycles[best]))

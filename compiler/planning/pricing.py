@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from ...tiles.costs.exchange import Traffic, neighbours_share_buses, receive_cycles
+from ...tiles.costs.scratch import vertex_scratch_bytes
 from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import Count, DType, ceil_div, round_up
 from ...tiles.program.steps import ALIGNMENT_BYTES
@@ -71,7 +72,10 @@ def price(target: Target, problem: Problem, choice: Choice) -> Cost:
         round_up(size, ALIGNMENT_BYTES) for size in (x_bytes, w_received, partial_bytes, gathered)
     )
     held_while_adding = x_held * (not activations_move) + w_held * (not weights_move) + gathered
-    temp_bytes = partials + vector_bytes + x_copy + w_copy + np.maximum(x_held + w_held, held_while_adding)
+    held_while_multiplying = x_held + w_held + vertex_scratch_bytes(target, vertex)
+    temp_bytes = (
+        partials + vector_bytes + x_copy + w_copy + np.maximum(held_while_multiplying, held_while_adding)
+    )
     compute = trips * vertex_cycles(target, vertex)
     relayouts = x_relayout > 0, w_relayout > 0, relayout
     return Cost(

@@ -7,7 +7,6 @@ from itertools import compress
 
 import numpy as np
 
-from ...tiles.checks.invariants import data_bytes_by_tile
 from ...tiles.costs.control import branch_test_cycles, control_code_bytes
 from ...tiles.costs.exchange import (
     copy_state_bytes,
@@ -19,9 +18,11 @@ from ...tiles.costs.exchange import (
     local_copy_cycles,
     transfer_code_key,
 )
+from ...tiles.costs.scratch import packing_bytes, vertex_scratch_bytes
 from ...tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
 from ...tiles.numbers import Ints
 from ...tiles.program.steps import Branch, Compute, Exchange, HostCall, Link, Op, Program, Repeat, Step
+from .memory import Peaks, find_peaks
 from .system import PHASES, CallTimes, Cycles, time_call
 from .traffic import TrafficCounts
 
@@ -36,6 +37,7 @@ class StepTrace:
     exchanged_bytes: int = 0  # as received
     host: int = 0  # waiting for a call of the host, which is no part of `cycles`
     busy: Ints | None = None  # the cycles for which each tile computes, or sends or receives
+    scratch: Ints | None = None  # the bytes that each tile needs meanwhile, besides buffers
 
     @property
     def cycles(self) -> int:
@@ -48,10 +50,10 @@ class Trace:
     steps: dict[Op, list[StepTrace]]  # of one iteration, with an entry for each of the op's leaves
     overhead_bytes: dict[str, Ints]  # what each tile holds besides buffers, by kind, chip after chip
     times: CallTimes
+    peaks: Peaks
 
     def peak_bytes(self) -> Ints:
-        """Each tile's highest address in use, so the gaps between buffers count too."""
-        return data_bytes_by_tile(self.program) + np.sum(list(self.overhead_bytes.values()), axis=0)  # type: ignore[no-any-return]
+        return self.peaks.data_bytes + np.sum(list(self.overhead_bytes.values()), axis=0)  # type: ignore[no-any-return]
 
 
 def trace(program: Program) -> Trace:
@@ -76,7 +78,10 @@ def trace(program: Program) -> Trace:
 
     for op in program.ops:
         count_members(op, 1)
-    return Trace(program, steps, overhead_bytes, time_call(program, costs))
+    scratch = [
+        (s.chip, own.scratch) for s in program.stages for op in (*s.links, *s.ops) for own in steps[op]
+    ]
+    return Trace(program, steps, overhead_bytes, time_call(program, costs), find_peaks(program, scratch))
 
 
 def _link(
@@ -125,7 +130,11 @@ class _Counter:
                     traced.append(StepTrace(compute=runs * branch_test_cycles(self._target)))
                     sides = self.count(step.then, runs), self.count(step.otherwise, runs)
                     costlier = max(sides, key=_duration)
-                    traced += [own if side is costlier else StepTrace() for side in sides for own in side]
+                    traced += [
+                        own if side is costlier else StepTrace(scratch=own.scratch)
+                        for side in sides
+                        for own in side
+                    ]
                 case HostCall():
                     sizes = ([copy.size_bytes for copy in copies] for copies in (step.sends, step.receives))
                     wait = sum(host_trip_cycles(self._target, one_way) for one_way in sizes)
@@ -155,15 +164,17 @@ class _Counter:
 
     def _compute(self, step: Compute, trips: int) -> StepTrace:
         target = self._target
-        busy = np.zeros(target.tiles, np.int64)
+        busy, scratch = np.zeros(target.tiles, np.int64), None
         for vertices in step.sets:
             count = np.bincount(vertices.layout.tiles.ravel(), minlength=target.tiles)
             busy += count * int(vertex_cycles(target, vertices.vertex))
+            if size := vertex_scratch_bytes(target, vertices.vertex):
+                scratch = np.maximum(0 if scratch is None else scratch, (count > 0) * size)
             is_new = self._is_new((vertices.vertex, count.tobytes()))
             self._vertex_state += count * vertex_state_bytes(target, vertices.vertex, is_new)
             for kernel, size in kernel_code(target, vertices.vertex).items():
                 self._kernels[kernel][count > 0] = size
-        return StepTrace(compute=trips * int(busy.max()), busy=trips * busy)
+        return StepTrace(compute=trips * int(busy.max()), busy=trips * busy, scratch=scratch)
 
     def _exchange(self, step: Exchange, trips: int) -> StepTrace:
         """One piece of exchange code serves every trip of a loop, so each costs as the first does."""
@@ -171,7 +182,7 @@ class _Counter:
         traffic = [self._traffic.on_chip(transfer) for transfer in step.transfers]
         copying = sum(part.copied_runs > 0 for part in traffic)
         new = list(compress(traffic, [self._is_new(transfer_code_key(t)) for t in step.transfers]))
-        self._vertex_state += copy_state_bytes(target, new)
+        self._vertex_state += copy_state_bytes(target, traffic)
         received = sum(int(part.received_bytes.sum()) for part in traffic)
         if not received:
             busy = (local_copy_cycles(target, traffic) * (copying > 0)).astype(np.int64)
@@ -180,5 +191,10 @@ class _Counter:
         cycles = exchange_cycles(target, traffic).astype(np.int64)
         busy = cycles * (cycles > target.exchange_latency_cycles)
         return StepTrace(
-            0, trips * int(cycles.max()), trips * target.sync_cycles, trips * received, busy=trips * busy
+            0,
+            trips * int(cycles.max()),
+            trips * target.sync_cycles,
+            trips * received,
+            busy=trips * busy,
+            scratch=packing_bytes(target, traffic),
         )

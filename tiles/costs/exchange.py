@@ -75,13 +75,13 @@ def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:
     sending = sum(send_cycles(target, traffic) for traffic in transfers)
     receiving = sum(receive_cycles(target, traffic) for traffic in transfers)
     copying = sum(copy_cycles(target, traffic) for traffic in transfers)
-    packs = sum(_has_short_runs(target, t.received_bytes, t.received_runs) for t in transfers) > 0
+    packs = sum(has_short_runs(target, t.received_bytes, t.received_runs) for t in transfers) > 0
     copy_vertices = 1 * packs + (packs | (sum(traffic.copied_runs for traffic in transfers) > 0))
     fixed = target.exchange_latency_cycles + copy_vertices * target.copy_setup_cycles
     return np.ceil(fixed + np.maximum(sending, receiving) + copying)
 
 
-def _has_short_runs(target: Target, size: Count, runs: Count) -> Count:
+def has_short_runs(target: Target, size: Count, runs: Count) -> Count:
     return runs * target.exchange_shortest_run_bytes > size
 
 

@@ -32,12 +32,9 @@ def vertex_cycles(target: Target, vertex: Vertex) -> Count:
 
 
 def vertex_state_bytes(target: Target, vertex: Vertex, is_first_use: bool = True) -> int:
-    """Its pointers. The first use adds its sizes, and for a sliding window each worker's list of rows."""
-    state = target.vertex_pointer_bytes * len(vertex.operand_bytes)
-    if not is_first_use:
-        return state
-    state += target.vertex_state_bytes
-    if isinstance(vertex, Contract | Pool):
+    """Its sizes and pointers. The first use of a sliding window adds each worker's list of rows."""
+    state = target.vertex_state_bytes + target.vertex_pointer_bytes * len(vertex.operand_bytes)
+    if is_first_use and isinstance(vertex, Contract | Pool):
         rows = vertex.batch * prod(vertex.positions[:-1]) if vertex.positions else 1
         state += target.worklist_entry_bytes * max(rows, target.workers) * vertex.window.taps
     return state
