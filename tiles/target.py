@@ -66,6 +66,7 @@ class Target:
     copy_bytes_per_cycle: float
     copy_run_cycles: float
     copy_setup_cycles: int
+    slice_bytes_per_cycle: float
     host_gigabytes_per_second: float
     host_latency_microseconds: float
     chips_per_host_link: int
@@ -106,6 +107,7 @@ class Target:
     hmac_output_cycles: int
     vector_setup_cycles: int
     vector_instruction_cycles: int
+    vector_row_cycles: float
     int32_cycles: float
     int64_cycles: float
     integer_divide_cycles: float

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...tiles.costs.vector import lanes
 from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import Shape, ceil_div, inverse_order
 from ...tiles.program.index_map import IndexMap
@@ -26,7 +27,7 @@ from ..ir.value import Value
 from .moves import plan_kernels
 from .placement import Placer
 from .plans import Kernel, KernelPlan
-from .splits import block_choices, channel_grain, incoming, phase_cycles
+from .splits import block_choices, incoming, phase_cycles
 
 
 def plan_pool(placer: Placer, node: Node, op: ops.Pool) -> KernelPlan:
@@ -67,7 +68,7 @@ def _best_pool(target: Target, whole: Pool) -> Pool:
         return replace(whole, batch=block[0], positions=tuple(block[1:-1]), channels=block[-1])
 
     sizes = (whole.batch, *whole.positions, whole.channels)
-    grains = (*(1 for _ in sizes[:-1]), channel_grain(whole.channels, whole.dtype))
+    grains = (*(1 for _ in sizes[:-1]), min(whole.channels, 2 * lanes(target, whole.dtype)))
     blocks = block_choices(sizes, grains, target.tiles, filler=int(np.argmax(sizes[:-1])))
     choices = part(tuple(blocks))
     fetch = incoming(sum(choices.operand_bytes[:-1]), choices.channels * whole.dtype.itemsize)

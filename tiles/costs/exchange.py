@@ -67,7 +67,8 @@ def copy_cycles(target: Target, traffic: Traffic) -> Count:
 
 
 def _wire_cycles(target: Target, size: Count, runs: Count) -> Count:
-    return size / target.exchange_bytes_per_cycle + runs * target.exchange_run_cycles
+    each = np.where(has_short_runs(target, size, runs), target.copy_run_cycles, target.exchange_run_cycles)
+    return size / target.exchange_bytes_per_cycle + runs * each
 
 
 def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:
@@ -89,6 +90,11 @@ def local_copy_cycles(target: Target, transfers: list[Traffic]) -> Count:
     """Where no byte leaves its tile, a copy vertex does the work and nobody waits at a barrier."""
     copying = sum(copy_cycles(target, traffic) for traffic in transfers)
     return np.ceil(target.copy_setup_cycles + copying)
+
+
+def slice_cycles(target: Target, size: Count) -> Count:
+    """Exchange code and vertices have fixed addresses. So each trip of a loop copies its slice to or from those."""
+    return np.ceil(size / target.slice_bytes_per_cycle)
 
 
 def exchange_code_bytes(target: Target, transfers: list[Traffic]) -> Count:

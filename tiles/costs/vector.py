@@ -3,6 +3,8 @@
 from functools import lru_cache
 from math import prod
 
+import numpy as np
+
 from ..numbers import HALF, INT, Count, DType, ceil_div, round_up
 from ..program.vector_program import Instruction, VectorProgram
 from ..program.vertices import Map, MaxPoolIndices, Pool, Reduce, Unpool
@@ -70,7 +72,21 @@ def element_cycles(target: Target, rate: str, dtype: DType) -> float:
 def map_cycles(target: Target, vertex: Map) -> Count:
     """Fusion saves launches and exchanges. Each op still runs as a loop of its own."""
     setup, rates = _loops(target, vertex.program)
-    return setup + sum(rate * round_up(vertex.chunk, target.workers * width) for width, rate in rates.items())
+    work = sum(rate * round_up(vertex.chunk, target.workers * width) for width, rate in rates.items())
+    rows = sum(
+        ceil_div(vertex.chunk, _row(vertex.block, own)) for own in vertex.broadcasts if own is not None
+    )
+    return setup + work + rows * target.vector_row_cycles * issue_interval(target)
+
+
+def _row(block: tuple[Count, ...], broadcast: tuple[Count, ...]) -> Count:
+    """The elements that one loop takes, while a broadcast operand either stands still or keeps step."""
+    row, is_open, stands, steps = 1, True, False, False
+    for size, own in zip(block[::-1], broadcast[::-1], strict=True):
+        stands, steps = stands | (own < size), steps | (own > 1)
+        is_open &= np.logical_not(stands & steps)
+        row = row * np.where(is_open, size, 1)
+    return row
 
 
 @lru_cache(maxsize=1024)
