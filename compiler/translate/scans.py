@@ -1,18 +1,19 @@
 """Running sums, products and extremes."""
 
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
-from ...tiles.numbers import FLOAT, HALF, INT, ceil_div
+from ...tiles.numbers import FLOAT, HALF, INT, DType, ceil_div
+from ...tiles.program import vertices
 from ...tiles.program.vertices import Combine, neutral
 from ..ir.expression import call
 from ..ir.graph import Node
 from ..ir.ops import Scan
 from .builder import Builder
+from .sweeps import Price, Pricer
 from .table import translates
-
-_LONGEST_RUN = 256  # elements that one tile scans in a row
 
 
 def scan(b: Builder, combine: Combine, x: Node, axis: int) -> Node:
@@ -21,21 +22,42 @@ def scan(b: Builder, combine: Combine, x: Node, axis: int) -> Node:
         return x
     axis %= len(x.shape)
     outer, depth, inner = prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])
-    runs, fill = ceil_div(depth, _LONGEST_RUN), neutral(combine, x.dtype)
-    run = ceil_div(depth, runs)
+    whole = vertices.Scan(outer, depth, inner, x.dtype, combine)
+    run = _best_run(Pricer.of(b, x.size * _cut_type(whole).itemsize), whole)[1]
+    runs, dtype = ceil_div(depth, run), x.dtype
+    x = b.compute(x, _cut_type(whole)) if runs > 1 else x
+    fill = neutral(combine, x.dtype)
     padded = x.index.reshape((outer, depth, inner)).pad(1, 0, runs * run - depth, fill)
     rows = b.view(x, padded.reshape((outer * runs, run, inner)))
     totals = b.reshape(b.node(Scan(combine), [rows], rows.shape, x.dtype), (outer, runs, run, inner))
     if runs > 1:
         ends = scan(b, combine, b.narrow(totals, 2, run - 1, 1), 1)
-        totals = b.compute(call(combine, b.view(ends, ends.index.pad(1, 1, -1, fill)), totals), x.dtype)
+        before = b.view(ends, ends.index.pad(1, 1, -1, fill))
+        totals = b.compute(call(combine, before, totals, dtype=x.dtype), dtype)
     return b.view(totals, totals.index.reshape(padded.shape).slice(1, 0, depth).reshape(x.shape))
 
 
+def _cut_type(whole: vertices.Scan) -> DType:
+    """A vertex rounds halves only as it stores them, so the totals that pass between runs are floats."""
+    return FLOAT if whole.dtype == HALF and whole.combine in ("add", "mul") else whole.dtype
+
+
+@lru_cache(maxsize=4096)
+def _best_run(pricer: Pricer, whole: vertices.Scan) -> tuple[Price, int]:
+    outer, depth, inner, dtype = whole.outer, whole.depth, whole.inner, _cut_type(whole)
+    choices = [(pricer.sweep(whole), depth)]
+    # The join fetches a total for each run. Halves are widened first, at about the same price.
+    join = pricer.elementwise(whole.combine, outer * depth * inner, dtype) * (1 + (dtype != whole.dtype))
+    for runs in pricer.run_counts(outer, depth):
+        run, totals = ceil_div(depth, runs), ceil_div(outer * runs * inner, pricer.target.tiles)
+        price = pricer.sweep(replace(whole, outer=outer * runs, depth=run, dtype=dtype))
+        price += _best_run(pricer, replace(whole, depth=runs, dtype=dtype))[0]
+        choices.append((price + pricer.fetch(totals * dtype.itemsize, inner * dtype.itemsize) + join, run))
+    return min(choices, key=lambda choice: pricer.rank(choice[0]))
+
+
 def _cumulative(combine: Combine, b: Builder, x: Node, dim: int, *_: Any) -> Node:
-    x = b.compute(x)
-    is_cut_half = x.dtype == HALF and x.shape and x.shape[dim] > _LONGEST_RUN
-    return b.compute(scan(b, combine, b.compute(x, FLOAT) if is_cut_half else x, dim))
+    return scan(b, combine, b.compute(x), dim)
 
 
 def _running_extreme(combine: Combine, b: Builder, x: Node, dim: int) -> Node:

@@ -3,19 +3,21 @@
 A value and its position are packed into one int64, so that one plain sort is stable and gives both.
 """
 
+from functools import lru_cache
 from math import nan, prod
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...tiles.numbers import BOOL, FLOAT, HALF, INT, LONG, ceil_div, inverse_order, with_item
+from ...tiles.numbers import BOOL, FLOAT, HALF, INT, LONG, ceil_div, inverse_order, round_up, with_item
+from ...tiles.program import vertices
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import Sort
 from .builder import Builder, require_float
 from .lookups import Indices, gather
 from .promotion import common_type
+from .sweeps import Price, Pricer
 from .table import translates
 
-_LONGEST_RUN = 512  # keys that one tile sorts in a row
 _WORD = 2**32
 _LAST = 2**63 - 1
 
@@ -44,21 +46,52 @@ def sorted_positions(b: Builder, x: Node, axis: int, count: int, descending: boo
     return b.permute(b.reshape(positions, [shape[other] for other in order]), inverse_order(order))
 
 
-def _smallest(b: Builder, keys: Node, count: int) -> Node:
-    """The first of each sorted row. A long row is cut into runs, which stay on tiles of their own."""
+class _Cut(NamedTuple):
+    """How rows are cut into runs, which are sorted on tiles of their own."""
+
+    price: Price  # of the whole sort
+    runs: int
+    run: int
+    merges: bool  # or else it keeps the head of each run, and sorts those
+
+
+def _smallest(b: Builder, keys: Node, count: int, in_order: int = 1) -> Node:
+    """The first of each sorted row. Stretches of `in_order` keys are sorted already."""
     rows, length = keys.shape
-    runs = 1 << (ceil_div(length, _LONGEST_RUN) - 1).bit_length()
-    run = ceil_div(length, runs)
-    keys = _sorted_runs(b, b.view(keys, keys.index.pad(1, 0, runs * run - length, _LAST)), run)
-    if runs > 1 and 2 * count <= run:
+    _, runs, run, merges = _best_cut(Pricer.of(b, keys.size * LONG.itemsize), rows, length, count, in_order)
+    keys = _sorted_runs(b, b.view(keys, keys.index.pad(1, 0, runs * run - length, _LAST)), run, in_order)
+    if not merges:
         heads = b.narrow(b.reshape(keys, (rows, runs, run)), 2, 0, count)
-        return _smallest(b, b.reshape(heads, (rows, runs * count)), count)
+        return _smallest(b, b.reshape(heads, (rows, runs * count)), count, count)
     for level in range(runs.bit_length() - 1):
         keys = _merged(b, keys, 1 << level, run)
     return b.narrow(keys, 1, 0, count)
 
 
-def _sorted_runs(b: Builder, keys: Node, run: int, in_order: int = 1) -> Node:
+@lru_cache(maxsize=4096)
+def _best_cut(pricer: Pricer, rows: int, length: int, count: int, in_order: int) -> _Cut:
+    def sorting(runs: int, run: int, in_order: int) -> Price:
+        return pricer.sweep(vertices.Sort(rows * runs, run, 1, LONG, in_order))
+
+    cuts = []
+    for levels in range(ceil_div(length, in_order).bit_length()):
+        runs = 1 << levels
+        run = round_up(ceil_div(length, runs), in_order)
+        price = sorting(runs, run, in_order)
+        if levels:
+            # Each level has one round more than the one before, and all but the first start with a copy.
+            price += sorting(runs // 2, 2 * run, run) * (levels * (levels + 1) // 2)
+            share = ceil_div(rows * runs * run, pricer.target.tiles) * LONG.itemsize
+            price += pricer.fetch(share, run * LONG.itemsize) * (levels - 1)
+        cuts.append(_Cut(price, runs, run, merges=True))
+    for run in (count << doublings for doublings in range(1, ((length - 1) // count).bit_length())):
+        runs = ceil_div(length, run)
+        rest = _best_cut(pricer, rows, runs * count, count, count).price
+        cuts.append(_Cut(sorting(runs, run, in_order) + rest, runs, run, merges=False))
+    return min(cuts, key=lambda cut: pricer.rank(cut.price))
+
+
+def _sorted_runs(b: Builder, keys: Node, run: int, in_order: int) -> Node:
     rows = b.reshape(keys, (keys.size // run, run))
     return b.reshape(b.node(Sort(in_order), [rows], rows.shape, LONG), keys.shape)
 
