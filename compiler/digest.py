@@ -48,7 +48,8 @@ def graph_digest(graph: Graph) -> str:
     def described(node: Node) -> Any:
         op: Any = node.op
         if isinstance(op, Aten):
-            op = op.name, op.args, op.result, _changed(op.hints, NO_HINTS)
+            known = [op.known.checksum()] if op.known else []  # these values shape the program
+            op = op.name, op.args, op.result, _changed(op.hints, NO_HINTS), *known
         elif isinstance(op, Control):
             op = {**vars(op), "bodies": [graph_digest(body) for body in op.bodies]}
         elif isinstance(op, Constant | Input):

@@ -13,6 +13,7 @@ from ...tiles.program.index_map import IndexMap
 from ...tiles.program.vector_program import Instruction, VectorProgram
 from ...tiles.program.vertices import Combine, Window
 from .hints import NO_HINTS, Group, Hints
+from .known import KnownIndices
 from .recipe import Recipe
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class Aten:
     hints: Hints = NO_HINTS
     call: str = ""  # equal for the results of one call
     callers: tuple[str, ...] = field(default=(), repr=False, compare=False)  # the user's lines above its own
+    known: KnownIndices | None = field(default=None, repr=False)
 
     def bind(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         def bound(arg: Any) -> Any:

@@ -3,9 +3,9 @@
 import pkgutil
 from importlib import import_module
 
-from .table import FREE_OPS, TRANSLATIONS, translate
+from .table import FREE_OPS, INDEX_ARGUMENTS, TRANSLATIONS, translate
 
-__all__ = ["FREE_OPS", "TRANSLATIONS", "translate"]
+__all__ = ["FREE_OPS", "INDEX_ARGUMENTS", "TRANSLATIONS", "translate"]
 
 # Each module enters its own ops in the table.
 for _module in pkgutil.iter_modules(__path__):

@@ -1,11 +1,13 @@
 """The words in which translations are written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, TypeVar
 
-from ...tiles.numbers import FLOAT, HALF, INT, DType, Shape, with_item
+from numpy.typing import NDArray
+
+from ...tiles.numbers import FLOAT, HALF, INT, DType, Ints, Shape, with_item
 from ...tiles.origin import Origins
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.vertices import Combine, neutral
@@ -33,6 +35,7 @@ class Builder:
     result: int  # which of the op's results is wanted
     hints: Hints
     settings: Settings  # as the planner of its chip has them
+    known: Mapping[Node, Ints] = field(default_factory=dict)  # the indices that every call has alike
     _memo: list[Any] = field(default_factory=list)  # one for all results of the op
 
     def shared(self, make: Callable[[], _Shared]) -> _Shared:
@@ -74,6 +77,10 @@ class Builder:
 
     def constant(self, recipe: Recipe, shape: Shape, dtype: DType | None = None) -> Node:
         return self.node(Constant(recipe, shape), (), shape, dtype)
+
+    def table(self, values: NDArray[Any], dtype: DType) -> Node:
+        """A constant vector. Nothing searches a tuple for further recipes, so it may be long."""
+        return self.constant(computed("tensor", tuple(values.ravel().tolist())), (values.size,), dtype)
 
     def full(self, value: float, shape: Shape | None = None, dtype: DType | None = None) -> Node:
         """One element, broadcast."""

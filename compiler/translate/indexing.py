@@ -1,18 +1,21 @@
 """Embeddings, indexing by tensors, gathers and scatters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from ...tiles.numbers import BOOL, FLOAT, INT, LONG, Shape, inverse_order, with_item
+from ...tiles.numbers import BOOL, FLOAT, INT, LONG, Ints, Shape, inverse_order, with_item
 from ...tiles.program.vertices import Combine, neutral
 from ..ir.expression import call
 from ..ir.graph import Node
+from .bags import bagged
 from .builder import Builder, UnsupportedError
 from .lookups import Indices, checked, flat_indices, gather, scatter
+from .picks import copied, written
 from .scans import scan
 from .table import translates
 
@@ -22,28 +25,50 @@ _COMBINES: dict[str, Combine] = {
     "amax": "max",
     "amin": "min",
 }
-_BAG_MODES = ("sum", "mean", "amax")
 
 
 def _with_axis(b: Builder, x: Node) -> Node:
     return x if x.shape else b.reshape(x, (1,))
 
 
-@translates("embedding")
+def _spread(b: Builder, indices: Node, own: Shape, shape: Shape | None = None) -> tuple[Builder, Node]:
+    """Indices in another shape and then broadcast, with a builder that still knows their values."""
+    spread = b.broadcast(b.reshape(indices, own), shape or own)
+    if indices in b.known and spread is not indices:
+        b = replace(b, known={spread: np.broadcast_to(b.known[indices].reshape(own), spread.shape)})
+    return b, spread
+
+
+def _places(b: Builder, indices: Sequence[Node], sizes: Shape, wraps: bool) -> Ints | None:
+    """One flat list for some joined axes, if all are known. One that is out of range is left to trap."""
+    if not all(index in b.known for index in indices):
+        return None
+    values = [b.known[index] for index in indices]
+    if any(own.min() < -size * wraps or own.max() >= size for own, size in zip(values, sizes, strict=True)):
+        return None
+    return np.ravel(np.ravel_multi_index(values, sizes, mode="wrap"))
+
+
+def _rows(b: Builder, x: Node, axis: int, indices: Node, wraps: bool = False) -> Node:
+    places = _places(b, [indices], (x.shape[axis],), wraps)
+    found = None if places is None else copied(b, x, axis, places)
+    return b.reshape(found or gather(b, x, axis, Indices(b.along(indices, axis, len(x.shape)), wraps)))
+
+
+@translates("embedding", indices=1)
 def _embedding(b: Builder, table: Node, indices: Node, *_: Any) -> Node:
     return _select(b, table, 0, indices)
 
 
-@translates("index_select")
+@translates("index_select", indices=2)
 def _select(b: Builder, x: Node, dim: int, indices: Node) -> Node:
     x = _with_axis(b, x)
-    axis = dim % len(x.shape)
-    return b.reshape(gather(b, x, axis, Indices(b.along(indices, axis, len(x.shape)))))
+    return _rows(b, x, dim % len(x.shape), indices)
 
 
-@translates("take")
+@translates("take", indices=1)
 def _take(b: Builder, x: Node, indices: Node) -> Node:
-    return b.reshape(gather(b, b.along(x, 0, 1), 0, Indices(b.along(indices, 0, 1), wraps=True)))
+    return _rows(b, b.along(x, 0, 1), 0, indices, wraps=True)
 
 
 def _cropped(b: Builder, x: Node, shape: Shape, but: int | None = None) -> Node:
@@ -52,11 +77,48 @@ def _cropped(b: Builder, x: Node, shape: Shape, but: int | None = None) -> Node:
     return x
 
 
-@translates("gather")
+class _KnownAlong:
+    """The known indices of `gather` or `scatter`, as places among the axes that they differ along."""
+
+    def __init__(self, b: Builder, shape: Shape, axis: int, values: Ints) -> None:
+        repeats = [size == 1 or not stride for size, stride in zip(values.shape, values.strides, strict=True)]
+        rest = [n for n, size in enumerate(shape) if n != axis and repeats[n] and values.shape[n] == size]
+        joined = [n for n in range(len(shape)) if n not in rest]
+        self._b, self._order, self._row = b, [*joined, *rest], tuple(shape[n] for n in rest)
+        values = values[tuple(0 if n in rest else slice(None) for n in range(len(shape)))]
+        grid = with_item(np.indices(values.shape, sparse=True), joined.index(axis), values)
+        self._places = np.ravel_multi_index(grid, [shape[n] for n in joined]).ravel()
+
+    @staticmethod
+    def of(b: Builder, x: Node, axis: int, indices: Node) -> "_KnownAlong | None":
+        if (values := b.known.get(indices)) is None:
+            return None
+        distinct = values[tuple(slice(None if stride else 1) for stride in values.strides)]
+        is_inside = distinct.min() >= 0 and distinct.max() < x.shape[axis]
+        return _KnownAlong(b, x.shape, axis, values) if is_inside else None
+
+    def read(self, x: Node, shape: Shape) -> Node | None:
+        return self._restored(copied(self._b, self._joined(x), 0, self._places), shape)
+
+    def write(self, x: Node, new: Node, combine: Combine | None) -> Node | None:
+        changed = written(self._b, self._joined(x), 0, self._places, self._joined(new), combine)
+        return self._restored(changed, x.shape)
+
+    def _joined(self, x: Node) -> Node:
+        return self._b.reshape(self._b.permute(x, self._order), (x.size // prod(self._row), *self._row))
+
+    def _restored(self, rows: Node | None, shape: Shape) -> Node | None:
+        b, order = self._b, self._order
+        return rows and b.permute(b.reshape(rows, [shape[n] for n in order]), inverse_order(order))
+
+
+@translates("gather", indices=2)
 def _gather(b: Builder, x: Node, dim: int, indices: Node, *_: Any) -> Node:
-    x, indices = _with_axis(b, x), _with_axis(b, indices)
+    x, (b, indices) = _with_axis(b, x), _spread(b, indices, indices.shape or (1,))
     axis = dim % len(x.shape)
-    return b.reshape(gather(b, _cropped(b, x, indices.shape, but=axis), axis, Indices(indices)))
+    x = _cropped(b, x, indices.shape, but=axis)
+    known = _KnownAlong.of(b, x, axis, indices)
+    return b.reshape((known and known.read(x, indices.shape)) or gather(b, x, axis, Indices(indices)))
 
 
 class _Indexed:
@@ -70,6 +132,7 @@ class _Indexed:
         flat = flat_indices(b, list(given.values()), sizes, wraps)
         self.table = b.reshape(b.permute(x, self._order), (prod(sizes), prod(row)))
         self.indices = Indices(b.along(flat.values, 0, 2), flat.wraps, flat.message)
+        self._known = _places(b, list(given.values()), sizes, wraps)
 
         # The indices' axes take the place of adjacent axes, and otherwise come first.
         self._picked, rank = (*flat.values.shape, *row), len(flat.values.shape)
@@ -78,24 +141,27 @@ class _Indexed:
 
     def read(self) -> Node:
         b = self._b
-        return b.permute(b.reshape(gather(b, self.table, 0, self.indices), self._picked), self._places)
+        rows = None if self._known is None else copied(b, self.table, 0, self._known)
+        rows = rows or gather(b, self.table, 0, self.indices)
+        return b.permute(b.reshape(rows, self._picked), self._places)
 
     def write(self, values: Node, combine: Combine | None) -> Node:
         b, shape = self._b, [self._picked[axis] for axis in self._places]
         values = b.broadcast(b.reshape(values, values.shape[max(0, len(values.shape) - len(shape)) :]), shape)
         rows = b.permute(values, inverse_order(self._places))
         rows = b.reshape(rows, (self.indices.values.size, self.table.shape[1]))
-        changed = scatter(b, self.table, 0, self.indices, rows, combine)
+        changed = None if self._known is None else written(b, self.table, 0, self._known, rows, combine)
+        changed = changed or scatter(b, self.table, 0, self.indices, rows, combine)
         changed = b.reshape(changed, [self._shape[axis] for axis in self._order])
         return b.permute(changed, inverse_order(self._order))
 
 
-@translates("index.Tensor _unsafe_index.Tensor")
+@translates("index.Tensor _unsafe_index.Tensor", indices=1)
 def _index(b: Builder, x: Node, indices: list[Node | None]) -> Node:
     return _Indexed(b, x, indices).read()
 
 
-@translates("index_put _unsafe_index_put")
+@translates("index_put _unsafe_index_put", indices=1)
 def _index_put(b: Builder, x: Node, indices: list[Node | None], values: Node, accumulates: bool) -> Node:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if not any(index.dtype in (BOOL, np.uint8) for _, index in given):
@@ -119,7 +185,7 @@ def _scatterer(b: Builder, x: Node, axis: int, indices: Node) -> Callable[[Node,
     return lambda table, updates, combine: _Indexed(b, table, [*every], wraps=False).write(updates, combine)
 
 
-@translates("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
+@translates("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two", indices=2)
 def _scatter(
     b: Builder,
     x: Node,
@@ -129,16 +195,24 @@ def _scatter(
     reduce: str = "",
     with_own: bool = True,
 ) -> Node:
-    x, indices = _with_axis(b, x), _with_axis(b, indices)
+    x, (b, indices) = _with_axis(b, x), _spread(b, indices, indices.shape or (1,))
     if isinstance(source, Node):
         updates = _cropped(b, _with_axis(b, source), indices.shape)
     else:
         updates = b.full(source, indices.shape)
-    write, combine = _scatterer(b, x, dim % len(x.shape), indices), _COMBINES.get(reduce)
+    axis, combine = dim % len(x.shape), _COMBINES.get(reduce)
+    known, scattered = _KnownAlong.of(b, x, axis, indices), _scatterer(b, x, axis, indices)
+
+    def write(table: Node, new: Node, how: Combine | None) -> Node:
+        if copy := known and known.write(table, new, how):
+            return copy
+        # A long sum of halves would stall if it rounded at every step.
+        is_sum = how == "add" and table.dtype.kind == "f"
+        return scattered(b.compute(table, FLOAT) if is_sum else table, new, how)
+
     if combine and not with_own:
         x = write(x, b.full(neutral(combine, x.dtype), indices.shape), None)
-    # A long sum of halves would stall if it rounded at every step.
-    result = write(b.compute(x, FLOAT) if combine == "add" and x.dtype.kind == "f" else x, updates, combine)
+    result = write(x, updates, combine)
     if reduce == "mean":
         counts = write(b.full(with_own, x.shape, INT), b.full(1, indices.shape, INT), "add")
         divide = "div" if x.dtype.kind == "f" else "floor_divide"
@@ -146,29 +220,29 @@ def _scatter(
     return b.reshape(b.compute(result))
 
 
-translates("scatter_add")(partial(_scatter, reduce="sum"))
+translates("scatter_add", indices=2)(partial(_scatter, reduce="sum"))
 
 
-@translates("index_reduce")
+@translates("index_reduce", indices=2)
 def _index_reduce(b: Builder, x: Node, dim: int, indices: Node, source: Node, *how: Any) -> Node:
     source = _with_axis(b, source)
-    indices = b.broadcast(b.along(indices, dim, len(source.shape)), source.shape)
+    b, indices = _spread(b, indices, with_item((1,) * len(source.shape), dim, indices.size), source.shape)
     return _scatter(b, x, dim, indices, source, *how)
 
 
-translates("index_copy")(_index_reduce)
+translates("index_copy", indices=2)(_index_reduce)
 
 
-@translates("index_add")
+@translates("index_add", indices=2)
 def _index_add(b: Builder, x: Node, dim: int, indices: Node, source: Node, alpha: float) -> Node:
     scaled = source if alpha == 1 else b.compute(call("mul", source, alpha))
     return _index_reduce(b, x, dim, indices, scaled, "sum")
 
 
-@translates("put")
+@translates("put", indices=1)
 def _put(b: Builder, x: Node, indices: Node, source: Node, accumulates: bool) -> Node:
-    x, indices, source = (b.along(operand, 0, 1) for operand in (x, indices, source))
-    return b.reshape(scatter(b, x, 0, Indices(indices, wraps=True), source, "add" if accumulates else None))
+    b, indices = _spread(b, indices, (indices.size,))
+    return b.reshape(_index_put(b, b.along(x, 0, 1), [indices], b.along(source, 0, 1), accumulates))
 
 
 @translates("masked_scatter")
@@ -181,33 +255,16 @@ def _masked_scatter(b: Builder, x: Node, mask: Node, source: Node) -> Node:
     return b.compute(call("where", mask, b.reshape(gather(b, b.along(source, 0, 1), 0, rows)), x))
 
 
-@translates("_embedding_bag _embedding_bag_forward_only")
+@translates("_embedding_bag _embedding_bag_forward_only", indices=2)
 def _embedding_bag(
     b: Builder, table: Node, indices: Node, offsets: Node, _scales: bool, mode: int, _sparse: bool,
-    weights: Node | None, _has_last_offset: bool, padding: int,
+    weights: Node | None, has_last_offset: bool, padding: int,
 ) -> Node:  # fmt: skip
     if b.result:
         raise UnsupportedError("the results that only its gradient needs")
-    count, (bags, width) = indices.size, b.shape
-    starts = scatter(
-        b, b.full(0, (count + 1,), INT), 0, Indices(offsets), b.full(1, offsets.shape, INT), "add"
-    )
-    bag = call("sub", b.narrow(scan(b, "add", starts, 0), 0, 0, count), 1)
-    # One more bag takes the padding, and whatever lies past the last offset.
-    kept = call("where", call("eq", indices, padding, dtype=LONG), bags, bag)
-    owners = Indices(b.along(b.compute(kept, INT), 0, 2), False, "the offsets must start at 0.")
-
     rows = gather(b, table, 0, Indices(b.along(indices, 0, 2)))
     rows = rows if weights is None else b.compute(call("mul", rows, b.along(weights, 0, 2)), FLOAT)
-    combine = _COMBINES[_BAG_MODES[mode]]
-    totals = scatter(b, b.full(neutral(combine, FLOAT), (bags + 1, width), FLOAT), 0, owners, rows, combine)
-    totals = b.narrow(totals, 0, 0, bags)
-    if _BAG_MODES[mode] == "sum":
-        return b.compute(totals)
-    sizes = scatter(b, b.full(0, (bags + 1, 1), FLOAT), 0, owners, b.full(1, (count, 1), FLOAT), "add")
-    sizes = b.narrow(sizes, 0, 0, bags)
-    value = totals if combine == "max" else call("div", totals, sizes)
-    return b.compute(call("where", sizes, value, 0, dtype=FLOAT))
+    return bagged(b, rows, indices, offsets, mode, has_last_offset, padding)
 
 
 @translates("_assert_async _assert_async.msg")

@@ -6,9 +6,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from ...tiles.errors import WAYS_AROUND, UnsupportedOpError
+from ...tiles.numbers import Ints
 from ...tiles.origin import called_from
 from ..ir.graph import Graph, IsExclusive, Node, rewrite_everywhere
+from ..ir.known import KnownIndices
 from ..ir.ops import COMPLEX, FOREIGN, Aten
 from ..settings import Settings
 from .builder import Builder, UnsupportedError
@@ -19,12 +23,15 @@ _Function = TypeVar("_Function", bound=Translation)
 
 TRANSLATIONS: dict[str, Translation] = {}
 FREE_OPS: set[str] = set()  # views and fills: folding them into a constant would only cost memory
+INDEX_ARGUMENTS: dict[str, int] = {}  # the argument whose values an op would like to know, by position
 
 _PLACES_SHOWN = 3
 _FOREIGN = "the tiles hold only dense floats, signed integers, uint8 and bools"
 
 
-def translates(names: str, free: bool = False) -> Callable[[_Function], _Function]:
+def translates(
+    names: str, free: bool = False, indices: int | None = None
+) -> Callable[[_Function], _Function]:
     """Enter a function for some overloads, as in "add.Tensor relu". A bare name is the default one."""
 
     def enter(function: _Function) -> _Function:
@@ -33,6 +40,8 @@ def translates(names: str, free: bool = False) -> Callable[[_Function], _Functio
             TRANSLATIONS[overload] = function
             if free:
                 FREE_OPS.add(overload)
+            if indices is not None:
+                INDEX_ARGUMENTS[overload] = indices
         return function
 
     return enter
@@ -67,7 +76,9 @@ def translate(graph: Graph, settings: Settings) -> Graph:
 
 
 def _translated(node: Node, op: Aten, settings: Settings, memo: list[Any]) -> Node:
-    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints, settings, memo)
+    args = op.bind(node.inputs)
+    known = _known(op.known, args) if op.known else {}
+    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints, settings, known, memo)
     if any(x.dtype in (FOREIGN, COMPLEX) for x in (node, *node.inputs)):
         raise UnsupportedError(_FOREIGN)
     if node.size == 0:
@@ -77,7 +88,7 @@ def _translated(node: Node, op: Aten, settings: Settings, memo: list[Any]) -> No
     if op.name not in TRANSLATIONS:
         raise UnsupportedError("")
     is_first = not memo
-    result = TRANSLATIONS[op.name](builder, *op.bind(node.inputs))
+    result = TRANSLATIONS[op.name](builder, *args)
     if is_first and memo and memo[0] is result:
         # `rewrite` would label a copy, and the op's other results would compute the original again.
         result = memo[0] = replace(result, label=node.label)
@@ -85,6 +96,12 @@ def _translated(node: Node, op: Aten, settings: Settings, memo: list[Any]) -> No
     if any(x.size == 0 for x in node.inputs) and _reads_empty(result, set(node.inputs)):
         raise UnsupportedError("on an empty tensor")
     return result
+
+
+def _known(known: KnownIndices, args: tuple[Any, ...]) -> dict[Node, Ints]:
+    given = args[known.argument]
+    pairs = zip(given if isinstance(given, list) else [given], known.values, strict=True)
+    return {x: np.broadcast_to(values, x.shape) for x, values in pairs if values is not None and x.size}
 
 
 def _reads_empty(node: Node, seen: set[Node]) -> bool:

@@ -14,6 +14,7 @@ from ...ir.hints import NO_HINTS, Mark
 from ...ir.ops import COMPLEX, FOREIGN, Aten, Constant, Control, Input, Operation, Parameter, State
 from ...ir.recipe import ModelTensor
 from ..dtypes import TILE_TYPES
+from .indices import known_indices
 from .sizes import require_few_elements
 from .tape import Body, Call, Entry, RealTensor, Scope, Tape
 
@@ -35,6 +36,7 @@ class Assembly:
         self._borrowed: dict[int, list[Node]] = defaultdict(list)  # by the number of a loop or a branch
         self._origins: dict[tuple[Call, str], Origin] = {}
         self._labels: Counter[str] = Counter()
+        self._of_weights: set[Entry] = set()  # those that depend on nothing that changes between calls
 
     def _readers(self) -> dict[Entry, set[Scope]]:
         """Each entry that is needed, with the scopes that read it."""
@@ -61,6 +63,7 @@ class Assembly:
             # A weight that only one body reads belongs to it, so that the passes there can fold and pack it.
             scope, *others = self.readers[entry]
             self._add(entry, op, () if others else scope, (), name)
+        self._of_weights |= names.keys() - states
         for entry in inputs:
             assert isinstance(entry.op, Input)
             self._add(entry, entry.op, (), (), entry.op.name)
@@ -74,6 +77,11 @@ class Assembly:
         assert call is not None
         assert not isinstance(op, RealTensor)
         inputs = [self._nodes[operand] for operand in entry.inputs]
+        if isinstance(op, Aten):
+            if not op.is_random and self._of_weights.issuperset(entry.inputs):
+                self._of_weights.add(entry)  # it is folded, whatever its indices are
+            elif known := known_indices(self._tape, op, entry.inputs):
+                op = replace(op, known=known)
         if isinstance(op, Aten) and call.hints is not NO_HINTS:
             op = replace(op, hints=call.hints)
         elif isinstance(op, Control):

@@ -104,8 +104,10 @@ class FakeMemory:
         """A fake with the values of a tensor that the model has just made, and may change."""
         with on_real_tensors():
             made = self._like(x)
-            storage = self.allocate(made, self._tape.add_real(RealTensor(x), made))
-            if x.layout == torch.strided and not x.untyped_storage().resizable():
+            is_array = x.layout == torch.strided and not x.untyped_storage().resizable()
+            real = RealTensor(x, is_literal=not is_array and not x.is_meta)
+            storage = self.allocate(made, self._tape.add_real(real, made))
+            if is_array:
                 storage.array = storage.value, x.clone()
                 self._arrays.append(storage)
         return made

@@ -59,6 +59,18 @@ def _softshrink(x: Tensor, amount: float = 0.5) -> Any:
     )
 
 
+@_decomposes(aten._pad_circular.default)
+def _pad_circular(x: Tensor, amounts: list[int]) -> Any:
+    """One copy for each axis, where torch makes three. Crops and errors are left to torch."""
+    axes = list(zip(range(x.dim() - 1, 0, -1), amounts[::2], amounts[1::2], strict=False))
+    is_valid = 2 * len(axes) == len(amounts) and x.dim() - len(axes) in (1, 2)
+    if not is_valid or not axes or not all(0 <= n <= x.shape[axis] for axis, *own in axes for n in own):
+        return NotImplemented
+    for axis, before, after in axes:
+        x = torch.cat([x.narrow(axis, x.shape[axis] - before, before), x, x.narrow(axis, 0, after)], axis)
+    return x.contiguous()
+
+
 @_decomposes(aten._reshape_alias.default)
 def _reshape_alias(x: Tensor, shape: list[int], _strides: list[int]) -> Tensor:
     return x.view(shape)

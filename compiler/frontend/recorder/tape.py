@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -15,6 +16,8 @@ from ...ir.hints import NO_HINTS, Hints, Mark
 from ...ir.ops import Aten, Input, Operand, Operation
 from ..recipes import call_op, name_of_op
 from ..torch_private import OpOverload, on_real_tensors
+
+_LARGEST_LITERAL = 2**26  # elements; an estimate is not to fill the host's memory
 
 
 class Level(NamedTuple):
@@ -51,6 +54,7 @@ class RealTensor:
     tensor: torch.Tensor
     is_weight: bool = False  # a parameter or a buffer, whose values Python may not read
     is_held: bool = False  # by the model in any way, so that the user may change it after the compile
+    is_literal: bool = False  # made by this call, in memory that nothing else can reach
 
 
 class Body(NamedTuple):
@@ -75,6 +79,7 @@ class Entry:
     is_dense: bool = True
     is_known: bool = field(default=False, init=False)  # depends on neither inputs nor weights
     is_fixed: bool = field(default=False, init=False)  # nor on any other tensor that the model holds
+    is_literal: bool = field(default=False, init=False)  # nor on any tensor from outside the call
     reads_inputs: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
@@ -82,9 +87,13 @@ class Entry:
         self.reads_inputs = isinstance(op, Input) or any(x.reads_inputs for x in self.inputs)
         if isinstance(op, RealTensor):
             self.is_known, self.is_fixed = not op.is_weight, not op.is_held
+            self.is_literal = op.is_literal
         elif isinstance(op, Aten):
             self.is_known = not op.is_random and all(x.is_known for x in self.inputs)
             self.is_fixed = self.is_known and all(x.is_fixed for x in self.inputs)
+            is_cheap = op.name == "expand.default" or prod(self.shape) <= _LARGEST_LITERAL
+            is_plain = self.is_known and is_cheap and "::" not in op.name
+            self.is_literal = is_plain and all(x.is_literal for x in self.inputs)
 
 
 class Tape:
