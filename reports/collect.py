@@ -11,13 +11,14 @@ from ..tiles.costs.contraction import peak_macs_per_cycle
 from ..tiles.program.steps import Compute, Exchange, Leaf, Op, VertexSet, leaves
 from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
+from .accuracy import accuracy_section, is_close
 from .memory import memory_section, origin_entries, temp_bytes
 from .profile import SCHEMA, Adviser, Profile, Remedies
 from .system import cycles_section, system_section
+from .target import target_section
 from .timeline import balance, step_entries, tiles_per_band, transfer_entries
 
 _PHASES = ("compute", "exchange", "sync")
-_TARGET_KEYS = ("name", "tiles", "tile_bytes", "clock_mhz", "exchange_bytes_per_cycle")
 
 
 def collect(
@@ -56,8 +57,9 @@ def collect(
     data: dict[str, Any] = {
         "schema": SCHEMA,
         "model": model,
-        "target": {key: getattr(target, key) for key in _TARGET_KEYS},
+        "target": target_section(target),
         "fits": max(memory["peak_by_tile"]) <= target.tile_bytes,
+        "close_to_limit": is_close(max(memory["peak_by_tile"]), target.tile_bytes),
         "cycles": cycles,
         "seconds": seconds,
         "iterations": program.iterations,
@@ -74,6 +76,7 @@ def collect(
         "notes": list(notes),
         "ignored_options": list(ignored_options),
     }
+    data["accuracy"] = accuracy_section(data)
     if remedies and not data["fits"]:
         data["remedies"] = remedies(data)
     return Profile(data, adviser)

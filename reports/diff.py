@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .ops import Share, plan_text, shares
 from .palette import PHASES, stacked
-from .text import Data, counted, duration, printable, rate, shortened, size, system, table
+from .text import Data, closeness, counted, duration, printable, rate, shortened, size, system, table, verdict
 
 _LISTED_LAYERS = 20
 _NAME_WIDTH = 52
@@ -74,7 +74,7 @@ class Comparison:
 
     def text(self) -> str:
         lines = [
-            printable(f"{side}  {name}: {'fits' if data['fits'] else 'does not fit'} on {system(data)}")
+            printable(f"{side}  {name}: {verdict(data)} on {system(data)}{closeness(data)}")
             for side, name, data in self.sides
         ]
         totals = [(own.name, *own.cells) for own in (*self.totals, *self.memory)]

@@ -4,6 +4,7 @@ import base64
 import html
 from dataclasses import dataclass
 
+from .accuracy import kind_rows
 from .ops import STEP_PHASES, plan_text, row_by_step, rows, shares, step_name, tile_count
 from .palette import stacked
 from .plots import PLOTS, SYSTEM_PLOTS
@@ -54,6 +55,7 @@ def report_page(data: Data, pictures: dict[str, Picture]) -> str:
         data=data,
         pictures=pictures,
         batching=batching(data),
+        kinds=kind_rows(data),
         stages=stage_rows(data),
         manner=manner(data),
         chips_in_replica=chip_count(data),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from ..tiles.errors import Error
 from .summary import summary
+from .text import verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,5 +79,4 @@ class Profile:
 
     def __repr__(self) -> str:
         data = self._data
-        verdict = "fits" if self.fits else "does not fit"
-        return f"<Profile on {data['target']['name']}: {verdict}, {data['cycles']['total']:,} cycles>"
+        return f"<Profile on {data['target']['name']}: {verdict(data)}, {data['cycles']['total']:,} cycles>"

@@ -15,6 +15,7 @@ _LARGEST = 2**63
 _Count = Annotated[int, Field(ge=0, lt=_LARGEST)]
 _Positive = Annotated[int, Field(ge=1, lt=_LARGEST)]
 _Amount = Annotated[float, Field(ge=0, le=1e20)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 _Rate = Annotated[float, Field(ge=1e-9, le=1e20)]
 _Range = Annotated[list[_Count], Field(min_length=2, max_length=2), AfterValidator(_rising)]
 
@@ -40,6 +41,8 @@ class _Target(_Part):
     tile_bytes: _Positive
     clock_mhz: _Rate
     exchange_bytes_per_cycle: _Rate
+    preset: str = ""
+    changes: dict[str, Any] = {}
 
 
 class _ChipPhases(_Part):
@@ -176,11 +179,31 @@ class _Advice(_Part):
     result: _Result | None
 
 
+class _Evidence(_Part):
+    median_error: _Amount
+    rows: _Count
+    reference: str
+
+
+class _Kind(_Part):
+    kind: str
+    cycles: _Count
+    evidence: _Evidence | None
+
+
+class _Accuracy(_Part):
+    backed_share: _Share
+    kinds: list[_Kind]
+    memory_margin: _Share
+
+
 class ProfileFile(_Part):
     version: _Positive = Field(alias="schema")
     model: _Model
     target: _Target
     fits: bool
+    close_to_limit: bool = False
+    accuracy: _Accuracy | None = None
     cycles: _Cycles
     seconds: _Amount
     iterations: _Positive
@@ -212,6 +235,7 @@ class ProfileFile(_Part):
                 own.stage < len(system.stages) for own in (*system.turns, *system.receipts)
             ),
             "fits and memory.peak_by_tile": self.fits == (max(memory.peak_by_tile) <= memory.tile_bytes),
+            "close_to_limit and accuracy": not self.close_to_limit or self.accuracy is not None,
             "memory.by_category and the tiles": all(len(own) == tiles for own in memory.by_category.values()),
             "memory.fullest_tile and the tiles": fullest.tile < tiles,
             "memory.fullest_tile and the steps": fullest.step <= last_step,

@@ -5,10 +5,12 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from .accuracy import accuracy_text, close_note
 from .ops import CHIP_PHASES, tile_count
 from .stages import chip_count, manner, stage_rows
 from .text import (
     batching,
+    closeness,
     counted,
     duration,
     layer,
@@ -21,6 +23,7 @@ from .text import (
     source_line,
     system,
     table,
+    verdict,
 )
 
 _COSTLIEST_LAYERS = 8
@@ -47,9 +50,11 @@ def summary(data: dict[str, Any]) -> str:
         "Fullest": f"{_tile_name(data)} with {size(fullest['bytes'])} "
         f"({share(fullest['bytes'], target['tile_bytes'])}): "
         + ", ".join(f"{kind.replace('_', ' ')} {size(held)}" for kind, held in parts if held),
+        "Margin": close_note(data) if data["fits"] else "",  # or else the overflow's text says so
+        "Accuracy": accuracy_text(data),
     }
-    lines = [f"{'Fits' if data['fits'] else 'Does not fit'} on {printable(system(data))}", ""]
-    lines += [_hanging(label, text) for label, text in rows.items()]
+    lines = [f"{verdict(data).capitalize()} on {printable(system(data))}{closeness(data)}", ""]
+    lines += [_hanging(label, text) for label, text in rows.items() if text]
     if len(data["system"]["stages"]) > 1:
         lines += ["", f"{manner(data)}:", *_stages(data)]
     if split := data["system"]["split"]:
@@ -98,6 +103,7 @@ def out_of_memory_text(data: dict[str, Any]) -> str:
     lines = [
         f"Out of memory on {_tile_name(data)}: {fullest['bytes']} bytes used but tiles only have {limit} "
         f"bytes of memory. {sum(peak > limit for peak in peaks)} of {len(peaks)} tiles overflow.",
+        *filter(None, [close_note(data)]),
         *(table(("Largest buffers there", "Bytes", "Kind", "Layer"), rows, numeric=(1,)) if rows else ()),
     ]
     lines += [printable(note)] if (note := oversized_note(data)) else []

@@ -24,6 +24,7 @@ _COLUMNS = (
     "sram_bytes",
     "pareto",
     "error",
+    "close_to_limit",
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .pareto import fastest
-from .text import Data, counted, duration, printable, rate, size, table
+from .text import Data, counted, duration, printable, rate, size, table, verdict
 
 _LISTED_POINTS = 8
 
@@ -22,10 +22,9 @@ def setting_text(values: Mapping[str, Any]) -> str:
 def outcome_text(row: Data) -> str:
     if row.get("error"):
         return "failed: " + printable(row["error"].partition("\n")[0])
-    memory = f"fullest tile {size(row['fullest_tile_bytes'])}"
-    return (
-        f"{rate(row['samples_per_second'])} samples/s, {memory}" if row["fits"] else f"does not fit, {memory}"
-    )
+    start = f"{rate(row['samples_per_second'])} samples/s" if row["fits"] else verdict(row)
+    close = ", close to the limit" if row.get("close_to_limit") else ""
+    return f"{start}, fullest tile {size(row['fullest_tile_bytes'])}{close}"
 
 
 def sweep_text(axes: Sequence[str], rows: Sequence[Data]) -> str:
@@ -45,9 +44,9 @@ def _table(axes: Sequence[str], rows: Sequence[Data]) -> str:
 
     def cells(number: int, row: Data) -> list[str]:
         figures = ["" if row["error"] else text(row[key]) for key, text in columns.values()]
-        verdict = "failed" if row["error"] else "fits" if row["fits"] else "does not fit"
+        result = "failed" if row["error"] else verdict(row) + (" (close)" if row["close_to_limit"] else "")
         rank = ", fastest" if row is best else ", Pareto" if row["pareto"] else ""
-        return [str(number), *(value_text(axis, row[axis]) for axis in axes), *figures, verdict + rank]
+        return [str(number), *(value_text(axis, row[axis]) for axis in axes), *figures, result + rank]
 
     header = ["#", *axes, *columns, "Result"]
     return "\n".join(table(header, [cells(*entry) for entry in enumerate(rows, 1)], range(len(header) - 1)))

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from . import palette, text
+from . import accuracy, palette, text
 
 
 def breakable(name: str) -> Markup:
@@ -26,8 +26,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     filters = (
+        accuracy.changed_target_note,
+        accuracy.close_note,
+        accuracy.percent,
         text.call,
         text.chip,
+        text.closeness,
         text.counted,
         text.layer,
         text.oversized_note,

@@ -45,6 +45,16 @@ def system(data: Data) -> str:
     return (f"{chips} chips of " if chips > 1 else "") + chip(data["target"])
 
 
+def verdict(data: Data) -> str:
+    """Of a profile, or of a row of a sweep."""
+    return "fits" if data["fits"] else "does not fit"
+
+
+def closeness(data: Data) -> str:
+    """To follow a verdict."""
+    return ", but it is close" if data.get("close_to_limit") else ""
+
+
 def oversized_weight(data: Data) -> Data | None:
     """The largest weight, if no chip can hold it."""
     weights = (buffer for buffer in data["memory"]["buffers"] if buffer["category"] in ("weight", "state"))

@@ -26,6 +26,7 @@ class _Figures(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
     fits: bool
+    close_to_limit: bool = False
     samples_per_second: NonNegativeFloat
     seconds: NonNegativeFloat
     cycles: NonNegativeInt

@@ -21,6 +21,7 @@ def figures(captured: CapturedGraph, settings: Settings) -> dict[str, Any]:
     peaks = data["memory"]["peak_by_tile"]
     return {
         "fits": data["fits"],
+        "close_to_limit": data["close_to_limit"],
         "samples_per_second": data["samples_per_second"],
         "seconds": data["seconds"],
         "cycles": data["cycles"]["total"],

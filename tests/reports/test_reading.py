@@ -29,6 +29,8 @@ def message_about(text, folder):
     [
         (["schema"], 2, "Upgrade tilesim"),
         (["fits"], False, "fits and memory.peak_by_tile do not agree"),
+        (["accuracy", "kinds", 0, "evidence"], {}, "accuracy.kinds[0].evidence.median_error"),
+        (["target", "changes"], 3, "target.changes"),
         (["seconds"], float("nan"), "NaN is not a finite number"),
         (["cycles"], {}, "cycles.compute: Field required"),
         (["target"], [], "target: Input should be an object"),
