@@ -63,8 +63,9 @@ def graph_digest(graph: Graph) -> str:
 
 
 def _changed(value: Any, default: Any) -> dict[str, Any]:
-    """So that a new field with a default changes no digest."""
+    """So that a new field with a default changes no digest. Nor does a line that has moved."""
     fields = {name: own for name, own in vars(value).items() if own != getattr(default, name)}
+    fields.pop("source", None)
     return {name: _changed(own, Group()) if isinstance(own, Group) else own for name, own in fields.items()}
 
 

@@ -14,6 +14,7 @@ class Group:
     reserved_tiles: int = 50  # left free for each convolution that is still to be planned
     # How much slower the largest may get, for each other member. The planner takes the best of these.
     back_offs: tuple[float, ...] = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0)
+    source: str = ""  # the line that made the scope, for advice
 
 
 @dataclass(frozen=True)

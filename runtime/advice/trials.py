@@ -1,6 +1,6 @@
 """Tries changes, alone and together, and words what came of the best."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
@@ -20,6 +20,7 @@ from .changes import (
     to_half,
     ways_to_speed,
 )
+from .multiconv import parallel_scopes, serial_change, slower_than, with_loss
 from .observations import observations
 
 Replan: TypeAlias = Callable[[CompileRequest], tuple[CapturedModel, Data]]
@@ -36,6 +37,7 @@ def advise(request: CompileRequest, replan: Replan, data: Data) -> list[Data]:
     """The best first."""
     start, attempt = _Trial((), request, data), partial(_attempt, replan)
     trials = _faster(start, attempt) if data["fits"] else _smaller(start, attempt)
+    trials += _serial(start, attempt)
     trials.sort(key=lambda trial: (not trial.data["fits"], -trial.data["samples_per_second"]))
     return [*(_entry(data, trial) for trial in trials), *observations(request.settings.target, data)]
 
@@ -61,6 +63,24 @@ def _faster(start: _Trial, attempt: _Attempt) -> list[_Trial]:
     enough = WORTHWHILE_GAIN * start.data["samples_per_second"]
     trials = (attempt(start, change) for change in ways_to_speed(start.request, start.data))
     return [t for t in trials if t and t.data["fits"] and t.data["samples_per_second"] > enough]
+
+
+def _serial(start: _Trial, attempt: _Attempt) -> Iterator[_Trial]:
+    """The user chose a parallel plan for speed, so any loss is worth telling, however small."""
+    for scopes in parallel_scopes(start.request, start.data):
+        if not (whole := attempt(start, serial_change(scopes, scopes, start.data))):
+            continue
+        # One line may serve several layers, of which only some lose.
+        losers = slower_than(scopes, start.data, whole.data)
+        part = (
+            attempt(start, serial_change(losers, scopes, start.data))
+            if 0 < len(losers) < len(scopes)
+            else None
+        )
+        fitting = [trial for trial in (whole, part) if trial and trial.data["fits"]]
+        best = min([start, *fitting], key=lambda trial: trial.data["cycles"]["total"])
+        if best is not start:
+            yield replace(best, changes=(with_loss(best.changes[0], start.data, best.data),))
 
 
 def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
@@ -112,6 +132,7 @@ def _entry(before: Data, trial: _Trial) -> Data:
         if after["fits"]
         else "That helps, but it still does not fit"
     )
+    close = ", which is close to the limit" if after["close_to_limit"] else ""
     titles = [
         change.title if not n else change.title[0].lower() + change.title[1:]
         for n, change in enumerate(trial.changes)
@@ -121,7 +142,7 @@ def _entry(before: Data, trial: _Trial) -> Data:
         "text": " ".join(
             [
                 *(change.reason for change in trial.changes),
-                f"{outcome}, with the fullest tile at {_fullest(trial):.0%}.",
+                f"{outcome}, with the fullest tile at {_fullest(trial):.0%}{close}.",
             ]
         ),
         "code": [change.code for change in trial.changes],

@@ -25,7 +25,8 @@ class MultiConv:
     """
 
     def __init__(self) -> None:
-        self._group = Group()
+        # Dynamo cannot trace a walk of the stack.
+        self._group = Group(source="" if torch.compiler.is_dynamo_compiling() else current_line())
         self._per_convolution: dict[str, tuple[str, list[Any]]] = {}  # by hint: the setter, and the values
 
     def availableMemoryProportions(self, value: float | Sequence[float]) -> MultiConv:
