@@ -17,6 +17,7 @@ from .grouping import group_convolutions
 from .in_place import update_in_place
 from .links import link_stages
 from .packing import pack_weights
+from .segments import segment_loops
 
 
 def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
@@ -35,6 +36,7 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "group_convolutions": partial(group_convolutions, settings=settings),
         "fuse_squares": fuse_squares,
         "fuse_elementwise": fuse_elementwise,
+        "segment_loops": partial(segment_loops, settings=settings),
         "link_stages": partial(link_stages, is_pipelined=settings.is_pipelined),
         "update_in_place": update_in_place,
     }

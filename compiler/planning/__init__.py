@@ -2,8 +2,16 @@
 
 from .driver import plan
 from .lookup_choice import best_lookup
+from .loop_memory import stacked_bytes_per_trip
 from .multiconv import worthwhile_group
 from .placement import shard_size
 from .splits import exchange_price
 
-__all__ = ["best_lookup", "exchange_price", "plan", "shard_size", "worthwhile_group"]
+__all__ = [
+    "best_lookup",
+    "exchange_price",
+    "plan",
+    "shard_size",
+    "stacked_bytes_per_trip",
+    "worthwhile_group",
+]

@@ -117,7 +117,8 @@ def test_every_value_is_stored_once_on_its_chip(name):
 
 
 @pytest.mark.parametrize(
-    ("package", "allowed"), [(lowering, {"plans", "problem"}), (passes, {"worthwhile_group"})]
+    ("package", "allowed"),
+    [(lowering, {"plans", "problem"}), (passes, {"worthwhile_group", "stacked_bytes_per_trip"})],
 )
 def test_other_stages_use_none_of_the_planners_insides(package, allowed):
     used = set()
