@@ -15,17 +15,22 @@ import re
 import warnings
 import zlib
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from workloads import KINDS, build
+from workloads import BY_OP_KIND, KINDS, build
 
 import tilesim
+from tilesim.reports.evidence import BY_KIND
 from tilesim.tiles.support.files import read_text
 
 COLUMNS = ("name", "target", "kind", "dtype", "shape", "cycles", "total_bytes")
+RUN_COLUMNS = ("name", "target", "kind", "shape", "samples_per_second")
+# A table of whole runs gives a rate in place of cycles, and is in float16.
+DEFAULTS = {"dtype": "half", "cycles": "", "total_bytes": "", "gain": "", "samples_per_second": ""}
 SETTINGS = ("tiles", "memory_proportion", "partials")
 
 
@@ -35,10 +40,20 @@ class Result:
     cycles: float = math.inf  # on the chip; a row that cannot be compiled counts as a miss
     total_bytes: float = math.inf
     fits: bool = False
+    cycles_at_rate: float = 1.0  # what the call would take at the row's samples a second
+    gain: float = 0.0  # the cycles with serial plans, over those with parallel ones
+
+    @property
+    def is_timed(self):
+        return self.row["cycles"] != "out_of_memory"
+
+    @property
+    def published(self):
+        return int(self.row["cycles"]) if self.row["cycles"] else self.cycles_at_rate
 
     @property
     def error(self):
-        return self.cycles / int(self.row["cycles"]) - 1
+        return self.cycles / self.published - 1
 
     @property
     def is_held_out(self):
@@ -50,27 +65,44 @@ class Result:
 def rows_of(path):
     reader = csv.DictReader(io.StringIO(read_text(path)), restval="")
     reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
-    if lacking := [name for name in COLUMNS if name not in reader.fieldnames]:
+    is_of_runs = "cycles" not in reader.fieldnames and "samples_per_second" in reader.fieldnames
+    columns = RUN_COLUMNS if is_of_runs else COLUMNS
+    if lacking := [name for name in columns if name not in reader.fieldnames]:
         raise SystemExit(f"{path} lacks the columns {', '.join(lacking)}. Separate columns with commas.")
-    rows = []
+    columns += ("gain",) * ("gain" in reader.fieldnames)
+    rows, skipped = [], set()
     for cells in reader:
-        row = {name: cells[name].strip() for name in COLUMNS}
-        row |= {name: row[name].lower() for name in ("kind", "dtype", "cycles")}
-        if any(row.values()):
-            if fault := fault_of(row):
-                raise SystemExit(f"{path}, line {reader.line_num}: {fault}.")
-            rows.append(row)
+        row = {name: cells[name].strip() for name in columns}
+        row |= {name: row[name].lower() for name in ("kind", "dtype", "cycles") if name in row}
+        if not any(row.values()):
+            continue
+        if is_of_runs and row["kind"] not in KINDS:
+            skipped.add(row["kind"])
+        elif fault := fault_of(row):
+            raise SystemExit(f"{path}, line {reader.line_num}: {fault}.")
+        else:
+            rows.append(DEFAULTS | row)
+    if skipped:
+        print(f"{path.name}: skipping kinds without a workload: {', '.join(sorted(skipped))}.")
     return rows
+
+
+def is_positive(text):
+    return bool(re.fullmatch(r"[0-9]+(\.[0-9]*)?", text)) and float(text) > 0
 
 
 def fault_of(row):
     if row["kind"] not in KINDS:
         return f"kind is {row['kind']!r}, but must be one of {', '.join(KINDS)}"
-    if row["dtype"] not in ("float", "half"):
+    if row.get("dtype", "half") not in ("float", "half"):
         return f"dtype is {row['dtype']!r}, but must be float or half"
     for name, other in (("cycles", "out_of_memory"), ("total_bytes", "")):
-        if row[name] != other and not re.fullmatch("0*[1-9][0-9]*", row[name]):
+        if row.get(name, other) != other and not re.fullmatch("0*[1-9][0-9]*", row[name]):
             return f"{name} is {row[name]!r}, but must be a count in plain digits, or {other or 'empty'}"
+    if "samples_per_second" in row and not is_positive(row["samples_per_second"]):
+        return f"samples_per_second is {row['samples_per_second']!r}, but must be a positive number"
+    if row.get("gain") and not (row["kind"] == "octave_step" and is_positive(row["gain"])):
+        return f"gain is {row['gain']!r}, but must be empty, or a positive number for an octave_step"
     try:
         shape = {key: value for key, value in json.loads(row["shape"]).items() if key not in SETTINGS}
         inspect.signature(KINDS[row["kind"]]).bind(**shape)
@@ -79,25 +111,31 @@ def fault_of(row):
     return None
 
 
-def estimated(row):
-    shape = json.loads(row["shape"])
+def profile_of(row, **changes):
+    shape = json.loads(row["shape"]) | changes
     target = tilesim.Target.load(row["target"])
     options = tilesim.Options().setTarget(target.replace(tiles=shape.pop("tiles", target.tiles)))
     options.setAvailableMemoryProportion({"IPU0": shape.pop("memory_proportion", 0.6)})
     options.Precision.setPartialsType(getattr(torch, shape.pop("partials", "float")))
+    options.enableSyntheticData(True).setExecutionStrategy(tilesim.ShardedExecution())
     model, inputs = build(row["kind"], row["dtype"], shape)
+    with warnings.catch_warnings(action="ignore"):
+        return tilesim.estimate(model, *inputs, options=options).to_dict()
+
+
+def estimated(row):
     try:
-        with warnings.catch_warnings(action="ignore"):
-            data = tilesim.estimate(model, *inputs, options=options).to_dict()
+        data = profile_of(row)
+        serial = profile_of(row, plan="Serial") if row["gain"] else None
     except tilesim.Error as error:
         print(f"{row['name']}: {error}")
         return Result(row)
-    return Result(
-        row,
-        data["cycles"]["total"] - data["cycles"]["host"],
-        sum(data["memory"]["peak_by_tile"]),
-        data["fits"],
-    )
+    result = Result(row, data["cycles"]["total"], sum(data["memory"]["peak_by_tile"]), data["fits"])
+    if row["samples_per_second"]:
+        result.cycles_at_rate = result.cycles * data["samples_per_second"] / float(row["samples_per_second"])
+    if serial:
+        result.gain = serial["cycles"]["total"] / result.cycles
+    return result
 
 
 def line(label, results):
@@ -109,7 +147,7 @@ def line(label, results):
 
 
 def report(path, results):
-    timed = [result for result in results if result.row["cycles"].isdigit()]
+    timed = [result for result in results if result.is_timed]
     groups = {
         kind: [r for r in timed if r.row["kind"] == kind] for kind in sorted({r.row["kind"] for r in timed})
     }
@@ -120,25 +158,47 @@ def report(path, results):
         + "|"
     )
     print("\n".join(line(label, group) for label, group in groups.items() if group))
+    if gains := [(result.gain, float(result.row["gain"])) for result in results if result.row["gain"]]:
+        ours, theirs = np.median(gains, axis=0)
+        print(f"\nMedian gain of parallel over serial plans: {ours:.2f}, and {theirs:.2f} in the table.")
     if on_silicon := [result for result in results if not result.row["total_bytes"]]:
-        right = sum(result.fits == result.row["cycles"].isdigit() for result in on_silicon)
+        right = sum(result.fits == result.is_timed for result in on_silicon)
         print(f"\nWhether it fits: {right} of {len(on_silicon)} right.")
     if misfits := [f"{r.row['name']} ({r.row['target']})" for r in timed if not r.fits]:
         print(f"\nTimed in the table, but overflowing here: {', '.join(misfits)}.")
     return groups
 
 
+def report_evidence(groups):
+    """What reports/evidence.py should say, once every table of single layers is scored."""
+    lines = []
+    for op_kind, stated in BY_KIND.items():
+        if errors := [abs(r.error) for kind in BY_OP_KIND[op_kind] for r in groups.get(kind, ())]:
+            median = np.quantile(errors, 0.5, method="higher")
+            now = f"{stated.median_error:.3f}, {stated.rows}"
+            lines.append(f"| {op_kind} | {median:.3f} | {len(errors)} | {now} |")
+    if lines:
+        print("\nBy kind of op\n\n| Kind | Median | Rows | In reports/evidence.py |\n" + "|---" * 4 + "|")
+        print("\n".join(lines))
+
+
 def plot(groups, path):
     figure = Figure(figsize=(6.4, 5.6), layout="constrained")
-    axes, published = figure.subplots(), [int(r.row["cycles"]) for group in groups.values() for r in group]
-    ends = np.array([min(published) / 1.5, max(published) * 1.5])
+    axes, published = (
+        figure.subplots(),
+        [r.published for group in groups.values() for r in group if r.cycles < math.inf],
+    )
+    ends = np.array([min(published, default=1) / 1.5, max(published, default=1) * 1.5])
     axes.fill_between(ends, 0.8 * ends, 1.2 * ends, color="0.9", label="within 20%")
     axes.plot(ends, ends, color="0.5", linewidth=0.8)
+    # There are more kinds than colours, so layers and real chips each go through them.
+    colours = {True: count(), False: count()}
     for kind, group in groups.items():
         is_layer = bool(group[0].row["total_bytes"])
-        points = [int(r.row["cycles"]) for r in group], [r.cycles for r in group]
+        points = [r.published for r in group], [r.cycles for r in group]
         axes.scatter(
             *points,
+            color=f"C{next(colours[is_layer])}",
             s=12 if is_layer else 30,
             marker="o" if is_layer else "^",
             label=kind + " (real chip)" * (not is_layer),
@@ -164,12 +224,13 @@ def main():
         except (OSError, tilesim.Error) as error:
             raise SystemExit(f"Cannot score {path}: {error}") from None
         for result in results if args.rows else ():
-            error = f"{result.error:+.1%}" if result.row["cycles"].isdigit() else ""
+            error = f"{result.error:+.1%}" if result.is_timed else ""
             print(f"{result.row['name']:44} {result.row['target']:5} {error:>7}")
         for kind, group in report(path, results).items():
             if kind not in ("all", "held out"):
                 by_kind.setdefault(kind, []).extend(group)
     if by_kind:
+        report_evidence(by_kind)
         plot(by_kind, args.plot)
 
 

@@ -1,6 +1,8 @@
 """The script that scores a table of published cycles."""
 
 import importlib
+import json
+import re
 import sys
 from pathlib import Path
 
@@ -36,6 +38,34 @@ def test_a_row_at_twice_our_cycles_is_off_by_half(score):
     assert "| all | 1 | 50.0% | 50.0% | -50.0% |" in printed
     assert "1 of 1 right" in printed
     assert Path("accuracy.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_multiconv_row_has_its_gain_and_counts_for_its_kind_of_op(score):
+    sizes = {
+        "batch": 1,
+        "side": 4,
+        "kernel": 1,
+        "stride": 1,
+        "padding": 0,
+        "in_channels": 4,
+        "out_channels": 4,
+    }
+    shape = json.dumps(sizes | {"alpha_in": 0.5, "alpha_out": 0, "tiles": 8}).replace('"', '""')
+    printed = score(f'{HEADER},gain\na,mk2,octave_step,half,"{shape}",1000000000,100,1.25\n')
+    assert re.search(r"over serial plans: (?!0\.00)\d\.\d\d, and 1.25 in the table", printed)
+    assert "| multiconv | 1.000 | 1 |" in printed
+
+
+def test_a_run_at_twice_our_rate_takes_twice_as_long_here(score):
+    model, inputs = importlib.import_module("workloads").build("matmul", "half", {"m": 32, "k": 16, "n": 8})
+    options = tilesim.Options().enableSyntheticData(True)
+    rate = 2 * tilesim.estimate(model, *inputs, options=options).to_dict()["samples_per_second"]
+    header = "name,target,kind,shape,samples_per_second"
+    printed = score(f"{header}\na,mk2,matmul,{SHAPE},{rate}\nb,mk2,other,{{}},1\n")
+    assert "| all | 1 | 100.0% | 100.0% | +100.0% |" in printed
+    assert "without a workload: other" in printed
+    with pytest.raises(SystemExit, match="line 2: samples_per_second is 'nan'"):
+        score(f"{header}\na,mk2,matmul,{SHAPE},nan\n")
 
 
 @pytest.mark.parametrize(
