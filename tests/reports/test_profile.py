@@ -73,7 +73,7 @@ def test_steps_and_categories_add_up():
 
 
 def test_balance_counts_idle_tiles():
-    data = figures(torch.relu, torch.ones(64), options=chip(8))
+    data = figures(lambda x: x.cumsum(1), torch.ones(2, 16), options=chip(8))
     assert (data["ops"][0]["balance"], data["steps"][0]["busy"]) == (0.25, [100, 100, 0, 0, 0, 0, 0, 0])
 
 

@@ -84,7 +84,7 @@ def test_plots_keep_names_as_text_under_any_style(data):
 
 
 def test_the_timeline_is_white_where_tiles_wait():
-    profile = tilesim.estimate(torch.relu, torch.ones(64), options=chip(8))
+    profile = tilesim.estimate(lambda x: x.cumsum(1), torch.ones(2, 16), options=chip(8))
     picture = profile.plot("timeline").axes[1].images[0].get_array()
     assert (picture == 1).all(axis=(1, 2)).tolist() == [False] * 2 + [True] * 6
 
