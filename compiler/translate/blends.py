@@ -3,54 +3,56 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ...tiles.numbers import FLOAT, INT, with_item
+import numpy as np
+from numpy.typing import NDArray
+
+from ...tiles.numbers import FLOAT, Ints, with_item
 from ..ir.graph import Node
-from ..ir.recipe import computed
 from .builder import Builder
-from .lookups import Indices, gather
+from .picks import picked
 from .series import dot_products
 
-Taps: TypeAlias = list[tuple[int, float]]  # the inputs of one output, with their weights
-
-
-def picked(b: Builder, x: Node, axis: int, sources: list[int]) -> Node:
-    """The elements at some known places along an axis. If each simply repeats, that is a view."""
-    size = x.shape[axis]
-    repeats = len(sources) // size
-    if sources == [n for n in range(size) for _ in range(repeats)]:
-        repeated = x.index.windows(axis, size, repeats, 1, 0)
-        return b.view(x, repeated.reshape(with_item(x.shape, axis, len(sources))))
-    indices = b.constant(computed("tensor", sources), (len(sources),), INT)
-    return gather(b, x, axis, Indices(b.along(indices, axis, len(x.shape))))
+Floats: TypeAlias = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Blend:
+    """Each output has a row of taps. Spare taps come last, and their source is one past the inputs."""
+
     inputs: int
-    outputs: list[Taps]
+    sources: Ints
+    weights: Floats
 
     def transposed(self) -> "Blend":
         """The map that carries a gradient back."""
-        outputs: list[Taps] = [[] for _ in range(self.inputs)]
-        for output, taps in enumerate(self.outputs):
-            for source, weight in taps:
-                outputs[source].append((output, weight))
-        return Blend(len(self.outputs), outputs)
+        outputs, taps = np.nonzero(self.sources < self.inputs)
+        order = np.argsort(self.sources[outputs, taps], kind="stable")
+        outputs, taps = outputs[order], taps[order]
+        rows = self.sources[outputs, taps]
+        columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        shape = (self.inputs, int(columns.max()) + 1)
+        sources, weights = np.full(shape, len(self.sources)), np.ones(shape)
+        sources[rows, columns], weights[rows, columns] = outputs, self.weights[outputs, taps]
+        return Blend(len(self.sources), sources, weights)
 
     def applied(self, b: Builder, x: Node, axis: int) -> Node:
-        count, depth, rank = len(self.outputs), max(map(len, self.outputs)), len(x.shape)
-        if any(len(taps) < depth for taps in self.outputs):
+        (count, depth), rank, is_spare = self.sources.shape, len(x.shape), self.sources == self.inputs
+        if is_spare.any():
             # Spare taps read a zero. A weight of zero would turn an infinity into NaN.
             x = b.view(x, x.index.pad(axis, 0, 1))
-        taps = [tap for own in self.outputs for tap in own + [(self.inputs, 1.0)] * (depth - len(own))]
-        values = picked(b, x, axis, [source for source, _ in taps])
-        if depth == 1 and all(weight == 1 for _, weight in taps):
+        values, shares = picked(b, x, axis, self.sources.ravel()), np.where(is_spare, 1.0, self.weights)
+        if depth == 1 and (shares == 1).all():
             return values
         by_output = values.index.windows(axis, count, depth, depth, 1)
         by_output = by_output.permute((*range(axis + 1), *range(axis + 2, rank + 1), axis + 1))
-        weights = b.constant(computed("tensor", [float(weight) for _, weight in taps]), (len(taps),), FLOAT)
-        weights = b.reshape(weights, (*with_item((1,) * rank, axis, count), depth))
+        weights = b.reshape(b.table(shares, FLOAT), (*with_item((1,) * rank, axis, count), depth))
         return dot_products(b, b.view(values, by_output), weights, FLOAT)
+
+
+def spanned(starts: Ints, ends: Ints, spare: int) -> Ints:
+    """A row for each range, all filled up to one length."""
+    sources: Ints = starts[:, None] + np.arange(max((ends - starts).max(), 1))
+    return np.where(sources < ends[:, None], sources, spare)
 
 
 def blended(b: Builder, x: Node, blends: list[Blend]) -> Node:

@@ -3,20 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
 
-from ...tiles.numbers import FLOAT, INT, DType, Shape, ceil_div, row_major, with_item
+from ...tiles.limits import MOST_ELEMENTS
+from ...tiles.numbers import BOOL, FLOAT, INT, DType, Ints, Shape, ceil_div, row_major, with_item
 from ...tiles.program.vertices import Combine, neutral
 from ..ir.expression import Call, call
 from ..ir.graph import Node
 from ..ir.ops import MaxPoolIndices, Pool, Unpool
 from ..ir.recipe import Recipe, computed
-from .blends import Blend, blended
+from .blends import Blend, blended, spanned
 from .builder import Builder, per_axis, require_float
 from .lookups import Indices, gather, scatter
+from .picks import picked
 from .table import translates
 from .windows import Sliding, window_of
 
@@ -58,7 +60,9 @@ def _counting_type(limit: int, preferred: DType = FLOAT) -> DType:
 def _outer(op: str, vectors: Sequence[Sequence[int]]) -> Recipe:
     """Combines a vector along each axis into one tensor."""
     columns = [
-        computed("view.default", computed("tensor", [*along]), list(with_item((1,) * len(vectors), axis, -1)))
+        computed(
+            "view.default", computed("tensor", tuple(along)), list(with_item((1,) * len(vectors), axis, -1))
+        )
         for axis, along in enumerate(vectors)
     ]
     return reduce(partial(computed, op), columns)
@@ -159,18 +163,30 @@ def _average_pool_gradient(
     return sliding.image(b, b.broadcast(shares, (*gradient.shape, *sliding.window.size)))
 
 
-def _spans(size: int, count: int) -> list[range]:
-    return [range(n * size // count, ceil_div((n + 1) * size, count)) for n in range(count)]
+def _spans(size: int, count: int) -> tuple[Ints, Ints]:
+    """Where each adaptive window starts, and where it ends."""
+    edges = np.arange(count + 1) * size
+    return edges[:-1] // count, ceil_div(edges[1:], count)
 
 
 def _side_by_side(b: Builder, x: Node, axis: int, count: int, fill: float) -> Node:
     """Replaces an axis by its adaptive windows and their taps, all filled up to one length."""
-    spans = _spans(x.shape[axis], count)
-    longest = max(map(len, spans))
-    if x.shape[axis] % count:
-        windows = [x.index.slice(axis, s.start, len(s)).pad(axis, 0, longest - len(s), fill) for s in spans]
-        x = b.concat([b.view(x, window) for window in windows], axis)
-    return b.view(x, x.index.windows(axis, count, longest, longest, 1))
+    size, common = x.shape[axis], gcd(x.shape[axis], count)
+    starts, ends = _spans(size, count)
+    longest, repeats = int((ends - starts).max()), count // common
+    index = x.index.pad(axis, 0, int(starts[-1]) + longest - size, fill)
+    if prod(index.shape) * repeats <= MOST_ELEMENTS:
+        # In a view that repeats each element so often, all windows start equally far apart.
+        length = index.shape[axis]
+        index = index.windows(axis, length, repeats, 1, 0).reshape(with_item(x.shape, axis, length * repeats))
+        rows = b.view(x, index.windows(axis, count, longest, size // common, repeats))
+    else:
+        rows = picked(b, b.view(x, index), axis, (starts[:, None] + np.arange(longest)).ravel())
+        rows = b.view(rows, rows.index.windows(axis, count, longest, longest, 1))
+    if (is_inside := np.arange(longest) < (ends - starts)[:, None]).all():
+        return rows
+    mask = b.reshape(b.table(is_inside, BOOL), (count, longest, *(1 for _ in x.shape[axis + 1 :])))
+    return b.compute(call("where", mask, rows, fill), x.dtype)
 
 
 def _adaptive(b: Builder, combine: Combine, rank: int, x: Node, dtype: DType) -> Node:
@@ -205,16 +221,20 @@ def _adaptive_max_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
 def _adaptive_average_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
     if not x.size:
         return b.mean(x, _last_axes(x, rank), b.dtype)
-    counts = [[*map(len, _spans(x.shape[axis], b.shape[axis]))] for axis in _last_axes(x, rank)]
+    spans = [_spans(x.shape[axis], b.shape[axis]) for axis in _last_axes(x, rank)]
+    counts = [(ends - starts).tolist() for starts, ends in spans]
     return _divided(b, _adaptive(b, "add", rank, x, _sum_type(x.dtype)), counts)
 
 
 def _adaptive_average_gradient(rank: int, b: Builder, gradient: Node, x: Node) -> Node:
-    means = [
-        Blend(size, [[(source, 1 / len(span)) for source in span] for span in _spans(size, count)])
-        for size, count in zip(x.shape[-rank:], gradient.shape[-rank:], strict=True)
-    ]
-    return blended(b, gradient, [mean.transposed() for mean in means])
+    def means(size: int, count: int) -> Blend:
+        starts, ends = _spans(size, count)
+        sources = spanned(starts, ends, size)
+        return Blend(size, sources, np.broadcast_to(1 / (ends - starts)[:, None], sources.shape))
+
+    return blended(
+        b, gradient, [own.transposed() for own in map(means, x.shape[-rank:], gradient.shape[-rank:])]
+    )
 
 
 def _fractional_max_pool(

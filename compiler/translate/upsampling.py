@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...tiles.numbers import Shape
+from ...tiles.numbers import Ints, Shape
 from ..ir.graph import Node
-from .blends import Blend, Taps, blended
+from .blends import Blend, Floats, blended, spanned
 from .builder import Builder, require_float
 from .table import translates
 
@@ -28,65 +29,71 @@ class _Axis:
             return np.float32((self.inputs - 1) / (self.outputs - 1) if self.outputs > 1 else 0)
         return np.float32(1 / self.factor if self.factor else self.inputs / self.outputs)
 
-    def place(self, output: int) -> float:
+    @property
+    def places(self) -> Floats:
+        """Of the outputs, among the inputs."""
         margin = 0 if self.aligns_corners else 0.5
-        return float(np.float32(float(self.step) * (output + margin) - margin))
+        exact = float(self.step) * (np.arange(self.outputs) + margin) - margin
+        return exact.astype(np.float32).astype(np.float64)
 
-    def clamped(self, source: float) -> int:
-        return min(max(int(source), 0), self.inputs - 1)
+    def clamped(self, sources: NDArray[Any]) -> Ints:
+        return np.clip(sources.astype(np.int64), 0, self.inputs - 1)
 
-
-_Mode: TypeAlias = Callable[[_Axis, int], Taps]
-
-
-def _triangle(distance: float) -> float:
-    return max(0, 1 - abs(distance))
+    def copying(self, sources: NDArray[Any]) -> Blend:
+        return Blend(self.inputs, self.clamped(sources)[:, None], np.ones((self.outputs, 1)))
 
 
-def _keys_cubic(slope: float, distance: float) -> float:
-    d = abs(distance)
-    if d < 1:
-        return (d - 1) * ((slope + 2) * d * d - d - 1)
-    return slope * (d - 1) * (d - 2) ** 2 if d < 2 else 0
+_Mode: TypeAlias = Callable[[_Axis], Blend]
 
 
-def _nearest(axis: _Axis, output: int) -> Taps:
-    return [(axis.clamped(float(axis.step * np.float32(output))), 1)]
+def _triangle(distances: Floats) -> Floats:
+    return np.maximum(0, 1 - abs(distances))
 
 
-def _nearest_by_sizes(axis: _Axis, output: int) -> Taps:
+def _keys_cubic(slope: float, distances: Floats) -> Floats:
+    d = abs(distances)
+    near, far = (d - 1) * ((slope + 2) * d * d - d - 1), slope * (d - 1) * (d - 2) ** 2
+    return np.select([d < 1, d < 2], [near, far])
+
+
+def _nearest(axis: _Axis, margin: float = 0) -> Blend:
+    return axis.copying(axis.step * (np.arange(axis.outputs) + margin).astype(np.float32))
+
+
+def _nearest_by_sizes(axis: _Axis) -> Blend:
     """Some of torch's kernels ignore the factor where the size stays or doubles."""
-    return _nearest(replace(axis, factor=None) if axis.outputs / axis.inputs in (1, 2) else axis, output)
+    return _nearest(replace(axis, factor=None) if axis.outputs / axis.inputs in (1, 2) else axis)
 
 
-def _nearest_exact(axis: _Axis, output: int) -> Taps:
-    return [(axis.clamped(float(axis.step * np.float32(output + 0.5))), 1)]
+def _nearest_exact(axis: _Axis) -> Blend:
+    return _nearest(axis, 0.5)
 
 
-def _linear(axis: _Axis, output: int) -> Taps:
+def _linear(axis: _Axis) -> Blend:
     if axis.inputs == axis.outputs:
-        return [(output, 1)]
-    place = max(axis.place(output), 0)
-    first = axis.clamped(place)
-    share = min(place - first, 1)
-    return [(first, 1 - share), (axis.clamped(first + 1), share)]
+        return axis.copying(np.arange(axis.outputs))
+    places = np.maximum(axis.places, 0)
+    first = axis.clamped(places)
+    share = np.minimum(places - first, 1)
+    return Blend(axis.inputs, axis.clamped(first[:, None] + [0, 1]), np.stack([1 - share, share], 1))
 
 
-def _cubic(axis: _Axis, output: int) -> Taps:
-    place = axis.place(output)
-    sources = range(int(place // 1) - 1, int(place // 1) + 3)
-    return [(axis.clamped(source), _keys_cubic(-0.75, source - place)) for source in sources]
+def _cubic(axis: _Axis) -> Blend:
+    places = axis.places[:, None]
+    sources = np.floor(places) + np.arange(-1, 3)
+    return Blend(axis.inputs, axis.clamped(sources), _keys_cubic(-0.75, sources - places))
 
 
-def _antialiased(kernel: Callable[[float], float], radius: int, axis: _Axis, output: int) -> Taps:
+def _antialiased(kernel: Callable[[Floats], Floats], radius: int, axis: _Axis) -> Blend:
     """When the image shrinks, the kernel widens to cover every input."""
     if axis.inputs == axis.outputs:
-        return [(output, 1)]
-    centre, width = float(axis.step) * (output + 0.5), max(float(axis.step), 1)
-    lo, hi = (int(centre + side * radius * width + 0.5) for side in (-1, 1))
-    weights = {n: kernel((n + 0.5 - centre) / width) for n in range(max(lo, 0), min(hi, axis.inputs))}
-    total = sum(weights.values()) or 1
-    return [(source, weight / total) for source, weight in weights.items()]
+        return axis.copying(np.arange(axis.outputs))
+    centres, width = float(axis.step) * (np.arange(axis.outputs) + 0.5), max(float(axis.step), 1)
+    lo, hi = ((centres + side * radius * width + 0.5).astype(np.int64) for side in (-1, 1))
+    sources = spanned(np.maximum(lo, 0), np.minimum(hi, axis.inputs), axis.inputs)
+    weights = kernel((sources + 0.5 - centres[:, None]) / width) * (sources < axis.inputs)
+    totals = weights.sum(1, keepdims=True)
+    return Blend(axis.inputs, sources, weights / np.where(totals, totals, 1))
 
 
 _COPYING = (_nearest, _nearest_by_sizes, _nearest_exact)
@@ -100,7 +107,7 @@ def _blends(mode: _Mode, small: Shape, large: Shape, settings: tuple[Any, ...]) 
         aligns_corners, settings = settings[0], settings[1:]
     factors = settings[0] if isinstance(settings[0], list) else settings * (len(small[2:]) // len(settings))
     axes = [_Axis(*sizes, aligns_corners) for sizes in zip(small[2:], large[2:], factors, strict=True)]
-    return [Blend(axis.inputs, [mode(axis, output) for output in range(axis.outputs)]) for axis in axes]
+    return [mode(axis) for axis in axes]
 
 
 def _resize(mode: _Mode, b: Builder, x: Node, _size: Any, *settings: Any) -> Node:

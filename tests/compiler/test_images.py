@@ -3,8 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support import check, chip, figures
+from tilesim.compiler.translate import pools
 
 aten = torch.ops.aten
 IMAGE, VOLUME = (2, 4, 7, 9), (1, 2, 4, 5, 6)
@@ -116,3 +119,23 @@ def test_a_pooling_gradient_is_spread_over_the_tiles():
     )
     assert "scatter" not in [op["kind"] for op in profile["ops"]]
     assert max(profile["memory"]["peak_by_tile"]) < x.nbytes / 8
+
+
+@given(st.integers(1, 90), st.integers(1, 90), st.integers(1, 9))
+def test_resizing_a_line_to_any_length(size, count, tiles):
+    def resized(x):
+        pooled = F.adaptive_avg_pool2d(x[None], (2, count))
+        return (
+            [F.interpolate(x, count, mode=mode) for mode in ("nearest", "linear")],
+            F.adaptive_max_pool1d_with_indices(x, count),
+            (pooled, aten._adaptive_avg_pool2d_backward(pooled, x[None])),
+        )
+
+    check(resized, torch.randn(1, 2, size), options=chip(tiles))
+
+
+@pytest.mark.parametrize("largest_view", [pools.MOST_ELEMENTS, 0])
+def test_a_long_adaptive_pool_takes_few_transfers(largest_view, monkeypatch):
+    monkeypatch.setattr(pools, "MOST_ELEMENTS", largest_view)
+    executor = check(torch.nn.AdaptiveAvgPool1d(1201), torch.randn(1, 5003))
+    assert len(executor.graph().splitlines()) < 30
