@@ -66,7 +66,6 @@ class Target:
     copy_bytes_per_cycle: float
     copy_run_cycles: float
     copy_setup_cycles: int
-    slice_bytes_per_cycle: float
     host_gigabytes_per_second: float
     host_latency_microseconds: float
     chips_per_host_link: int

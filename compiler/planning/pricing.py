@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ...tiles.costs.exchange import Traffic, neighbours_share_buses, receive_cycles, slice_cycles
+from ...tiles.costs.exchange import Traffic, neighbours_share_buses, receive_cycles
 from ...tiles.costs.scratch import vertex_scratch_bytes
 from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import Count, DType, ceil_div, round_up
@@ -70,12 +70,6 @@ def price(target: Target, problem: Problem, choice: Choice) -> Cost:
     per_channel = ((1, channels),) * len(finish.inputs[1:])
     finisher = Map(finish, (prod(vertex.blocks[-1][:-2]), channels), chunk, (None, *per_channel))
     epilogue = vertex_cycles(target, finisher) * bool(finish.instructions)
-    if serial_axis is not None:
-        # The slices come from the tiles on which the operands rest, and the results go where they will.
-        moving = problem.image_size * activations_move + weight_size * weights_move
-        sliced = ceil_div(moving * problem.dtype.itemsize, trips * choice.tiles)
-        exchange = exchange + (trips > 1) * trips * slice_cycles(target, sliced)
-        epilogue = epilogue + (sum_trips > 1) * slice_cycles(target, chunk * finish.result.itemsize)
 
     x_held, w_held, partials, gathered = (
         round_up(size, ALIGNMENT_BYTES) for size in (x_bytes, w_received, partial_bytes, gathered)

@@ -14,7 +14,7 @@ from ..ir.expression import call
 from ..ir.graph import Node
 from .bags import bagged
 from .builder import Builder, UnsupportedError
-from .lookups import Indices, checked, flat_indices, gather, scatter
+from .lookups import Indices, checked, flat_indices, gather, is_state, scatter
 from .picks import copied, written
 from .scans import scan
 from .table import translates
@@ -206,9 +206,10 @@ def _scatter(
     def write(table: Node, new: Node, how: Combine | None) -> Node:
         if copy := known and known.write(table, new, how):
             return copy
-        # A long sum of halves would stall if it rounded at every step.
+        # A long sum of halves would stall if it rounded at every step. A few rows of a buffer make none.
         is_sum = how == "add" and table.dtype.kind == "f"
-        return scattered(b.compute(table, FLOAT) if is_sum else table, new, how)
+        is_sparse_update = is_state(table) and new.size < table.size
+        return scattered(b.compute(table, FLOAT) if is_sum and not is_sparse_update else table, new, how)
 
     if combine and not with_own:
         x = write(x, b.full(neutral(combine, x.dtype), indices.shape), None)

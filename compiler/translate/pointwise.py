@@ -114,8 +114,11 @@ pointwise("_prelu_kernel", lambda x, slope: _where_positive(x, x, call("mul", x,
 
 
 def _add(op: str, b: Builder, x: Term, y: Term, alpha: float) -> Node:
+    if b.dtype.kind == "f" and alpha != 1 and isinstance(y, Node):
+        # One instruction, which does not round the product. Nor does torch.
+        x, y = (as_half(x), as_half(y)) if b.dtype == HALF else (x, y)
+        return b.compute(call("fma", y, rounded(alpha if op == "add" else -alpha, b.dtype), x, dtype=FLOAT))
     if b.dtype == HALF and alpha != 1:
-        # The product is not rounded.
         return b.compute(call(op, as_half(x), _scaled(as_half(y), rounded(alpha, HALF)), dtype=FLOAT))
     return b.compute(call(op, rounded(x, b.dtype), _scaled(rounded(y, b.dtype), alpha)))
 

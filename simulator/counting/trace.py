@@ -16,7 +16,6 @@ from ...tiles.costs.exchange import (
     link_latency_cycles,
     link_stream_cycles,
     local_copy_cycles,
-    slice_cycles,
     transfer_code_key,
 )
 from ...tiles.costs.scratch import packing_bytes, vertex_scratch_bytes
@@ -168,9 +167,8 @@ class _Counter:
         busy, scratch = np.zeros(target.tiles, np.int64), None
         for vertices in step.sets:
             count = np.bincount(vertices.layout.tiles.ravel(), minlength=target.tiles)
-            sliced = sum(port.buffer.piece_bytes for port in vertices.ports if port.slots_per_trip)
-            busy += count * int(vertex_cycles(target, vertices.vertex) + slice_cycles(target, sliced))
-            if size := vertex_scratch_bytes(target, vertices.vertex) + sliced:
+            busy += count * int(vertex_cycles(target, vertices.vertex))
+            if size := vertex_scratch_bytes(target, vertices.vertex):
                 scratch = np.maximum(0 if scratch is None else scratch, (count > 0) * size)
             is_new = self._is_new((vertices.vertex, count.tobytes()))
             self._vertex_state += count * vertex_state_bytes(target, vertices.vertex, is_new)
@@ -190,8 +188,7 @@ class _Counter:
             busy = (local_copy_cycles(target, traffic) * (copying > 0)).astype(np.int64)
             return StepTrace(compute=trips * int(busy.max()), busy=trips * busy)
         self._exchange_code += exchange_code_bytes(target, new)
-        sliced = sum(part.sent_bytes for part in compress(traffic, [t.shift for t in step.transfers]))
-        cycles = (exchange_cycles(target, traffic) + slice_cycles(target, sliced)).astype(np.int64)
+        cycles = exchange_cycles(target, traffic).astype(np.int64)
         busy = cycles * (cycles > target.exchange_latency_cycles)
         return StepTrace(
             0,
@@ -199,5 +196,5 @@ class _Counter:
             trips * target.sync_cycles,
             trips * received,
             busy=trips * busy,
-            scratch=packing_bytes(target, traffic) + sliced,
+            scratch=packing_bytes(target, traffic),
         )

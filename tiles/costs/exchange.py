@@ -67,8 +67,9 @@ def copy_cycles(target: Target, traffic: Traffic) -> Count:
 
 
 def _wire_cycles(target: Target, size: Count, runs: Count) -> Count:
-    each = np.where(has_short_runs(target, size, runs), target.copy_run_cycles, target.exchange_run_cycles)
-    return size / target.exchange_bytes_per_cycle + runs * each
+    """Where runs are shortest, it is cheaper to pack them word by word than to turn to each."""
+    packing = np.maximum(runs, size / target.exchange_word_bytes) * target.copy_run_cycles
+    return size / target.exchange_bytes_per_cycle + np.minimum(runs * target.exchange_run_cycles, packing)
 
 
 def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:
@@ -90,11 +91,6 @@ def local_copy_cycles(target: Target, transfers: list[Traffic]) -> Count:
     """Where no byte leaves its tile, a copy vertex does the work and nobody waits at a barrier."""
     copying = sum(copy_cycles(target, traffic) for traffic in transfers)
     return np.ceil(target.copy_setup_cycles + copying)
-
-
-def slice_cycles(target: Target, size: Count) -> Count:
-    """Exchange code and vertices have fixed addresses. So each trip of a loop copies its slice to or from those."""
-    return np.ceil(size / target.slice_bytes_per_cycle)
 
 
 def exchange_code_bytes(target: Target, transfers: list[Traffic]) -> Count:

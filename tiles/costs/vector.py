@@ -116,7 +116,7 @@ def _rate_of(program: VectorProgram, instruction: Instruction) -> tuple[str, DTy
     dtype = instruction.dtype if instruction.dtype.kind == "f" else dtype
     computed = [program.instructions[i] for a in instruction.args if (i := a - len(program.inputs)) >= 0]
     rate = RATE_OF[instruction.op]
-    if rate == "arithmetic" and any(arg.op == "scalar" for arg in computed):
+    if rate == "arithmetic" and len(instruction.args) - sum(arg.op == "scalar" for arg in computed) < 2:
         rate = "scalar"
     return rate, dtype
 
