@@ -17,11 +17,9 @@ from .target_file import read_settings
 _LIMITS = {"tiles": MOST_TILES, "tile_bytes": MOST_TILE_BYTES, "workers": 1024, "tiles_per_bus": 64}
 _LARGEST_SETTING = 1_000_000
 _SMALLEST_RATE = 0.001
-_WHOLE_VECTORS = {
-    "vector_bytes": 4,
-    "rated_vector_bytes": 4,
-    "amp_panel_bytes": 16,
-}  # what these must be multiples of
+_NEVER_ZERO = ("tile_bytes", "issue_cycles", "exchange_word_bytes")
+# What these must be multiples of.
+_WHOLE_VECTORS = {"vector_bytes": 4, "rated_vector_bytes": 4, "amp_panel_bytes": 16}
 
 
 class _Rates(Mapping[str, tuple[float, float]]):
@@ -175,6 +173,12 @@ class Target:
             checked[name] = (half, single)
         return checked
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A target that an earlier release pickled lacks the newer parameters."""
+        if len(state) < len(dataclasses.fields(self)):
+            state = vars(Target.load().replace(**state))
+        vars(self).update(state)
+
     def __repr__(self) -> str:
         return (
             f"<Target {self.name}: {self.tiles} tiles of {self.tile_bytes} bytes at {self.clock_mhz:g} MHz>"
@@ -194,7 +198,7 @@ def _checked_number(key: str, value: Any, whole: bool) -> Any:
     # Overheads may be zero. Counts, widths and rates are divided by.
     is_overhead = "_cycles" in key or key.endswith(("_microseconds", "_bytes"))
     lowest: float = 0 if is_overhead else 1 if whole else _SMALLEST_RATE
-    lowest = 1 if key in ("tile_bytes", "issue_cycles") else _WHOLE_VECTORS.get(key, lowest)
+    lowest = 1 if key in _NEVER_ZERO else _WHOLE_VECTORS.get(key, lowest)
     highest = _LIMITS.get(key, _LARGEST_SETTING)
     number: Any = value
     if not lowest <= number <= highest:

@@ -93,7 +93,25 @@ def _traffic(target: Target, move: Move, writers: int) -> Traffic:
     if is_alike and np.array_equal(held, received):
         return Traffic(copied_bytes=held, copied_runs=held // run)
     sent = held * min(1, min(prod(index.shape), prod(wanted.grid + wanted.block)) / (prod(source.shape) or 1))
-    return replace(incoming(received // writers, run), sent_bytes=sent, sent_runs=sent // run)
+    kept = held * _kept_share(target, move)
+    sent, arriving = sent - kept, incoming(np.maximum(received // writers - kept, 0), run)
+    return replace(arriving, sent_bytes=sent, sent_runs=sent // run, copied_bytes=kept)
+
+
+def _kept_share(target: Target, move: Move) -> Count:
+    """Where a whole value is spread anew in the same order, a tile may get back some of what it holds."""
+    source, wanted, index = move.source.tensor.layout, move.destination.layout, move.source.index
+    is_in_order = index.steps() == row_major(index.shape) and not any(view.offset for view in index.views)
+    if not is_in_order or not wanted.is_cut or prod(wanted.grid) > 1 or source.is_cut or not move.pads:
+        return 0
+    strides = row_major(source.shape)
+    firsts = np.tensordot(np.multiply(source.step, strides), np.indices(source.grid), 1)
+    length = 1 + dot([size - 1 for size in source.block], strides)
+    starts, shares = np.full(target.tiles, np.inf), np.zeros(target.tiles)
+    starts[wanted.tiles.ravel()] = np.arange(wanted.shards) * wanted.chunk
+    own = starts[source.tiles[0]]
+    shares[source.tiles[0]] = np.minimum(own + wanted.chunk, firsts + length) - np.maximum(own, firsts)
+    return np.maximum(shares, 0) / length
 
 
 def rough_traffic(source: Placement, received: Count, run: Count) -> Traffic:

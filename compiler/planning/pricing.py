@@ -24,6 +24,7 @@ def price(target: Target, problem: Problem, choice: Choice) -> Cost:
     activations_move, weights_move = serial_axis != OUTPUTS, serial_axis != 0
     sum_trips = 1 if serial_axis == INPUTS else trips
 
+    itemsize = problem.dtype.itemsize
     vertex = problem.vertex(choice.method, tuple(block), accumulates=serial_axis == INPUTS)
     x_bytes, w_bytes, partial_bytes = vertex.operand_bytes
     # An operand that only one tile wants can be stored on that tile.
@@ -38,13 +39,15 @@ def price(target: Target, problem: Problem, choice: Choice) -> Cost:
 
     is_whole = vertex.inputs == problem.adjacent_inputs
     run = np.minimum(vertex.inputs, problem.adjacent_inputs) * np.where(is_whole, vertex.groups, 1)
-    x = incoming(x_bytes * ~x_stays, run * problem.dtype.itemsize, neighbours_share_buses(target, pitch))
+    x = incoming(x_bytes * ~x_stays, run * itemsize, neighbours_share_buses(target, pitch))
     if serial_axis == 0 and problem.is_sharded_by_batch and not problem.places_activations:
         # A trip's slice comes from few tiles, and each of them sends all that it holds.
-        image_bytes = problem.image_size * problem.dtype.itemsize
+        image_bytes = problem.image_size * itemsize
         x = replace(x, sent_bytes=ceil_div(image_bytes, np.maximum(target.tiles, trips)))
     w_shared = (parts[OUTPUTS] == 1) & neighbours_share_buses(target, weight_copies)
-    w = incoming(w_received + vector_bytes, w_bytes, w_shared)
+    # Weights that another op has made are not stored block by block.
+    w_run = np.where(problem.places_weights | (parts[OUTPUTS] == 1), w_bytes, vertex.outputs * itemsize)
+    w = incoming(w_received + vector_bytes, w_run, w_shared)
     weight_size = prod(problem.sizes[GROUPS:]) * problem.window.taps
     x, x_relayout, x_copy = _with_short_runs(
         target, problem, x, problem.activation_run, problem.image_size, trips if activations_move else 1

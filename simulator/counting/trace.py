@@ -182,7 +182,7 @@ class _Counter:
         traffic = [self._traffic.on_chip(transfer) for transfer in step.transfers]
         copying = sum(part.copied_runs > 0 for part in traffic)
         new = list(compress(traffic, [self._is_new(transfer_code_key(t)) for t in step.transfers]))
-        self._vertex_state += copy_state_bytes(target, traffic)
+        self._vertex_state += copy_state_bytes(target, traffic, new)
         received = sum(int(part.received_bytes.sum()) for part in traffic)
         if not received:
             busy = (local_copy_cycles(target, traffic) * (copying > 0)).astype(np.int64)

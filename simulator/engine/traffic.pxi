@@ -21,7 +21,8 @@ def count_traffic(
     cdef i64 copies = destinations.shape[0] if route.pieces == 1 else 1
     cdef i64 unit, count, index, block, shard, sender, size, started, piece, tile = 0
     cdef i64 *box
-    cdef i64 *last_box
+    cdef i64 last_box[EXTENTS]
+    cdef bint has_last = False
     cdef bint is_new
     cdef Runs runs, last_runs
     cdef Scratch scratch
@@ -37,15 +38,16 @@ def count_traffic(
                     tile = destinations[shard, block]
                     wanted_block[tile], receiver_shard[tile] = block, shard
             memset(tally, 0, sizeof(tally))
-            last_box = NULL
+            has_last &= unit % route.slabs > 0
             for index in range(count):
                 box = <i64 *>scratch.boxes.data + index * (EXTENTS + route.rank)
                 if fills.skips(box[SOURCE_PIECE]):
                     continue
                 find_runs(route, box, &runs)
                 size, shard = runs.total * runs.length * itemsize, box[DESTINATION_SHARD]
-                started = 0 if last_box != NULL and continues(last_box, &last_runs, box, &runs) else runs.total
-                last_box, last_runs = box, runs
+                started = 0 if has_last and continues(last_box, &last_runs, box, &runs) else runs.total
+                has_last, last_runs = True, runs
+                memcpy(last_box, box, sizeof(last_box))
                 if route.pieces > 1:
                     tile = destinations[shard, block]
                 sender = sources[box[SOURCE_PIECE]] if box[SOURCE_PIECE] >= 0 else -1
@@ -80,7 +82,7 @@ def count_traffic(
 
 
 cdef inline bint continues(i64 *last_box, Runs *last, i64 *box, Runs *runs) noexcept nogil:
-    """A box ends wherever an axis of a view wraps, even if each of its runs goes on in the next box."""
+    """A box ends with its slab, or where an axis of a view wraps, even if its runs go on in the next."""
     cdef int loop
     if (
         box[SOURCE_PIECE] != last_box[SOURCE_PIECE]

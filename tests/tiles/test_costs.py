@@ -60,6 +60,7 @@ def test_exchange_rules():
 
     assert cycles(received_bytes=4000) == cycles(received_bytes=4000, sent_bytes=4000) == 1000
     assert cycles(received_bytes=4000, shared_bytes=4000) == 500
-    assert cycles(received_bytes=4000, received_runs=100) == 1000 + 225
+    assert cycles(received_bytes=4000, received_runs=100) == 1000 + 300
     assert cycles(received_bytes=4000, copied_bytes=80, copied_runs=1) == 1000 + 288 + 10
-    assert cycles(received_bytes=4000, received_runs=1000) == 1000 + 2250 + 2 * 288
+    assert cycles(received_bytes=4000, received_runs=1000) == 1000 + 1700 + 2 * 288
+    assert cycles(received_bytes=4000, received_runs=500) == 1000 + 1500 + 2 * 288

@@ -98,10 +98,10 @@ def exchange_code_bytes(target: Target, transfers: list[Traffic]) -> Count:
     return (messages > 0) * target.exchange_step_code_bytes + messages * target.exchange_message_code_bytes
 
 
-def copy_state_bytes(target: Target, transfers: list[Traffic]) -> Count:
-    """A copy vertex has a descriptor, with a pointer to each end."""
-    descriptor_bytes = target.vertex_state_bytes + 2 * target.vertex_pointer_bytes
-    return descriptor_bytes * sum(traffic.copied_runs > 0 for traffic in transfers)
+def copy_state_bytes(target: Target, transfers: list[Traffic], new: list[Traffic]) -> Count:
+    """A copy vertex has a pointer to each end. Transfers that repeat share the descriptor of their runs."""
+    uses, descriptors = (sum(traffic.copied_runs > 0 for traffic in own) for own in (transfers, new))
+    return uses * 2 * target.vertex_pointer_bytes + descriptors * target.vertex_state_bytes
 
 
 def transfer_code_key(transfer: Transfer) -> tuple[object, ...]:
