@@ -136,11 +136,13 @@ def _spread(placer: Placer, node: Node, values: list[Value], chunk: int) -> _Can
 
 @lru_cache(maxsize=1024)
 def _best_chunk(target: Target, program: VectorProgram, size: int) -> int:
-    """Costly work goes on more tiles than its bytes need. Whoever reads it then turns to each piece."""
+    """Costly work goes on more tiles than its bytes need. Its reader then has to fetch each piece."""
     usual, least = shard_size(size, target.tiles, program.result), ceil_div(size, target.tiles)
     finer = round_up(np.maximum(usual >> np.arange(1, 8), least), target.workers)
     chunks = np.array([usual, *finer[finer < usual]])
-    reading = target.exchange_run_cycles * ceil_div(size, chunks)
+    reading = target.exchange_run_cycles * ceil_div(size, chunks) + (chunks < usual) * exchange_price(
+        target, 1
+    )
     return int(chunks[(vertex_cycles(target, Map(program, (), chunks, ())) + reading).argmin()])
 
 

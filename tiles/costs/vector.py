@@ -81,7 +81,8 @@ def map_cycles(target: Target, vertex: Map) -> Count:
 
 def _row(block: tuple[Count, ...], broadcast: tuple[Count, ...]) -> Count:
     """The elements that one loop takes, while a broadcast operand either stands still or keeps step."""
-    row, is_open, stands, steps = 1, True, False, False
+    row: Count = 1
+    is_open, stands, steps = True, False, False
     for size, own in zip(block[::-1], broadcast[::-1], strict=True):
         stands, steps = stands | (own < size), steps | (own > 1)
         is_open &= np.logical_not(stands & steps)
