@@ -247,3 +247,34 @@ def test_random_groups(layers, tile_count, proportion, dithers):
             return [(conv(x).relu(), conv(y.abs()) if twice else None) for conv, twice in convs]
 
     check(model, torch.randn(2, 6, 9, 7), torch.randn(1, 6, 5, 5), options=chip(tile_count, proportion))
+
+
+def gradients(dy, x, w, stride=1, groups=1):
+    geometry = [stride] * 2, [1, 1], [1, 1], False, [0, 0], groups
+    return torch.ops.aten.convolution_backward(dy, x, w, None, *geometry, [True, True, False])[:2]
+
+
+@pytest.mark.parametrize("kind", MultiConvPlanType)
+def test_gradients_make_one_group_for_the_inputs_and_one_for_the_weights(kind):
+    def step(x, dy, w, small_dy, grouped_w):
+        with MultiConv().planType(kind).availableMemoryProportions([0.5, 0.25]):
+            return gradients(dy, x, w), gradients(small_dy, x, grouped_w, stride=2, groups=2)
+
+    shapes = (2, 4, 9, 9), (2, 8, 9, 9), (8, 4, 3, 3), (2, 6, 5, 5), (6, 2, 3, 3)
+    ops = check(step, *map(torch.randn, shapes), options=chip(120)).profile().to_dict()["ops"]
+    limits = [[member["plan"]["temp_limit_bytes"] for member in op["members"]] for op in ops]
+    assert limits == [[0.5 * 624 * 1024, 0.25 * 624 * 1024]] * 2
+    assert {op["plan"]["type"] for op in ops} == {kind.name.lower()}
+
+
+def test_independent_ops_after_a_parallel_group_share_their_steps():
+    def step(x, first, second):
+        with MultiConv():
+            a, b = F.conv2d(x, first, padding=1), F.conv2d(x, second, padding=1)
+        a, b = a * x, b - x
+        return a, b, a.amax() + b
+
+    executor = check(step, torch.randn(1, 8, 6, 6), *torch.randn(2, 8, 8, 3, 3), options=chip(120))
+    assert kinds(executor) == ["multiconv", "elementwise", "reduce", "elementwise"]
+    origins = executor.profile().to_dict()["ops"][1]["origins"]
+    assert {origin["op"] for origin in origins} >= {"aten::mul", "aten::sub"}

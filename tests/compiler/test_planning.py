@@ -85,3 +85,13 @@ def test_dead_buffers_are_reused():
         return sum(held.get(kind, 0) for kind in ("input", "activation", "temporary", "gaps"))
 
     assert data_bytes(12) == data_bytes(2)
+
+
+def test_the_prediction_holds_for_taps_that_slide_over_a_padded_batch():
+    """The runs of this weight gradient go on past the end of an axis."""
+
+    def gradient(x, dy):
+        return torch.nn.grad.conv2d_weight(x, (8, 1, 3, 3), dy, padding=1, groups=8)
+
+    (op,) = figures(gradient, *torch.ones(2, 4, 8, 56, 56).half(), options=chip(64))["ops"]
+    assert op["plan"]["predicted"]["cycles"] == pytest.approx(op["cycles"], rel=0.15)

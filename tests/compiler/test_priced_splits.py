@@ -132,9 +132,7 @@ def test_intermediate_values_take_memory():
     assert scratch(lambda x, y: (x + y) * (x - y)) == [4 * 4096]
 
 
-def test_runs_are_counted_whole():
-    """Neither the host's threads nor the axes of a view cut them."""
-
+def test_the_slabs_of_the_hosts_threads_cut_no_run():
     def exchange(function, x):
         slow_runs = chip(2, exchange_run_cycles=100, copy_run_cycles=100, exchange_shortest_run_bytes=0)
         return figures(function, x, options=slow_runs)["cycles"]["exchange"]
