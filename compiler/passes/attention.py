@@ -6,6 +6,7 @@ then into a second product. So it may have been one op, or written out.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -35,11 +36,14 @@ def cut_attention(graph: Graph, settings: Settings) -> Graph:
         own = settings.for_planning(node.place.chip)
         return max(1, own.temp_limit(node.op.hints) * own.target.tiles // _LIVE_SCORES)
 
-    products = [node for node in graph.nodes if _is_product(node) and node.size * LONG.itemsize > room(node)]
-    if not products:
+    def large_products() -> list[Node]:
+        return [node for node in graph.nodes if _is_product(node) and node.size * LONG.itemsize > room(node)]
+
+    if not large_products():
         return graph
+    graph = rewrite(graph, lambda node, _: _scores_first(node, room))
     readers, results = graph.readers(), {node.root for node in graph.results}
-    found = (_attention_from(node, readers, results) for node in products)
+    found = (_attention_from(node, readers, results) for node in large_products())
     by_last = {own.last: own for own in found if own and own.scores_bytes() > room(own.first)}
     # The rule gets each node with rewritten inputs, and notes which old one that is.
     olds, new = iter(graph.nodes), dict[Node, Node]()
@@ -58,6 +62,25 @@ def cut_attention(graph: Graph, settings: Settings) -> Graph:
 
 def _is_product(node: Node) -> bool:
     return isinstance(node.op, Matmul) and node.op.packed and not node.op.epilogue.instructions
+
+
+def _scores_first(node: Node, room: Callable[[Node], int]) -> Node | None:
+    """`values @ scores.mT`, as attention between pixels is written, is `(scores @ values.mT).mT`."""
+
+    def transposed(x: Node) -> Node:
+        *batch, rows, columns = range(len(x.shape))
+        return x.view(x.index.permute((*batch, columns, rows)), node.origins)
+
+    if not _is_product(node):
+        return None
+    values, scores = node.inputs
+    is_large = scores.size > values.size and scores.size * scores.dtype.itemsize > room(node)
+    if not (is_large and isinstance(scores.root.op, Elementwise) and _is_reshape(transposed(scores))):
+        return None
+    shape = (*node.shape[:-2], node.shape[-1], node.shape[-2])
+    return transposed(
+        Node(node.op, (transposed(scores), transposed(values)), shape, node.dtype, node.origins)
+    )
 
 
 def _attention_from(first: Node, readers: dict[Node, list[Node]], results: set[Node]) -> _Attention | None:
@@ -150,8 +173,8 @@ class _Cutter:
         """The result for a block, from smaller ones along an axis and those before it."""
         last = self._attention.last
         if axis < 0:
-            # Later keys are masked for all of these queries.
-            seen = block.starts[-1] + block.sizes[-1] if self._is_causal else block.columns
+            # Later keys are masked for all of these queries. A reduction needs two.
+            seen = max(2, block.starts[-1] + block.sizes[-1]) if self._is_causal else block.columns
             return self._product(last, replace(block, columns=min(seen, block.columns)))
         parts = []
         for start in range(0, self._rows[axis], sizes[axis]):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -18,13 +20,14 @@ from ...tiles.target import Target
 from ..ir import ops
 from ..ir.graph import Node
 from ..ir.value import Value
-from .lookup_choice import best_lookup, lookup_in_place
-from .moves import price_kernel, price_moves
-from .partials import add_partials
+from .lookup_choice import best_lookup, lookup_in_place, price_joining
+from .moves import price_kernel, price_moves, rough_traffic
+from .partials import add_partials, as_rows
 from .placement import Placer, SerialLoop, alias, is_stored_as
-from .plans import Kernel, LookupChoice, LookupPlan, Move, Placement
+from .plans import Kernel, LookupChoice, LookupPlan, Move, Placement, Tensor
 from .problem import sum_chunk
 from .reduction import reduce_in_stages
+from .splits import phase_cycles
 
 _OUTER, _ROWS, _PICKS, _INNER = range(4)
 
@@ -58,14 +61,36 @@ def plan_gather(placer: Placer, node: Node, op: ops.Gather) -> LookupPlan:
     moves = rows, _fetch_indices(placer, indices, choice, arranged)
 
     found = arranged.picked_layout(choice.vertex.picks)
+    index = arranged.picked.inverse(node.shape)
+    assert index is not None
+    assert isinstance(choice.vertex, Gather)
+    at_once, in_stages = price_joining(placer.target, choice.vertex, found.shards)
+    if choice.trips == 1 and in_stages < at_once:
+        partials = placer.tensor("temporary", found, node.dtype, "partials")
+        joins, joined = _joined_in_stages(placer, partials)
+        lookup, placed = Kernel(choice.vertex, found, moves, partials), joined.viewed(index)
+        cycles = _price(placer.target, choice, moves, None, joins)
+        return LookupPlan(placer.site, (placed,), cycles, whole, choice, moves, lookup, None, joins)
     sums = found.cut(sum_chunk(found.chunk, found.shards, node.dtype))
     stored = sums.unrolled(arranged.axis) if choice.trips > 1 else sums
     result = placer.tensor("activation", stored, node.dtype, trips=choice.trips)
     partials, add = add_partials(placer, found, sums, result)
-    index = arranged.picked.inverse(node.shape)
-    assert index is not None
     cycles, lookup = _price(placer.target, choice, moves, add), Kernel(choice.vertex, found, moves, partials)
     return LookupPlan(placer.site, (Placement(result, index),), cycles, whole, choice, moves, lookup, add)
+
+
+def _joined_in_stages(placer: Placer, partials: Tensor) -> tuple[tuple[Kernel, ...], Placement]:
+    """Few picks from many parts of the rows would leave all of the adding to a few tiles."""
+    layout, rank, flat = partials.layout, len(partials.layout.shape), as_rows(partials)
+    depth, blocks, size = flat.layout.shape
+    join = Reduce("add", blocks, depth, size, partials.dtype, partials.dtype)
+    joins = reduce_in_stages(placer, placer.as_value(flat).permute((1, 0, 2)), join)
+    index = IndexMap.identity((*layout.grid, *layout.block))
+    index = index.permute([axis for own in range(rank) for axis in (own, rank + own)])
+    index = index.reshape(tuple(map(mul, layout.grid, layout.block)))
+    for axis, length in enumerate(layout.shape):
+        index = index.slice(axis, 0, length)
+    return tuple(joins), Placement(joins[-1].result, index)
 
 
 def plan_scatter(placer: Placer, node: Node, op: ops.Scatter) -> LookupPlan:
@@ -97,7 +122,7 @@ def plan_scatter(placer: Placer, node: Node, op: ops.Scatter) -> LookupPlan:
     index = node.index if joins else arranged.table.inverse(node.shape)
     assert index is not None
     result = Placement(joins[-1].result if joins else changed, index)
-    cycles = _price(placer.target, choice, moves, None) + sum(price_kernel(placer.target, k) for k in joins)
+    cycles = _price(placer.target, choice, moves, None, joins)
     return LookupPlan(placer.site, (result,), cycles, whole, choice, moves, lookup, None, tuple(joins))
 
 
@@ -117,9 +142,11 @@ def _choose(
         part = replace(whole, outer=outer, rows=rows, inner=inner, shares_indices=whole.outer == 1)
         outer, rows, inner = _around(found.tensor.layout.grid, arranged.axis)
         staying = lookup_in_place(target, part, (outer, rows, 1, inner), limit)
-        # A state that is changed elsewhere has to be moved back.
+        size = fetching.vertex.table_bytes // whole.dtype.itemsize
+        moving = phase_cycles(target, [rough_traffic(found, size, fetching.vertex.inner)])
+        # A state that is changed elsewhere has to be moved back, and to its next reader.
         is_state = isinstance(whole, Scatter) and found.tensor.category == "state"
-        if staying.cycles <= fetching.cycles * (1 + is_state):
+        if staying.cycles <= max(fetching.cycles, moving) + 2 * is_state * moving:
             return staying, arranged
     return fetching, _arranged_anew(placer, whole, fetching)
 
@@ -175,8 +202,15 @@ def _arranged_anew(placer: Placer, whole: Gather | Scatter, choice: LookupChoice
     )
 
 
-def _price(target: Target, choice: LookupChoice, moves: tuple[Move, ...], add: Kernel | None) -> int:
+def _price(
+    target: Target,
+    choice: LookupChoice,
+    moves: tuple[Move, ...],
+    add: Kernel | None,
+    joins: Sequence[Kernel] = (),
+) -> int:
     once = price_moves(target, (move for move in moves if move.serial_axis is None))
+    once += sum(price_kernel(target, kernel) for kernel in joins)
     each_trip = price_moves(target, (move for move in moves if move.serial_axis is not None))
     each_trip += int(vertex_cycles(target, choice.vertex)) + (price_kernel(target, add) if add else 0)
     return once + choice.trips * each_trip

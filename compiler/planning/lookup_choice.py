@@ -62,6 +62,17 @@ def lookup_in_place(
     return LookupChoice(replace(vertex, picks=int(vertex.picks)), parts, int(trips), int(cycles))
 
 
+def price_joining(target: Target, part: Gather, row_parts: Count) -> tuple[Count, Count]:
+    """The cycles of summing what the parts of the rows have found: in one stage, and in two."""
+
+    def stage(depth: Count, tiles: Count) -> Count:
+        chunk = sum_chunk(part.outer * part.picks * part.inner, tiles, part.dtype)
+        return price_sum(target, depth, chunk, part.dtype)[0]
+
+    root = np.ceil(np.sqrt(row_parts)).astype(np.int64)
+    return stage(row_parts, row_parts), stage(root, root) + stage(root, row_parts)
+
+
 def _pick_bytes(part: Gather | Scatter, row_parts: Count) -> Count:
     """A gather whose rows are split also receives as many partial results as it makes."""
     index_bytes, row_bytes = part.pick_bytes
@@ -76,10 +87,11 @@ def _looped(
     trips = ceil_div(part.picks, np.maximum(1, room // _pick_bytes(replace(part, picks=1), row_parts)))
     part = replace(part, picks=ceil_div(part.picks, trips))
     index_bytes, row_bytes = part.pick_bytes
-    received, summing = [incoming(index_bytes, index_bytes)], 0
+    received = [incoming(index_bytes, index_bytes)]
+    summing: Count = 0
     if isinstance(part, Scatter):
         received.append(incoming(row_bytes, part.inner * part.dtype.itemsize))
     else:
-        chunk = sum_chunk(part.outer * part.picks * part.inner, row_parts, part.dtype)
-        summing = price_sum(target, row_parts, chunk, part.dtype)[0]
+        at_once, in_stages = price_joining(target, part, row_parts)
+        summing = np.where(trips > 1, at_once, np.minimum(at_once, in_stages))
     return part, trips, trips * (phase_cycles(target, received) + vertex_cycles(target, part) + summing)

@@ -101,15 +101,31 @@ def _conv(node: Node, op: Conv, x: Value, w: Value, vectors: list[Value]) -> Ope
 def _matmul(node: Node, x: Value, w: Value, vectors: list[Value]) -> Operands:
     """Batch axes along which the weights differ are groups. The others join the rows."""
     inputs, outputs = w.shape[-2:]
-    rank = len(node.shape)
-    own_batch = (1,) * (rank - len(w.shape)) + w.shape[:-2]
-    grouped = [axis for axis, size in enumerate(own_batch) if size > 1]
+    x, w = x.broadcast((*node.shape[:-1], inputs)), _own_batch(w, node.shape[:-2])
+    if len(w.shape) > max(2, len(node.shape)):
+        x = x.reshape((*w.shape[:-2], *x.shape[-2:]))
+    for axis in w.index.repeating_axes():
+        w = w.viewed(w.index.slice(axis, 0, 1)) if axis < len(w.shape) - 2 else w
+    rank, shape = len(x.shape), (*x.shape[:-1], outputs)
+    grouped = [axis for axis, size in enumerate(w.shape[:-2]) if size > 1]
     order = (*(axis for axis in range(rank - 1) if axis not in grouped), *grouped, rank - 1)
-    groups = prod(own_batch)
+    groups = prod(w.shape[:-2])
     rows = node.size // (groups * outputs)
 
-    x = x.broadcast((*node.shape[:-1], inputs)).permute(order).reshape((rows, groups, inputs))
-    result = IndexMap.identity([node.shape[axis] for axis in order]).permute(inverse_order(order))
+    x = x.permute(order).reshape((rows, groups, inputs))
+    result = IndexMap.identity([shape[axis] for axis in order]).permute(inverse_order(order))
     by_group = tuple(vector.broadcast((groups, outputs)) for vector in vectors)
     w, sums = w.reshape((groups, inputs, outputs)), (rows, groups, outputs)
-    return Operands(x, IndexMap.identity(x.shape), w, by_group, Window(), sums, result)
+    return Operands(x, IndexMap.identity(x.shape), w, by_group, Window(), sums, result.reshape(node.shape))
+
+
+def _own_batch(w: Value, batch: Shape) -> Value:
+    """With the product's batch axes. The last is split in two where heads share their keys by `expand`."""
+    if len(w.shape) == 2 or not any(0 in view.strides for view in w.index.views[1:]):
+        return w.reshape((1,) * (len(batch) + 2 - len(w.shape)) + w.shape)
+    w = w.broadcast((*batch, *w.shape[-2:]))
+    for repeats in (n for n in range(batch[-1] // 2, 1, -1) if batch[-1] % n == 0):
+        split = w.reshape((*batch[:-1], batch[-1] // repeats, repeats, *w.shape[-2:]))
+        if len(batch) in split.index.repeating_axes():
+            return split
+    return w

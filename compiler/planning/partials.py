@@ -4,9 +4,7 @@ from math import prod
 
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
-from ...tiles.program.vertices import (
-    Reduce,
-)
+from ...tiles.program.vertices import Reduce
 from .placement import Placer, alias
 from .plans import Kernel, Move, Placement, Tensor
 
@@ -22,8 +20,14 @@ def add_partials(
     if depth == 1:
         return output, None
     written, shape = placer.tensor("temporary", partials, dtype, "partials"), (depth, blocks, size)
-    flat = Layout.of(shape, (1, 1, size), partials.tiles.reshape(1, depth, blocks, 1))
     columns = Layout.of(shape, (depth, 1, sums.chunk), sums.tiles.reshape(-1, blocks).T[None, None])
-    source = Placement(alias(written, flat, dtype), IndexMap.identity(shape))
+    source = Placement(as_rows(written), IndexMap.identity(shape))
     gather = Move(source, placer.tensor("temporary", columns, dtype, "gathered"))
     return written, Kernel(Reduce("add", 1, depth, sums.chunk, dtype, dtype), sums, (gather,), output)
+
+
+def as_rows(partials: Tensor) -> Tensor:
+    """The same buffer as `[copy, block, element]`, so that the copies of a block can differ."""
+    depth, blocks, size = partials.layout.shards, prod(partials.layout.grid), prod(partials.layout.block)
+    flat = Layout.of((depth, blocks, size), (1, 1, size), partials.layout.tiles.reshape(1, depth, blocks, 1))
+    return alias(partials, flat, partials.dtype)

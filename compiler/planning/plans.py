@@ -152,7 +152,7 @@ class LookupPlan(OpPlan):
     moves: tuple[Move, ...]  # the kernel's operands, after a scatter's table
     lookup: Kernel
     add: Kernel | None  # where a gather's rows are split
-    joins: tuple[Kernel, ...] = ()  # after the loop, where a scatter's picks are split
+    joins: tuple[Kernel, ...] = ()  # after the loop, where a scatter's picks are split, or in place of `add`
 
     def summary(self) -> dict[str, Any]:
         split = dict(zip(("outer", "rows", "picks", "inner"), self.choice.parts, strict=True))

@@ -7,7 +7,7 @@ from ...tiles.errors import Error
 from ...tiles.numbers import FLOAT, HALF
 from ..ir.expression import Term, call
 from ..ir.graph import Node
-from ..ir.ops import Matmul, bias_epilogue
+from ..ir.ops import Constant, Matmul, bias_epilogue
 from .builder import Builder
 from .series import dot_products, with_axis
 from .table import translates
@@ -33,7 +33,7 @@ def _linear(b: Builder, x: Node, weights: Node, bias: Node | None) -> Node:
     of_one_type(b, x, weights, bias)
     if len(weights.shape) == 1:
         product = matmul(b, x, weights)
-    elif b.dtype.kind != "f" or not x.size:
+    elif b.dtype.kind != "f" or not x.size or (bias is None and not isinstance(weights.root.op, Constant)):
         product = matmul(b, x, b.permute(weights, (1, 0)))
     else:
         vectors = [bias] if bias is not None and bias.shape == b.shape[-1:] else []

@@ -121,6 +121,13 @@ def _gather(b: Builder, x: Node, dim: int, indices: Node, *_: Any) -> Node:
     return b.reshape((known and known.read(x, indices.shape)) or gather(b, x, axis, Indices(indices)))
 
 
+def _widened(b: Builder, table: Node, new: Node, combine: Combine | None) -> Node:
+    """A long sum of halves would stall if it rounded at every step. A few rows of a buffer make none."""
+    is_sum = combine == "add" and table.dtype.kind == "f"
+    is_sparse_update = is_state(table) and new.size < table.size
+    return b.compute(table, FLOAT) if is_sum and not is_sparse_update else table
+
+
 class _Indexed:
     """`x[i, :, j]` as a table with a row for each pair of i and j."""
 
@@ -151,7 +158,9 @@ class _Indexed:
         rows = b.permute(values, inverse_order(self._places))
         rows = b.reshape(rows, (self.indices.values.size, self.table.shape[1]))
         changed = None if self._known is None else written(b, self.table, 0, self._known, rows, combine)
-        changed = changed or scatter(b, self.table, 0, self.indices, rows, combine)
+        changed = changed or scatter(
+            b, _widened(b, self.table, rows, combine), 0, self.indices, rows, combine
+        )
         changed = b.reshape(changed, [self._shape[axis] for axis in self._order])
         return b.permute(changed, inverse_order(self._order))
 
@@ -165,7 +174,7 @@ def _index(b: Builder, x: Node, indices: list[Node | None]) -> Node:
 def _index_put(b: Builder, x: Node, indices: list[Node | None], values: Node, accumulates: bool) -> Node:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if not any(index.dtype in (BOOL, np.uint8) for _, index in given):
-        return _Indexed(b, x, indices).write(values, "add" if accumulates else None)
+        return b.compute(_Indexed(b, x, indices).write(values, "add" if accumulates else None))
     (axis, mask), *others = given
     after = len(x.shape) - axis - len(mask.shape)
     if others or prod(values.shape[: max(0, len(values.shape) - after)]) > 1:
@@ -206,10 +215,7 @@ def _scatter(
     def write(table: Node, new: Node, how: Combine | None) -> Node:
         if copy := known and known.write(table, new, how):
             return copy
-        # A long sum of halves would stall if it rounded at every step. A few rows of a buffer make none.
-        is_sum = how == "add" and table.dtype.kind == "f"
-        is_sparse_update = is_state(table) and new.size < table.size
-        return scattered(b.compute(table, FLOAT) if is_sum and not is_sparse_update else table, new, how)
+        return scattered(_widened(b, table, new, how), new, how)
 
     if combine and not with_own:
         x = write(x, b.full(neutral(combine, x.dtype), indices.shape), None)

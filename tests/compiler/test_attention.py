@@ -26,6 +26,14 @@ def by_einsum(q, k, v):
     return torch.einsum("bhqk,bhkd->bhqd", torch.einsum("bhqd,bhkd->bhqk", q, k).softmax(-1), v)
 
 
+def by_linear(q, k, v):
+    return F.linear(q, k[0, 0]).softmax(-1) @ v
+
+
+def between_pixels(q, k, v):
+    return v.mT @ (q @ k.mT).softmax(-1).mT
+
+
 def causal(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
@@ -40,7 +48,16 @@ def macs(profile):
 
 
 @pytest.mark.parametrize(
-    "attention", [F.scaled_dot_product_attention, written_out, by_einsum, causal, with_own_mask]
+    "attention",
+    [
+        F.scaled_dot_product_attention,
+        written_out,
+        by_einsum,
+        by_linear,
+        between_pixels,
+        causal,
+        with_own_mask,
+    ],
 )
 def test_every_way_to_write_it_is_cut(attention):
     q, (k, v) = torch.randn(2, 3, 37, 8), torch.randn(2, 2, 3, 29, 8)
@@ -61,6 +78,22 @@ def test_any_heads_lengths_and_masks(data, masking):
         return F.scaled_dot_product_attention(*inputs, is_causal=masking == "causal", enable_gqa=True)
 
     check(attention, q, k, v, *masks, options=tight())
+
+
+def test_a_causal_block_of_one_query():
+    assert kinds(check(causal, *torch.randn(3, 32, 4, 8, 4), options=chip(2, 0.008))).count("matmul") > 14
+
+
+@pytest.mark.parametrize(("batch", "heads", "group"), [(1, 2, 3), (2, 3, 4), (3, 1, 2)])
+def test_heads_that_share_expanded_keys_cost_what_grouped_heads_do(batch, heads, group):
+    def expanded(q, *shared):
+        return written_out(q, *(x[:, :, None].expand(-1, -1, group, -1, -1).flatten(1, 2) for x in shared))
+
+    q, (k, v) = torch.randn(batch, heads * group, 3, 8), torch.randn(2, batch, heads, 50, 8)
+    plans = [op["plan"] for op in check(expanded, q, k, v).profile().to_dict()["ops"] if op["macs"]]
+    assert [own["block"]["groups"] * own["split"]["groups"] < batch * heads * group for own in plans] == [
+        True
+    ] * 2
 
 
 def test_weights_that_are_also_returned_stay_whole():
@@ -122,11 +155,20 @@ def test_a_cache_stays_where_attention_reads_it(write):
     assert sum(op["exchange_bytes"] for op in executor.profile().to_dict()["ops"]) < ours.keys.nbytes / 4
 
 
+def test_a_cache_stays_for_many_new_tokens():
+    inputs = *torch.ones(3, 2, 4, 32, 32), torch.arange(32)
+    ops = figures(Decoder(WRITES["index_copy"], (2, 4, 2048, 32)), *inputs, options=chip(64))["ops"]
+    assert "update" not in [op["kind"] for op in ops]
+
+
 def test_a_tied_embedding_lies_where_the_head_reads_it():
-    table = nn.Embedding(3000, 64)
+    table = nn.Embedding(9001, 96)
 
     def step(token):
         return table(token) @ table.weight.T
 
-    ops = check(step, torch.tensor([2999]), options=chip(16)).profile().to_dict()["ops"]
-    assert sum(op["exchange_bytes"] for op in ops) < table.weight.nbytes / 10
+    gather, head = check(step, torch.tensor([9000]), options=chip(300)).profile().to_dict()["ops"]
+    assert gather["exchange_bytes"] + head["exchange_bytes"] < table.weight.nbytes / 10
+    # The finds of so many tiles are summed in two stages.
+    assert gather["plan"]["split"]["rows"] > 250
+    assert gather["cycles_by_phase"]["sync"] == 3 * tilesim.Target.load().sync_cycles

@@ -49,10 +49,15 @@ def test_a_few_rows_of_a_half_buffer_are_updated_in_place():
     assert sum(executor.profile().to_dict()["memory"]["peak_by_tile"]) < 1.5 * model.table.nbytes
 
 
-def test_a_long_sum_of_halves_does_not_stall():
-    def histogram(x, indices):
-        return x.new_zeros(2).scatter_add(0, indices, x)
-
+@pytest.mark.parametrize(
+    "histogram",
+    [
+        lambda x, indices: x.new_zeros(2).scatter_add(0, indices, x),
+        lambda x, indices: x.new_zeros(2).index_put((indices,), x, accumulate=True),
+        lambda x, indices: x.new_zeros(2).put(indices, x, accumulate=True),
+    ],
+)
+def test_a_long_sum_of_halves_does_not_stall(histogram):
     executor = tilesim.inferenceModel(histogram, chip(1))
     assert executor(torch.ones(4096).half(), torch.zeros(4096, dtype=torch.long)).tolist() == [4096, 0]
 
