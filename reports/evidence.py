@@ -10,13 +10,13 @@ class Evidence(NamedTuple):
 
 
 BY_KIND = {
-    "conv": Evidence(0.052, 112, "training steps of convolutions"),
-    "matmul": Evidence(0.061, 86, "matrix products, and training steps of linear layers"),
-    "multiconv": Evidence(0.433, 24, "training steps of octave convolutions"),
-    "reduce": Evidence(0.112, 18, "sums and maxima"),
-    "pool": Evidence(0.128, 12, "max pooling with its gradient"),
-    "gather": Evidence(1.338, 6, "embedding lookups with their updates"),
-    "scatter": Evidence(1.338, 6, "embedding lookups with their updates"),
+    "conv": Evidence(0.042, 112, "training steps of convolutions"),
+    "matmul": Evidence(0.055, 86, "matrix products, and training steps of linear layers"),
+    "multiconv": Evidence(0.070, 24, "training steps of octave convolutions"),
+    "reduce": Evidence(0.044, 18, "sums and maxima"),
+    "pool": Evidence(0.077, 12, "max pooling with its gradient"),
+    "gather": Evidence(0.053, 6, "embedding lookups with their updates"),
+    "scatter": Evidence(0.053, 6, "embedding lookups with their updates"),
 }
 
 # A fullest tile within this share of the limit, on either side, could get the other verdict on a real chip.
