@@ -36,14 +36,14 @@ def cut_attention(graph: Graph, settings: Settings) -> Graph:
         own = settings.for_planning(node.place.chip)
         return max(1, own.temp_limit(node.op.hints) * own.target.tiles // _LIVE_SCORES)
 
-    def large_products() -> list[Node]:
-        return [node for node in graph.nodes if _is_product(node) and node.size * LONG.itemsize > room(node)]
+    def is_large_product(node: Node) -> bool:
+        return _is_product(node) and node.size * LONG.itemsize > room(node)
 
-    if not large_products():
+    if not any(map(is_large_product, graph.nodes)):
         return graph
     graph = rewrite(graph, lambda node, _: _scores_first(node, room))
     readers, results = graph.readers(), {node.root for node in graph.results}
-    found = (_attention_from(node, readers, results) for node in large_products())
+    found = (_attention_from(node, readers, results) for node in graph.nodes if is_large_product(node))
     by_last = {own.last: own for own in found if own and own.scores_bytes() > room(own.first)}
     # The rule gets each node with rewritten inputs, and notes which old one that is.
     olds, new = iter(graph.nodes), dict[Node, Node]()
