@@ -105,6 +105,7 @@ class Target:
     vector_setup_cycles: int
     vector_instruction_cycles: int
     vector_row_cycles: float
+    broadcast_register_vectors: int
     int32_cycles: float
     int64_cycles: float
     integer_divide_cycles: float

@@ -97,6 +97,7 @@ CASES = [
     ("vmac_mac_cycles_half", conv(16, 16, (7, 7), (9, 9), groups=16), half_partials),
     ("hmac_dot_cycles hmac_output_cycles", (torch.matmul, torch.ones(1, 256), torch.ones(256, 4))),
     ("vector_row_cycles", (lambda x: x - x.amax(1, keepdim=True), torch.ones(256, 16))),
+    ("broadcast_register_vectors", (torch.add, torch.ones(256, 8), torch.ones(8))),
     ("int32_cycles integer_divide_cycles", (lambda x: x // (x + 1), torch.ones(256, dtype=torch.int))),
     ("int64_cycles", (lambda x: x + 1, PICKS)),
     ("reduce_setup_cycles reduce_output_cycles reduce_run_outputs", (lambda x: x.sum(0), halves(4, 1024))),
@@ -118,6 +119,7 @@ WIDTHS = [
     "slic_taps",
     "slic_max_stride",
     "reduce_run_outputs",
+    "broadcast_register_vectors",
 ]
 SIZES = (
     "stack_bytes",

@@ -41,7 +41,6 @@ _INSTRUCTIONS = {
 RATE_OF = {op: rate for rate, ops in _INSTRUCTIONS.items() for op in ops.split()}
 # Library routines, which take one element at a time however wide the vectors are. So do ops on integers.
 _ROUTINES = ("remainder", "power", "sine", "tangent", "arcsine", "arctangent", "special")
-_HELD_VECTORS = 2  # of a broadcast operand, which a worker keeps in registers for all rows
 _EXACT_CODE_SUMS = 8  # a half holds every integer up to 2048
 
 
@@ -74,7 +73,7 @@ def map_cycles(target: Target, vertex: Map) -> Count:
     """Fusion saves launches and exchanges. Each op still runs as a loop of its own."""
     setup, rates = _loops(target, vertex.program)
     work = sum(rate * round_up(vertex.chunk, target.workers * width) for width, rate in rates.items())
-    in_registers = _HELD_VECTORS * lanes(target, vertex.program.result)
+    in_registers = target.broadcast_register_vectors * lanes(target, vertex.program.result)
     rows = sum(
         ceil_div(vertex.chunk, _row(vertex.block, own)) * (prod(own) > in_registers)
         for own in vertex.broadcasts
