@@ -71,3 +71,8 @@ def _seeded_inference():
     torch.manual_seed(0)
     with torch.no_grad():
         yield
+
+
+@pytest.fixture
+def _without_audit(monkeypatch):
+    monkeypatch.setenv("TILESIM_CHECK", "0")  # the audit of a whole chip is slow, and moves no figure

@@ -28,10 +28,10 @@ def test_example(path, capsys, monkeypatch, tmp_path):
     assert "cycles" in capsys.readouterr().out.lower()
 
 
+@pytest.mark.usefixtures("_without_audit")
 @pytest.mark.parametrize("page", ["README.md", "docs/tour.md"])
 def test_the_python_on_a_page_runs(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TILESIM_CHECK", "0")  # the audit of a whole chip is slow
     exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
     assert "Fits on mk2" in capsys.readouterr().out
 

@@ -115,8 +115,8 @@ def test_each_block_drops_its_own_weights():
     assert len(kept.flatten(0, 2).unique(dim=0)) == 6 * 40
 
 
-def test_blocks_that_are_wholly_masked_are_skipped(monkeypatch):
-    monkeypatch.setenv("TILESIM_CHECK", "0")
+@pytest.mark.usefixtures("_without_audit")
+def test_blocks_that_are_wholly_masked_are_skipped():
     inputs = [torch.empty(1, 1, 4096, 32, device="meta")] * 3
     whole, masked = (figures(f, *inputs, options=chip(32)) for f in (F.scaled_dot_product_attention, causal))
     assert (whole["fits"], masked["fits"]) == (True, True)

@@ -20,6 +20,8 @@ from tilesim.compiler.request import CompileRequest
 from tilesim.runtime.compilation import compile_call
 from tilesim.runtime.options.settings import settings_of
 
+pytestmark = pytest.mark.usefixtures("_without_audit")
+
 
 class Inception(nn.Module):
     def __init__(self):
@@ -75,11 +77,6 @@ def counted(entries, runs=1):
         yield entry, entry["cycles"] / runs
         trips = entry["plan"]["trips"] if entry["kind"] == "loop" else 1
         yield from counted(entry.get("members", ()), runs * trips)
-
-
-@pytest.fixture(autouse=True)
-def _without_audit(monkeypatch):
-    monkeypatch.setenv("TILESIM_CHECK", "0")  # the audit of a whole chip is slow, and moves no figure
 
 
 def test_predictions_hold_for_every_kind_of_op():

@@ -17,11 +17,6 @@ def cycles(function, *inputs, tiles=1472):
     return chip_cycles(profile)
 
 
-@pytest.fixture
-def _without_audit(monkeypatch):
-    monkeypatch.setenv("TILESIM_CHECK", "0")  # the audit of a whole chip is slow, and moves no figure
-
-
 @pytest.mark.parametrize("reduce", ["sum", "amax", "amin", "prod", "mean"])
 def test_a_scatter_into_few_rows_shares_out_its_indices(reduce):
     def scatter(x, indices, updates):

@@ -67,11 +67,7 @@ def estimated(kind, dtype, m, n, tiles, **changes):
     return figures(*call, options=chip(tiles, **changes))
 
 
-@pytest.fixture(autouse=True)
-def _without_audit(monkeypatch):
-    monkeypatch.setenv("TILESIM_CHECK", "0")  # the audit of a whole chip is slow, and moves no figure
-
-
+@pytest.mark.usefixtures("_without_audit")
 @pytest.mark.filterwarnings("ignore:No plan for")
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=settings().max_examples // 8)

@@ -21,8 +21,8 @@ print(sum(x.numel() for x in model.parameters()), int(data["fits"]), len(data["c
 """
 
 
-def test_bert_large_runs_on_two_chips(monkeypatch):
-    monkeypatch.setenv("TILESIM_CHECK", "0")
+@pytest.mark.usefixtures("_without_audit")
+def test_bert_large_runs_on_two_chips():
     config = BertConfig(
         hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096
     )
@@ -32,8 +32,8 @@ def test_bert_large_runs_on_two_chips(monkeypatch):
     assert len(result.profile.to_dict()["cycles"]["chips"]) == 2
 
 
-def test_a_decoder_of_seven_billion_parameters_is_estimated_in_little_memory(monkeypatch):
-    monkeypatch.setenv("TILESIM_CHECK", "0")
+@pytest.mark.usefixtures("_without_audit")
+def test_a_decoder_of_seven_billion_parameters_is_estimated_in_little_memory():
     printed = subprocess.run(
         [sys.executable, "-c", DECODER], capture_output=True, text=True, check=True
     ).stdout

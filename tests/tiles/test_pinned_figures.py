@@ -56,7 +56,7 @@ def measured(name):
     return chip_cycles(profile), sum(profile["memory"]["peak_by_tile"])
 
 
+@pytest.mark.usefixtures("_without_audit")
 @pytest.mark.parametrize("name", LAYERS)
-def test_cycles_and_bytes(name, monkeypatch):
-    monkeypatch.setenv("TILESIM_CHECK", "0")  # the audit of a whole chip is slow, and moves no figure
+def test_cycles_and_bytes(name):
     assert measured(name) == PINNED[name]
