@@ -1,5 +1,5 @@
-"""PopTorch's optimizers. They can be imported, but tilesim does not train."""
+"""PopTorch's optimizers."""
 
-from tilesim.runtime.compat.missing import LAMB, SGD, Adam, AdamW, Optimizer, RMSprop
+from tilesim.runtime.optim import LAMB, SGD, Adam, AdamW, Optimizer, RMSprop, VariableAttributes
 
-__all__ = ["LAMB", "SGD", "Adam", "AdamW", "Optimizer", "RMSprop"]
+__all__ = ["LAMB", "SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "VariableAttributes"]

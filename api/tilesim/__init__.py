@@ -53,10 +53,12 @@ _HOMES = {
     "torch_compile_profiles": "runtime.dynamo",
     "verify": "runtime.verification.verify",
 }
-__all__ = list(_HOMES)
+_MODULES = ("optim",)
+__all__ = [*_HOMES, *_MODULES]
 __version__ = "0.1.0"
 
 if _TYPE_CHECKING:
+    from tilesim import optim as optim
     from tilesim.reports.profile import Profile as Profile
     from tilesim.reports.sweep import Sweep as Sweep
     from tilesim.runtime.annotations.blocks import BeginBlock as BeginBlock
@@ -102,10 +104,12 @@ if _TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return _import_module(f"tilesim.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'tilesim' has no attribute {name!r}")
         return getattr(_import_module(f"tilesim.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, "__version__"]
+    return [*__all__, "__version__"]

@@ -32,12 +32,6 @@ def missing_class(name: str, reason: str) -> type:
 
 
 trainingModel = missing("trainingModel", TRAINING)
-Optimizer = missing_class("optim.Optimizer", TRAINING)
-SGD = missing_class("optim.SGD", TRAINING)
-Adam = missing_class("optim.Adam", TRAINING)
-AdamW = missing_class("optim.AdamW", TRAINING)
-RMSprop = missing_class("optim.RMSprop", TRAINING)
-LAMB = missing_class("optim.LAMB", TRAINING)
 
 Phase = missing_class("Phase", PHASES)
 SerialPhasedExecution = missing_class("SerialPhasedExecution", PHASES)

@@ -320,7 +320,6 @@ def test_wrong_variables(monkeypatch, name, value, message):
     ("use", "message"),
     [
         (lambda: poptorch.trainingModel(nn.ReLU()), "inference only"),
-        (lambda: poptorch.optim.AdamW([], lr=1), "inference only"),
         (lambda: poptorch.Phase("a").ipus(0), "phased execution"),
     ],
 )
