@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import popart
+import popdist
 import poptorch
 import tilesim
 import torch_glow
@@ -43,10 +45,12 @@ def test_the_docs_name_every_public_name_and_pass():
         for name in (
             *tilesim.__all__,
             *poptorch.__all__,
+            *popart.__all__,
+            *popdist.__all__,
             *torch_glow.__all__,
             *passes(Settings(tilesim.Target.load())),
         )
-        if name[0] != "_" and not re.search(rf"`(tilesim\.|poptorch\.)?{name}\b", docs)
+        if name[0] != "_" and not re.search(rf"`(tilesim\.|poptorch\.|popdist\.)?{name}\b", docs)
     ] == []
 
 

@@ -63,3 +63,21 @@ def test_imports(layer):
             *(["torch"] if "frontend" in path.relative_to(ROOT).parts else []),
         }
         assert set(imports(path)) & WATCHED <= allowed, path
+
+
+def test_the_optimizers_need_only_torch_and_the_errors():
+    for path in (ROOT / "runtime" / "optim").glob("*.py"):
+        assert set(re.findall(r"^from (\.\.\S*)", path.read_text(), re.MULTILINE)) <= {"...tiles.errors"}, (
+            path
+        )
+
+
+@pytest.mark.parametrize("name", ["poptorch", "popart", "popdist", "torch_glow"])
+def test_an_import_name_only_exports(name):
+    assert (ROOT / "api" / name / "py.typed").exists()
+    for path in (ROOT / "api" / name).glob("*.py"):
+        assert {type(node) for node in ast.parse(path.read_text()).body} <= {
+            ast.Expr,
+            ast.ImportFrom,
+            ast.Assign,
+        }, path

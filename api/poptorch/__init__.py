@@ -1,8 +1,9 @@
 """PopTorch's names for inference, running on tilesim. This is not Graphcore's package."""
 
-from poptorch import _impl, _poplar_executor, enums, optim, options, poptorch_core
+from poptorch import _impl, _poplar_executor, enums, ops, optim, options, poptorch_core, profiling
 from tilesim.runtime.annotations.blocks import BeginBlock, Block, BlockFunction, removeBlocks
 from tilesim.runtime.annotations.control import cond, dynamic_update, for_loop
+from tilesim.runtime.annotations.custom_ops import custom_op
 from tilesim.runtime.annotations.host_calls import CPU, ipu_print_tensor
 from tilesim.runtime.annotations.markers import (
     serializedMatMul,
@@ -17,6 +18,7 @@ from tilesim.runtime.compat.environment import (
     ipuHardwareIsAvailable,
     ipuHardwareVersion,
     isRunningOnIpu,
+    logger,
     setLogLevel,
 )
 from tilesim.runtime.compat.executor import (
@@ -41,14 +43,17 @@ from tilesim.runtime.compat.missing import (
     ParallelPhasedExecution,
     Phase,
     SerialPhasedExecution,
-    custom_op,
+    ctc_beam_search_decoder,
     trainingModel,
 )
+from tilesim.runtime.compat.point_clouds import fps, nearest
+from tilesim.runtime.compat.printing import module_repr
 from tilesim.runtime.options.enums import (
     AutoStage,
     CommGroupType,
     ConnectionType,
     DataLoaderMode,
+    HalfFloatCastingBehavior,
     Liveness,
     MatMulSerializationMode,
     MeanReductionStrategy,
@@ -58,6 +63,7 @@ from tilesim.runtime.options.enums import (
     ReductionType,
     SharingStrategy,
     SyncPattern,
+    VariableRetrievalMode,
 )
 from tilesim.runtime.options.file import ConfigFileError
 from tilesim.runtime.options.strategies import PipelinedExecution, ShardedExecution, Stage
@@ -78,6 +84,7 @@ __all__ = [
     "DataLoader",
     "DataLoaderMode",
     "Error",
+    "HalfFloatCastingBehavior",
     "ICustomArgParser",
     "Liveness",
     "MatMulSerializationMode",
@@ -101,14 +108,17 @@ __all__ = [
     "SyncPattern",
     "TensorLocationSettings",
     "UnrecoverableError",
+    "VariableRetrievalMode",
     "_impl",
     "_poplar_executor",
     "cond",
+    "ctc_beam_search_decoder",
     "custom_op",
     "dynamic_slice",
     "dynamic_update",
     "enums",
     "for_loop",
+    "fps",
     "identity_loss",
     "inferenceModel",
     "ipuHardwareIsAvailable",
@@ -116,10 +126,15 @@ __all__ = [
     "ipu_print_tensor",
     "isRunningOnIpu",
     "load",
+    "logger",
+    "module_repr",
+    "nearest",
     "nop",
+    "ops",
     "optim",
     "options",
     "poptorch_core",
+    "profiling",
     "recomputationCheckpoint",
     "registerCustomArgParser",
     "registerPostCompileHook",

@@ -5,6 +5,7 @@ from tilesim.runtime.options.enums import (
     CommGroupType,
     ConnectionType,
     DataLoaderMode,
+    HalfFloatCastingBehavior,
     Liveness,
     MatMulSerializationMode,
     MeanReductionStrategy,
@@ -14,6 +15,7 @@ from tilesim.runtime.options.enums import (
     ReductionType,
     SharingStrategy,
     SyncPattern,
+    VariableRetrievalMode,
 )
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "CommGroupType",
     "ConnectionType",
     "DataLoaderMode",
+    "HalfFloatCastingBehavior",
     "Liveness",
     "MatMulSerializationMode",
     "MeanReductionStrategy",
@@ -30,4 +33,5 @@ __all__ = [
     "ReductionType",
     "SharingStrategy",
     "SyncPattern",
+    "VariableRetrievalMode",
 ]

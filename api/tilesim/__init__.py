@@ -43,6 +43,7 @@ _HOMES = {
     "ipu_print_tensor": "runtime.annotations.host_calls",
     "load": "runtime.execution.loaded",
     "lowered_profile": "runtime.delegate.run_op",
+    "register_custom_op": "runtime.annotations.custom_ops",
     "removeBlocks": "runtime.annotations.blocks",
     "serializedMatMul": "runtime.annotations.markers",
     "set_available_memory": "runtime.annotations.markers",
@@ -69,6 +70,7 @@ if _TYPE_CHECKING:
     from tilesim.runtime.annotations.control import dynamic_slice as dynamic_slice
     from tilesim.runtime.annotations.control import dynamic_update as dynamic_update
     from tilesim.runtime.annotations.control import for_loop as for_loop
+    from tilesim.runtime.annotations.custom_ops import register_custom_op as register_custom_op
     from tilesim.runtime.annotations.host_calls import CPU as CPU
     from tilesim.runtime.annotations.host_calls import ipu_print_tensor as ipu_print_tensor
     from tilesim.runtime.annotations.markers import serializedMatMul as serializedMatMul

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -10,6 +11,7 @@ import torch
 
 from ...compiler.frontend import (
     Opening,
+    callers_stack_level,
     current_line,
     current_recording,
     is_container,
@@ -84,13 +86,15 @@ class _Function(torch.nn.Module):
 
 
 @overload
-def BeginBlock(layer_to_call: _Module, user_id: str | None = None, ipu_id: int | None = None) -> _Module: ...
+def BeginBlock(
+    layer_to_call: _Module, user_id: str | int | None = None, ipu_id: int | None = None
+) -> _Module: ...
 @overload
 def BeginBlock(
-    layer_to_call: Callable[..., Any], user_id: str | None = None, ipu_id: int | None = None
+    layer_to_call: Callable[..., Any], user_id: str | int | None = None, ipu_id: int | None = None
 ) -> torch.nn.Module: ...
 def BeginBlock(
-    layer_to_call: Callable[..., Any], user_id: str | None = None, ipu_id: int | None = None
+    layer_to_call: Callable[..., Any], user_id: str | int | None = None, ipu_id: int | None = None
 ) -> torch.nn.Module:
     """Mark a module in place, and return it. From its call until the next block, ops run on `ipu_id`."""
     if isinstance(layer_to_call, type) or not callable(layer_to_call):
@@ -108,8 +112,14 @@ def BeginBlock(
             f"{current_line()}: a {type(module).__name__} is never called, so its block would never begin. "
             "Mark the first layer in it."
         )
+    if isinstance(user_id, int) and ipu_id is None:
+        warnings.warn(
+            f"BeginBlock takes {user_id} as the block's name. Give a chip as ipu_id=.",
+            stacklevel=callers_stack_level(),
+        )
+    name = str(user_id) if isinstance(user_id, int) else user_id
     # Scripts refuse `register_forward_pre_hook`. Their ops are found by their module's path instead.
-    torch.nn.Module.register_forward_pre_hook(module, _opening(user_id, ipu_id), prepend=True)
+    torch.nn.Module.register_forward_pre_hook(module, _opening(name, ipu_id), prepend=True)
     return module
 
 

@@ -1,11 +1,11 @@
 """PopTorch's environment variables, its log level, and its questions about hardware."""
 
 import logging
-import operator
 import os
 
 from ...compiler.frontend import current_recording
 from ...tiles.errors import Error, SettingError, SettingValueError
+from ...tiles.limits import MOST_CHIPS
 from ...tiles.target import Target
 from ..options import options
 from ..options.options import PRESET_OF_VERSION
@@ -34,37 +34,33 @@ class Options(options.Options):
         super().__init__()
         if folder := os.environ.get("POPTORCH_CACHE_DIR"):
             self.enableExecutableCaching(folder)
-        if processes := os.environ.get(_PROCESSES):
-            try:
-                self.Distributed.configureProcessId(int(os.environ.get(_RANK, "0")), int(processes))
-            except (ValueError, Error) as error:
-                raise Error(f"Cannot apply {_RANK} and {_PROCESSES}: {error}") from None
-        for name, value in json_variable("POPTORCH_DEFAULT_OPTIONS").items():
-            try:
-                if "__" in name:
-                    raise AttributeError("it is not a setter")
-                operator.attrgetter(name)(self)(*(value if isinstance(value, list) else [value]))
-            except (AttributeError, TypeError, Error) as error:
-                raise Error(f"Cannot apply {name} from POPTORCH_DEFAULT_OPTIONS: {error}") from None
+        if os.environ.get(_PROCESSES):
+            self.Distributed.setEnvVarNames(_PROCESSES, _RANK)
+        if calls := json_variable("POPTORCH_DEFAULT_OPTIONS"):
+            self._apply_calls(calls, "POPTORCH_DEFAULT_OPTIONS")
 
 
 def emulated_target(given: options.Options) -> Target:
     """The options' own target, or else the one that the emulator's variables name right now."""
     if given._chosen_target:
         return given.target
-    presets = {f"ipu{version}": preset for version, preset in PRESET_OF_VERSION.items()}
-    version = os.environ.get("POPTORCH_IPU_MODEL_VERSION", "").strip().lower() or "ipu2"
-    if version not in presets:
-        raise Error(
-            f"Invalid IPU model version '{version}' in POPTORCH_IPU_MODEL_VERSION. Use {', '.join(presets)}."
-        )
-    target = Target.load(presets[version])
+    target = Target.load(PRESET_OF_VERSION[_emulated_version()])
     is_small = (
         _is_on("POPTORCH_SMALL_IPU_MODEL")
         and not _is_on("POPTORCH_IPU_MODEL")
         and given.use_model is not False
     )
     return target.replace(tiles=_SMALL_MODEL_TILES) if is_small else target
+
+
+def _emulated_version() -> int:
+    versions = {f"ipu{version}": version for version in PRESET_OF_VERSION}
+    name = os.environ.get("POPTORCH_IPU_MODEL_VERSION", "").strip().lower() or "ipu2"
+    if name not in versions:
+        raise Error(
+            f"Invalid IPU model version '{name}' in POPTORCH_IPU_MODEL_VERSION. Use {', '.join(versions)}."
+        )
+    return versions[name]
 
 
 def _is_on(variable: str) -> bool:
@@ -78,12 +74,16 @@ def setLogLevel(level: str) -> None:
 
 
 def ipuHardwareIsAvailable(num_ipus: int = 1) -> bool:
-    """Always False: this is a simulator."""
-    return False
+    """False, unless TILESIM_HARDWARE=1 asks the simulator to pass for hardware."""
+    return _is_on("TILESIM_HARDWARE") and num_ipus <= MOST_CHIPS
 
 
 def ipuHardwareVersion() -> int:
-    raise SettingError("No IPU hardware available on this system.")
+    if not ipuHardwareIsAvailable():
+        raise SettingError(
+            "No IPU hardware available on this system. Set TILESIM_HARDWARE=1 to have the simulator answer."
+        )
+    return _emulated_version()
 
 
 def isRunningOnIpu() -> bool:

@@ -37,10 +37,7 @@ Phase = missing_class("Phase", PHASES)
 SerialPhasedExecution = missing_class("SerialPhasedExecution", PHASES)
 ParallelPhasedExecution = missing_class("ParallelPhasedExecution", PHASES)
 
-
-def custom_op(inputs: Any, name: str, *args: Any, **kwargs: Any) -> NoReturn:
-    raise Error(
-        f"{current_line()} uses poptorch's custom_op {name!r}, but tilesim cannot run compiled C++ "
-        "operators. Write it with torch functions to run it on the tiles, or wrap a Python version in "
-        "poptorch.CPU."
-    )
+ctc_beam_search_decoder = missing(
+    "ctc_beam_search_decoder",
+    "tilesim has no beam search. Return the log probabilities, and decode on the host",
+)

@@ -15,6 +15,10 @@ Liveness = IntEnum(
     "Liveness", "AlwaysLive OffChipAfterFwd OffChipAfterFwdNoOverlap OffChipAfterEachPhase", start=0
 )
 CommGroupType = IntEnum("CommGroupType", "All Consecutive Orthogonal NoGrouping", start=0)
+HalfFloatCastingBehavior = IntEnum(
+    "HalfFloatCastingBehavior", "FloatDowncastToHalf HalfUpcastToFloat", start=0
+)
+VariableRetrievalMode = IntEnum("VariableRetrievalMode", {"OnePerGroup": 0, "AllReplicas": 2})
 
 
 class MatMulSerializationMode(StrEnum):

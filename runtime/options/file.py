@@ -26,7 +26,7 @@ _OURS |= {maker.__name__: maker for maker in _MAKERS}
 _TORCH = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
 _ROOTS: dict[str, Any] = {"poptorch": _OURS, "tilesim": _OURS, "torch": _TORCH, "int": int}
 _CONSTANTS = {"true": True, "false": False, "none": None}
-_NOT_SETTERS = ("clone", "loadFromFile")
+_NOT_SETTERS = ("clone", "defaultOutputMode", "from_json", "loadFromFile", "toDict")
 _PLAIN_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import json
 import numbers
+import operator
 import os
 import re
 from collections.abc import Mapping
@@ -11,13 +13,13 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from ...tiles.errors import SettingError
+from ...tiles.errors import Error, SettingError
 from ...tiles.limits import MOST_CHIPS
 from ...tiles.target import Target
 from . import subgroups
 from .enums import CommGroupType, ConnectionType, OutputMode, SyncPattern
 from .file import apply_file
-from .group import OptionGroup, Setting, at_least_one, require_type
+from .group import FrozenOptionsError, OptionGroup, Setting, at_least_one, require_type
 from .strategies import ExecutionStrategy, PipelinedExecution
 
 PRESET_OF_VERSION = {1: "mk1", 2: "mk2", 21: "c600"}
@@ -51,6 +53,9 @@ class Options(OptionGroup):
     modelName = Setting("model_name", str, "inference", has_effect=True)
     logCycleCount = Setting("log_cycle_count", bool, False, has_effect=True)
     useIpuModel = Setting("use_model", bool, None, has_effect=True)
+    relaxOptimizerAttributesChecks = Setting(
+        "relax_optimizer_checks", bool, False, has_effect=True, omitted=(True,)
+    )
 
     # Accepted for PopTorch's sake. A profile lists those that were set.
     autoRoundNumIPUs = Setting("auto_round_num_ipus", bool, False, omitted=(True,))
@@ -88,6 +93,11 @@ class Options(OptionGroup):
     @property
     def _popart(self) -> subgroups.PopartOptions:
         return self._Popart
+
+    @property
+    def _execution_strategy(self) -> ExecutionStrategy:
+        strategy: ExecutionStrategy = self.execution_strategy
+        return strategy
 
     @property
     def target(self) -> Target:
@@ -131,6 +141,10 @@ class Options(OptionGroup):
         """Which iterations' results a call returns: All, the Final one, their Sum, or EveryN."""
         mode, period = _output_rule(output_mode, output_return_period)
         return self._set("output_mode", mode)._set("output_return_period", period)
+
+    def defaultOutputMode(self) -> bool:
+        """Whether the output mode is left to the executor."""
+        return self.output_mode is OutputMode.Default
 
     def anchorTensor(
         self,
@@ -187,6 +201,41 @@ class Options(OptionGroup):
         return self._set(
             "location_excludes", (*self.location_excludes, *excludes), "appendToLocationExcludes"
         )
+
+    def sourceLocationExcludes(self, excludes: list[str]) -> Self:
+        require_type("sourceLocationExcludes", excludes, list, tuple)
+        return self._set("location_excludes", tuple(excludes), "sourceLocationExcludes")
+
+    def from_json(self, string: str) -> Self:
+        """Apply a JSON object from each setter's dotted name to its argument, or to a list of them."""
+        require_type("from_json", string, str)
+        try:
+            calls = json.loads(string)
+        except ValueError as error:
+            raise SettingError(f"The options for from_json are not valid JSON: {error}.") from None
+        if not isinstance(calls, dict):
+            raise SettingError('from_json takes a JSON object, as in {"deviceIterations": 4}.')
+        self._apply_calls(calls, "JSON")
+        return self
+
+    def _apply_calls(self, calls: Mapping[str, Any], source: str) -> None:
+        """All of them apply, or none."""
+        for options in (self.clone(), self):
+            for name, value in calls.items():
+                try:
+                    if "__" in name:
+                        raise AttributeError("it is not a setter")
+                    operator.attrgetter(name)(options)(*(value if isinstance(value, list) else [value]))
+                except FrozenOptionsError:
+                    raise
+                except (AttributeError, TypeError, Error) as error:
+                    raise Error(f"Cannot apply {name} from {source}: {error}") from None
+
+    def toDict(self) -> dict[str, Any]:
+        """A copy of all values, those of the groups and the keys of `_Popart.set` included."""
+        groups = (self, self.Precision, self.Training, self.Distributed, self.TensorLocations, self.Jit)
+        values = {name: x for group in groups for name, x in group._values.items() if name[0] != "_"}
+        return copy.deepcopy({**self._Popart.options, **values, "target": self.target})
 
     def loadFromFile(self, filepath: str | os.PathLike[str]) -> Self:
         """Apply a file with one setter call on each line. It is parsed, and never executed."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -74,6 +75,19 @@ class DistributedOptions(OptionGroup):
         if not 0 <= process_id < num_processes:
             raise SettingError(f"There is no process {process_id} among {num_processes}.")
         return self._set("processId", process_id)._set("numProcesses", num_processes)
+
+    def setEnvVarNames(self, var_num_processes: str, var_process_id: str) -> Self:
+        """Read the number of processes and this one's from these variables. Unset, they are 1 and 0."""
+        for name in (var_num_processes, var_process_id):
+            require_type("setEnvVarNames", name, str)
+        try:
+            processes, rank = (
+                int(os.environ.get(var_num_processes) or 1),
+                int(os.environ.get(var_process_id) or 0),
+            )
+            return self.configureProcessId(rank, processes)
+        except (ValueError, SettingError) as error:
+            raise SettingError(f"Cannot apply {var_process_id} and {var_num_processes}: {error}") from None
 
     def disable(self) -> Self:
         return self.configureProcessId(0, 1)

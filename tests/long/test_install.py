@@ -38,7 +38,8 @@ def test_install(route, versions, tmp_path):
         run(
             "fresh/bin/python",
             "-c",
-            "import poptorch, torch_glow, torch; print(torch.__version__)",
+            "import popart, popdist.poptorch, poptorch, tilesim.optim, torch_glow, torch\n"
+            "print(torch.__version__)",
             cwd=tmp_path,
         )
     )

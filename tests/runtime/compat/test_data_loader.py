@@ -30,6 +30,15 @@ def test_an_item_holds_a_whole_call(mode, dataset):
         options.deviceIterations(1)
 
 
+def test_an_item_holds_the_accumulated_micro_batches_too():
+    options = poptorch.Options().deviceIterations(2).replicationFactor(2)
+    options.Training.gradientAccumulation(3)
+    loader = poptorch.DataLoader(options, SAMPLES, batch_size=2)
+    assert (loader.combinedBatchSize, items(loader)) == (24, [list(range(24))])
+    sampled = poptorch.DataLoader(options, SAMPLES, batch_sampler=[[n] for n in range(26)])
+    assert items(sampled) == SAMPLES[:24].view(2, 12).tolist()
+
+
 def test_workers_feed_an_executor():
     options = chip().deviceIterations(4)
     loader = poptorch.DataLoader(options, SAMPLES, batch_size=3, shuffle=True, num_workers=1)

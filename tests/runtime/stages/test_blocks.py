@@ -244,7 +244,7 @@ def test_faults_are_named(model, options, message):
     [
         (lambda: PipelinedExecution("a", ["b", "a"]), "associated with more than one stage"),
         (lambda: ShardedExecution("a").stage("b"), "Unknown Block"),
-        (lambda: BeginBlock(nn.ReLU(), 1), "Give a chip as ipu_id="),
+        (lambda: BeginBlock(nn.ReLU(), 1.0), "Give a chip as ipu_id="),
         (lambda: BeginBlock(nn.ModuleList(), ipu_id=1), "never called"),
         (lambda: Block(ipu_id=-1), "0 or more"),
         (lambda: poptorch.SerialPhasedExecution("a"), "does not simulate phased execution"),

@@ -1,0 +1,5 @@
+"""PopDist's options for PopTorch."""
+
+from tilesim.runtime.compat.popdist import Options
+
+__all__ = ["Options"]
