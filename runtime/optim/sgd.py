@@ -17,7 +17,7 @@ class SGD(Optimizer, torch.optim.SGD):
     """torch's SGD, except that the first step is dampened too.
 
     With `use_combined_accum`, one tensor of the weight's type both gathers the gradients and holds the
-    velocity. Between steps, `momentum_buffer` then already has the next step's momentum and weight decay.
+    velocity. The mathematics is the same.
     """
 
     _GROUP_DEFAULTS: ClassVar[Mapping[str, Any]] = {
@@ -106,10 +106,6 @@ class SGD(Optimizer, torch.optim.SGD):
             return [Slot("momentum_buffer", "Accl", None, group["velocity_scaling"])]
         return [Slot("momentum_buffer", "Accl1", self.velocity_accum_type, self.loss_scaling)]
 
-    def _initial(self, slot: Slot, parameter: torch.Tensor, group: Group) -> torch.Tensor:
-        zeros = super()._initial(slot, parameter, group)
-        return _advanced(zeros, parameter.detach(), group) if self.use_combined_accum else zeros
-
     def _updated(
         self, weight: torch.Tensor, gradient: torch.Tensor, state: State, group: Group
     ) -> torch.Tensor:
@@ -117,13 +113,8 @@ class SGD(Optimizer, torch.optim.SGD):
         decayed = gradient + float(group["weight_decay"]) * weight
         if not state:
             return weight - lr * decayed
-        if self.use_combined_accum:
-            velocity = state["momentum_buffer"] + share * gradient
-        else:
-            velocity = momentum * state["momentum_buffer"] + share * decayed
-        weight = weight - lr * (decayed + momentum * velocity if group["nesterov"] else velocity)
-        state["momentum_buffer"] = _advanced(velocity, weight, group) if self.use_combined_accum else velocity
-        return weight
+        velocity = state["momentum_buffer"] = momentum * state["momentum_buffer"] + share * decayed
+        return weight - lr * (decayed + momentum * velocity if group["nesterov"] else velocity)
 
     def _ipu_values(self, group: Group) -> dict[str, float]:
         if self._slots(group):
@@ -132,9 +123,3 @@ class SGD(Optimizer, torch.optim.SGD):
             "scaledLearningRate0": group["lr"] / self.loss_scaling,
             "weightDecayScaleFactor0": 1 - group["lr"] * group["weight_decay"],
         }
-
-
-def _advanced(velocity: torch.Tensor, weight: torch.Tensor, group: Group) -> torch.Tensor:
-    """All of the next velocity but the gradient's share."""
-    decay = (1 - float(group["dampening"])) * float(group["weight_decay"])
-    return float(group["momentum"]) * velocity + decay * weight

@@ -73,15 +73,15 @@ def test_sgd_dampens_the_first_step(combined):
     assert stepped(make, [10.0], [4.0], [8.0]) == [10 - 1 - 2.5]
 
 
-@pytest.mark.parametrize(("combined", "expected"), [(False, -2), (True, -2.5)])
-def test_a_new_momentum_reaches_the_combined_velocity_a_step_late(combined, expected):
+@pytest.mark.parametrize("combined", [False, True])
+def test_a_new_momentum_acts_at_once(combined):
     weight = nn.Parameter(torch.zeros(()))
     weight.grad = torch.ones(())
     optimizer = optim.SGD([weight], 1, momentum=0.5, use_combined_accum=combined)
     optimizer.step()
     optimizer.param_groups[0]["momentum"] = 0
     optimizer.step()
-    assert weight.item() == expected
+    assert weight.item() == -2
 
 
 def test_tensorflows_rmsprop():
