@@ -11,7 +11,7 @@ from typing import Any
 from .ir.captured import CapturedGraph
 from .ir.graph import Graph, Node
 from .ir.hints import NO_HINTS, Group
-from .ir.ops import Aten, Constant, Control, Input
+from .ir.ops import Aten, Constant, Control, Input, State
 from .ir.recipe import main_tensor
 from .partition.blocks import places_of_blocks
 from .settings import Settings
@@ -49,7 +49,16 @@ def graph_digest(graph: Graph) -> str:
         op: Any = node.op
         if isinstance(op, Aten):
             known = [op.known.checksum()] if op.known else []  # these values shape the program
-            op = op.name, op.args, op.result, _changed(op.hints, NO_HINTS), *known
+            op = (
+                op.name,
+                op.args,
+                op.result,
+                _changed(op.hints, NO_HINTS),
+                *known,
+                *filter(None, [op.random_key]),
+            )
+        elif isinstance(op, State):
+            op = (op.name,)
         elif isinstance(op, Control):
             op = {**vars(op), "bodies": [graph_digest(body) for body in op.bodies]}
         elif isinstance(op, Constant | Input):
@@ -78,6 +87,7 @@ def model_digest(captured: CapturedGraph, settings: Settings) -> str:
         [(short, long, policy.is_summed) for short, (long, policy) in settings.anchors.items()],
         sorted(settings.updatable_buffers),
         (settings.checks_floats, settings.computes_in_half, settings.clips_half),
+        *filter(None, [settings.training]),
     )
     return _release_prefix() + own
 

@@ -13,7 +13,6 @@ from .frontend import CapturedModel
 from .ir.captured import CapturedGraph
 from .ir.graph import Graph
 from .ir.ops import Constant, State
-from .ir.recipe import ModelTensor
 from .lowering.program import Probe, lower
 from .notes import notes_on
 from .partition import partition
@@ -99,6 +98,7 @@ def _build(captured: CapturedGraph, given: Settings, progress: Progress, split: 
         model_digest=model_digest(captured, given),
         split=split,
         input_groups=settings.batching.input_groups,
-        recipes=tuple(op.recipe if isinstance(op, Constant) else ModelTensor(op.name) for op in weights),
+        recipes=tuple(op.recipe for op in weights),
+        training=settings.training,
     )
     return Compiled(executable, graphs, probes)

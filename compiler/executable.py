@@ -7,6 +7,7 @@ from ..tiles.numbers import Shape
 from ..tiles.program.steps import HostCopy, Program
 from .ir.printer import Printer
 from .ir.recipe import Recipe
+from .ir.training import Training
 from .settings import Batching
 
 
@@ -37,7 +38,9 @@ class Executable:
     anchors: tuple[str, ...]
     state_names: tuple[str | None, ...]  # for each weight, its name if it is a state
     states: Mapping[str, HostCopy]  # reads back those that calls change
-    totals: tuple[str, ...]  # the states in which outputs add up, which each call starts at zero
+    totals: tuple[
+        str, ...
+    ]  # the states in which outputs or micro-batches add up, which each call starts at zero
     printers: tuple[Printer | None, ...]  # for each host function; None where it is Python code of the user's
     model_name: str
     samples: int
@@ -46,6 +49,7 @@ class Executable:
     split: Split | None = None
     input_groups: tuple[int, ...] = ()  # see `Batching`
     recipes: tuple[Recipe, ...] | None = None  # for each weight; files of format 1 have none
+    training: Training | None = None
 
     @property
     def batching(self) -> Batching:

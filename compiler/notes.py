@@ -8,6 +8,7 @@ from ..tiles.target import Target
 from .ir.captured import CapturedGraph
 from .ir.graph import Graph
 from .ir.ops import Elementwise
+from .ir.training import Backward, Training
 from .planning.plans import ContractionPlan, MultiConvPlan, Plans
 from .settings import Settings
 
@@ -18,7 +19,11 @@ def notes_on(
     system = _system_notes(captured, settings, program)
     return [
         *_type_notes(captured),
-        *_mode_notes(graph),
+        *(
+            _training_notes(captured.backward, settings.training)
+            if captured.backward and settings.training
+            else _mode_notes(graph)
+        ),
         *_check_notes(settings),
         *_plan_notes(plans, program.target),
         *system,
@@ -55,6 +60,14 @@ def random_origins(graph: Graph) -> list[Origin]:
 def _mode_notes(graph: Graph) -> list[str]:
     drops = [origin for origin in random_origins(graph) if "dropout" in origin.op][:1]
     return [f"{op} is in training mode, and drops values. model.eval() turns it off." for op in drops]
+
+
+def _training_notes(backward: Backward, training: Training) -> Iterator[str]:
+    yield from backward.notes
+    listed = {name for group in training.optimizer.groups for name in group.names}
+    if left := [name for name in backward.weights if name not in listed]:
+        names = left[0] + (f" and {len(left) - 1} more parameters" if len(left) > 1 else "")
+        yield f"The optimizer lacks {names}, which will not be trained. If meant, set requires_grad=False."
 
 
 def _check_notes(settings: Settings) -> Iterator[str]:

@@ -22,7 +22,7 @@ class CompileRequest:
         return replace(self, settings=replace(self.settings, **changes))
 
     def with_iterations(self, count: int) -> CompileRequest:
-        batching = replace(self.settings.batching, iterations=count)
+        batching = replace(self.settings.batching, iterations=count * self.settings.accumulation)
         return replace(self.with_settings(batching=batching), captured=None)
 
     def with_batch(self, batch: int) -> CompileRequest:
@@ -40,4 +40,7 @@ class CompileRequest:
 
     def capture(self) -> CapturedModel:
         parts = self.settings.batching.micro_batches
-        return self.captured or capture(self.model, self.arguments.micro_batch(0, parts), self.float_type)
+        trains = self.settings.training is not None
+        return self.captured or capture(
+            self.model, self.arguments.micro_batch(0, parts), self.float_type, trains
+        )

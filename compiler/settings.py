@@ -10,13 +10,14 @@ from typing import Literal, NamedTuple
 from ..tiles.numbers import FLOAT, DType
 from ..tiles.target import Target
 from .ir.hints import Hints
+from .ir.training import Training
 
 
 @dataclass(frozen=True)
 class Batching:
     """Which part of a call's arguments each replica gets in each iteration."""
 
-    iterations: int = 1
+    iterations: int = 1  # device iterations times gradient accumulation
     replicas: int = 1
     input_groups: tuple[int, ...] = ()  # each replica's group, if some get the same micro-batch
 
@@ -73,6 +74,8 @@ class Settings:
     computes_in_half: bool = False  # while float32 goes in and out
     clips_half: bool = False  # whether what is then out of range saturates
 
+    training: Training | None = None
+
     # What goes in and out.
     batching: Batching = Batching()
     outputs: OutputPolicy = OutputPolicy()
@@ -97,6 +100,10 @@ class Settings:
     report_folder: Path | None = None
     allows_overflow: bool = False  # whether compiling, though not running, succeeds if it does not fit
     ignored: tuple[str, ...] = ()  # options, for the profile
+
+    @property
+    def accumulation(self) -> int:
+        return self.training.accumulation if self.training else 1
 
     def temp_limit(self, hints: Hints) -> int:
         proportion = self.memory_proportion if hints.memory_proportion is None else hints.memory_proportion

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..simulator.counting.trace import StepTrace, Trace
 from ..tiles.costs.contraction import peak_macs_per_cycle
-from ..tiles.program.steps import Compute, Exchange, Leaf, Op, VertexSet, leaves
+from ..tiles.origin import role_of
+from ..tiles.program.steps import Compute, Exchange, Leaf, Op, ProgramStage, VertexSet, leaves
 from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
 from .accuracy import accuracy_section, is_close
@@ -34,20 +35,22 @@ def collect(
     program, target = trace.program, trace.program.target
     spans, schedule = trace.peaks.spans, step_entries(trace)
 
-    def entry(op: Op, chip: int, timeline: dict[int, Leaf], runs: int = 1) -> dict[str, Any]:
+    def entry(op: Op, stage: ProgramStage, timeline: dict[int, Leaf], runs: int = 1) -> dict[str, Any]:
         # The members of a group have steps of their own, which run at the group's moments.
         steps = {step for step, _ in leaves(op.steps)}
         timeline = {moment: step for moment, step in timeline.items() if step in steps} or timeline
         own = _op_entry(target, op, runs, trace.steps[op], temp_bytes(op, timeline, spans, target))
+        chip = stage.chip
         own["chip"], own["tiles"] = chip, [[chip * target.tiles + n for n in pair] for pair in own["tiles"]]
+        own["period"] = stage.period
         own["steps"] = [min(timeline, default=0), max(timeline, default=0)]
         own["start"] = schedule[min(timeline) - 1]["start"] if timeline else 0
-        members = [entry(member, chip, timeline, runs * op.member_runs) for member in op.members]
+        members = [entry(member, stage, timeline, runs * op.member_runs) for member in op.members]
         return {**own, "members": members} if members else own
 
     moments = count(1)
     ops = [
-        entry(op, stage.chip, {next(moments): step for step, _ in leaves(op.steps)})
+        entry(op, stage, {next(moments): step for step, _ in leaves(op.steps)})
         for stage in program.stages
         for op in (*stage.links, *stage.ops)
     ]
@@ -92,6 +95,7 @@ def _op_entry(target: Target, op: Op, runs: int, steps: list[StepTrace], tempora
     return {
         "name": op.name,
         "kind": op.kind,
+        "role": role_of(op.origins),
         "module": op.origins[0].module if op.origins else "",
         "origins": origin_entries(op.origins),
         "cycles": cycles,

@@ -43,7 +43,7 @@ def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
                 "chip": stage.chip,
                 "first_op": stage.work[0].name if stage.work else "",
                 "cycles": cycles(stage.ops),
-                "host_cycles": taken[stage.number] // program.iterations - cycles(stage.ops),
+                "host_cycles": taken[stage.number] * stage.period // program.iterations - cycles(stage.ops),
                 "link_cycles": cycles(stage.links),
                 "link_bytes": sum(step.exchanged_bytes for op in stage.links for step in trace.steps[op]),
             }

@@ -24,7 +24,6 @@ from ..compiler.frontend import (
 from ..compiler.ir.graph import Graph
 from ..compiler.ir.ops import Constant, State
 from ..compiler.ir.printing import graph_text
-from ..compiler.ir.recipe import ModelTensor
 from ..compiler.lowering.program import Probe
 from ..compiler.partition import partition
 from ..compiler.request import CompileRequest
@@ -57,6 +56,8 @@ class CompiledFromModel(CompiledCall):
 
     def weight(self, key: int, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
         assert self.executable.recipes is not None
+        if (name := self.executable.state_names[key]) and name in states:
+            return states[name]
         tensors = {**self.captured.model_tensors, **{name: x.detach for name, x in states.items()}}
         with model_lock:
             return evaluate(self.executable.recipes[key], tensors)
@@ -148,8 +149,7 @@ def _is_of(stored: Executable, captured: CapturedModel, settings: Settings) -> b
 def _has_known_recipes(compiled: Compiled) -> bool:
     """A file may name only the ops and tensors that the model's own graph does."""
     ops = [node.op for graph in compiled.graphs.values() for node in graph.all_nodes()]
-    known = names_in({op.recipe for op in ops if isinstance(op, Constant)})
-    known |= {(ModelTensor, op.name) for op in ops if isinstance(op, State)}
+    known = names_in({op.recipe for op in ops if isinstance(op, Constant | State)})
     return (recipes := compiled.executable.recipes) is not None and names_in(recipes) <= known
 
 

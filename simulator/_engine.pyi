@@ -49,7 +49,11 @@ class ScanVertices(Vertices): ...
 class SortVertices(Vertices): ...
 
 def run(
-    tasks: list[tuple[Task, int]], threads: int, seed: int = 0, rounds_stochastically: bool = False
+    tasks: list[tuple[Task, int]],
+    threads: int,
+    seed: int = 0,
+    rounds_stochastically: bool = False,
+    iteration_seed: int = 0,
 ) -> Task | None: ...
 def count_traffic(
     route: Route,

@@ -54,7 +54,8 @@ class _Audit:
         # By then every stage has worked beside every other, and later iterations are the same.
         iterations = min(program.iterations, len(program.stages) + 1 if program.is_pipelined else 2)
         self._copy_in((*program.weights, *_overlapped(program.inputs, True)), 0)
-        for step in pipeline_steps(replace(program, iterations=iterations)):
+        stages = tuple(replace(stage, period=1) for stage in program.stages)
+        for step in pipeline_steps(replace(program, stages=stages, iterations=iterations)):
             for stage, iteration in step.working:
                 self._copy_in(_overlapped(stage.inputs, False), iteration)
                 self._run(_steps(stage.from_io_tiles), iteration)

@@ -43,23 +43,26 @@ class Chips:
             self._use(whole)
         return cast(NDArray[np.uint8], self._memory.tiles[tile])
 
-    def run(self, ops: Sequence[Op], threads: int, seed: int, host: Host) -> None:
+    def run(self, ops: Sequence[Op], threads: int, iteration_seed: int, host: Host, stage: int = 0) -> None:
         """Run some of the program's ops. A later call may go on from where this one ends."""
+        seed = (iteration_seed + stage) % 2**64
         pending: list[tuple[_engine.Task, int]] = []
         steps = executions([step for op in ops for step in op.steps], self._side_taken)
         for number, (step, trip) in enumerate(steps, 1):
             pending += [(task, trip) for task in self._tasks.of_step[step]]
             if isinstance(step, Branch | HostCall) or len(pending) > _BATCH_TASKS:
-                self._perform(pending, threads, hash((seed, number)) % 2**64)
+                self._perform(pending, threads, hash((seed, number)) % 2**64, iteration_seed)
                 pending = []
             if isinstance(step, HostCall):
                 results = host(step.function, [self.read(copy, threads) for copy in step.sends])
                 for copy, array in zip(step.receives, results, strict=True):
                     self.write(copy, array, threads)
-        self._perform(pending, threads, seed)
+        self._perform(pending, threads, seed, iteration_seed)
 
-    def _perform(self, tasks: list[tuple[_engine.Task, int]], threads: int, seed: int) -> None:
-        if trapped := _engine.run(tasks, threads, seed, self._program.rounds_stochastically):
+    def _perform(
+        self, tasks: list[tuple[_engine.Task, int]], threads: int, seed: int, iteration_seed: int
+    ) -> None:
+        if trapped := _engine.run(tasks, threads, seed, self._program.rounds_stochastically, iteration_seed):
             op, vertex = self._tasks.lookups[trapped]
             message = vertex.message.replace("{index}", str(trapped.bad_index))
             raise TrapError(f"{op.origins[0] if op.origins else op.name}: {message}")

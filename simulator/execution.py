@@ -33,16 +33,20 @@ class Machine:
         self._program = program
         self.replicas = [Chips(program) for _ in range(program.replicas)]
 
-    def call(self, feed: Feed, host: Host, rng: RngState, threads: int) -> dict[int, list[NDArray[Any]]]:
-        """For each output's key, its copies in the order of the micro-batches."""
+    def call(
+        self, feed: Feed, host: Host, rng: RngState, threads: int, before: Callable[[int], None] | None = None
+    ) -> dict[int, list[NDArray[Any]]]:
+        """For each output's key, its copies in order. `before` is told of each iteration as it starts."""
         program, outputs = self._program, defaultdict(list)
         seeds = [rng.draw() for _ in range(program.micro_batches)]
         for step, (replica, chips) in product(pipeline_steps(program), enumerate(self.replicas)):
             for stage, iteration in step.working:
+                if before and stage.number == replica == 0:
+                    before(iteration)
                 for copy, array in zip(stage.inputs, feed(stage.inputs, iteration, replica), strict=True):
                     chips.write(copy, array, threads)
                 seed = seeds[iteration * program.replicas + replica]
-                chips.run(stage.ops, threads, (seed + stage.number) % 2**64, host)
+                chips.run(stage.ops, threads, seed, host, stage.number)
                 for copy in stage.outputs_after(iteration):
                     outputs[copy.key].append(chips.read(copy, threads))
             if links := [op for stage, _ in step.receiving for op in stage.links]:

@@ -1,4 +1,4 @@
-"""PopTorch's names for inference, running on tilesim. This is not Graphcore's package."""
+"""PopTorch's names, running on tilesim. This is not Graphcore's package."""
 
 from poptorch import _impl, _poplar_executor, enums, ops, optim, options, poptorch_core, profiling
 from tilesim.runtime.annotations.blocks import BeginBlock, Block, BlockFunction, removeBlocks
@@ -12,6 +12,7 @@ from tilesim.runtime.annotations.markers import (
     set_overlap_for_output,
 )
 from tilesim.runtime.annotations.scopes import MultiConv, NameScope
+from tilesim.runtime.annotations.training import identity_loss, recomputationCheckpoint
 from tilesim.runtime.compat.data_loader import AsynchronousDataAccessor, DataLoader
 from tilesim.runtime.compat.environment import (
     Options,
@@ -24,7 +25,6 @@ from tilesim.runtime.compat.environment import (
 from tilesim.runtime.compat.executor import (
     PoplarExecutor,
     inferenceModel,
-    load,
     registerPostCompileHook,
     registerPreCompileHook,
 )
@@ -34,20 +34,19 @@ from tilesim.runtime.compat.functions import (
     RecoverableError,
     UnrecoverableError,
     dynamic_slice,
-    identity_loss,
     nop,
-    recomputationCheckpoint,
     registerCustomArgParser,
 )
+from tilesim.runtime.compat.load import load
 from tilesim.runtime.compat.missing import (
     ParallelPhasedExecution,
     Phase,
     SerialPhasedExecution,
     ctc_beam_search_decoder,
-    trainingModel,
 )
 from tilesim.runtime.compat.point_clouds import fps, nearest
 from tilesim.runtime.compat.printing import module_repr
+from tilesim.runtime.compat.training import trainingModel
 from tilesim.runtime.options.enums import (
     AutoStage,
     CommGroupType,

@@ -11,12 +11,11 @@ from tilesim.runtime.annotations.markers import (
     set_overlap_for_output,
 )
 from tilesim.runtime.annotations.scopes import MultiConv, NameScope
+from tilesim.runtime.annotations.training import identity_loss, recomputationCheckpoint
 from tilesim.runtime.compat.functions import (
     Attribute,
     dynamic_slice,
-    identity_loss,
     nop,
-    recomputationCheckpoint,
 )
 from tilesim.runtime.compat.missing import ctc_beam_search_decoder
 from tilesim.runtime.compat.point_clouds import fps, nearest

@@ -19,6 +19,7 @@ _HOMES = {
     "Error": "tiles.errors",
     "Executor": "runtime.execution.executor",
     "MatMulSerializationMode": "runtime.options.enums",
+    "MeanReductionStrategy": "runtime.options.enums",
     "MultiConv": "runtime.annotations.scopes",
     "MultiConvPlanType": "runtime.options.enums",
     "NameScope": "runtime.annotations.scopes",
@@ -28,10 +29,13 @@ _HOMES = {
     "OverlapMode": "runtime.options.enums",
     "PipelinedExecution": "runtime.options.strategies",
     "Profile": "reports.profile",
+    "ReductionType": "runtime.options.enums",
     "ShardedExecution": "runtime.options.strategies",
     "Stage": "runtime.options.strategies",
     "Sweep": "reports.sweep",
     "Target": "tiles.target",
+    "TensorLocationSettings": "runtime.options.subgroups",
+    "TrainingExecutor": "runtime.execution.training",
     "UnsupportedOpError": "tiles.errors",
     "Verification": "runtime.verification.verify",
     "cond": "runtime.annotations.control",
@@ -39,10 +43,12 @@ _HOMES = {
     "dynamic_update": "runtime.annotations.control",
     "estimate": "runtime.execution.executor",
     "for_loop": "runtime.annotations.control",
+    "identity_loss": "runtime.annotations.training",
     "inferenceModel": "runtime.execution.executor",
     "ipu_print_tensor": "runtime.annotations.host_calls",
-    "load": "runtime.execution.loaded",
+    "load": "runtime.execution.load",
     "lowered_profile": "runtime.delegate.run_op",
+    "recomputationCheckpoint": "runtime.annotations.training",
     "register_custom_op": "runtime.annotations.custom_ops",
     "removeBlocks": "runtime.annotations.blocks",
     "serializedMatMul": "runtime.annotations.markers",
@@ -52,6 +58,7 @@ _HOMES = {
     "sweep": "runtime.sweeps.sweep",
     "to_backend": "runtime.delegate.lowering",
     "torch_compile_profiles": "runtime.dynamo",
+    "trainingModel": "runtime.execution.training",
     "verify": "runtime.verification.verify",
 }
 _MODULES = ("optim",)
@@ -79,23 +86,30 @@ if _TYPE_CHECKING:
     from tilesim.runtime.annotations.markers import set_overlap_for_output as set_overlap_for_output
     from tilesim.runtime.annotations.scopes import MultiConv as MultiConv
     from tilesim.runtime.annotations.scopes import NameScope as NameScope
+    from tilesim.runtime.annotations.training import identity_loss as identity_loss
+    from tilesim.runtime.annotations.training import recomputationCheckpoint as recomputationCheckpoint
     from tilesim.runtime.delegate.lowering import to_backend as to_backend
     from tilesim.runtime.delegate.run_op import lowered_profile as lowered_profile
     from tilesim.runtime.dynamo import torch_compile_profiles as torch_compile_profiles
     from tilesim.runtime.execution.executor import Executor as Executor
     from tilesim.runtime.execution.executor import estimate as estimate
     from tilesim.runtime.execution.executor import inferenceModel as inferenceModel
-    from tilesim.runtime.execution.loaded import load as load
+    from tilesim.runtime.execution.load import load as load
+    from tilesim.runtime.execution.training import TrainingExecutor as TrainingExecutor
+    from tilesim.runtime.execution.training import trainingModel as trainingModel
     from tilesim.runtime.options.enums import AutoStage as AutoStage
     from tilesim.runtime.options.enums import ConnectionType as ConnectionType
     from tilesim.runtime.options.enums import MatMulSerializationMode as MatMulSerializationMode
+    from tilesim.runtime.options.enums import MeanReductionStrategy as MeanReductionStrategy
     from tilesim.runtime.options.enums import MultiConvPlanType as MultiConvPlanType
     from tilesim.runtime.options.enums import OutputMode as OutputMode
     from tilesim.runtime.options.enums import OverlapMode as OverlapMode
+    from tilesim.runtime.options.enums import ReductionType as ReductionType
     from tilesim.runtime.options.options import Options as Options
     from tilesim.runtime.options.strategies import PipelinedExecution as PipelinedExecution
     from tilesim.runtime.options.strategies import ShardedExecution as ShardedExecution
     from tilesim.runtime.options.strategies import Stage as Stage
+    from tilesim.runtime.options.subgroups import TensorLocationSettings as TensorLocationSettings
     from tilesim.runtime.sweeps.sweep import sweep as sweep
     from tilesim.runtime.verification.verify import Verification as Verification
     from tilesim.runtime.verification.verify import verify as verify

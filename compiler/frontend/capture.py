@@ -15,10 +15,11 @@ import torch
 from ...tiles.errors import Error
 from ..ir.captured import CapturedGraph
 from ..ir.printer import Printer
+from ..ir.training import Backward
 from .calls.arguments import Arguments
 from .calls.quantized import Codes
 from .calls.structure import TreeSpec
-from .dtypes import APPROXIMATED, type_name
+from .dtypes import APPROXIMATED, TILE_TYPES, type_name
 from .module_state import model_lock, name_of, owner_of
 from .modules import blocks_by_path, is_container
 from .recorder.assembly import Assembly
@@ -55,7 +56,10 @@ class CapturedModel(CapturedGraph):
 
 
 def capture(
-    model: Callable[..., Any], arguments: Arguments, float_type: torch.dtype | None = None
+    model: Callable[..., Any],
+    arguments: Arguments,
+    float_type: torch.dtype | None = None,
+    trains: bool = False,
 ) -> CapturedModel:
     """With `float_type`, the graph is that of the model after `model.to(float_type)`, to be priced only."""
     for name, x in arguments.tensors.items():
@@ -63,11 +67,11 @@ def capture(
     with model_lock:
         if float_type and isinstance(model, torch.jit.ScriptModule):  # its replay reads tensors in C++
             model, float_type = copy.deepcopy(model).to(float_type), None
-        return _capture(model, arguments, float_type)
+        return _capture(model, arguments, float_type, trains)
 
 
 def _capture(
-    model: Callable[..., Any], arguments: Arguments, float_type: torch.dtype | None
+    model: Callable[..., Any], arguments: Arguments, float_type: torch.dtype | None, trains: bool
 ) -> CapturedModel:
     owner = owner_of(model)
     if isinstance(model, Replay):
@@ -80,13 +84,13 @@ def _capture(
         if not needs_trace(model, arguments):
             with suppress(NeedsTraceError):
                 captured = _captured(
-                    owner, name_of(model), arguments, record(model, owner, arguments, float_type)
+                    owner, name_of(model), arguments, record(model, owner, arguments, float_type, trains)
                 )
                 return replace(captured, is_module=owner is getattr(model, "__self__", model))
         with in_forward():
             replay = Traced(model, arguments)
     captured = _captured(
-        owner, name_of(model), arguments, record(replay, replay.owner, arguments, float_type)
+        owner, name_of(model), arguments, record(replay, replay.owner, arguments, float_type, trains)
     )
     return replace(
         captured,
@@ -118,9 +122,24 @@ def _captured(model: torch.nn.Module, model_name: str, arguments: Arguments, run
         )
 
     types = {entry.dtype for entry in (*run.inputs, *assembly.readers) if entry.dtype}
-    results = run.whole.outputs[: len(run.whole.outputs) - len(run.changed_inputs)]
+    graph, backward = (
+        assembly.graph(names, [*run.inputs, *([run.backward.seed] if run.backward else [])]),
+        None,
+    )
+    if found_backward := run.backward:
+        weights, loss_type = (
+            tuple(names[x] for x in found_backward.gradients),
+            TILE_TYPES[found_backward.loss_type],
+        )
+        backward = Backward(
+            weights, loss_type, assembly.labels(found_backward.checkpoints), found_backward.notes
+        )
+    results = run.whole.outputs[
+        : len(run.whole.outputs) - len(run.changed_inputs) - len(backward.weights if backward else ())
+    ]
     return CapturedModel(
-        graph=assembly.graph(names, run.inputs),
+        graph=graph,
+        backward=backward,
         name=model_name,
         batched_inputs={name: tuple(x.shape) for name, x in arguments.batched.items()},
         result_types=tuple(type_name(entry.dtype) for entry in results if entry.dtype),

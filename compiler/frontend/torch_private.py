@@ -48,6 +48,9 @@ PYTHON_KERNELS = torch.library._impls  # "namespace/name/key" of each one that i
 FAKE_TENSOR_LOGGER = FakeTensorMode.__module__
 CAUSAL_MASK_TEST = torch.nn.modules.transformer._detect_is_causal_mask.__code__
 
+# Autograd. Its nodes are numbered in the order in which they are made.
+next_node_number, running_node = _C._autograd._get_sequence_nr, _C._current_autograd_node
+
 # TorchScript.
 ScriptGraph, parse_schema, inline_calls = _C.Graph, _C.parse_schema, _C._jit_pass_inline
 ScriptParameters, ScriptBuffers, ScriptChildren = _C.ParameterDict, _C.BufferDict, _C.ModuleDict
@@ -81,6 +84,20 @@ def fake_view(op: OpOverload, base: FakeTensor, *args: Any, **kwargs: Any) -> An
         for x in (result if isinstance(result, list) else [result])
     ]
     return views if isinstance(result, list) else views[0]
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def gradient_hooks(x: torch.Tensor) -> tuple[dict[int, Any], dict[int, Any]]:
+    """The tensor's own tables: of the hooks on its gradient, and of those that run once it has that."""
+    return x._backward_hooks or {}, x._post_accumulate_grad_hooks or {}
+
+
+def version_of(x: torch.Tensor) -> int:
+    """It grows with each change in place."""
+    return 0 if x.is_inference() else x._version
 
 
 def is_forward_ad_on() -> bool:

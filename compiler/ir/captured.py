@@ -7,6 +7,7 @@ from ...tiles.numbers import Shape
 from .graph import Graph, Node
 from .hints import Mark
 from .printer import Printer
+from .training import Backward
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Overlaps:
 
 @dataclass(frozen=True, kw_only=True)
 class CapturedGraph:
-    """Of one micro-batch. Its outputs are the tensors of the result, and then the inputs that it changes."""
+    """Of one micro-batch. Its outputs are the result's tensors, changed inputs, and any gradients."""
 
     graph: Graph
     name: str  # of the model
@@ -37,6 +38,7 @@ class CapturedGraph:
     returns_quantized: bool
     is_module: bool = True  # and not a function that calls some
     is_quantized: bool = False  # if so, the program itself holds weights and scales
+    backward: Backward | None = None
 
     @property
     def samples(self) -> int:

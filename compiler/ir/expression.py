@@ -19,6 +19,7 @@ class Call:
     op: str
     args: tuple[Term, ...]
     dtype: DType | None  # in which it computes; by default that of the call around it
+    value: float = 0
 
 
 Term: TypeAlias = Call | Node | float
@@ -55,7 +56,7 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
         args = tuple(map(register, term.args, types))
         if term.op == "cast":
             return args[0]
-        return add(Instruction(term.op, RESULT_TYPES.get(term.op, computes_in), args))
+        return add(Instruction(term.op, RESULT_TYPES.get(term.op, computes_in), args, term.value))
 
     register(term, dtype)
     shape = np.broadcast_shapes(*(node.shape for node in inputs)) if shape is None else shape

@@ -20,6 +20,7 @@ class Place(NamedTuple):
 
     stage: int
     chip: int
+    period: int = 1  # it works after every so many iterations
 
 
 FIRST_PLACE = Place(0, 0)
@@ -38,6 +39,10 @@ class Node:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     @property
     def index(self) -> IndexMap:

@@ -1,8 +1,11 @@
 """Names for ops and tensors in the style of PopTorch's back end, which follows ONNX."""
 
+import difflib
 import re
 from collections import Counter
+from collections.abc import Mapping
 
+from ...tiles.errors import Error
 from ...tiles.origin import Origin
 from .graph import Graph, Node
 from .ops import Constant, Control, HostCall, Input, State
@@ -44,7 +47,7 @@ def tensor_names(captured: Graph) -> dict[str, Node]:
             named[node.op.name] = node
         elif isinstance(node.op, Constant) and isinstance(node.op.recipe, ModelTensor):
             named[node.op.recipe.name] = node
-        elif not isinstance(node.op, Control | HostCall):
+        elif not isinstance(node.op, Control | HostCall) and node.origins[0].role == "forward":
             results[id(node.origins[0])] = node
     seen: Counter[str] = Counter()
     for node in results.values():
@@ -52,3 +55,10 @@ def tensor_names(captured: Graph) -> dict[str, Node]:
         named[f"{name}:0" + (f"/{seen[name]}" if seen[name] else "")] = node
         seen[name] += 1
     return named
+
+
+def tensor_to_anchor(tensors: Mapping[str, Node], name: str) -> Node:
+    if name not in tensors:
+        close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, tensors, n=1))
+        raise Error(f"There is no tensor {name} to anchor.{close} getTensorNames() lists them.")
+    return tensors[name]

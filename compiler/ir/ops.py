@@ -10,11 +10,12 @@ import numpy as np
 
 from ...tiles.numbers import DType, Shape
 from ...tiles.program.index_map import IndexMap
+from ...tiles.program.steps import Category
 from ...tiles.program.vector_program import Instruction, VectorProgram
 from ...tiles.program.vertices import Combine, Window
 from .hints import NO_HINTS, Group, Hints
 from .known import KnownIndices
-from .recipe import Recipe
+from .recipe import ModelTensor, Recipe
 
 if TYPE_CHECKING:
     from .graph import Graph, Node
@@ -44,9 +45,15 @@ class Constant:
 
 @dataclass(frozen=True)
 class State:
-    """One of the model's tensors that a call changes. It stays on the tiles between calls."""
+    """A tensor that calls change, or that can be loaded alone. It stays on the tiles between calls."""
 
     name: str
+    category: Category = "state"
+    initial: Recipe | None = None  # unless it is the model's own
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.initial or ModelTensor(self.name)
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,7 @@ class Aten:
     call: str = ""  # equal for the results of one call
     callers: tuple[str, ...] = field(default=(), repr=False, compare=False)  # the user's lines above its own
     known: KnownIndices | None = field(default=None, repr=False)
+    random_key: int = 0  # in training: an op that runs again with the same key draws the same numbers
 
     def bind(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         def bound(arg: Any) -> Any:
@@ -190,6 +198,11 @@ class Copy:
     """Its input, in memory of its own."""
 
 
+@dataclass(frozen=True)
+class Relayout:
+    """A copy of its first input, laid out like its second, which is a state."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Lookup:
     """Links a table `[outer, rows, inner]` with `[outer, picks, inner]`, by indices `[outer, picks]`."""
@@ -294,6 +307,7 @@ Operation: TypeAlias = (
     | Pool
     | Concat
     | Copy
+    | Relayout
     | Gather
     | Scatter
     | Scan

@@ -25,7 +25,8 @@ def _lines(graph: Graph, names: dict[Node, _Name]) -> list[str]:
     for node in graph.nodes:
         if node.place != place and not isinstance(node.op, ops.Constant | ops.State | ops.View):
             place = node.place
-            lines.append(f"stage {place.stage}, on chip {place.chip}:")
+            period = f", every {place.period} iterations" if place.period > 1 else ""
+            lines.append(f"stage {place.stage}, on chip {place.chip}{period}:")
         call = _describe(node, tuple(names[operand] for operand in node.inputs))
         has_members = isinstance(node.op, ops.MultiConv | ops.Control | ops.HostCall)
         kind = "" if has_members else f": {node.dtype}{list(node.shape)}"
@@ -83,7 +84,7 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call(kind, names, axes=list(op.axes)) + (f" * {op.factor:g}" if op.factor != 1 else "")
         case ops.Concat():
             return _call("concat", names, axis=op.axis)
-        case ops.Copy() | ops.Gather() | ops.Link():
+        case ops.Copy() | ops.Relayout() | ops.Gather() | ops.Link():
             return _call(type(op).__name__.lower(), names)
         case ops.Scatter():
             in_place = "" if op.overwrites is None else f" in place of {names[0]}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...tiles.errors import SettingError
 from ...tiles.program.steps import HostCopy, Link, Program, ProgramStage
 from ..ir.graph import Graph, Node
 from ..ir.ops import State
@@ -43,7 +44,12 @@ def lower(
         found = plans.placements[root.place.chip][root].viewed(index)
         return HostCopy(0, node.shape, buffers.region(found.tensor), found.index)
 
-    states = {state.op.name: read(state) for state, _ in graph.updates if isinstance(state.op, State)}
+    # Accumulators are empty between calls.
+    states = {
+        x.op.name: read(x)
+        for x, _ in graph.updates
+        if isinstance(x.op, State) and x.op.category != "accumulator"
+    }
     probes = tuple(
         Probe(node.label, maker.site.name, read(node))
         for node in graph.nodes
@@ -62,7 +68,20 @@ def _stage(buffers: Buffers, plans: Plans, plan: StagePlan, periods: Sequence[in
         for own in (plans.inputs, plans.outputs)
     )
     outputs = tuple(replace(copy, period=periods[copy.key]) for copy in outputs)
+    if any(copy.period % plan.place.period for copy in outputs):
+        raise SettingError(
+            f"An updated weight changes once in {plan.place.period} micro-batches. Anchor it with "
+            "OutputMode.Final, or with EveryN and a multiple of that."
+        )
     typed = tuple(Link(**vars(op)) for op in links)
     return ProgramStage(
-        plan.place.stage, plan.place.chip, typed, inputs, from_io_tiles, work, to_io_tiles, outputs
+        plan.place.stage,
+        plan.place.chip,
+        typed,
+        inputs,
+        from_io_tiles,
+        work,
+        to_io_tiles,
+        outputs,
+        plan.place.period,
     )

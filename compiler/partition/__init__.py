@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from dataclasses import replace
 
-from ...tiles.errors import SettingError
+from ...tiles.errors import Error, SettingError
 from ...tiles.limits import require_possible_system
 from ..executable import Split
 from ..ir.captured import CapturedGraph
@@ -22,6 +22,11 @@ def partition(captured: CapturedGraph, settings: Settings, split: Split | None) 
     batching, stages = settings.batching, stage_count(places)
     all_chips = batching.replicas * (1 + max((place.chip for place in places.values()), default=0))
     require_possible_system(all_chips, settings.target.tiles, settings.target.tile_bytes)
+    if settings.training and all_chips > 1:
+        raise Error(
+            f"tilesim trains on one chip so far, but this needs {all_chips}. Use replicationFactor(1), and "
+            "leave out setChips and the model's blocks. Gradient accumulation gives the same batch."
+        )
     is_pipelined = split.is_pipelined if split else settings.stages.may_pipeline
     if is_pipelined and batching.iterations < stages:
         raise SettingError(

@@ -16,6 +16,7 @@ from .fusion import fuse_bias_and_clamp, fuse_elementwise, fuse_squares
 from .grouping import group_convolutions
 from .in_place import update_in_place
 from .links import link_stages
+from .ordering import order_for_memory
 from .packing import pack_weights
 from .segments import segment_loops
 
@@ -38,9 +39,14 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "fuse_elementwise": fuse_elementwise,
         "segment_loops": partial(segment_loops, settings=settings),
         "link_stages": partial(link_stages, is_pipelined=settings.is_pipelined),
+        **(
+            {"order_for_memory": partial(order_for_memory, accumulation=settings.accumulation)}
+            if settings.training
+            else {}
+        ),
         "update_in_place": update_in_place,
     }
     # Translation visits the bodies itself, so that one error can list every unsupported op.
     # A body has no stages.
-    whole = ("translate", "link_stages")
+    whole = ("translate", "link_stages", "order_for_memory")
     return {name: run if name in whole else partial(everywhere, run) for name, run in local.items()}

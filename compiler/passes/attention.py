@@ -14,9 +14,9 @@ from ...tiles.numbers import LONG, Shape, ceil_div, row_major, with_item
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
 from ..ir.ops import Concat, Elementwise, Matmul, Reduce
 from ..settings import Settings
+from ..translate.attention import MOST_BLOCKS
 
 _LIVE_SCORES = 3  # a product, its copy in rows, and the next step of the softmax
-_MOST_BLOCKS = 256  # each is a part of the program
 _MOST_LENGTHS = 8  # of causal blocks, since each needs exchange code of its own
 
 
@@ -111,6 +111,7 @@ def _attention_from(first: Node, readers: dict[Node, list[Node]], results: set[N
             is_direct = all(x is mask for reader in readers[mask] for x in reader.inputs if x.root is mask)
             if (
                 isinstance(mask.op, Elementwise)
+                and not mask.op.program.random_keys  # in blocks it would draw other numbers
                 and mask.shape
                 and is_private
                 and is_direct
@@ -160,7 +161,7 @@ class _Cutter:
     def joined(self, blocks: int) -> Node:
         """Samples and heads are cut before queries, which would all need the same keys."""
         rows, first, last = self._rows, self._attention.first, self._attention.last
-        blocks, sizes = min(blocks, _MOST_BLOCKS), list(rows)
+        blocks, sizes = min(blocks, MOST_BLOCKS), list(rows)
         if self._is_causal:
             sizes[-1] = ceil_div(rows[-1], min(blocks, _MOST_LENGTHS))
         for axis, size in enumerate(rows):

@@ -105,6 +105,8 @@ def _fused(
     inputs = tuple(dict.fromkeys([*first_inputs, *(x for x in second_inputs if x is not link)]))
     if len(inputs) > _MAX_INPUTS or len(first.instructions) + len(second.instructions) > _MAX_INSTRUCTIONS:
         return None
+    if first.random_keys and second.random_keys:  # each needs the layout that it first had
+        return None
     program = VectorProgram(tuple(x.dtype for x in inputs)).inline(first, [*map(inputs.index, first_inputs)])
     linked = len(program.dtypes) - 1 if first.instructions else 0
     return program.inline(second, [linked if x is link else inputs.index(x) for x in second_inputs]), inputs

@@ -1,6 +1,5 @@
 """The passes for the options that decide what a call returns and keeps."""
 
-import difflib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,10 +12,12 @@ from ...tiles.origin import NO_LINE, Origin
 from ..ir.captured import CapturedGraph
 from ..ir.expression import call, elementwise
 from ..ir.graph import Graph, IsExclusive, Node, rewrite_everywhere
-from ..ir.names import tensor_names
+from ..ir.names import tensor_names, tensor_to_anchor
 from ..ir.ops import Aten, Constant, Input, Operand, State
 from ..ir.recipe import ModelTensor
+from ..ir.training import MICRO_BATCH
 from ..settings import OutputPolicy, Settings
+from ..training import add_updates, recompute
 from ..translate import FREE_OPS
 
 
@@ -49,22 +50,37 @@ class Outputs:
             )
 
     def totals(self, graph: Graph) -> tuple[str, ...]:
-        """The states in which outputs add up, which each call starts at zero."""
-        return tuple(total_name(index) for index in self._summed if graph.outputs[index].size)
+        """The states in which outputs or micro-batches add up, which each call starts at zero."""
+        sums = (total_name(index) for index in self._summed if graph.outputs[index].size)
+        return *sums, *(
+            MICRO_BATCH for state, _ in graph.updates if getattr(state.op, "name", "") == MICRO_BATCH
+        )
 
     def passes(self) -> dict[str, Callable[[Graph], Graph]]:
         """Those that the options call for."""
         settings, passes = self._settings, dict[str, Callable[[Graph], Graph]]()
+        if (training := settings.training) and (backward := self._captured.backward):
+            anchors = [name for name, _ in settings.anchors.values()]
+            passes["add_updates"] = partial(
+                add_updates, backward=backward, training=training, anchors=anchors
+            )
         if settings.computes_in_half and not self._captured.is_quantized:
             passes["in_half"] = partial(_in_half, clips=settings.clips_half)
         if settings.anchors or self._summed:
             passes["add_outputs"] = self._with_outputs
         if names := self._captured.every_name_of(settings.updatable_buffers):
             passes["updatable_buffers"] = partial(_with_updatable, names=names)
+        if training and backward and training.recomputation != "none":
+            passes["recompute"] = partial(
+                recompute, checkpoints=backward.checkpoints, mode=training.recomputation
+            )
         return passes
 
     def _with_outputs(self, graph: Graph) -> Graph:
-        outputs = [*graph.outputs, *(_anchor(graph, name) for name, _ in self._settings.anchors.values())]
+        outputs, anchors = list(graph.outputs), self._settings.anchors.values()
+        if anchors and not self._settings.training:  # a training step has added its own
+            tensors = tensor_names(graph)
+            outputs += [tensor_to_anchor(tensors, name) for name, _ in anchors]
         updates, added = list(graph.updates), list[Node]()
         for index in (index for index in self._summed if outputs[index].size):
             state, total, outputs[index] = _summed(total_name(index), outputs[index])
@@ -103,14 +119,6 @@ def _in_half(graph: Graph, clips: bool) -> Graph:
         return Node(clip, (node,), node.shape, HALF, origins)
 
     return rewrite_everywhere(graph, rule)
-
-
-def _anchor(graph: Graph, name: str) -> Node:
-    names = tensor_names(graph)
-    if name not in names:
-        close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, names, n=1))
-        raise Error(f"There is no tensor {name} to anchor.{close} getTensorNames() lists them.")
-    return names[name]
 
 
 def period_of(policy: OutputPolicy, iterations: int) -> int:

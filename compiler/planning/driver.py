@@ -8,7 +8,7 @@ from math import ceil
 from typing import Any
 
 from ...tiles.costs.exchange import link_latency_cycles, link_wire_cycles
-from ...tiles.origin import Origins, merge_origins
+from ...tiles.origin import Origins, merge_origins, role_of
 from ..ir import ops
 from ..ir.graph import FIRST_PLACE, Graph, Node, Place
 from ..ir.value import Value
@@ -18,7 +18,7 @@ from .control import plan_branch, plan_host_call, plan_loop, plan_print
 from .elementwise import plan_elementwise
 from .io_tiles import through_io_tiles
 from .lookup import plan_gather, plan_scatter
-from .moves import plan_concat, plan_copy, plan_moves
+from .moves import plan_concat, plan_copy, plan_moves, plan_relayout
 from .multiconv import plan_multiconv
 from .placement import Placer
 from .plans import HostMove, MovePlan, OpPlan, Plans, Site, StagePlan
@@ -36,6 +36,7 @@ _PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
     ops.Reduce: plan_reduce,
     ops.Concat: plan_concat,
     ops.Copy: plan_copy,
+    ops.Relayout: plan_relayout,
     ops.Gather: plan_gather,
     ops.Scatter: plan_scatter,
     ops.HostCall: plan_host_call,
@@ -56,7 +57,7 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
             names,
             makers,
         )
-        for _, chip in places
+        for chip in dict.fromkeys(place.chip for place in places)
     }
     stages, outputs, done = [], [], count()
     for place in places:
@@ -109,9 +110,9 @@ class _Planner:
         self.placer.readers.update(
             {n: own for n, own in graph.readers().items() if n not in self.placer.readers}
         )
-        self.placer.copies.clear()
+        self.placer.forget_copies()
         made = self.shared_steps([op for node in graph.nodes for op in self.add(node)])
-        self.placer.copies.clear()
+        self.placer.forget_copies()
         # A small part of a large tensor is not worth keeping whole.
         outputs = [self._copied(x, made) if x.through_views()[0].size > x.size else x for x in graph.outputs]
         return tuple(made), outputs
@@ -137,7 +138,7 @@ class _Planner:
 
     def end_stage(self, graph: Graph, place: Place, made: list[OpPlan]) -> list[HostMove]:
         """Adds the stage's updates to its ops, and gives the copies of its outputs."""
-        self.placer.copies.clear()
+        self.placer.forget_copies()
         outputs = {
             key: self._apart_from_states(graph, node, made)
             for key, node in enumerate(graph.outputs)
@@ -171,7 +172,10 @@ class _Planner:
         return self._site(kind, merge_origins(node.origins, *map(_view_origins, node.inputs)))
 
     def _site(self, kind: str, origins: Origins) -> Site:
-        name = self._unique(f"{origins[0].path}/{kind}".lstrip("/") if origins else kind)
+        role = role_of(origins)
+        path = next((origin.path for origin in origins if origin.role == role), "")
+        name = self._unique("/".join(filter(None, [path, role * (role != "forward"), kind])).lstrip("/"))
+        origins = tuple(sorted(origins, key=lambda origin: origin.role != role))
         return Site(name, "host" if kind == "hostcall" else kind, origins)
 
     def _unique(self, name: str) -> str:

@@ -23,6 +23,7 @@ from .plans import Kernel, KernelPlan, Move
 from .splits import exchange_price, incoming, phase_cycles
 
 _SMALL_BLOCK = 1024  # elements; a broadcast this small is sent whole, however little of it a tile needs
+_FEW_READERS = 2  # of a scalar, which is sent to each anew
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,9 @@ def plan_elementwise(placer: Placer, node: Node, op: Elementwise) -> KernelPlan:
     values = [Value.of(operand).broadcast(node.shape) for operand in node.inputs]
     chosen = _choose(placer, node, op, values)
     layout = chosen.layout
+    placer.random_layouts.update(dict.fromkeys(op.program.random_keys, (layout, chosen.index)))
     fetched = [
-        fetch_broadcast(placer, f"input{position}", value.through(chosen.inverse), layout)
+        _fetch(placer, f"input{position}", value.through(chosen.inverse), layout)
         for position, value in enumerate(values)
     ]
     operands, blocks = zip(*fetched, strict=True)
@@ -47,6 +49,15 @@ def plan_elementwise(placer: Placer, node: Node, op: Elementwise) -> KernelPlan:
         result = placer.tensor("activation", layout, node.dtype)
     kernel = Kernel(Map(op.program, layout.block, layout.chunk, blocks), layout, operands, result)
     return plan_kernels(placer, node, Map(op.program, node.shape, node.size, blocks), chosen.index, kernel)
+
+
+def _fetch(placer: Placer, role: str, value: Value, layout: Layout) -> tuple[Move, Shape | None]:
+    """An optimizer's factors have a reader for each weight."""
+    root = value.root
+    is_shared = root.size == 1 and len(placer.readers.get(root, ())) > _FEW_READERS and layout.slot_count == 1
+    if is_shared and prod(value.shape) > 1 and value.index == root.index.reshape(()).broadcast(value.shape):
+        return placer.fetch_to_all(role, root), (1,) * len(layout.shape)
+    return fetch_broadcast(placer, role, value, layout)
 
 
 def fetch_broadcast(
@@ -70,6 +81,11 @@ def _without_repeats(value: Value, layout: Layout) -> tuple[Value, Layout, Shape
 
 def _choose(placer: Placer, node: Node, op: Elementwise, values: list[Value]) -> _Candidate:
     target, program = placer.target, op.program
+    for key in (key for key in program.random_keys if key in placer.random_layouts):
+        layout, index = placer.random_layouts[key]
+        inverse = index.inverse(layout.shape)
+        assert inverse is not None
+        return _Candidate(layout, index, inverse)
     preferred = [] if op.overwrites is None else [values[op.overwrites]]
     candidates = _where_inputs_lie(placer, [*preferred, *values])
     # Work on copies saves a later exchange only if it needs none itself. And each would draw its own numbers.
@@ -105,7 +121,7 @@ def _choose(placer: Placer, node: Node, op: Elementwise, values: list[Value]) ->
 def _traffic(placer: Placer, values: list[Value], candidate: _Candidate) -> list[Traffic]:
     """For each input that is not there. One that has no place yet can get any, but only one."""
     traffic = []
-    for given in values:
+    for given in (value for value in values if value.root not in placer.scalars):
         value, wanted, _ = _without_repeats(given.through(candidate.inverse), candidate.layout)
         size, found = wanted.chunk * wanted.slot_count, placer.find_all(value)
         if not found and not wanted.is_stored:

@@ -15,7 +15,7 @@ from ...tiles.program.steps import ALIGNMENT_BYTES, Category
 from ...tiles.target import Target
 from ..ir.graph import Node
 from ..ir.ops import Constant, Copy, Input, Link, Parameter, Source, State
-from ..ir.recipe import ModelTensor, main_tensor
+from ..ir.recipe import main_tensor
 from ..ir.value import Value
 from ..settings import Settings
 from .plans import HostMove, Move, Placement, Site, Tensor
@@ -48,6 +48,9 @@ class Placer:
     placements: dict[Node, Placement] = field(default_factory=dict)
     # Where else a value lies, since some op has fetched it whole, or made it on several tiles at once.
     copies: dict[Node, Placement] = field(default_factory=dict)
+    scalars: dict[Node, Tensor] = field(default_factory=dict)  # those that every tile has a copy of
+    # Where each key's random numbers were first drawn, and the op's result as a map of that.
+    random_layouts: dict[float, tuple[Layout, IndexMap]] = field(default_factory=dict)
     zero_padded: set[Node] = field(default_factory=set)  # besides inputs, weights and links
     readers: dict[Node, list[Node]] = field(default_factory=dict)
     choices: dict[Node, Candidate] = field(default_factory=dict)  # of contractions that were planned early
@@ -69,6 +72,10 @@ class Placer:
     @property
     def tiles(self) -> Ints:
         return np.arange(self.target.tiles)
+
+    def forget_copies(self) -> None:
+        self.copies.clear()
+        self.scalars.clear()
 
     def grid(self, parts: Shape) -> Ints:
         """The first tiles, as a layout with one copy of each block has them."""
@@ -159,6 +166,15 @@ class Placer:
             destination = self.tensor("temporary", layout, value.dtype, role)
         return Move(source, destination, loop.axis if loop else None)
 
+    def fetch_to_all(self, role: str, scalar: Node) -> Move:
+        """One broadcast serves all readers of a scalar."""
+        if scalar in self.scalars:
+            return Move(Placement(self.scalars[scalar], IndexMap.identity((1,))), self.scalars[scalar])
+        self.spread(Value.of(scalar))
+        move = self.fetch(role, Value.of(scalar).reshape((1,)), Layout.of((1,), (1,), self.tiles[:, None]))
+        self.scalars[scalar] = move.destination
+        return move
+
     def relayout(self, role: str, value: Value) -> tuple[Value, Move]:
         """A copy that is spread evenly, in the order of the value's own axes."""
         copy = self.tensor("temporary", self.even_layout(value.shape, value.dtype), value.dtype, role)
@@ -206,9 +222,10 @@ class Placer:
             tensor = named(f"{self.site.name}:{role}", "activation")
         else:
             assert isinstance(op, Constant | State)
-            recipe = op.recipe if isinstance(op, Constant) else ModelTensor(op.name)
-            name = main_tensor(recipe) or f"{self.site.name}:constant"
-            tensor = named(name, "state" if isinstance(op, State) else "weight")
+            if isinstance(op, State):
+                tensor = named(op.name, op.category)
+            else:
+                tensor = named(main_tensor(op.recipe) or f"{self.site.name}:constant", "weight")
             if isinstance(op, Constant) and op.packing:
                 index, shape = index.then(op.packing), op.recipe_shape
             self.weights.append((root, HostMove(len(self.weights), shape, tensor, index)))

@@ -1,6 +1,7 @@
 """The words in which translations are written."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from ..ir.recipe import Recipe, computed, filled
 from ..settings import Settings
 
 _Shared = TypeVar("_Shared")
+_MOST_DRAWS = 2**16  # of one op
 
 
 class UnsupportedError(Exception):
@@ -37,12 +39,19 @@ class Builder:
     settings: Settings  # as the planner of its chip has them
     known: Mapping[Node, Ints] = field(default_factory=dict)  # the indices that every call has alike
     _memo: list[Any] = field(default_factory=list)  # one for all results of the op
+    random_key: int = 0
+    common: dict[object, Any] = field(default_factory=dict)  # what a forward op leaves for its backward
+    _draws: Iterator[int] = field(default_factory=itertools.count)
 
     def shared(self, make: Callable[[], _Shared]) -> _Shared:
         """What an op's results have in common, made once for all of them."""
         if not self._memo:
             self._memo.append(make())
         return self._memo[0]  # type: ignore[no-any-return]
+
+    def next_random_key(self) -> int:
+        """Each draw of an op that has a key gets one of its own."""
+        return self.random_key and self.random_key * _MOST_DRAWS + next(self._draws)
 
     def for_sums(self) -> "Builder":
         """Makes products that stay in the type of their partial sums."""

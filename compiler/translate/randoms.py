@@ -16,9 +16,11 @@ _BELOW_ONE_IN_HALF = 1 - 2**-11
 
 def uniform(b: Builder, shape: Shape | None = None, dtype: DType = FLOAT) -> Node:
     """Floats from 0 up to 1, or integers of 63 bits."""
-    return elementwise(
-        call("random", b.full(0, (), dtype)), dtype, b.origins, b.shape if shape is None else shape
-    )
+    return elementwise(_draw(b, dtype), dtype, b.origins, b.shape if shape is None else shape)
+
+
+def _draw(b: Builder, dtype: DType) -> Call:
+    return Call("random", (b.full(0, (), dtype),), dtype, b.next_random_key())
 
 
 def _exponential(b: Builder, shape: Shape | None = None) -> Call:
@@ -100,7 +102,7 @@ def dropped(x: Term, is_kept: Node, chance: float) -> Call:
 
 
 def kept(b: Builder, shape: Shape, chance: float) -> Node:
-    return b.compute(call("ge", uniform(b, shape), chance, dtype=FLOAT), BOOL)
+    return elementwise(call("ge", _draw(b, FLOAT), chance, dtype=FLOAT), BOOL, b.origins, shape)
 
 
 @translates("native_dropout")
@@ -109,6 +111,11 @@ def _dropout(b: Builder, x: Node, chance: float, is_training: bool | None) -> No
         return b.full(1) if b.result else x
     is_kept = b.shared(lambda: kept(b, x.shape, chance))
     return is_kept if b.result else b.compute(dropped(x, is_kept, chance))
+
+
+@translates("native_dropout_backward")
+def _dropout_gradient(b: Builder, gradient: Node, is_kept: Node, scale: float) -> Node:
+    return b.compute(call("mul", call("mul", gradient, is_kept), scale, dtype=FLOAT))
 
 
 @translates("multinomial")

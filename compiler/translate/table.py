@@ -50,6 +50,7 @@ def translates(
 def translate(graph: Graph, settings: Settings) -> Graph:
     refused: dict[Node, str] = {}
     memos: dict[object, list[Any]] = defaultdict(list)
+    common: dict[object, Any] = {}
     on_chip = cache(settings.for_planning)
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
@@ -62,7 +63,9 @@ def translate(graph: Graph, settings: Settings) -> Graph:
                 _packet(node.op),
             }:
                 raise UnsupportedError("disallowed by the options")
-            return _translated(node, node.op, on_chip(node.place.chip), memos[node.op.call, node.inputs])
+            return _translated(
+                node, node.op, on_chip(node.place.chip), memos[node.op.call, node.inputs], common
+            )
         except UnsupportedError as error:
             refused[node] = str(error)
             return None
@@ -75,10 +78,21 @@ def translate(graph: Graph, settings: Settings) -> Graph:
     return translated
 
 
-def _translated(node: Node, op: Aten, settings: Settings, memo: list[Any]) -> Node:
+def _translated(node: Node, op: Aten, settings: Settings, memo: list[Any], common: dict[object, Any]) -> Node:
     args = op.bind(node.inputs)
     known = _known(op.known, args) if op.known else {}
-    builder = Builder(node.shape, node.dtype, node.origins, op.result or 0, op.hints, settings, known, memo)
+    builder = Builder(
+        node.shape,
+        node.dtype,
+        node.origins,
+        op.result or 0,
+        op.hints,
+        settings,
+        known,
+        memo,
+        op.random_key,
+        common,
+    )
     if any(x.dtype in (FOREIGN, COMPLEX) for x in (node, *node.inputs)):
         raise UnsupportedError(_FOREIGN)
     if node.size == 0:

@@ -14,19 +14,21 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from ...compiler.frontend import Arguments, current_line, model_lock, reassigned_error
-from ...compiler.request import CompileRequest
+from ...compiler.settings import Settings
+from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
-from ..compilation import compile_call
+from ..compilation import CompiledFromModel
 from ..compiled import CompiledCall
 from ..execution.device import require_separate
 from ..execution.executor import Executor, require_outside_capture
-from ..execution.loaded import AbsentModel, CompiledFromFile, restore_file
+from ..execution.loaded import AbsentModel, CompiledFromFile
 from ..execution.signature import conformed
 from ..options import options as base
-from ..options.settings import require_honoured, settings_of
+from ..options.settings import require_honoured
 from ..saving.file import Saved, file_of, from_bytes, reading
 from .environment import Options, emulated_target, logger
+from .op_rules import PopTorchOpRules
 from .popart_ir import popart_ir
 from .signature import bind_as_poptorch
 from .tensors import as_output, narrowed_inputs
@@ -57,7 +59,7 @@ def registerPostCompileHook(hook: Callable[[], Any]) -> RemovableHandle:
 
 
 @contextlib.contextmanager
-def _typed_errors() -> Iterator[None]:
+def typed_errors() -> Iterator[None]:
     try:
         yield
     except Error as error:
@@ -70,9 +72,9 @@ def _typed_errors() -> Iterator[None]:
 class PoplarExecutor(Executor):
     """Attributes that it lacks are the model's."""
 
-    @_typed_errors()
-    def __init__(self, model: Callable[..., Any], options: base.Options | None = None) -> None:
-        super().__init__(model, Options() if options is None else options)
+    @typed_errors()
+    def __init__(self, model: Callable[..., Any], options: base.Options | None = None, *more: Any) -> None:
+        super().__init__(model, Options() if options is None else options, *more)
         if options is not None:
             options._freeze()
 
@@ -108,7 +110,7 @@ class PoplarExecutor(Executor):
         return SimpleNamespace(args=args, kwargs=kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._lock, _typed_errors():
+        with self._lock, typed_errors():
             require_outside_capture()
             given = self._bound(args, kwargs)
             if self._current is None:
@@ -128,11 +130,24 @@ class PoplarExecutor(Executor):
             return delivery.finish(map(as_output, tensors))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
-        with self._lock, _typed_errors():
+        with self._lock, typed_errors():
             if self._current is None:
                 self._compile_once(self._bound(args, kwargs))
             else:
                 logger.warning("compile() does nothing: the model is already compiled.")
+
+    @property
+    def estimate(self) -> Callable[..., Any]:
+        """A method of that name that the model has comes first."""
+        return getattr(self._model, "estimate", self._estimate)
+
+    def _estimate(self, /, *args: Any, **kwargs: Any) -> Profile:
+        with self._lock, typed_errors():
+            given = narrowed_inputs(bind_as_poptorch(self._model, args, kwargs), self._model)
+            if isinstance(self._model, AbsentModel):
+                self._model.restored.matched(given)
+                return self._model.restored.profile
+            return self._compile_for(given, self._settings(emulated_target(self._options))).profile
 
     def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         given = bind_as_poptorch(self._model, args, kwargs)
@@ -163,12 +178,10 @@ class PoplarExecutor(Executor):
         executable = self._from_file.executable if self._from_file else None
         for hook in list(_before_compiling.values()):
             hook()
-        start, settings = time.perf_counter(), settings_of(self._options, emulated_target(self._options))
+        start, settings = time.perf_counter(), self._settings(emulated_target(self._options))
         if executable:
             require_honoured(self._options, executable)
-        compilation = compile_call(
-            CompileRequest(self._model, narrowed_inputs(given, self._model), settings), given=executable
-        )
+        compilation = self._compile_for(narrowed_inputs(given, self._model), settings, given=executable)
         if rebound := compilation.captured.rebound_buffers:
             raise reassigned_error("Buffer", rebound[0])
         self._prepare(compilation)
@@ -176,11 +189,15 @@ class PoplarExecutor(Executor):
         for hook in list(_after_compiling.values()):
             hook()
 
+    def _compile_for(self, arguments: Arguments, settings: Settings, **how: Any) -> CompiledFromModel:
+        with PopTorchOpRules():
+            return super()._compile_for(arguments, settings, **how)
+
     def _restore(self, restored: CompiledFromFile) -> None:
         self._prepare(restored)
         self._rng = RngState(*restored.saved.rng or (0, 0))
 
-    @_typed_errors()
+    @typed_errors()
     def _compiled(self) -> CompiledCall:
         return super()._compiled()
 
@@ -189,7 +206,7 @@ class PoplarExecutor(Executor):
         with self._lock:
             if self._compiled() and self._device is not None:
                 super().copyWeightsToDevice()
-            self._states = {}
+            self._states = self._lasting_states()
 
     def copyWeightsToHost(self) -> None:
         with self._lock:
@@ -199,7 +216,7 @@ class PoplarExecutor(Executor):
     def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
         return as_output(super().getAnchoredTensor(short_name))
 
-    @_typed_errors()
+    @typed_errors()
     def _require_attached(self) -> None:
         if self._compiled() and self._device is None:
             raise Error("Device is not attached.")
@@ -210,7 +227,7 @@ class PoplarExecutor(Executor):
     def isAttachedToDevice(self) -> bool:
         return self._device is not None
 
-    @_typed_errors()
+    @typed_errors()
     def attachToDevice(self) -> None:
         """Loads the model's weights again."""
         with self._lock:
@@ -223,7 +240,8 @@ class PoplarExecutor(Executor):
         """Frees the tiles' memory. The next call attaches again."""
         with self._lock:
             self._require_attached()
-            self._device, self._states = None, {}
+            self._states = self._lasting_states()
+            self._device = None
 
     def destroy(self) -> None:
         """Drop the program, so that the next call compiles again."""
@@ -237,7 +255,7 @@ class PoplarExecutor(Executor):
                 result = self.__getattr__("load_state_dict")(state_dict, strict)
             if self._device is not None:
                 self.copyWeightsToDevice()
-            self._states = {}
+            self._states = self._lasting_states()
             return result
 
     @property
@@ -252,13 +270,13 @@ class PoplarExecutor(Executor):
             raise SettingError("rng_state takes a list that was read from rng_state.")
         self._rng = RngState(*state)
 
-    @_typed_errors()
+    @typed_errors()
     def compilationTime(self) -> timedelta:
         if self._current is None:
             raise Error("Please compile the model before obtaining compilation time.")
         return timedelta(seconds=self._compile_seconds)
 
-    @_typed_errors()
+    @typed_errors()
     def cycleCount(self) -> int:
         """The simulated cycles of the last call, its waits for the host included."""
         if not self._options.log_cycle_count:
@@ -276,14 +294,15 @@ class PoplarExecutor(Executor):
         self.compile(*args, **kwargs)
         self.save(filename, export_model)
 
-    @_typed_errors()
+    @typed_errors()
     def loadExecutable(self, filename: str | os.PathLike[str]) -> None:
         """Take the program from a file, and the weights from this model, which is only captured."""
         with self._lock:
             with reading(filename):
                 saved = from_bytes(file_of(filename).read_bytes())
+            states = self._lasting_states()
             self._forget()
-            self._from_file = saved
+            self._from_file, self._states = saved, states
             self._rng = RngState(*saved.rng) if saved.rng else self._rng
             if not saved.is_plain_call:  # only the first call can bring the user's classes
                 return
@@ -295,29 +314,8 @@ class PoplarExecutor(Executor):
                 self._compile_once(replace(given, defaults=given.defaults | saved.arguments.defaults))
             except BaseException:
                 self._forget()
+                self._states = states
                 raise
-
-
-@_typed_errors()
-def load(
-    filename: str | os.PathLike[str], edit_opts_fn: Callable[[base.Options], Any] | None = None
-) -> PoplarExecutor:
-    """The options that shaped the program are part of it. The callback sets those of running it."""
-    restored = restore_file(filename)
-    program = restored.executable.program
-    options = Options().setTarget(program.target).deviceIterations(program.iterations)
-    options.replicationFactor(program.replicas)
-    if edit_opts_fn:
-        edit_opts_fn(options)
-    if (options.device_iterations, options.replication_factor) != (program.iterations, program.replicas):
-        raise SettingError(
-            f"{filename} was compiled for {program.iterations} device iterations and a replication factor "
-            f"of {program.replicas}. Compile the model again to change that."
-        )
-    require_honoured(options, restored.executable)
-    executor = PoplarExecutor(AbsentModel(restored), options)
-    executor._restore(restored)
-    return executor
 
 
 def inferenceModel(model: Callable[..., Any], options: base.Options | None = None) -> PoplarExecutor:

@@ -1,4 +1,4 @@
-"""PopTorch's small functions for `forward`. Most only mark tensors for training."""
+"""PopTorch's small functions for `forward`."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from ...compiler.frontend import ICustomArgParser as ICustomArgParser
 from ...compiler.frontend import current_line, current_recording
 from ...compiler.frontend import registerCustomArgParser as registerCustomArgParser
-from ...tiles.errors import Error, SettingError
+from ...tiles.errors import Error
 from ..annotations import control
 from ..annotations.scopes import pop_name_scope, push_name_scope
 
@@ -39,18 +39,6 @@ def dynamic_slice(tensor: torch.Tensor, dim: int, start: torch.Tensor, size: int
     return result
 
 
-def identity_loss(x: torch.Tensor, reduction: str) -> torch.Tensor:
-    if reduction not in ("sum", "mean", "none"):
-        raise SettingError(
-            f"{current_line()}: the reduction must be 'sum', 'mean' or 'none', not {reduction!r}."
-        )
-    return x.sum() if reduction == "sum" else x.mean() if reduction == "mean" else x
-
-
-def recomputationCheckpoint(*tensors: Any) -> Any:
-    return tensors[0] if len(tensors) == 1 else tensors
-
-
 class Attribute(nullcontext[None]):
     """Attributes for the ops of PopTorch's back end, which is not ours."""
 
@@ -69,7 +57,7 @@ class UnrecoverableError(Error):
 
 
 def unwrapModelIfNecessary(model: Any) -> None:
-    """PopTorch changes the class of a model that it trains. Wrapping here changes nothing to undo."""
+    """PopTorch changes the class of a model that it trains. Here a wrapped model can be copied as it is."""
 
 
 def rewrapModelIfNecessary(model: Any) -> None:

@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 from ...compiler.frontend import current_line
 from ...tiles.errors import Error
 
-TRAINING = "tilesim simulates inference only. Train on the CPU or a GPU, and use poptorch.inferenceModel here"
 PHASES = "tilesim does not simulate phased execution. Use PipelinedExecution or ShardedExecution"
 
 
@@ -30,8 +29,6 @@ def missing_class(name: str, reason: str) -> type:
     """Can be named in annotations and subclassed, so that only code that makes one fails."""
     return _Refusing(name, (), {"__init__": missing(name, reason), "_reason": reason})
 
-
-trainingModel = missing("trainingModel", TRAINING)
 
 Phase = missing_class("Phase", PHASES)
 SerialPhasedExecution = missing_class("SerialPhasedExecution", PHASES)

@@ -1,6 +1,6 @@
 """The simulated chips with one compiled program on them, seen from torch's side."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -44,15 +44,17 @@ class Device:
                 for replica in range(len(self.replicas)):
                     self._write(copy, values[replica % len(values)], replica)
 
-    def read_states(self) -> States:
+    def read_states(self, only: Collection[str] | None = None) -> States:
         states, totals, replicas = self._executable.states, self._executable.totals, range(len(self.replicas))
         return {
             name: [self.read(copy, n) for n in replicas]
             for name, copy in states.items()
-            if name not in totals
+            if name not in totals and (only is None or name in only)
         }
 
-    def call(self, arguments: Arguments, rng: RngState) -> Outcome:
+    def call(
+        self, arguments: Arguments, rng: RngState, before: Callable[[int], None] | None = None
+    ) -> Outcome:
         executable, program = self._executable, self._program
         require_separate(arguments, executable.changed_inputs)
         _require_unshared(arguments, executable)
@@ -66,7 +68,7 @@ class Device:
             tensors = micro_batch(iteration, replica)
             return [_as_copied(copy, tensors[copy.key]) for copy in copies]
 
-        arrays = self._machine.call(feed, self._on_host, rng, torch.get_num_threads())
+        arrays = self._machine.call(feed, self._on_host, rng, torch.get_num_threads(), before)
         # Only now, as a later stage than the one that changes an input may fetch its old value.
         for key, index in enumerate(executable.changed_inputs, len(executable.result_types)):
             for number, array in enumerate(arrays[key]):

@@ -21,11 +21,13 @@ from ...compiler.frontend import (
 )
 from ...compiler.ir.names import tensor_names
 from ...compiler.request import CompileRequest
+from ...compiler.settings import Settings
 from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, SettingError
 from ...tiles.support.files import write_bytes
 from ...tiles.support.locks import Lock
+from ...tiles.target import Target
 from ..compilation import CompiledFromModel, checked_model, compile_call
 from ..compiled import CompiledCall
 from ..options.enums import ConnectionType
@@ -34,6 +36,7 @@ from ..options.settings import checked_options, settings_of
 from ..saving.file import file_of, to_bytes
 from . import latency
 from .device import Device, States, snapshot
+from .stale import training_clock
 
 _KEPT_PROGRAMS = 16
 
@@ -41,9 +44,11 @@ _KEPT_PROGRAMS = 16
 class Executor:
     """Call it like the model. It compiles on the first call, and again for new shapes."""
 
+    _trains = False
+
     def __init__(self, model: Callable[..., Any], options: Options | None = None) -> None:
         self._model = unwrapped(model)
-        self._options = checked_options(options)
+        self._options = checked_options(options, self._trains)
         self._lock = Lock()
         self._forget()
 
@@ -53,6 +58,7 @@ class Executor:
         self._device: Device | None = None
         self._has_run = False
         self._states: States = {}  # as earlier programs left them
+        self._followed = 0  # by the training clock: when the weights were last seen to be up to date
         self._anchors: dict[str, torch.Tensor] = {}
         self._rng = RngState(self._options.random_seed or 0)
 
@@ -68,6 +74,10 @@ class Executor:
 
     def _present_states(self) -> States:
         return self._states | (self._device.read_states() if self._device else {})
+
+    def _lasting_states(self) -> States:
+        """Those that stay when the model's own tensors are loaded again."""
+        return {}
 
     @property
     def model(self) -> Callable[..., Any]:
@@ -92,6 +102,11 @@ class Executor:
         """Compile for these arguments and load the weights, without running."""
         with self._lock:
             self._prepare(self._matched(bind(self._model, args, kwargs))[0])
+
+    def estimate(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """The profile that a call would have, without computing its values, and also if it does not fit."""
+        with self._lock:
+            return self._matched(bind(self._model, args, kwargs))[0].profile
 
     def profile(self) -> Profile:
         """Where the cycles and the bytes of the last call went."""
@@ -146,8 +161,9 @@ class Executor:
                         "A quantized model's weights and scales are part of its program. Wrap it again."
                     )
                 current.captured.require_same_values()
-            self._loaded().load_weights({})
-            self._states = {}
+            device = self._loaded()
+            self._states = self._lasting_states()
+            self._load(device)
 
     def copyNamedBuffersToDevice(self) -> None:
         """Load just the buffers that the options list as `updatableNamedBuffers`."""
@@ -218,13 +234,29 @@ class Executor:
             raise SettingError(
                 "Trying to run a model on an offline device. Its options allow only compiling."
             )
-        if self._device is None or self._device.compiled is not compiled:
-            device = Device(compiled)
-            self._states |= self._device.read_states() if self._device else {}
-            device.load_weights(self._states)
-            self._device = device
-        self._current = compiled
+        now = training_clock.now
+        trained = self._newly_trained(compiled) if self._followed != now else set()
+        if self._device is None or self._device.compiled is not compiled or trained:
+            device = self._device if self._device and self._device.compiled is compiled else Device(compiled)
+            self._states = {name: own for name, own in self._present_states().items() if name not in trained}
+            self._load(device)
+        assert self._device is not None
+        self._current, self._followed = compiled, now
         return self._device
+
+    def _load(self, device: Device) -> None:
+        device.load_weights(self._states)
+        self._device = device
+
+    def _newly_trained(self, compiled: CompiledCall) -> set[str]:
+        """The model's tensors that a training executor has changed since they were loaded."""
+        if not isinstance(compiled, CompiledFromModel):
+            return set()
+        with model_lock:
+            owner, read = owner_of(self._model), compiled.captured.model_tensors
+            named = dict([*owner.named_parameters(), *owner.named_buffers()])
+            others = {name: fetch() for name, fetch in read.items() if name not in named}
+        return training_clock.trained_after(self._followed, named | others)
 
     def _prepare(self, compiled: CompiledCall) -> None:
         if not (isinstance(compiled, CompiledFromModel) and compiled.settings.allows_overflow):
@@ -237,7 +269,12 @@ class Executor:
         return Delivery(compiled.result, given.values, compiled.executable.program.micro_batches)
 
     def _run(self, compiled: CompiledCall, arguments: Arguments) -> list[torch.Tensor]:
-        outcome = self._loaded(compiled).call(arguments, self._rng)
+        return self._call(self._loaded(compiled), arguments)
+
+    def _call(
+        self, device: Device, arguments: Arguments, before: Callable[[int], None] | None = None
+    ) -> list[torch.Tensor]:
+        outcome = device.call(arguments, self._rng, before)
         self._anchors, self._has_run = outcome.anchors, True
         return outcome.tensors
 
@@ -246,20 +283,32 @@ class Executor:
         return self._compilation_for(arguments), arguments
 
     def _compilation_for(self, arguments: Arguments) -> CompiledFromModel:
-        is_cut = self._options.device_iterations * self._options.replication_factor > 1
-        signature = (
-            arguments.signature,
-            is_cut and arguments.defaults,
-            [getattr(module, "training", False) for module in owner_of(self._model).modules()],
-            torch.get_default_dtype(),
-            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        options = self._options
+        is_cut = (
+            options.device_iterations * options.replication_factor * options.Training.gradient_accumulation
+            > 1
         )
+        signature = arguments.signature, is_cut and arguments.defaults, self._mode()
         for known, compiled in self._compilations:
             if known == signature:
                 return compiled
-        compilation = compile_call(CompileRequest(self._model, arguments, settings_of(self._options)))
+        compilation = self._compile_for(arguments, self._settings())
         self._compilations = [*self._compilations, (signature, compilation)][-_KEPT_PROGRAMS:]
         return compilation
+
+    def _mode(self) -> list[Any]:
+        """What else decides the graph of a call."""
+        return [
+            [getattr(module, "training", False) for module in owner_of(self._model).modules()],
+            torch.get_default_dtype(),
+            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        ]
+
+    def _settings(self, target: Target | None = None) -> Settings:
+        return settings_of(self._options, target)
+
+    def _compile_for(self, arguments: Arguments, settings: Settings, **how: Any) -> CompiledFromModel:
+        return compile_call(CompileRequest(self._model, arguments, settings), **how)
 
 
 def require_outside_capture() -> None:
@@ -280,6 +329,10 @@ def estimate(
     model: Callable[..., Any], /, *args: Any, options: Options | None = None, **kwargs: Any
 ) -> Profile:
     """The profile that a call would have, without computing its values, and also if it does not fit."""
+    if isinstance(model, Executor) and model._trains:
+        if options is not None:
+            raise Error("A training executor has its own options. Wrap its model again to try others.")
+        return model.estimate(*args, **kwargs)
     model = unwrapped(model)
     return compile_call(
         CompileRequest(model, bind(model, args, kwargs), settings_of(checked_options(options)))

@@ -115,8 +115,3 @@ class LoadedExecutor(Executor):
 
     def _matched(self, arguments: Arguments) -> tuple[CompiledCall, Arguments]:
         return self._restored, self._restored.matched(arguments)
-
-
-def load(path: str | os.PathLike[str]) -> Executor:
-    """The executor that `save` wrote. It needs neither the model's source nor a compile."""
-    return LoadedExecutor(restore_file(path))

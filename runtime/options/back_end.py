@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...compiler.ir.training import Recomputation
 from ...tiles.errors import SettingError
 from ...tiles.numbers import FLOAT, HALF, DType
 
 _PARTIALS = {"half": HALF, "float": FLOAT}
+_RECOMPUTATIONS: tuple[Recomputation, ...] = ("none", "checkpoints", "norms", "checkpoints", "checkpoints")
 # PopTorch sets these itself, and cuts a call's batch by its own values.
 _BATCH_SETTERS = {
     "enableReplicatedGraphs": "replicationFactor",
@@ -26,13 +28,21 @@ class BackEndSettings:
     rounds_stochastically: bool | None
     checks_floats: bool | None
     is_synthetic: bool | None
+    recomputation: Recomputation | None
     ignored: tuple[str, ...]
 
 
-def back_end_settings(popart: Mapping[str, Any], engine: Mapping[str, Any], replicas: int) -> BackEndSettings:
+def back_end_settings(
+    popart: Mapping[str, Any], engine: Mapping[str, Any], replicas: int, accumulation: int | None
+) -> BackEndSettings:
+    """`accumulation` is None for inference."""
     popart = {key: value for key, value in popart.items() if key != "engineOptions"}
     engine = dict(engine)
-    for (key, setter), ours in zip(_BATCH_SETTERS.items(), (replicas > 1, replicas, False, 1), strict=True):
+    for (key, setter), ours in zip(
+        _BATCH_SETTERS.items(),
+        (replicas > 1, replicas, (accumulation or 1) > 1, accumulation or 1),
+        strict=True,
+    ):
         if popart.pop(key, ours) != ours:
             raise SettingError(f"_Popart.set({key!r}, ...) disagrees with {setter}. Use only that setter.")
 
@@ -59,6 +69,7 @@ def back_end_settings(popart: Mapping[str, Any], engine: Mapping[str, Any], repl
         flag("enableStochasticRounding", "prng.enableStochasticRounding"),
         flag("enableFloatingPointChecks", "debug.floatPointOpException"),
         flag("syntheticDataMode"),
+        _recomputation(popart.pop("autoRecomputation", None)) if accumulation else None,
         (*(f"_Popart.{key}" for key in popart), *(f"engine option {key}" for key in engine)),
     )
 
@@ -67,3 +78,11 @@ def _partials_type(name: Any) -> DType | None:
     if name and str(name).lower() not in _PARTIALS:
         raise SettingError(f'A partials type in _Popart.set must be "half" or "float", not {name!r}.')
     return _PARTIALS[str(name).lower()] if name else None
+
+
+def _recomputation(number: Any) -> Recomputation | None:
+    if number is not None and number not in range(len(_RECOMPUTATIONS)):
+        raise SettingError(
+            f"autoRecomputation takes a popart.RecomputationType, from 0 to 4, not {number!r}."
+        )
+    return None if number is None else _RECOMPUTATIONS[int(number)]

@@ -7,26 +7,34 @@ from typing import Any
 
 from ...compiler.executable import Executable
 from ...compiler.frontend import TILE_TYPES
+from ...compiler.ir.training import Optimizer, Recomputation, Training
 from ...compiler.passes.outputs import period_of, total_name
 from ...compiler.settings import Batching, OutputPolicy, Settings
 from ...tiles.errors import Error, SettingError
 from ...tiles.limits import MOST_CHIPS, MOST_TRIPS, require_possible_system
 from ...tiles.target import Target
 from .back_end import back_end_settings
-from .enums import OutputMode
+from .enums import MeanReductionStrategy, OutputMode, ReductionType
 from .options import Options, OutputRule
 
 _REPORT, _DIRECTORY, _OVERFLOW = "autoReport.all", "autoReport.directory", "debug.allowOutOfMemory"
+# These have no effect on inference.
+_TRAINING_SETTERS = (
+    "Training.accumulationAndReplicationReductionType",
+    "Training.enableRecomputation",
+    "Training.setAutomaticLossScaling",
+    "Training.setMeanAccumulationAndReplicationReductionStrategy",
+)
 
 
-def checked_options(options: Options | None) -> Options:
-    """A frozen copy, which suits inference."""
+def checked_options(options: Options | None, trains: bool = False) -> Options:
+    """A frozen copy."""
     if options is not None and not isinstance(options, Options):
         raise Error(
             f"Expected poptorch.Options or tilesim.Options as the options, not {type(options).__name__}."
         )
     options = (options or Options()).clone()
-    if options.Training.gradient_accumulation != 1:
+    if options.Training.gradient_accumulation != 1 and not trains:
         raise Error(
             "You must set poptorch.Options().Training.gradientAccumulation to 1 or leave it as its default "
             "value (1) when running a poptorch.inferenceModel()."
@@ -35,22 +43,33 @@ def checked_options(options: Options | None) -> Options:
     return options
 
 
-def settings_of(options: Options, target: Target | None = None) -> Settings:
+def settings_of(
+    options: Options, target: Target | None = None, optimizer: Optimizer | None = None
+) -> Settings:
+    """With an optimizer, those of training."""
     target, io_tiles = target or options.target, options.TensorLocations.io_tiles
     if io_tiles >= target.tiles:
         raise SettingError(f"numIOTiles({io_tiles}) leaves none of the {target.tiles} tiles to compute on.")
     chips = options.chips if isinstance(options.chips, int) else 1
     require_possible_system(chips * options.replication_factor, target.tiles, target.tile_bytes)
-    if options.device_iterations > MOST_TRIPS:
-        raise SettingError(f"A call has at most {MOST_TRIPS:,} device iterations.")
+    accumulation = options.Training.gradient_accumulation
+    if options.device_iterations * accumulation > MOST_TRIPS:
+        raise SettingError(f"A call has at most {MOST_TRIPS:,} device iterations, times their accumulation.")
     proportions = options.available_memory_proportion
     first = proportions.get(0, Settings.memory_proportion)
     # With the automatic split, the user cannot know how many chips there will be.
     unnamed = first if options.chips else Settings.memory_proportion
     engine, groups = _engine_options(options), options._input_groups()
     others = {key: value for key, value in engine.items() if key not in (_REPORT, _DIRECTORY, _OVERFLOW)}
-    back_end = back_end_settings(options._Popart.options, others, options.replication_factor)
-    outputs = _policy(OutputRule(options.output_mode, options.output_return_period))
+    back_end = back_end_settings(
+        options._Popart.options, others, options.replication_factor, accumulation if optimizer else None
+    )
+    is_final = optimizer and options.output_mode == OutputMode.Default
+    outputs = _policy(
+        OutputRule(OutputMode.Final if is_final else options.output_mode, options.output_return_period)
+    )
+    name = "training" if optimizer and options.model_name == "inference" else options.model_name
+    ignored = [own for own in options._ignored_settings() if not (optimizer and own in _TRAINING_SETTERS)]
     anchors = options.anchored_tensors.items()
     reports = _is_true(engine.get(_REPORT))
     return Settings(
@@ -67,8 +86,9 @@ def settings_of(options: Options, target: Target | None = None) -> Settings:
         groups_convolutions=options.auto_multi_conv,
         disallowed_ops=frozenset(options.disallowed_ops),
         checks_floats=_first_given(back_end.checks_floats, options.Precision.floating_point_exceptions),
+        training=_training(options, optimizer, back_end.recomputation) if optimizer else None,
         batching=Batching(
-            options.device_iterations,
+            options.device_iterations * accumulation,
             options.replication_factor,
             groups if len(set(groups)) < len(groups) else (),
         ),
@@ -82,9 +102,22 @@ def settings_of(options: Options, target: Target | None = None) -> Settings:
         chips=options.chips,
         stages=options.execution_strategy._rules(),
         cache_folder=Path(options.executable_cache) if options.executable_cache else None,
-        report_folder=Path(str(engine.get(_DIRECTORY, "."))) / options.model_name if reports else None,
+        report_folder=Path(str(engine.get(_DIRECTORY, "."))) / name if reports else None,
         allows_overflow=_is_true(engine.get(_OVERFLOW)),
-        ignored=(*options._ignored_settings(), *back_end.ignored),
+        ignored=(*ignored, *back_end.ignored),
+    )
+
+
+def _training(options: Options, optimizer: Optimizer, recomputation: Recomputation | None) -> Training:
+    own = options.Training
+    is_running = own.meanAccumulationAndReplicationReductionStrategy == MeanReductionStrategy.Running
+    return Training(
+        optimizer,
+        own.gradient_accumulation,
+        averages=own.accumulation_and_replication_reduction_type == ReductionType.Mean,
+        keeps_running_mean=is_running or optimizer.needs_running_mean,
+        scales_automatically=own.automatic_loss_scaling,
+        recomputation=recomputation or ("checkpoints" if own.recomputation else "none"),
     )
 
 
@@ -95,7 +128,10 @@ def _policy(rule: OutputRule) -> OutputPolicy:
 
 def require_honoured(options: Options, stored: Executable) -> None:
     """A stored program keeps its own settings. Options may leave them out, but not ask for others."""
-    settings, program = settings_of(options), stored.program
+    settings, program = (
+        settings_of(options, None, stored.training.optimizer if stored.training else None),
+        stored.program,
+    )
     results = stored.outputs[: len(stored.result_types)]
     is_summed = any(total_name(index) in stored.totals for index in range(len(results)))
     contradicted = {

@@ -51,12 +51,17 @@ class TrainingOptions(OptionGroup):
         "accumulation_and_replication_reduction_type", object, ReductionType.Mean, check=_check_reduction
     )
     setAutomaticLossScaling = Setting("automatic_loss_scaling", bool, False)
+    enableRecomputation = Setting("recomputation", bool, False, omitted=(True,))
     setConvolutionDithering = Setting("convolution_dithering", bool, False)
     setMeanAccumulationAndReplicationReductionStrategy = Setting(
         "mean_accumulation_and_replication_reduction_strategy",
         MeanReductionStrategy,
         MeanReductionStrategy.Post,
     )
+
+    @property
+    def meanAccumulationAndReplicationReductionStrategy(self) -> MeanReductionStrategy:
+        return MeanReductionStrategy(self.mean_accumulation_and_replication_reduction_strategy)
 
 
 class JitOptions(OptionGroup):

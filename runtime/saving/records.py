@@ -8,6 +8,7 @@ from typing import Any
 
 from ...compiler.executable import Executable, Output, Split
 from ...compiler.ir.printer import Printer
+from ...compiler.ir.training import Optimizer, ParameterGroup, Training
 from ...tiles.origin import Origin
 from ...tiles.program import steps, vertices
 from ...tiles.program.index_map import IndexMap
@@ -35,9 +36,18 @@ RECORDS = {
     "Executable": record(
         Executable,
         "program outputs result_types changed_inputs anchors state_names states totals printers "
-        "model_name samples notes split input_groups recipes",
+        "model_name samples notes split input_groups recipes training",
         graph_digest="model_digest",
     ),
+    "Training": record(
+        Training, "optimizer accumulation averages keeps_running_mean scales_automatically recomputation"
+    ),
+    "Optimizer": record(
+        Optimizer,
+        "rule groups clips accumulator_type first_type second_type combines dampens_first_step "
+        "corrects_bias is_tf_variant",
+    ),
+    "ParameterGroup": record(ParameterGroup, "names has_momentum is_nesterov decouples_decay is_centered"),
     "Output": record(Output, "shape period"),
     "Split": record(Split, "starts memory_proportion is_pipelined lines"),
     "Printer": record(
@@ -45,7 +55,7 @@ RECORDS = {
         "title summarise_threshold edge_items max_line_width digits float_format separator open_bracket "
         "close_bracket",
     ),
-    "Origin": record(Origin, "op source module scoped"),
+    "Origin": record(Origin, "op source module scoped role"),
     "IndexMap": record(IndexMap, "views"),
     "View": record(StridedView, "shape strides offset valid fill"),
     "Layout": record(Layout, "shape block step chunk tiles slots"),
@@ -78,7 +88,9 @@ RECORDS = {
     "HostCopy": record(steps.HostCopy, "key shape region index period overlaps"),
     "Op": record(steps.Op, _OP),
     "Link": record(steps.Link, _OP),
-    "Stage": record(steps.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs"),
+    "Stage": record(
+        steps.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs period"
+    ),
     "Program": record(
         steps.Program,
         "target weights stages addresses rounds_stochastically iterations times_host_copies "

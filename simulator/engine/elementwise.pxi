@@ -7,6 +7,7 @@ cdef struct Register:
     int args[3]
     bint rounds
     bint is_random
+    i64 random_key
     bint is_bitcast
     int rank  # of a broadcast input, and else 0
     i64 sizes[MAX_RANK]
@@ -102,7 +103,7 @@ cdef class MapVertices(Vertices):
                 self.constants.append(lanes)
                 register.constant = <const char *><size_t>lanes.ctypes.data
             elif instruction.op == "random":
-                register.is_random = True
+                register.is_random, register.random_key = True, int(instruction.value) % 2**63
             elif instruction.op == "bitcast":
                 register.is_bitcast, register.args[0] = True, instruction.args[0]
             else:
@@ -125,6 +126,7 @@ cdef class MapVertices(Vertices):
         cdef Register *register
         cdef i64 first = 0, n
         cdef int index, source
+        cdef uint64_t keyed
         while first < self.chunk:
             n = min(STRIP, self.chunk - first)
             for index in range(self.count):
@@ -132,7 +134,8 @@ cdef class MapVertices(Vertices):
                 if register.constant != NULL:
                     values[index] = register.constant
                 elif register.is_random:
-                    draw(lanes, n, register.form.lane_size == 4, &scratch.rng_state)
+                    keyed = mixed(mixed(mixed(scratch.iteration_seed, register.random_key), unit), first)
+                    draw(lanes, n, register.form.lane_size == 4, &keyed if register.random_key else &scratch.rng_state)
                     values[index] = lanes
                 elif register.is_bitcast:
                     source = register.args[0]

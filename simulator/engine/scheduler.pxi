@@ -45,6 +45,7 @@ cdef struct Scratch:
     Growing registers
     bint rounds_stochastically  # to halves
     uint64_t rng_state
+    uint64_t iteration_seed  # for random numbers that have a key
     Ahead ahead
 
 
@@ -86,9 +87,10 @@ cdef class _Run:
     cdef i64 failed
     cdef bint rounds_stochastically
     cdef uint64_t seed
+    cdef uint64_t iteration_seed
 
-    def __cinit__(self, list tasks, seed, rounds_stochastically):
-        self.rounds_stochastically, self.seed = rounds_stochastically, seed
+    def __cinit__(self, list tasks, seed, rounds_stochastically, iteration_seed):
+        self.rounds_stochastically, self.seed, self.iteration_seed = rounds_stochastically, seed, iteration_seed
         self.count = len(tasks)
         self.entries = <Entry *>calloc(self.count + 1, sizeof(Entry))
         if self.entries == NULL:
@@ -105,7 +107,7 @@ cdef class _Run:
         cdef i64 index
         cdef double next_watch = seconds_now() + SIGNAL_SECONDS
         memset(&scratch, 0, sizeof(scratch))
-        scratch.rounds_stochastically = self.rounds_stochastically
+        scratch.rounds_stochastically, scratch.iteration_seed = self.rounds_stochastically, self.iteration_seed
         try:
             with nogil:
                 for index in range(self.count):
@@ -137,12 +139,12 @@ cdef class _Run:
         return 0
 
 
-def run(list tasks, int threads, seed=0, rounds_stochastically=False):
+def run(list tasks, int threads, seed=0, rounds_stochastically=False, iteration_seed=0):
     """Perform `(task, trip)` pairs in order, and give the task that trapped, if one did.
 
     Ctrl-C stops it between units of work.
     """
-    cdef _Run job = _Run(tasks, seed, rounds_stochastically)
+    cdef _Run job = _Run(tasks, seed, rounds_stochastically, iteration_seed)
     helpers = []
     try:
         for _ in range(threads - 1):

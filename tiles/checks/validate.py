@@ -69,6 +69,10 @@ def _validate_stages(program: Program) -> None:
     _require(has_chips and 0 < program.chips * program.replicas <= most, "the number of chips")
     for number, stage in enumerate(program.stages):
         _require(stage.number == number, "the stages")
+        divides = stage.period > 0 and program.iterations % stage.period == 0
+        _require(
+            divides and all(copy.period % stage.period == 0 for copy in stage.outputs), "a stage's period"
+        )
         for link in stage.links:
             _require(
                 number and len({transfer.source.buffer.chip for transfer in link.transfers}) == 1, "a link"

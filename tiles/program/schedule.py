@@ -25,6 +25,9 @@ def pipeline_steps(program: Program) -> Iterator[PipelineStep]:
             for step in range(len(iterations) + len(stages) - 1)
         )
     else:
-        turns = ([(stage, iteration)] for iteration in iterations for stage in stages)
+        turns = (
+            [(stage, iteration)] for iteration in iterations for stage in stages if stage.works_in(iteration)
+        )
     for working in turns:
-        yield PipelineStep(working, [(stages[s.number + 1], n) for s, n in working if s is not stages[-1]])
+        following = ((stages[stage.number + 1], n) for stage, n in working if stage is not stages[-1])
+        yield PipelineStep(working, [(stage, n) for stage, n in following if stage.works_in(n)])

@@ -22,7 +22,9 @@ from .index_map import IndexMap
 from .layout import Layout
 from .vertices import Vertex
 
-Category: TypeAlias = Literal["weight", "state", "input", "activation", "temporary"]
+Category: TypeAlias = Literal[
+    "weight", "state", "optimizer_state", "accumulator", "input", "activation", "temporary"
+]
 
 ALIGNMENT_BYTES = 8
 
@@ -51,7 +53,7 @@ class Buffer:
     @property
     def is_resident(self) -> bool:
         """Whether it keeps its contents from one call to the next."""
-        return self.category in ("weight", "state")
+        return self.category in ("weight", "state", "optimizer_state", "accumulator")
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,11 +196,15 @@ class ProgramStage:
     work: tuple[Op, ...] = ()
     to_io_tiles: tuple[Op, ...] = ()
     outputs: tuple[HostCopy, ...] = ()
+    period: int = 1  # it works after every so many iterations, as an optimizer does that accumulates
 
     @property
     def ops(self) -> tuple[Op, ...]:
         """Those that need no other chip."""
         return (*self.from_io_tiles, *self.work, *self.to_io_tiles)
+
+    def works_in(self, iteration: int) -> bool:
+        return (iteration + 1) % self.period == 0
 
     def outputs_after(self, iteration: int) -> list[HostCopy]:
         return [copy for copy in self.outputs if (iteration + 1) % copy.period == 0]
@@ -206,7 +212,7 @@ class ProgramStage:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Each iteration of a call goes through all of the stages."""
+    """Each iteration of a call goes through the stages in turn."""
 
     target: Target
     weights: tuple[HostCopy, ...]  # copied when the program is loaded

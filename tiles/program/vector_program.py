@@ -17,7 +17,7 @@ RESULT_TYPES: dict[str, DType] = {**dict.fromkeys(COMPARISONS, BOOL), "order": I
 class Instruction:
     """Computes one register from earlier ones, and rounds it to `dtype`."""
 
-    op: str  # "scalar" gives `value`, unrounded
+    op: str  # "scalar" gives `value`, unrounded; "random" has its key there, if it has one
     dtype: DType
     args: tuple[int, ...] = ()
     value: float = 0
@@ -38,6 +38,11 @@ class VectorProgram:
     @property
     def result(self) -> DType:
         return self.dtypes[-1]
+
+    @property
+    def random_keys(self) -> list[float]:
+        """Within an iteration, equal keys draw equal numbers in equal layouts."""
+        return [own.value for own in self.instructions if own.op == "random" and own.value]
 
     def inline(self, program: VectorProgram, args: Sequence[int]) -> VectorProgram:
         """Append another program, which takes its inputs from the registers `args`."""

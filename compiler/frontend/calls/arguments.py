@@ -80,8 +80,8 @@ class Arguments:
             if not x.dim() or len(x) % count:
                 raise SettingError(
                     f"Invalid batch dimension: {name} has the shape {list(x.shape)}, but {count} "
-                    f"micro-batches (device iterations times replicas) need a first axis that is a multiple "
-                    f"of {count}."
+                    f"micro-batches (device iterations times replicas times accumulation) need a first axis "
+                    f"that is a multiple of {count}."
                 )
         return self.map_batched(lambda x: x.detach().narrow(0, len(x) // count * index, len(x) // count))
 

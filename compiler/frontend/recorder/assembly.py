@@ -65,12 +65,18 @@ class Assembly:
             self._add(entry, op, () if others else scope, (), name)
         self._of_weights |= names.keys() - states
         for entry in inputs:
-            assert isinstance(entry.op, Input)
+            assert isinstance(entry.op, Input | State)
             self._add(entry, entry.op, (), (), entry.op.name)
         for entry in self._tape.entries:
             if entry in self.readers:
                 self._add_op(entry)
         return self._graph(self._whole)
+
+    def labels(self, entries: list[Entry]) -> frozenset[str]:
+        """Of those that the graph has."""
+        return frozenset(
+            filter(None, (self._nodes[entry].label for entry in entries if entry in self._nodes))
+        )
 
     def _add_op(self, entry: Entry) -> None:
         op, call = entry.op, entry.call

@@ -34,7 +34,9 @@ def _made(recording: Recording, op: Operation, inputs: Sequence[Entry], form: _F
 def _results(
     recording: Recording, op: Operation, inputs: Sequence[Entry], forms: Sequence[_Form], *bodies: Body
 ) -> list[Tensor]:
-    recording.tape.hides_gradients |= torch.is_grad_enabled()
+    recording.hide_gradients(
+        "for_loop" if isinstance(op, Loop) else "cond" if isinstance(op, Branch) else "CPU"
+    )
     entry = recording.tape.add(op, inputs)
     entry.bodies = bodies
     return [_made(recording, Member(index), [entry], form) for index, form in enumerate(forms)]

@@ -9,9 +9,12 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor
+from torch.autograd.graph import GradientEdge
+from torch.overrides import redispatch_function
 
 from ....tiles.errors import Error
 from ..torch_private import tree_leaves
+from .autograd import nodes_before
 from .recording import Recording
 
 
@@ -31,10 +34,22 @@ def grad(
 def backward(
     recording: Recording, function: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any
 ) -> None:
+    with reaching_twins(recording, outputs):
+        if recording.autograd and recording.autograd.is_in_backward:  # as a reentrant checkpoint's is
+            recording.tape.call = None
+            with recording:
+                redispatch_function(function, (), (outputs, *args), kwargs)
+        else:
+            function(outputs, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def reaching_twins(recording: Recording, outputs: Any) -> Iterator[None]:
+    """The gradients that would go to real tensors go to their twins."""
     with contextlib.ExitStack() as hooks:
         for node, twin in _real_leaves(recording, outputs):
             hooks.enter_context(node.register_prehook(partial(_divert, twin)))
-        function(outputs, *args, **kwargs)
+        yield
 
 
 def _divert(twin: Tensor, gradients: tuple[Tensor | None]) -> tuple[None]:
@@ -50,11 +65,12 @@ def _real_leaves(recording: Recording, outputs: Any) -> Iterator[tuple[Any, Tens
             f"{recording.line()} takes a gradient through a loop, a branch, a host call or a write at an "
             "index that is known only at run time, which have none."
         )
-    waiting, seen = [getattr(x, "grad_fn", None) for x in tree_leaves(outputs)], set[Any]([None])
-    while waiting:
-        if (node := waiting.pop()) not in seen:
-            seen.add(node)
-            waiting += [before for before, _ in node.next_functions]  # type: ignore[union-attr]
-            leaf = getattr(node, "variable", None)
-            if leaf is not None and (twin := recording.memory.twin(leaf)) is not leaf:
-                yield node, twin
+    ends = (
+        [outputs.node]
+        if isinstance(outputs, GradientEdge)
+        else [getattr(x, "grad_fn", None) for x in tree_leaves(outputs)]
+    )
+    for node in nodes_before(ends):
+        leaf = getattr(node, "variable", None)
+        if leaf is not None and (twin := recording.memory.twin(leaf)) is not leaf:
+            yield node, twin

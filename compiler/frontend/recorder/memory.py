@@ -80,6 +80,7 @@ class FakeMemory:
         self._aliases: dict[int, tuple[torch.Tensor, Alias | None]] = {}
         self._twins: dict[int, torch.Tensor] = {}
         self._arrays: list[Storage] = []
+        self._first_values: dict[Storage, Entry] = {}
         self.real: dict[Entry, Storage] = {}  # for each real tensor that has a twin, by its first value
 
     def fake(self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -97,6 +98,7 @@ class FakeMemory:
             twin.requires_grad = x.requires_grad
             first = self._tape.add_real(RealTensor(x, is_weight or x.is_meta, is_held or x.is_meta), twin)
             self.real[first] = self.allocate(twin, first, (), x)
+            self._first_values[self.real[first]] = first
         self._twins[id(x)] = twin
         return twin
 
@@ -198,13 +200,19 @@ class FakeMemory:
         return self._read(self.alias(x))
 
     def first_value(self, real: torch.Tensor) -> Entry:
-        storage = self.alias(real).storage
-        return next(first for first, own in self.real.items() if own is storage)
+        return self._first_values[self.alias(real).storage]
 
     def gradients(self) -> dict[str, torch.Tensor]:
         """Those that `backward` has left in real tensors."""
         leaves = {self.weights.get(key, "a tensor"): x for key, x in self._twins.items() if x.is_leaf}
         return {f"{name}.grad": x.grad for name, x in leaves.items() if x.grad is not None}
+
+    def forget_gradients(self) -> None:
+        for twin in self._twins.values():
+            twin.grad = None
+
+    def has_twin(self, real: torch.Tensor) -> bool:
+        return id(real) in self._twins
 
     def is_unknown(self, x: torch.Tensor) -> bool:
         """Whether it may differ between calls. One that vmap maps over is left to torch."""

@@ -30,6 +30,7 @@ from ..torch_private import (
     without_autograd,
     without_dynamo,
 )
+from .autograd import LOSSES, AutogradNotes
 from .current import as_current, current_recording
 from .dispatch import DispatchMode
 from .memory import FakeMemory
@@ -54,10 +55,13 @@ class Recording(TorchFunctionMode):
         registered: Collection[int],
         stand_ins: Mapping[str, Callable[..., Any]],
         float_type: torch.dtype | None = None,
+        trains: bool = False,
     ) -> None:
         super().__init__()
         self._fake_mode, self._stand_ins = new_fake_mode(), stand_ins
         self.tape = Tape(self._site)
+        self.autograd = AutogradNotes() if trains else None
+        self.tape.random_keys = {} if trains else None
         self.memory = FakeMemory(self.tape, self._fake_mode, weights, registered, float_type)
         self.dispatcher = DispatchMode(self.tape, self.memory, self.line)
         self.modules = ModulePaths(owner)
@@ -69,6 +73,7 @@ class Recording(TorchFunctionMode):
         self.anonymous_blocks = 0
         self.overlapped: dict[int, tuple[Tensor, str]] = {}  # by identity, with the line that marks it
         self._op = ""
+        self._recomputes = False
         self._bodies = self._ops = 0
         self._replayed: tuple[Origin, tuple[str, ...]] | None = None
         self._name_scopes: list[tuple[str, str]] = []  # each with the module that opened it
@@ -81,7 +86,7 @@ class Recording(TorchFunctionMode):
             as_current(self),
             as_compiling(),
             without_dynamo(),
-            torch.no_grad(),
+            torch.enable_grad() if self.autograd else torch.no_grad(),
             self._fake_mode,
             self.dispatcher,
             self,
@@ -132,6 +137,15 @@ class Recording(TorchFunctionMode):
         if call := self.memory.maker_of(tensor):
             call.hints = replace(call.hints, **changes)
 
+    def hide_gradients(self, name: str) -> None:
+        """Autograd does not see into a loop, a branch or the host."""
+        self.tape.hides_gradients |= torch.is_grad_enabled()
+        if self.autograd and torch.is_grad_enabled():
+            raise Error(
+                f"{self.line()}: poptorch.{name}() is only supported in inference, as it has no gradient. "
+                "Use plain torch code, or put it under torch.no_grad()."
+            )
+
     def push_name_scope(self, name: str) -> None:
         self._name_scopes.append((self.modules.current(), name))
 
@@ -145,6 +159,17 @@ class Recording(TorchFunctionMode):
         return called_from(self._replayed[0].source, self._replayed[1]) if self._replayed else current_line()
 
     def _site(self) -> CallSite:
+        if not (self.autograd and self.autograd.is_in_backward):
+            return self._forward_site()
+        # In the backward pass, only the forward code that a checkpoint runs again has gradients on.
+        if not self._recomputes and (site := self.autograd.current_call().site):
+            return site
+        site = self._forward_site()
+        return site._replace(
+            origin=replace(site.origin, role="recompute" if self._recomputes else "backward")
+        )
+
+    def _forward_site(self) -> CallSite:
         if self._replayed:
             origin, callers = self._replayed
             return CallSite(origin if origin.op else replace(origin, op=self._op), callers, self.block)
@@ -160,6 +185,7 @@ class Recording(TorchFunctionMode):
         if name == "__get__" and getattr(func.__self__, "__name__", "") not in _VIEW_ATTRIBUTES:
             value = func(*own)
             return func(*args) if value is None and func.__self__ is Tensor.grad else value
+        is_loss = name in LOSSES and _is_torchs(func)
         if name in self._stand_ins and _is_torchs(func):
             func = partial(self._stand_ins[name], self, func)
         # Code for the real chip may name it as a device.
@@ -169,12 +195,16 @@ class Recording(TorchFunctionMode):
         ops, before = pieces(name, own, keywords), len(tape.entries)
         if self._ops + ops > MOST_OPS:
             raise too_many_ops(self.line())
-        outer, call = tape.call, Call()
-        tape.call = call
+        outer, call = (tape.call, self._recomputes), Call()
+        tape.call, self._recomputes = call, torch.is_grad_enabled() and name != "backward"
         try:
             result = self._dispatched(func, own, keywords)
         finally:
-            tape.call = outer
+            tape.call, self._recomputes = outer
+        if self.autograd:
+            self.autograd.note_call(call)
+            if is_loss:
+                self.autograd.note_loss(result, self.line())
         self._ops += ops if len(tape.entries) > before else 0
         if self.convolutions is not None and _is_plain_convolution(name, own, keywords):
             self.convolutions.append(call)

@@ -15,19 +15,21 @@ from ..calls.arguments import Arguments
 from ..calls.changes import observed_call
 from ..calls.structure import TreeSpec
 from ..module_state import Snapshot, reassigned_error
+from .backward import RecordedBackward, record_backward
 from .errors import in_forward
 from .in_place import require_shapes_restored
 from .memory import FakeMemory, byte_span
 from .recording import Recording
 from .stand_ins import STAND_INS
 from .tape import Body, Entry, Tape
+from .training_forms import TRAINING_STAND_INS
 
 
 @dataclass(frozen=True)
 class Run:
     tape: Tape
     inputs: list[Entry]
-    whole: Body  # gives the tensors of the result, and then the inputs that the call changes
+    whole: Body  # gives the tensors of the result, the inputs that the call changes, and any gradients
     result: TreeSpec
     changed_inputs: tuple[int, ...]
     rebound_buffers: tuple[str, ...]
@@ -35,10 +37,29 @@ class Run:
     host_functions: tuple[Callable[..., Sequence[Tensor]], ...]
     overlaps: Overlaps
     called_modules: frozenset[str]
+    backward: RecordedBackward | None
 
 
 def record(
-    model: Callable[..., Any], owner: torch.nn.Module, arguments: Arguments, float_type: torch.dtype | None
+    model: Callable[..., Any],
+    owner: torch.nn.Module,
+    arguments: Arguments,
+    float_type: torch.dtype | None,
+    trains: bool,
+) -> Run:
+    if not trains:
+        return _record(model, owner, arguments, float_type, False)
+    # Random ops draw their keys from torch's generator.
+    with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        return _record(model, owner, arguments, float_type, True)
+
+
+def _record(
+    model: Callable[..., Any],
+    owner: torch.nn.Module,
+    arguments: Arguments,
+    float_type: torch.dtype | None,
+    trains: bool,
 ) -> Run:
     registered = dict(
         [*owner.named_parameters(remove_duplicate=False), *owner.named_buffers(remove_duplicate=False)]
@@ -47,7 +68,9 @@ def record(
         raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
     snapshot = Snapshot(model, owner)
     weights = {id(x): name for name, x in snapshot.weights.items()}
-    recording = Recording(owner, weights, set(map(id, registered.values())), STAND_INS, float_type)
+    stand_ins = STAND_INS | (TRAINING_STAND_INS if trains else {})
+    recording = Recording(owner, weights, set(map(id, registered.values())), stand_ins, float_type, trains)
+    backward: RecordedBackward | None = None
     memory, inputs, fakes = recording.memory, list[Entry](), list[Tensor]()
     for index, (name, x) in enumerate(arguments.tensors.items()):
         inputs.append(Entry(Input(index, name), (), tuple(x.shape), x.dtype))
@@ -55,8 +78,13 @@ def record(
         memory.allocate(fakes[-1], inputs[-1], (), x)
 
     def recorded(*args: Any, **kwargs: Any) -> Any:
-        with in_forward(), recording.running():
-            return model(*args, **kwargs)
+        nonlocal backward
+        with recording.running():
+            with in_forward():
+                result = model(*args, **kwargs)
+            if trains and not backward:
+                backward = record_backward(recording, dict(owner.named_parameters()), result)
+            return result
 
     def call() -> tuple[TreeSpec, dict[str, Tensor]]:
         return observed_call(recorded, arguments, fakes, snapshot.holds)
@@ -72,12 +100,14 @@ def record(
         updates |= {memory.first_value(registered[name]): memory.read(x) for name, x in rebound.items()}
         _refuse_stale_reads(recording, updates, snapshot)
         changed = {n: memory.read(x) for n, x in enumerate(fakes) if memory.alias(x).storage.version}
+        gradients = backward.gradients if backward else {}
+        updates = {weight: weight for weight in gradients} | updates
         run = Run(
             recording.tape,
             inputs,
             Body(
                 (),
-                [*map(memory.read, outputs.values()), *changed.values()],
+                [*map(memory.read, outputs.values()), *changed.values(), *gradients.values()],
                 [pair for pair in updates.items() if all(pair[0].shape)],
             ),
             result,
@@ -87,6 +117,7 @@ def record(
             tuple(recording.host_functions),
             _overlaps(recording, fakes, list(outputs.values())),
             frozenset(recording.modules.entered.values()),
+            backward,
         )
         if rebound or stored.keys() - snapshot.tensors.keys():
             _check_next_call(recording, snapshot, call, {name: registered[name] for name in rebound})

@@ -103,13 +103,15 @@ class Tape:
         self.checks: list[Entry] = []
         self.scope: Scope = ()
         self.call: Call | None = None
+        self.implicit_call: Callable[[], Call] = Call  # for the ops that no torch function leads to
+        self.random_keys: dict[object, int] | None = None  # in training, by the state that each stands for
         self.outer_op = ""
         self.hides_gradients = False  # whether autograd has missed an op
         self._locate = locate
         self.values: dict[Entry, torch.Tensor] = {}  # those that Python has read, and their sources
 
     def _located_call(self) -> tuple[Call, CallSite]:
-        call = self.call or Call()
+        call = self.call or self.implicit_call()
         call.site = call.site or self._locate()
         return call, call.site
 
@@ -151,8 +153,19 @@ class Tape:
             is_random,
             call=str(len(self.entries) if first is None else first),
             callers=self._located_call()[1].callers,
+            random_key=self._random_key(op, shape, first) if is_random else 0,
         )
         return self.add(aten, list(operands), shape, dtype)
+
+    def _random_key(self, op: OpOverload, shape: Shape, first: int | None) -> int:
+        """It follows torch's generator, which `torch.utils.checkpoint` winds back to repeat a draw."""
+        if self.random_keys is None or self.scope:
+            return 0
+        if first is not None and first < len(self.entries):  # a later result of the same op
+            return int(getattr(self.entries[first].op, "random_key", 0))
+        with on_real_tensors():
+            drawn = int(torch.randint(2**62, (), device="cpu"))
+        return self.random_keys.setdefault((drawn, op, shape), len(self.random_keys) + 1)
 
     def repeat(self, view: Entry, source: Entry) -> Entry:
         """The same view of another tensor. It stays in the first one's scope, and keeps its origin."""

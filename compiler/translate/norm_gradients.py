@@ -1,0 +1,90 @@
+"""The gradients of batch, layer and group normalisation: of the input, the weight and the bias."""
+
+from math import prod
+from typing import Any
+
+from ...tiles.numbers import FLOAT, Shape
+from ..ir.expression import Term, call
+from ..ir.graph import Node
+from .builder import Builder
+from .table import translates
+
+
+def _gradients(
+    b: Builder, gradient: Node, x: Node, mean: Node, scale: Node, weight: Node | None, axes: Shape,
+    shared_axes: Shape,
+) -> Node:  # fmt: skip
+    """The statistics are over `axes`, and each weight serves all of `shared_axes`."""
+    count, factor = max(1, prod(x.shape[axis] for axis in axes)), 1 if weight is None else weight
+    whitened = call("mul", call("sub", x, mean), scale, dtype=FLOAT)
+
+    def sums(*terms: Term, over: Shape) -> list[Node]:
+        return [b.reduce("add", b.compute(term, x.dtype), over, FLOAT) for term in terms]
+
+    def make() -> tuple[Node, list[Node]]:
+        products = b.compute(call("mul", gradient, whitened, dtype=FLOAT), x.dtype)
+        return products, sums(products, gradient, over=shared_axes)
+
+    products, of_parameters = b.shared(make)
+    if b.result:
+        return b.reshape(b.compute(of_parameters[b.result - 1]))
+    if not axes:
+        return b.reshape(
+            b.compute(call("mul", gradient, b.compute(call("mul", scale, factor), FLOAT), dtype=FLOAT))
+        )
+    if axes == shared_axes:
+        # The weight is one factor for each channel, so the same two sums serve the input too.
+        slope, offset = of_parameters
+        weighted: Term = gradient
+        outer = scale if weight is None else b.compute(call("mul", scale, weight), FLOAT)
+    else:
+        weighted, weighted_products = (
+            y if weight is None else call("mul", y, weight, dtype=FLOAT) for y in (gradient, products)
+        )
+        slope, offset = sums(weighted_products, weighted, over=axes)
+        outer = scale
+    slope = b.compute(call("mul", call("mul", slope, scale), -1 / count), FLOAT)
+    offset = b.compute(call("mul", offset, -1 / count), FLOAT)
+    centred = call("add", weighted, call("fma", call("sub", x, mean), slope, offset))
+    return b.reshape(b.compute(call("mul", centred, outer, dtype=FLOAT)))
+
+
+@translates("native_batch_norm_backward")
+def _batch_norm(
+    b: Builder, gradient: Node, x: Node, weight: Node | None, running_mean: Node, running_variance: Node,
+    mean: Node, scale: Node, training: bool, eps: float, *_: Any,
+) -> Node:  # fmt: skip
+    if not training:
+        mean, scale = running_mean, b.compute(call("rsqrt", call("add", running_variance, eps)), FLOAT)
+    rank = len(x.shape)
+    others = (0, *range(2, rank))
+    statistics = b.along(mean, 1, rank), b.along(scale, 1, rank)
+    return _gradients(
+        b, gradient, x, *statistics, weight and b.along(weight, 1, rank), others * training, others
+    )
+
+
+@translates("native_layer_norm_backward")
+def _layer_norm(
+    b: Builder,
+    gradient: Node,
+    x: Node,
+    shape: list[int],
+    mean: Node,
+    scale: Node,
+    weight: Node | None,
+    *_: Any,
+) -> Node:
+    axes, first = tuple(range(len(x.shape))), len(x.shape) - len(shape)
+    return _gradients(b, gradient, x, mean, scale, weight, axes[first:], axes[:first])
+
+
+@translates("native_group_norm_backward")
+def _group_norm(
+    b: Builder, gradient: Node, x: Node, mean: Node, scale: Node, weight: Node | None, batch: int,
+    channels: int, field: int, groups: int, *_: Any,
+) -> Node:  # fmt: skip
+    gradient, x = (b.reshape(y, (batch, groups, channels // groups, field)) for y in (gradient, x))
+    mean, scale = (b.reshape(y, (batch, groups, 1, 1)) for y in (mean, scale))
+    weight = weight and b.reshape(weight, (groups, channels // groups, 1))
+    return _gradients(b, gradient, x, mean, scale, weight, (2, 3), (0, 3))
