@@ -1,11 +1,12 @@
 """How fast tilesim is, as ratios within one run. Exits with 1 if a limit is missed.
 
-    python benchmarks/speed.py [models] [compiling] [host] [others] [scaling] [zigzag]
+    python benchmarks/speed.py [models] [compiling] [training] [host] [others] [scaling] [zigzag]
 
 docs/speed.md gives the method.
 """
 
 import argparse
+import copy
 import multiprocessing
 import os
 import statistics
@@ -127,13 +128,13 @@ def llama():
     return First(transformers.LlamaForCausalLM(config)).half().eval(), torch.arange(128)[None]
 
 
-def first_compile(model, x):
+def first_compile(model, *inputs, wrap=tilesim.inferenceModel):
     """Nothing that an earlier compile has planned may help."""
     for module in [module for name, module in sys.modules.items() if name.startswith("tilesim.")]:
         for function in vars(module).values():
             if hasattr(function, "cache_parameters") and function.cache_parameters()["maxsize"]:
                 function.cache_clear()
-    tilesim.inferenceModel(model).compile(x)
+    wrap(model).compile(*inputs)
 
 
 def compile_row(name, model, x):
@@ -148,6 +149,56 @@ def compile_row(name, model, x):
 def compiling():
     for name, make in {"ResNet-50": resnet, "BERT-base": bert, "Llama, 30 layers": llama}.items():
         yield compile_row(name, *make())
+
+
+class WithLoss(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x, labels):
+        y = self.model(x)
+        return nn.functional.cross_entropy(getattr(y, "logits", y), labels)
+
+
+def resnet_step():
+    model, (x,), _ = load_model("resnet18", inputs=[], batch=4)
+    return WithLoss(model), partial(torch.optim.SGD, lr=1e-3, momentum=0.9), (x, torch.arange(4))
+
+
+def bert_step():
+    model = transformers.BertForSequenceClassification(transformers.BertConfig(num_hidden_layers=4))
+    inputs = torch.randint(30000, (2, 128)), torch.arange(2)
+    return WithLoss(model), partial(torch.optim.SGD, lr=1e-5, momentum=0.9), inputs
+
+
+def training_rows(name, model, make_optimizer, inputs):
+    def trainer(own):
+        return tilesim.trainingModel(own.train(), optimizer=make_optimizer(own.parameters()))
+
+    def eager():
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            twin(*inputs).backward()
+        optimizer.step()
+
+    building = medians(
+        5,
+        inference=lambda: first_compile(model.eval(), *inputs),
+        training=lambda: first_compile(model, *inputs, wrap=trainer),
+    )
+    yield ratio(
+        f"{name}: compile for training / for inference", building["training"], building["inference"], most=4
+    )
+    twin = copy.deepcopy(model)
+    executor, optimizer = trainer(model), make_optimizer(twin.parameters())
+    running = medians(9, eager=eager, simulated=lambda: executor(*inputs))
+    yield ratio(f"{name}: simulated step / eager torch", running["simulated"], running["eager"], most=4)
+
+
+def training():
+    yield from training_rows("ResNet-18, batch 4", *resnet_step())
+    yield from training_rows("BERT, 4 layers, batch 2", *bert_step())
 
 
 def simulation(make):
@@ -243,7 +294,7 @@ def zigzag():
 
 
 def main():
-    parts = {part.__name__: part for part in (models, compiling, host, others, scaling, zigzag)}
+    parts = {part.__name__: part for part in (models, compiling, training, host, others, scaling, zigzag)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
     chosen = parser.parse_args().parts or parts

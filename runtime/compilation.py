@@ -1,7 +1,9 @@
 """Compiles a model for one call's arguments, and prices the result."""
 
+import contextlib
+import gc
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -77,6 +79,19 @@ def checked_model(model: Any) -> Callable[..., Any]:
     return model  # type: ignore[no-any-return]
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A compile makes many objects and little garbage. Each full collection would walk all of torch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 @holding_off_forks()  # in Python 3.11, a cached property holds a lock that its whole class shares
 def compile_call(
     request: CompileRequest, progress: Progress = no_progress, given: Executable | None = None

@@ -50,6 +50,7 @@ class State:
     name: str
     category: Category = "state"
     initial: Recipe | None = None  # unless it is the model's own
+    laid_out_like: str | None = None  # the weight on whose tiles it is updated, which may be itself
 
     @property
     def recipe(self) -> Recipe:
@@ -198,11 +199,6 @@ class Copy:
     """Its input, in memory of its own."""
 
 
-@dataclass(frozen=True)
-class Relayout:
-    """A copy of its first input, laid out like its second, which is a state."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Lookup:
     """Links a table `[outer, rows, inner]` with `[outer, picks, inner]`, by indices `[outer, picks]`."""
@@ -307,7 +303,6 @@ Operation: TypeAlias = (
     | Pool
     | Concat
     | Copy
-    | Relayout
     | Gather
     | Scatter
     | Scan

@@ -84,7 +84,7 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call(kind, names, axes=list(op.axes)) + (f" * {op.factor:g}" if op.factor != 1 else "")
         case ops.Concat():
             return _call("concat", names, axis=op.axis)
-        case ops.Copy() | ops.Relayout() | ops.Gather() | ops.Link():
+        case ops.Copy() | ops.Gather() | ops.Link():
             return _call(type(op).__name__.lower(), names)
         case ops.Scatter():
             in_place = "" if op.overwrites is None else f" in place of {names[0]}"

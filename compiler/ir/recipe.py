@@ -36,6 +36,10 @@ def filled(shape: tuple[int, ...], value: float, dtype: Any) -> Computed:
     return computed("full.default", list(shape), value, dtype)
 
 
+def is_zeros(recipe: Recipe) -> bool:
+    return isinstance(recipe, Computed) and recipe.op == "full.default" and recipe.args[1] == 0
+
+
 def converted(recipe: Recipe, dtype: Any) -> Computed:
     return computed("_to_copy.default", recipe, dtype)
 

@@ -18,7 +18,7 @@ from .control import plan_branch, plan_host_call, plan_loop, plan_print
 from .elementwise import plan_elementwise
 from .io_tiles import through_io_tiles
 from .lookup import plan_gather, plan_scatter
-from .moves import plan_concat, plan_copy, plan_moves, plan_relayout
+from .moves import plan_concat, plan_copy, plan_moves
 from .multiconv import plan_multiconv
 from .placement import Placer
 from .plans import HostMove, MovePlan, OpPlan, Plans, Site, StagePlan
@@ -36,7 +36,6 @@ _PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
     ops.Reduce: plan_reduce,
     ops.Concat: plan_concat,
     ops.Copy: plan_copy,
-    ops.Relayout: plan_relayout,
     ops.Gather: plan_gather,
     ops.Scatter: plan_scatter,
     ops.HostCall: plan_host_call,

@@ -19,7 +19,7 @@ from ..ir.ops import Elementwise, Reduce, State
 from ..ir.value import Value
 from .moves import contiguous_size, plan_kernels, rough_traffic
 from .placement import Placer, SerialLoop, alias, is_stored_as, shard_size
-from .plans import Kernel, KernelPlan, Move
+from .plans import Kernel, KernelPlan, Move, Placement
 from .splits import exchange_price, incoming, phase_cycles
 
 _SMALL_BLOCK = 1024  # elements; a broadcast this small is sent whole, however little of it a tile needs
@@ -35,7 +35,8 @@ class _Candidate:
 
 def plan_elementwise(placer: Placer, node: Node, op: Elementwise) -> KernelPlan:
     values = [Value.of(operand).broadcast(node.shape) for operand in node.inputs]
-    chosen = _choose(placer, node, op, values)
+    required = _required(placer, node, op)
+    chosen = required or _choose(placer, node, op, values)
     layout = chosen.layout
     placer.random_layouts.update(dict.fromkeys(op.program.random_keys, (layout, chosen.index)))
     fetched = [
@@ -43,6 +44,15 @@ def plan_elementwise(placer: Placer, node: Node, op: Elementwise) -> KernelPlan:
         for position, value in enumerate(values)
     ]
     operands, blocks = zip(*fetched, strict=True)
+    for x, move, block in zip(node.inputs, operands, blocks, strict=True) if required else ():
+        # A gradient comes to its weight's tiles once, for all of the states that need it.
+        if (
+            move.is_needed
+            and block is None
+            and x.shape == node.shape
+            and (root := Value.of(x).index.inverse(x.root.shape))
+        ):
+            placer.copies[x.root] = Placement(move.destination, root.then(chosen.index))
     if op.overwrites is not None and blocks[op.overwrites] is None and not operands[op.overwrites].is_needed:
         result = alias(operands[op.overwrites].destination, layout, node.dtype)
     else:
@@ -79,13 +89,18 @@ def _without_repeats(value: Value, layout: Layout) -> tuple[Value, Layout, Shape
     return value, compact, axes
 
 
+def _required(placer: Placer, node: Node, op: Elementwise) -> _Candidate | None:
+    """Random numbers repeat only in the same layout, and an optimizer works where its weights are."""
+    found = [placer.random_layouts[key] for key in op.program.random_keys if key in placer.random_layouts]
+    state = None if op.overwrites is None else node.inputs[op.overwrites].op
+    if not found and isinstance(state, State) and (weight := placer.states.get(state.laid_out_like or "")):
+        found = [(placer.placements[weight].tensor.layout, placer.placements[weight].index)]
+    inverse = found[0][1].inverse(found[0][0].shape) if found else None
+    return _Candidate(*found[0], inverse) if inverse else None
+
+
 def _choose(placer: Placer, node: Node, op: Elementwise, values: list[Value]) -> _Candidate:
     target, program = placer.target, op.program
-    for key in (key for key in program.random_keys if key in placer.random_layouts):
-        layout, index = placer.random_layouts[key]
-        inverse = index.inverse(layout.shape)
-        assert inverse is not None
-        return _Candidate(layout, index, inverse)
     preferred = [] if op.overwrites is None else [values[op.overwrites]]
     candidates = _where_inputs_lie(placer, [*preferred, *values])
     # Work on copies saves a later exchange only if it needs none itself. And each would draw its own numbers.

@@ -15,7 +15,7 @@ from ...tiles.program.layout import Layout
 from ...tiles.program.vertices import Vertex
 from ...tiles.target import Target
 from ..ir.graph import Node
-from ..ir.ops import Concat, Copy, Relayout
+from ..ir.ops import Concat, Copy
 from ..ir.value import Value
 from .placement import Placer
 from .plans import Kernel, KernelPlan, Move, MovePlan, Placement, Site
@@ -42,14 +42,6 @@ def plan_concat(placer: Placer, node: Node, op: Concat) -> MovePlan:
 def plan_copy(placer: Placer, node: Node, _: Copy) -> MovePlan:
     result = placer.even_result(node.shape, node.dtype)
     return plan_moves(placer.target, placer.site, [placer.fill(result, node.inputs[0])], result)
-
-
-def plan_relayout(placer: Placer, node: Node, _: Relayout) -> MovePlan:
-    x, state = node.inputs
-    like = placer.read(Value.of(state))
-    result = placer.tensor("activation", like.tensor.layout, node.dtype)
-    move = Move(placer.read(Value.of(x).through(placer.as_stored(state))), result)
-    return plan_moves(placer.target, placer.site, [move], Placement(result, like.index))
 
 
 def plan_moves(target: Target, site: Site, moves: Iterable[Move], *results: Placement) -> MovePlan:

@@ -51,6 +51,7 @@ class Placer:
     scalars: dict[Node, Tensor] = field(default_factory=dict)  # those that every tile has a copy of
     # Where each key's random numbers were first drawn, and the op's result as a map of that.
     random_layouts: dict[float, tuple[Layout, IndexMap]] = field(default_factory=dict)
+    states: dict[str, Node] = field(default_factory=dict)  # those that are placed, by name
     zero_padded: set[Node] = field(default_factory=set)  # besides inputs, weights and links
     readers: dict[Node, list[Node]] = field(default_factory=dict)
     choices: dict[Node, Candidate] = field(default_factory=dict)  # of contractions that were planned early
@@ -223,7 +224,7 @@ class Placer:
         else:
             assert isinstance(op, Constant | State)
             if isinstance(op, State):
-                tensor = named(op.name, op.category)
+                tensor, self.states[op.name] = named(op.name, op.category), root
             else:
                 tensor = named(main_tensor(op.recipe) or f"{self.site.name}:constant", "weight")
             if isinstance(op, Constant) and op.packing:

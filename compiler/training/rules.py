@@ -1,7 +1,7 @@
 """The optimizers' update rules. Scalars are combined first, so that each state takes one short pass."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...tiles.numbers import FLOAT, DType
@@ -61,7 +61,9 @@ class Group:
         return weighted((weight.gradient, self.factor), *decay)
 
     def state(self, weight: Weight, name: str, dtype: DType, initial: float = 0) -> Node:
-        return self.writer.state(weight_state(weight.name, name), weight.state.shape, dtype, initial)
+        return self.writer.state(
+            weight_state(weight.name, name), weight.state.shape, dtype, initial, like=weight.name
+        )
 
     def average(self, weight: Weight, state: Node, rate: str, new: Term) -> Node:
         return self.update(weight, state, weighted((state, self[rate]), (new, self[f"1 - {rate}"])))
@@ -124,7 +126,7 @@ def accumulate_in_velocities(group: Group, step: Writer, is_first: Node) -> None
     for w in group.weights:
         old = _velocity(group, w)
         term = weighted((old, kept), (w.gradient, by_gradient), (w.value, by_weight))
-        velocity = group.writer.at(w.gradient.origins[0]).update(old, term)
+        velocity = group.writer.at(replace(w.origin, role="backward")).update(old, term)
         step.at(w.origin).update(w.state, call("fma", velocity, by_velocity, w.value))
 
 

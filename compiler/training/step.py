@@ -12,7 +12,7 @@ from ...tiles.origin import NO_LINE, Origin
 from ..ir.expression import Term, call
 from ..ir.graph import Graph, Node, rewrite
 from ..ir.names import tensor_names, tensor_to_anchor
-from ..ir.ops import Relayout, State
+from ..ir.ops import State
 from ..ir.training import (
     GRADIENT,
     LOSS_SCALE,
@@ -82,7 +82,7 @@ def _with_own_states(graph: Graph, backward: Backward, step: Writer, is_automati
             return seed if is_automatic else step.states[LOSS_SCALE]
         is_weight = isinstance(node.op, State) and node.op.name in trained
         return (
-            replace(node, op=State(node.op.name, "weight"))
+            replace(node, op=State(node.op.name, "weight", laid_out_like=node.op.name))
             if is_weight and isinstance(node.op, State)
             else None
         )
@@ -91,7 +91,7 @@ def _with_own_states(graph: Graph, backward: Backward, step: Writer, is_automati
 
 
 def _weights(graph: Graph, gradients: dict[str, Node], training: Training, step: Writer) -> list[Weight]:
-    """Those that the optimizer has, each with its gradient in its own layout."""
+    """Those that the optimizer has."""
     states = {state.op.name: state for state, _ in graph.updates if isinstance(state.op, State)}
     first_readers = {x: node for node in reversed(graph.nodes) for x in node.inputs}
     weights = []
@@ -109,9 +109,7 @@ def _weights(graph: Graph, gradients: dict[str, Node], training: Training, step:
                 )
             reader = first_readers.get(state, gradient).origins[0]
             origin = replace(reader, op=step.origin.op, role="update")
-            each_time = replace(origin, role="backward") if training.accumulation > 1 else origin
-            laid_out = Node(Relayout(), (gradient, state), state.shape, state.dtype, (each_time,))
-            weights.append(Weight(name, number, position, origin, state, step.updates[state], laid_out))
+            weights.append(Weight(name, number, position, origin, state, step.updates[state], gradient))
     if not weights:
         raise Error(
             "The loss depends on none of the optimizer's parameters. Give the optimizer model.parameters(), "
@@ -178,7 +176,7 @@ class _Accumulator:
     def of(self, weight: Weight) -> Node:
         writer, training = self._writer.at(replace(weight.origin, role="backward")), self._training
         name, dtype = weight_state(weight.name, "accumulator"), training.optimizer.accumulator_type
-        state = writer.state(name, weight.state.shape, dtype, category="accumulator")
+        state = writer.state(name, weight.state.shape, dtype, category="accumulator", like=weight.name)
         return self.added(writer, state, weight.gradient, training.averages and training.keeps_running_mean)
 
     def added(self, writer: Writer, state: Node, x: Node, averages: bool) -> Node:

@@ -29,10 +29,10 @@ class Writer:
 
     def state(
         self, name: str, shape: Shape = (), dtype: DType = FLOAT, initial: float = 0,
-        category: Category = "optimizer_state",
+        category: Category = "optimizer_state", like: str | None = None,
     ) -> Node:  # fmt: skip
         """A hyperparameter is a state that only the host changes."""
-        op = State(name, category, filled(shape, initial, dtype))
+        op = State(name, category, filled(shape, initial, dtype), like)
         return self.states.setdefault(name, Node(op, (), shape, dtype))
 
     def compute(self, term: Term, dtype: DType = FLOAT, shape: Shape | None = None) -> Node:

@@ -4,7 +4,7 @@ from math import prod
 from typing import Any
 
 from ...tiles.numbers import FLOAT, Shape
-from ..ir.expression import Term, call
+from ..ir.expression import call
 from ..ir.graph import Node
 from .builder import Builder
 from .table import translates
@@ -18,12 +18,9 @@ def _gradients(
     count, factor = max(1, prod(x.shape[axis] for axis in axes)), 1 if weight is None else weight
     whitened = call("mul", call("sub", x, mean), scale, dtype=FLOAT)
 
-    def sums(*terms: Term, over: Shape) -> list[Node]:
-        return [b.reduce("add", b.compute(term, x.dtype), over, FLOAT) for term in terms]
-
     def make() -> tuple[Node, list[Node]]:
         products = b.compute(call("mul", gradient, whitened, dtype=FLOAT), x.dtype)
-        return products, sums(products, gradient, over=shared_axes)
+        return products, [b.reduce("add", y, shared_axes, FLOAT) for y in (products, gradient)]
 
     products, of_parameters = b.shared(make)
     if b.result:
@@ -34,19 +31,17 @@ def _gradients(
         )
     if axes == shared_axes:
         # The weight is one factor for each channel, so the same two sums serve the input too.
-        slope, offset = of_parameters
-        weighted: Term = gradient
-        outer = scale if weight is None else b.compute(call("mul", scale, weight), FLOAT)
-    else:
-        weighted, weighted_products = (
-            y if weight is None else call("mul", y, weight, dtype=FLOAT) for y in (gradient, products)
+        outer = b.compute(call("mul", scale, factor), FLOAT)
+        slope = b.compute(
+            call("mul", call("mul", of_parameters[0], scale), call("mul", outer, -1 / count)), FLOAT
         )
-        slope, offset = sums(weighted_products, weighted, over=axes)
-        outer = scale
-    slope = b.compute(call("mul", call("mul", slope, scale), -1 / count), FLOAT)
-    offset = b.compute(call("mul", offset, -1 / count), FLOAT)
-    centred = call("add", weighted, call("fma", call("sub", x, mean), slope, offset))
-    return b.reshape(b.compute(call("mul", centred, outer, dtype=FLOAT)))
+        offset = call("mul", of_parameters[1], call("mul", outer, -1 / count))
+        rest = call("fma", x, slope, b.compute(call("sub", offset, call("mul", mean, slope)), FLOAT))
+        return b.compute(call("fma", gradient, outer, rest, dtype=FLOAT))
+    weighted = [y if weight is None else call("mul", y, weight, dtype=FLOAT) for y in (products, gradient)]
+    slope, shift = (b.mean(b.compute(term, x.dtype), axes) for term in weighted)
+    centred = call("sub", weighted[1], call("fma", whitened, slope, shift))
+    return b.reshape(b.compute(call("mul", centred, scale, dtype=FLOAT)))
 
 
 @translates("native_batch_norm_backward")

@@ -74,7 +74,14 @@ def _group_norm(
 @translates("_native_batch_norm_legit.no_stats")
 def _batch_statistics(b: Builder, x: Node, weight: Node | None, bias: Node | None, *rest: Any) -> Node:
     weight, bias = _per_channel(b, x, weight, bias)
-    return _normalise(b, x, (0, *range(2, len(x.shape))), weight, bias, eps=rest[-1])
+    axes, eps = (0, *range(2, len(x.shape))), rest[-1]
+    if b.result or not x.size:
+        return _normalise(b, x, axes, weight, bias, eps)
+    # One factor and one offset for each channel, as in torch.
+    mean, _, scale = _statistics(b, x, axes, eps)
+    scale = scale if weight is None else b.compute(call("mul", scale, weight), FLOAT)
+    offset = b.compute(call("sub", bias or 0, call("mul", mean, scale)), FLOAT)
+    return b.compute(call("fma", x, scale, offset, dtype=FLOAT))
 
 
 @translates("_native_batch_norm_legit_functional")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...compiler.executable import Executable
 from ...compiler.frontend import TILE_TYPES, TORCH_TYPES, Arguments, byte_span, require_independent
+from ...compiler.ir.recipe import is_zeros
 from ...simulator.execution import Machine, RngState
 from ...tiles.errors import Error
 from ...tiles.numbers import DType
@@ -34,12 +35,17 @@ class Device:
         self._program = compiled.executable.program
         self._machine = Machine(self._program)
         self.replicas = self._machine.replicas
+        self._is_blank = True  # the tiles' memories start as zeros
 
     def load_weights(self, states: States, only: Collection[str] | None = None) -> None:
         """As they are now, but for `states`, which take the place of the model's own."""
         by_replica = [dict(zip(states, own, strict=True)) for own in zip(*states.values(), strict=True)]
+        was_blank, self._is_blank, recipes = self._is_blank, False, self._executable.recipes
         for copy in self._program.weights:
-            if only is None or self._executable.state_names[copy.key] in only:
+            name = self._executable.state_names[copy.key]
+            if was_blank and name and name not in states and recipes and is_zeros(recipes[copy.key]):
+                continue
+            if only is None or name in only:
                 values = [_weight(self.compiled, copy, own) for own in by_replica or [{}]]
                 for replica in range(len(self.replicas)):
                     self._write(copy, values[replica % len(values)], replica)

@@ -149,7 +149,7 @@ def _check_stages(program: Program) -> None:
 def _check_no_overlap(program: Program, spans: dict[Buffer, Lifetime]) -> None:
     """Go through one chip's buffers by birth, and hold each against those still live."""
     resident_end = np.zeros(program.target.tiles, np.int64)
-    live: list[tuple[Buffer, Ints, int]] = []
+    live: list[tuple[Buffer, Ints, int, int, int]] = []
     extents: dict[tuple[bytes, int], int] = {}  # equal layers repeat them, so each pair is compared once
     compared: set[tuple[int, int]] = set()
     for buffer in sorted(spans, key=lambda b: (not b.is_resident, spans[b].first)):
@@ -160,13 +160,17 @@ def _check_no_overlap(program: Program, spans: dict[Buffer, Lifetime]) -> None:
             resident_end[buffer.tiles] = starts + buffer.tile_bytes
             continue
         live = [entry for entry in live if spans[entry[0]].last >= spans[buffer].first]
-        own = program.address_by_tile(buffer)
+        # Counted from the end of the weights, most buffers have nearly one address on all of their tiles.
+        starts = starts - resident_end[buffer.tiles]
+        own = np.full(program.target.tiles, -1, np.int64)
+        own[buffer.tiles] = starts
         extent = extents.setdefault((own.tobytes(), buffer.tile_bytes), len(extents))
-        for other, by_tile, other_extent in live:
-            if (extent, other_extent) in compared:
+        lowest, end = int(starts.min()), int(starts.max()) + buffer.tile_bytes
+        for other, by_tile, other_extent, other_lowest, other_end in live:
+            if other_end <= lowest or end <= other_lowest or (extent, other_extent) in compared:
                 continue
             compared.add((extent, other_extent))
             theirs = by_tile[buffer.tiles]
             apart = (starts >= theirs + other.tile_bytes) | (theirs >= starts + buffer.tile_bytes)
             _require((apart | (theirs < 0)).all(), f"{buffer.name} overlaps {other.name}")
-        live.append((buffer, own, extent))
+        live.append((buffer, own, extent, lowest, end))

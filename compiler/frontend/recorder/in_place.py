@@ -74,8 +74,9 @@ def write(
     positional = [given[parameter.name] for parameter in schema.arguments if not parameter.kwarg_only]
     with dispatcher:
         results = tree_leaves(pure(*positional, **keywords))
-    with contextlib.suppress(*DATA_ERRORS, UnsupportedOperatorException):
-        op(*args, **kwargs)  # for torch's own checks
+    if "_functional" not in pure.__name__:  # such a form has made the same checks
+        with contextlib.suppress(*DATA_ERRORS, UnsupportedOperatorException):
+            op(*args, **kwargs)  # for torch's own checks
     for x, shape, new in zip(targets, shapes, results[-len(targets) :], strict=True):
         with dispatcher:
             value = dispatcher.memory.read(new if new.dtype == x.dtype else new.to(x.dtype))
