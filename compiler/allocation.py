@@ -44,7 +44,8 @@ def _on_chip(spans: dict[Buffer, Lifetime], tiles: int) -> dict[Buffer, Ints]:
         if (problem := (buffer.tiles.tobytes(), buffer.tile_bytes, rivals.tobytes())) not in solved:
             own = len(numbers)
             starts[own], sizes[own] = np.iinfo(dtype).max // 2, buffer.tile_bytes
-            taken = starts[rivals].T[buffer.tiles]
+            lowest, highest = buffer.tiles[[0, -1]]
+            taken = starts[rivals, lowest : highest + 1].T[buffer.tiles - lowest]
             starts[own, buffer.tiles] = _lowest_gap(taken, sizes[rivals], buffer.tile_bytes)
             solved[problem] = numbers.setdefault((starts[own].tobytes(), buffer.tile_bytes), own)
         answers[index] = solved[problem]

@@ -26,6 +26,7 @@ from ..compiler.frontend import (
 from ..compiler.ir.graph import Graph
 from ..compiler.ir.ops import Constant, State
 from ..compiler.ir.printing import graph_text
+from ..compiler.ir.recipe import is_zeros
 from ..compiler.lowering.program import Probe
 from ..compiler.partition import partition
 from ..compiler.request import CompileRequest
@@ -55,6 +56,9 @@ class CompiledFromModel(CompiledCall):
 
     def host_function(self, number: int) -> Callable[..., Sequence[torch.Tensor]]:
         return self.captured.host_functions[number]
+
+    def is_zeros(self, key: int) -> bool:
+        return self.executable.recipes is not None and is_zeros(self.executable.recipes[key])
 
     def weight(self, key: int, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
         assert self.executable.recipes is not None

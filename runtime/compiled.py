@@ -35,6 +35,10 @@ class CompiledCall(abc.ABC):
     @abc.abstractmethod
     def graph_text(self, after: str | None) -> str: ...
 
+    def is_zeros(self, key: int) -> bool:
+        """Whether that is known of a weight without its value."""
+        return False
+
     def host_function(self, number: int) -> Callable[..., Sequence[torch.Tensor]]:
         printer = self.executable.printers[number]
         assert printer is not None

@@ -20,6 +20,7 @@ from .calls.arguments import Arguments
 from .calls.quantized import Codes
 from .calls.structure import TreeSpec
 from .dtypes import APPROXIMATED, TILE_TYPES, type_name
+from .frames import current_line
 from .module_state import model_lock, name_of, owner_of
 from .modules import blocks_by_path, is_container
 from .recorder.assembly import Assembly
@@ -89,8 +90,13 @@ def _capture(
                 return replace(captured, is_module=owner is getattr(model, "__self__", model))
         with in_forward():
             replay = Traced(model, arguments)
+    if trains:
+        raise Error(
+            f"The model called at {current_line()} is or holds a TorchScript or quantized module, which "
+            "cannot be trained. Train the eager float model."
+        )
     captured = _captured(
-        owner, name_of(model), arguments, record(replay, replay.owner, arguments, float_type, trains)
+        owner, name_of(model), arguments, record(replay, replay.owner, arguments, float_type, False)
     )
     return replace(
         captured,

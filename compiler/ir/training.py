@@ -7,6 +7,8 @@ from ...tiles.numbers import FLOAT, HALF, DType
 
 Recomputation: TypeAlias = Literal["none", "checkpoints", "norms"]
 
+OPTIMIZER = "optimizer:"  # begins the names of its ops, and of the states that belong to no weight
+
 # The states that all optimizers may have. Those of one group or one weight have their names from below.
 LOSS_SCALE = "optimizer:loss_scaling"
 LOSS_SCALE_FACTOR = "optimizer:loss_scale_factor"  # which automatic loss scaling adjusts

@@ -11,6 +11,7 @@ from itertools import groupby
 from ...tiles.origin import role_of
 from ..ir.graph import FIRST_PLACE, Graph, Node, Place
 from ..ir.ops import Control, Copy, HostCall, Member, MultiConv, Print, Source, State, View
+from ..ir.training import OPTIMIZER
 
 _FORWARD, _PREPARATION, _BACKWARD, _STEP = range(4)
 
@@ -51,14 +52,16 @@ def _with_copied_states(graph: Graph) -> Graph:
 
 def _phases(graph: Graph, accumulates: bool) -> dict[Node, int]:
     """For each op. The optimizer prepares what needs no gradient before the backward pass."""
-    update = _STEP if accumulates else _PREPARATION
-    of_role = {"forward": _FORWARD, "recompute": _BACKWARD, "backward": _BACKWARD, "update": update}
     phases: dict[Node, int] = {}
-    for node in graph.nodes:
-        if not isinstance(node.op, Source | View):
-            phases[node] = max(
-                [of_role[role_of(node.origins)], *(phases.get(x.root, 0) for x in node.inputs)]
-            )
+    for node in (node for node in graph.nodes if not isinstance(node.op, Source | View)):
+        role = role_of(node.origins)
+        if role == "update" and accumulates:
+            own = _STEP
+        elif role == "forward":
+            own = _FORWARD
+        else:
+            own = _PREPARATION if all(x.op.startswith(OPTIMIZER) for x in node.origins) else _BACKWARD
+        phases[node] = max([own, *(phases.get(x.root, _FORWARD) for x in node.inputs)])
     return phases
 
 

@@ -19,6 +19,7 @@ from ..ir.training import (
     LOSS_SCALE_FACTOR,
     MAX_GRAD_NORM,
     MICRO_BATCH,
+    OPTIMIZER,
     UPDATED,
     Backward,
     Training,
@@ -35,7 +36,7 @@ _LARGEST_SCALE, _LARGEST_HALF_SCALE = 2.0**24, 2.0**15
 def add_updates(graph: Graph, backward: Backward, training: Training, anchors: Sequence[str]) -> Graph:
     """The anchored tensors take the gradients' place among the outputs."""
     name = training.optimizer.rule
-    step = Writer(Origin(f"optimizer::{name}", NO_LINE, "", role="update"))
+    step = Writer(Origin(f"{OPTIMIZER}:{name}", NO_LINE, "", role="update"))
     graph = _with_own_states(graph, backward, step, training.scales_automatically)
     results, gradients = graph.outputs[: -len(backward.weights)], graph.outputs[-len(backward.weights) :]
     tensors = tensor_names(graph)

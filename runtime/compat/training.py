@@ -1,7 +1,7 @@
 """PopTorch's training executor: ours, with its life cycle and its checks."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -60,6 +60,11 @@ class PoplarTrainingExecutor(PoplarExecutor, TrainingExecutor):
     def copyWeightsToHost(self) -> None:
         logger.debug("Implicit copyWeightsToHost()" if self._stale.is_refreshing else "copyWeightsToHost()")
         super().copyWeightsToHost()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
+        with self._lock:
+            self._stale.refresh()  # it may lack some of the weights
+            return super().load_state_dict(state_dict, strict)
 
     def detachFromDevice(self) -> None:
         with self._lock:

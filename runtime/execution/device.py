@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from ...compiler.executable import Executable
 from ...compiler.frontend import TILE_TYPES, TORCH_TYPES, Arguments, byte_span, require_independent
-from ...compiler.ir.recipe import is_zeros
 from ...simulator.execution import Machine, RngState
 from ...tiles.errors import Error
 from ...tiles.numbers import DType
@@ -40,10 +39,10 @@ class Device:
     def load_weights(self, states: States, only: Collection[str] | None = None) -> None:
         """As they are now, but for `states`, which take the place of the model's own."""
         by_replica = [dict(zip(states, own, strict=True)) for own in zip(*states.values(), strict=True)]
-        was_blank, self._is_blank, recipes = self._is_blank, False, self._executable.recipes
+        was_blank, self._is_blank = self._is_blank, False
         for copy in self._program.weights:
             name = self._executable.state_names[copy.key]
-            if was_blank and name and name not in states and recipes and is_zeros(recipes[copy.key]):
+            if was_blank and name and name not in states and self.compiled.is_zeros(copy.key):
                 continue
             if only is None or name in only:
                 values = [_weight(self.compiled, copy, own) for own in by_replica or [{}]]

@@ -79,9 +79,9 @@ def watch(
 
     def finish(_: object) -> None:
         parameters = (x for group in optimizer.param_groups for x in group["params"])
-        numbers = (n for group in loading.pop("param_groups") for n in group["params"])
-        state = loading.pop("state")
-        for parameter, number in zip(parameters, numbers, strict=True):
+        numbers = (n for group in loading.pop("param_groups", ()) for n in group["params"])
+        state = loading.pop("state", {})
+        for parameter, number in zip(parameters, numbers, strict=False):
             exact = {key: x for key, x in state.get(number, {}).items() if isinstance(x, Tensor)}
             if exact and parameter.dtype == torch.half:
                 optimizer.state[parameter].update({key: x.clone() for key, x in exact.items()})

@@ -16,6 +16,7 @@ _WITHOUT_VALUES = frozenset(
     size dim numel element_size is_floating_point is_complex requires_grad_ __len__ __hash__
     """.split()  # noqa: SIM905
 )
+_set_class = vars(object)["__class__"].__set__
 
 
 class _Clock:
@@ -53,12 +54,12 @@ class StaleTensors:
         for x, kind in self._marked:
             if kind not in self._subclasses:
                 self._subclasses[kind] = self._subclass_of(kind)
-            x.__class__ = self._subclasses[kind]
+            _set_class(x, self._subclasses[kind])
         training_clock.note(x for x, _ in self._marked)
 
     def clear(self) -> None:
         for x, kind in self._marked:
-            x.__class__ = kind
+            _set_class(x, kind)
         self._marked = []
 
     def refresh(self) -> None:
@@ -84,9 +85,10 @@ class StaleTensors:
             self.refresh()
             return x
 
-        # A copy and a pickle look at the class before they read a value.
+        # A copy and a pickle look at the class before they read a value, and `torch.jit.script` only at that.
         members = {
             "__torch_function__": classmethod(on_use),
+            "__class__": property(lambda x: type(fresh(x))),
             "__deepcopy__": lambda x, memo: copy.deepcopy(fresh(x), memo),
             "__reduce_ex__": lambda x, protocol: fresh(x).__reduce_ex__(protocol),
             "__repr__": lambda x: repr(fresh(x)),

@@ -9,7 +9,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ...compiler.frontend import Arguments, callers_stack_level, model_lock, owner_of
 from ...compiler.frontend.torch_private import no_function_modes, version_of
-from ...compiler.ir.training import GRADIENT, UPDATED, Optimizer
+from ...compiler.ir.training import GRADIENT, OPTIMIZER, UPDATED, Optimizer
 from ...compiler.settings import Settings
 from ...tiles.errors import Error, TrapError
 from ...tiles.target import Target
@@ -135,7 +135,7 @@ class TrainingExecutor(Executor):
         return list(filter(None, self._device.compiled.executable.state_names)) if self._device else []
 
     def _is_optimizers(self, name: str) -> bool:
-        return name.startswith("optimizer:") or name.rpartition(":")[0] in self._parameters
+        return name.startswith(OPTIMIZER) or name.rpartition(":")[0] in self._parameters
 
     def _name_parameters(self) -> None:
         if isinstance(self._optimizer, optim.Optimizer) and self._device:
@@ -218,10 +218,6 @@ class TrainingExecutor(Executor):
             except BaseException as error:
                 error.add_note(_what_is_kept(error, done))
                 raise
-            finally:
-                # A script reads its weights in C++, where nothing would fetch them.
-                if any(isinstance(own, torch.jit.ScriptModule) for own in owner_of(self._model).modules()):
-                    self._stale.refresh()
 
     def _warn_of_edits(self) -> None:
         owner = owner_of(self._model)
@@ -270,7 +266,7 @@ class TrainingExecutor(Executor):
             return {
                 name: x[0]
                 for name, x in states
-                if not name.startswith("optimizer:") and name.rpartition(":")[0] not in own
+                if not name.startswith(OPTIMIZER) and name.rpartition(":")[0] not in own
             }
 
     def _bring_home(self) -> None:

@@ -11,14 +11,12 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from ..torch_private import next_node_number, no_function_modes, node_number, running_node
 from .tape import Call, Entry
 
-# As `torch.nn.functional` has them, and then as scripts do.
 LOSSES = frozenset(
     """
     binary_cross_entropy binary_cross_entropy_with_logits cosine_embedding_loss cross_entropy ctc_loss
     gaussian_nll_loss hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss
     multi_margin_loss multilabel_margin_loss multilabel_soft_margin_loss nll_loss poisson_nll_loss
     smooth_l1_loss soft_margin_loss triplet_margin_loss triplet_margin_with_distance_loss
-    cross_entropy_loss nll_loss_nd
     """.split()  # noqa: SIM905
 )
 
