@@ -26,7 +26,10 @@ ROOT = Path(__file__).parents[1]
 def test_example(path, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [str(path)])
-    runpy.run_path(str(path), run_name="__main__")
+    variables = runpy.run_path(str(path), run_name="__main__")
+    if path.stem == "train_digits":
+        assert variables["accuracy"] > 0.95
+        assert variables["losses"][:20] == pytest.approx(variables["twin_losses"][:20], rel=1e-2)
     assert "cycles" in capsys.readouterr().out.lower()
 
 

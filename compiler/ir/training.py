@@ -20,6 +20,7 @@ STEPS, VELOCITY_SCALE = "steps", "velocity_scale"
 
 # What PopTorch puts before a weight's name, for its gradient and for its value after the step.
 GRADIENT, UPDATED = "Gradient___", "UpdatedVar___"
+FINAL_LOSS_SCALE = "finalLossScale"  # its name for the scale with the automatic factor
 
 
 def group_state(group: int, name: str) -> str:

@@ -1,32 +1,16 @@
 """The optimizers' update rules. Scalars are combined first, so that each state takes one short pass."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from ...tiles.numbers import FLOAT, DType
-from ...tiles.origin import Origin
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import Constant
 from ..ir.recipe import computed
 from ..ir.training import STEPS, VELOCITY_SCALE, Optimizer, ParameterGroup, group_state, weight_state
-from .writer import Writer, minus, over, plus, times, weighted
-
-
-@dataclass(frozen=True)
-class Weight:
-    name: str
-    group: int
-    position: int  # in its group
-    origin: Origin
-    state: Node
-    value: Node  # after the forward pass, which may have changed it
-    gradient: Node
-
-    def own(self, vector: Node) -> Node:
-        """Its element of a vector for the whole group."""
-        return vector.view(vector.index.slice(0, self.position, 1).reshape(()))
+from .writer import Weight, Writer, minus, over, plus, times, weighted
 
 
 @dataclass(frozen=True)
@@ -126,7 +110,7 @@ def accumulate_in_velocities(group: Group, step: Writer, is_first: Node) -> None
     for w in group.weights:
         old = _velocity(group, w)
         term = weighted((old, kept), (w.gradient, by_gradient), (w.value, by_weight))
-        velocity = group.writer.at(replace(w.origin, role="backward")).update(old, term)
+        velocity = group.writer.at(w.origin).update(old, term)
         step.at(w.origin).update(w.state, call("fma", velocity, by_velocity, w.value))
 
 

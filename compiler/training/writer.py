@@ -7,12 +7,27 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from ...tiles.numbers import FLOAT, DType, Shape
-from ...tiles.origin import Origin
+from ...tiles.origin import Origin, Role
 from ...tiles.program.steps import Category
 from ..ir.expression import Call, Term, call, elementwise
 from ..ir.graph import Node
 from ..ir.ops import Concat, Reduce, State
 from ..ir.recipe import filled
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    group: int
+    position: int  # in its group
+    origin: Origin  # of its first reader
+    state: Node
+    value: Node  # after the forward pass, which may have changed it
+    gradient: Node
+
+    def own(self, vector: Node) -> Node:
+        """Its element of a vector for the whole group."""
+        return vector.view(vector.index.slice(0, self.position, 1).reshape(()))
 
 
 @dataclass(frozen=True)
@@ -25,7 +40,11 @@ class Writer:
     updates: dict[Node, Node] = field(default_factory=dict)
 
     def at(self, origin: Origin) -> Writer:
-        return replace(self, origin=origin)
+        """For one weight's ops."""
+        return replace(self, origin=replace(origin, op=self.origin.op, role=self.origin.role))
+
+    def in_role(self, role: Role) -> Writer:
+        return replace(self, origin=replace(self.origin, role=role))
 
     def state(
         self, name: str, shape: Shape = (), dtype: DType = FLOAT, initial: float = 0,

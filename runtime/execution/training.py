@@ -9,7 +9,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ...compiler.frontend import Arguments, callers_stack_level, model_lock, owner_of
 from ...compiler.frontend.torch_private import no_function_modes, version_of
-from ...compiler.ir.training import GRADIENT, OPTIMIZER, UPDATED, Optimizer
+from ...compiler.ir.training import FINAL_LOSS_SCALE, GRADIENT, OPTIMIZER, UPDATED, Optimizer
 from ...compiler.settings import Settings
 from ...tiles.errors import Error, TrapError
 from ...tiles.target import Target
@@ -175,7 +175,12 @@ class TrainingExecutor(Executor):
         assert backward is not None
         trained = {name for group in self._structure.groups for name in group.names}
         updated = (UPDATED + name for name in backward.weights if name in trained)
-        return [*super().getTensorNames(), *(GRADIENT + name for name in backward.weights), *updated]
+        return [
+            *super().getTensorNames(),
+            *(GRADIENT + name for name in backward.weights),
+            *updated,
+            FINAL_LOSS_SCALE,
+        ]
 
     # The weights
 

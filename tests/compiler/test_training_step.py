@@ -178,12 +178,13 @@ def test_stochastic_rounding_keeps_small_updates():
 
 @pytest.mark.parametrize("parts", [1, 2])
 def test_automatic_loss_scaling_finds_the_range_and_skips_overflows(parts):
-    model, options = constant_gradient(1.0), accumulating(parts)
+    model, options = constant_gradient(1.0), accumulating(parts).anchorTensor("scale", "finalLossScale")
     options.Training.setAutomaticLossScaling(True)
     optimizer = optim.Adam(model.parameters(), lr=0.01, loss_scaling=2**17)
     executor, scales, before = tilesim.trainingModel(model, options, optimizer), [], copy.deepcopy(model)
     for step in range(8):
         executor(torch.ones(parts).half())
+        assert executor.getAnchoredTensor("scale") == 2 ** [17, *scales][-1]
         scales.append(17 + optimizer.state_dict()["ipu_state"]["lossScaleUpdateFactor"].log2().item())
         assert model.weight.equal(before.weight) == (step < 2)
     assert scales == [16, 15, 14, 13, 12, 13, 12, 13]

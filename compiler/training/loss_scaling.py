@@ -1,0 +1,46 @@
+"""Loss scaling. The automatic kind halves the scale if half gradients near overflow, and else doubles it."""
+
+from collections.abc import Sequence
+from math import inf
+
+import numpy as np
+
+from ...tiles.errors import SettingError
+from ...tiles.numbers import FLOAT, HALF, DType
+from ..ir.expression import Term, call
+from ..ir.graph import Node
+from ..ir.training import LOSS_SCALE, LOSS_SCALE_FACTOR
+from .writer import Weight, Writer, times
+
+_LARGE, _MOST_LARGE_SHARE = float(np.finfo(HALF).max) / 8, 1e-7  # PopTorch's
+_LARGEST_SCALE, _LARGEST_HALF_SCALE = 2.0**24, 2.0**15  # the seed has the loss's type
+
+
+def loss_scale(writer: Writer, is_automatic: bool) -> Term:
+    given = writer.state(LOSS_SCALE)
+    return times(given, writer.state(LOSS_SCALE_FACTOR, initial=1)) if is_automatic else given
+
+
+def count_large(writer: Writer, weights: Sequence[Weight]) -> Node:
+    """The half gradients that are near overflow. One that has overflowed counts as infinitely many."""
+    counts = []
+    for weight in (weight for weight in weights if weight.gradient.dtype == HALF):
+        size, own = call("abs", weight.gradient), writer.at(weight.origin)
+        marks = call("where", call("lt", size, inf, dtype=HALF), call("gt", size, _LARGE, dtype=HALF), inf)
+        counts.append(own.total(own.compute(marks, HALF)))
+    if not counts:
+        raise SettingError(
+            "Automatic loss scaling needs float16 gradients, and the model has none. Use model.half(), or "
+            "leave out setAutomaticLossScaling."
+        )
+    return writer.total_of(counts)
+
+
+def adjust_loss_scale(step: Writer, large: Node, gradients: int, loss_type: DType) -> None:
+    factor, largest = (
+        step.states[LOSS_SCALE_FACTOR],
+        _LARGEST_HALF_SCALE if loss_type == HALF else _LARGEST_SCALE,
+    )
+    may_grow = call("le", times(loss_scale(step, True), 2), largest, dtype=FLOAT)
+    is_too_large = call("gt", large, _MOST_LARGE_SHARE * gradients, dtype=FLOAT)
+    step.update(factor, times(factor, call("where", is_too_large, 0.5, call("where", may_grow, 2, 1))))
