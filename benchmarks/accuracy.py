@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from workloads import BY_OP_KIND, KINDS, build
+from workloads import BY_OP_KIND, KINDS, build, trainer
 
 import tilesim
 from tilesim.reports.evidence import BY_KIND
@@ -120,6 +120,8 @@ def profile_of(row, **changes):
     options.enableSyntheticData(True).setExecutionStrategy(tilesim.ShardedExecution())
     model, inputs = build(row["kind"], row["dtype"], shape)
     with warnings.catch_warnings(action="ignore"):
+        if "accumulation" in shape:
+            return trainer(model, options, shape).estimate(*inputs).to_dict()
         return tilesim.estimate(model, *inputs, options=options).to_dict()
 
 
