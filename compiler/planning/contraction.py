@@ -4,17 +4,15 @@ Each tile receives a block of activations and one of weights, and multiplies the
 channels are split, the tiles that hold partial sums of one block then exchange and add them.
 """
 
-import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from ...tiles.numbers import Ints, Shape, ceil_div, inverse_order
+from ...tiles.numbers import Ints, inverse_order
 from ...tiles.program.layout import Layout
 from ...tiles.program.vertices import Map
-from ...tiles.target import Target
 from ..ir.graph import Node
 from ..ir.ops import Conv, Matmul
 from ..ir.value import Value
@@ -23,7 +21,7 @@ from .elementwise import fetch_broadcast
 from .moves import run_length
 from .operands import Operands, operands_of
 from .partials import add_partials
-from .placement import Placer, SerialLoop
+from .placement import Placer, SerialLoop, dithered
 from .plans import ContractionPlan, Kernel, Move, Placement
 from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Candidate, Problem, sum_chunk
 
@@ -119,15 +117,6 @@ def place_contraction(
     return ContractionPlan(
         placer.site, results, chosen.cost.cycles, chosen, limit, macs, relayouts, multiply, add, epilogue
     )
-
-
-def dithered(target: Target, sizes: Shape) -> Ints:
-    """The tiles from a start, and in a direction, that a shape's hash picks. Bus neighbours stay together."""
-    choice, is_descending = divmod(zlib.crc32(repr(sizes).encode()), 2)
-    buses = ceil_div(target.tiles, target.tiles_per_bus)
-    start = (1 + choice % max(1, buses - 1)) * target.tiles_per_bus
-    tiles = (np.arange(target.tiles) + start) % target.tiles
-    return target.tiles - 1 - tiles if is_descending else tiles
 
 
 def _run_bytes(placer: Placer, value: Value) -> int:

@@ -9,10 +9,10 @@ from ..ir.ops import Conv
 from ..ir.value import Value
 from ..settings import Settings
 from .candidates import best_candidate
-from .contraction import dithered, place_contraction, plan_contraction, posed
+from .contraction import place_contraction, plan_contraction, posed
 from .group import Request, share_chip
 from .operands import Operands, operands_of
-from .placement import Placer
+from .placement import Placer, dithered
 from .plans import MultiConvPlan, Site
 
 # The planner does not see that later ops find a member's result on fewer tiles.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass, field, replace
 from math import prod
 
@@ -78,9 +79,10 @@ class Placer:
         self.copies.clear()
         self.scalars.clear()
 
-    def grid(self, parts: Shape) -> Ints:
+    def grid(self, parts: Shape, dither_by: Shape | None = None) -> Ints:
         """The first tiles, as a layout with one copy of each block has them."""
-        return np.arange(prod(parts)).reshape(1, *parts)
+        tiles = dithered(self.target, dither_by)[: prod(parts)] if dither_by else np.arange(prod(parts))
+        return tiles.reshape(1, *parts)
 
     def tensor(
         self, category: Category, layout: Layout, dtype: DType, role: str = "", trips: int = 1
@@ -235,6 +237,15 @@ class Placer:
         inverse = value.index.inverse(root.shape)
         assert inverse is not None
         self.placements[root] = Placement(tensor, inverse)
+
+
+def dithered(target: Target, sizes: Shape) -> Ints:
+    """The tiles from a start, and in a direction, that a shape's hash picks. Bus neighbours stay together."""
+    choice, is_descending = divmod(zlib.crc32(repr(sizes).encode()), 2)
+    buses = ceil_div(target.tiles, target.tiles_per_bus)
+    start = (1 + choice % max(1, buses - 1)) * target.tiles_per_bus
+    tiles = (np.arange(target.tiles) + start) % target.tiles
+    return target.tiles - 1 - tiles if is_descending else tiles
 
 
 def shard_size(size: int, tiles: int, dtype: DType) -> int:

@@ -55,12 +55,17 @@ def plan_reduce(placer: Placer, node: Node, op: ops.Reduce) -> KernelPlan:
     return plan_kernels(placer, node, whole, index, *kernels)
 
 
-def reduce_in_stages(placer: Placer, x: Value, whole: Reduce, sequel: _Sequel = _NO_SEQUEL) -> list[Kernel]:
+def reduce_in_stages(
+    placer: Placer, x: Value, whole: Reduce, sequel: _Sequel = _NO_SEQUEL, dither_by: Shape | None = None
+) -> list[Kernel]:
     """Each stage leaves a partial result for each block, until one block has the whole depth."""
     layout = _block_layout(placer, x)
     block, goes_to_all = _best_block(placer.target, whole, sequel, layout and layout.block)
     parts = tuple(map(ceil_div, x.shape, block))
-    tiles, is_last = layout.tiles if layout and layout.block == block else placer.grid(parts), parts[1] == 1
+    tiles, is_last = (
+        layout.tiles if layout and layout.block == block else placer.grid(parts, dither_by),
+        parts[1] == 1,
+    )
     vertex = _stage(whole, block, is_last)
 
     padded = x.index.pad(1, 0, parts[1] * vertex.depth - whole.depth, neutral(whole.combine, x.dtype))
@@ -76,7 +81,9 @@ def reduce_in_stages(placer: Placer, x: Value, whole: Reduce, sequel: _Sequel = 
 
     x, rest = placer.as_value(result), replace(whole, depth=parts[1], dtype=vertex.result, squares=False)
     if not goes_to_all:
-        return [first, *reduce_in_stages(placer, x, rest)]
+        # In training a dozen small ops follow each result. Their code would pile up on the first tiles.
+        dither_by = (whole.outer, whole.depth, whole.inner) if placer.settings.training else None
+        return [first, *reduce_in_stages(placer, x, rest, dither_by=dither_by)]
     # Every tile of a row finishes it for itself, which saves the barrier before a broadcast.
     everywhere, vertex = partials.collapsed((1,)), replace(rest, outer=block[0], inner=block[2])
     fetched = placer.fetch(

@@ -1,14 +1,15 @@
 """Batch, layer and group normalisation. Statistics are always computed in float32."""
 
+from dataclasses import replace
 from math import inf, prod
 from typing import Any
 
 import numpy as np
 
-from ...tiles.numbers import FLOAT, Shape
+from ...tiles.numbers import FLOAT, HALF, Shape
 from ..ir.expression import Term, call
 from ..ir.graph import Node
-from ..ir.ops import BatchNorm, Constant
+from ..ir.ops import BatchNorm, Constant, Reduce
 from ..ir.recipe import Recipe, computed, converted
 from .builder import Builder
 from .table import translates
@@ -29,11 +30,22 @@ def _reciprocal_deviation(b: Builder, variance: Node, eps: float) -> Node:
     return b.compute(call("rsqrt", call("add", variance, eps)), FLOAT)
 
 
-def _statistics(b: Builder, x: Node, axes: Shape, eps: float) -> tuple[Node, Node, Node]:
+def _in_one_pass(b: Builder, x: Node, axes: Shape) -> tuple[Node, Node]:
+    """The moments of a batch of halves, with no copy of it. Float sums have the digits to spare."""
+    mean, squares = b.mean(x, axes), b.mean(x, axes)
+    if not isinstance(squares.op, Reduce) or squares.inputs != (x,):
+        return b.moments(x, axes)
+    squares = replace(squares, op=replace(squares.op, squares=True))
+    return mean, b.compute(call("max", call("sub", squares, call("mul", mean, mean)), 0), FLOAT)
+
+
+def _statistics(
+    b: Builder, x: Node, axes: Shape, eps: float, of_batch: bool = False
+) -> tuple[Node, Node, Node]:
     """The mean, the variance and the reciprocal deviation, once for all of a norm's results."""
 
     def make() -> tuple[Node, Node, Node]:
-        mean, variance = b.moments(x, axes)
+        mean, variance = _in_one_pass(b, x, axes) if of_batch and x.dtype == HALF else b.moments(x, axes)
         return mean, variance, _reciprocal_deviation(b, variance, eps)
 
     return b.shared(make)
@@ -75,10 +87,10 @@ def _group_norm(
 def _batch_statistics(b: Builder, x: Node, weight: Node | None, bias: Node | None, *rest: Any) -> Node:
     weight, bias = _per_channel(b, x, weight, bias)
     axes, eps = (0, *range(2, len(x.shape))), rest[-1]
+    mean, _, scale = _statistics(b, x, axes, eps, of_batch=True)
     if b.result or not x.size:
         return _normalise(b, x, axes, weight, bias, eps)
     # One factor and one offset for each channel, as in torch.
-    mean, _, scale = _statistics(b, x, axes, eps)
     scale = scale if weight is None else b.compute(call("mul", scale, weight), FLOAT)
     offset = b.compute(call("sub", bias or 0, call("mul", mean, scale)), FLOAT)
     return b.compute(call("fma", x, scale, offset, dtype=FLOAT))
@@ -96,7 +108,7 @@ def _batch_norm_with_update(
     running = mean if b.result == 3 else variance
     if not training:
         return b.compute(running)
-    seen_mean, seen_variance, _ = _statistics(b, x, (0, *range(2, len(x.shape))), eps)
+    seen_mean, seen_variance, _ = _statistics(b, x, (0, *range(2, len(x.shape))), eps, of_batch=True)
     count = x.size // running.size
     unbiased = count / (count - 1) if count > 1 else inf
     seen, share = (seen_mean, momentum) if b.result == 3 else (seen_variance, momentum * unbiased)
