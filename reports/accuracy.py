@@ -3,7 +3,7 @@
 from collections import Counter
 
 from .evidence import BY_KIND, MEMORY_MARGIN
-from .ops import CHIP_PHASES, row_by_step, rows
+from .ops import CHIP_PHASES, period, role, row_by_step, rows
 from .text import Data
 
 _LISTED_CHANGES = 4
@@ -15,10 +15,12 @@ def is_close(peak_bytes: int, tile_bytes: int) -> bool:
 
 def accuracy_section(data: Data) -> Data:
     """By steps, so that each cycle counts once, and the side of a branch that is not timed not at all."""
-    found, cycles = rows(data), Counter[str]()
+    found, in_call = rows(data), Counter[str]()
     for step, owner in zip(data["steps"], row_by_step(data)[1:-1], strict=True):
         assert owner is not None
-        cycles[_kind(found[owner].op)] += sum(step[phase] for phase in CHIP_PHASES)
+        op = found[owner].op
+        in_call[_kind(op)] += sum(step[phase] for phase in CHIP_PHASES) * (data["iterations"] // period(op))
+    cycles = Counter({kind: own // data["iterations"] for kind, own in in_call.items()})
     kinds = [
         {"kind": kind, "cycles": own, "evidence": BY_KIND[kind]._asdict() if kind in BY_KIND else None}
         for kind, own in cycles.most_common()
@@ -29,7 +31,9 @@ def accuracy_section(data: Data) -> Data:
 
 
 def _kind(op: Data) -> str:
-    """Every published contraction is of floats."""
+    """Every published contraction is of floats, and no figure times an optimizer by itself."""
+    if role(op) == "update":
+        return "optimizer"
     if op["kind"] not in ("conv", "matmul", "multiconv"):
         return str(op["kind"])
     is_float = all(own["plan"].get("dtype", "float").startswith("float") for own in op.get("members", [op]))
@@ -60,7 +64,17 @@ def accuracy_text(data: Data) -> str:
     text = f"{share} of the on-chip cycles are in op kinds with published figures"
     text += f" (median error: {', '.join(errors)})." if errors else "."
     text += f" Without figures: {', '.join(others)}." if others else ""
-    return f"{text} {changed_target_note(data)}".rstrip()
+    return " ".join(filter(None, [text, training_note(data), changed_target_note(data)]))
+
+
+def training_note(data: Data) -> str:
+    """Empty for inference."""
+    if not data.get("training"):
+        return ""
+    return (
+        "The figures are of single layers, most of them timed together with their gradients. None is of a "
+        "backward pass alone, or of a whole model's training step."
+    )
 
 
 def changed_target_note(data: Data) -> str:

@@ -18,6 +18,7 @@ from .profile import SCHEMA, Adviser, Profile, Remedies
 from .system import cycles_section, system_section
 from .target import target_section
 from .timeline import balance, step_entries, tiles_per_band, transfer_entries
+from .training import training_section
 
 _PHASES = ("compute", "exchange", "sync")
 
@@ -31,6 +32,7 @@ def collect(
     split: Sequence[str],
     adviser: Adviser | None,
     remedies: Remedies | None,
+    training: dict[str, Any] | None,
 ) -> Profile:
     program, target = trace.program, trace.program.target
     spans, schedule = trace.peaks.spans, step_entries(trace)
@@ -56,7 +58,7 @@ def collect(
     ]
     cycles = cycles_section(trace)
     seconds = cycles["total"] / (target.clock_mhz * 1e6)
-    memory = memory_section(trace, spans)
+    memory = memory_section(trace, spans, training is not None)
     data: dict[str, Any] = {
         "schema": SCHEMA,
         "model": model,
@@ -79,6 +81,8 @@ def collect(
         "notes": list(notes),
         "ignored_options": list(ignored_options),
     }
+    if training:
+        data["training"] = training_section(data, training)
     data["accuracy"] = accuracy_section(data)
     if remedies and not data["fits"]:
         data["remedies"] = remedies(data)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .ops import Share, plan_text, shares
-from .palette import PHASES, stacked
+from .palette import PHASES, ROLES, stacked
 from .text import Data, closeness, counted, duration, printable, rate, shortened, size, system, table, verdict
+from .training import cycles_by_role, training_text
 
 _LISTED_LAYERS = 20
 _NAME_WIDTH = 52
@@ -75,6 +76,7 @@ class Comparison:
     def text(self) -> str:
         lines = [
             printable(f"{side}  {name}: {verdict(data)} on {system(data)}{closeness(data)}")
+            + (f"\n   {printable(training_text(data))}" if data.get("training") else "")
             for side, name, data in self.sides
         ]
         totals = [(own.name, *own.cells) for own in (*self.totals, *self.memory)]
@@ -117,6 +119,22 @@ def _totals(a: Data, b: Data) -> list[Change]:
         Change("Time of a call", a["seconds"], b["seconds"], duration),
         Change("Cycles", a["cycles"]["total"], b["cycles"]["total"]),
         *(Change(f"  {phase}", a["cycles"][phase], b["cycles"][phase]) for phase in PHASES),
+        *_roles(a, b),
+    ]
+
+
+def _roles(a: Data, b: Data) -> list[Change]:
+    """Empty unless one of them trains. Inference is all forward."""
+    if not a.get("training") and not b.get("training"):
+        return []
+    before, after = (
+        cycles_by_role(data) or {"forward": data["iterations"] * sum(op["cycles"] for op in data["ops"])}
+        for data in (a, b)
+    )
+    return [
+        Change(f"Cycles of {role} ops", before.get(role), after.get(role))
+        for role in ROLES
+        if role in before | after
     ]
 
 

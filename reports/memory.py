@@ -14,20 +14,21 @@ from ..tiles.program.liveness import Lifetime
 from ..tiles.program.steps import ALIGNMENT_BYTES, Buffer, Compute, Leaf, Op, buffers_of, leaves
 from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
+from .categories import training_categories
 
 
 def origin_entries(origins: Origins) -> list[dict[str, str]]:
     return [{"op": origin.op, "source": origin.source, "module": origin.module} for origin in origins]
 
 
-def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any]:
+def memory_section(trace: Trace, spans: dict[Buffer, Lifetime], trains: bool) -> dict[str, Any]:
     """The lists by tile cover every replica. The buffers are those of one."""
     program, peaks, tiles = trace.program, trace.peak_bytes(), trace.program.target.tiles
-    moments = trace.peaks.moments
+    moments, finer = trace.peaks.moments, training_categories(program) if trains else {}
     categories: dict[str, Ints] = defaultdict(lambda: np.zeros_like(peaks))
     for buffer, span in spans.items():
         own = buffer.chip * tiles + buffer.tiles
-        categories[buffer.category][own] += buffer.tile_bytes * (
+        categories[finer.get(buffer, buffer.category)][own] += buffer.tile_bytes * (
             (span.first <= moments[own]) & (moments[own] <= span.last)
         )
     categories |= {"scratch": trace.peaks.scratch_bytes, **trace.overhead_bytes}
@@ -50,7 +51,7 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime]) -> dict[str, Any
         "buffers": [
             {
                 "name": buffer.name,
-                "category": buffer.category,
+                "category": finer.get(buffer, buffer.category),
                 "bytes": buffer.tile_bytes * len(buffer.tiles),
                 "bytes_per_tile": buffer.tile_bytes,
                 "chip": buffer.chip,

@@ -32,9 +32,23 @@ def rows(data: Data) -> list[Row]:
     return found
 
 
+def role(op: Data) -> str:
+    return str(op.get("role", "forward"))
+
+
+def period(entry: Data) -> int:
+    """An op or a stage runs once in so many iterations."""
+    return int(entry.get("period", 1))
+
+
+def mean_cycles(ops: Iterable[Data]) -> int:
+    """What they add to an average iteration."""
+    return sum(_whole_share(op).cycles for op in ops)
+
+
 @dataclass(frozen=True)
 class Share:
-    """What one op adds to the chip's totals."""
+    """What one op adds to the chip's totals, in an average iteration."""
 
     op: Data
     phases: dict[str, int]
@@ -49,9 +63,7 @@ class Share:
 def shares(ops: Sequence[Data], opens_groups: bool = True) -> Iterator[Share]:
     """Counts each cycle once, for the innermost op that it can be laid to."""
     for op in ops:
-        whole = Share(
-            op, {p: op["cycles_by_phase"][p] for p in CHIP_PHASES}, op["macs"], op["exchange_bytes"]
-        )
+        whole = _whole_share(op)
         opens = op["kind"] == "loop" or (op["kind"] == "multiconv" and opens_groups)
         parts = list(shares(op.get("members", ()), opens_groups)) if opens else []
         if parts and op["plan"].get("type") == "parallel":
@@ -65,6 +77,14 @@ def shares(ops: Sequence[Data], opens_groups: bool = True) -> Iterator[Share]:
         yield from parts
         if rest.cycles or not parts:
             yield rest
+
+
+def _whole_share(op: Data) -> Share:
+    def mean(count: int) -> int:
+        return (count + period(op) // 2) // period(op)
+
+    phases = {phase: mean(op["cycles_by_phase"][phase]) for phase in CHIP_PHASES}
+    return Share(op, phases, mean(op["macs"]), mean(op["exchange_bytes"]))
 
 
 def _divided(whole: Share, parts: list[Share]) -> list[Share]:

@@ -5,12 +5,24 @@ import html
 from dataclasses import dataclass
 
 from .accuracy import kind_rows
-from .ops import STEP_PHASES, plan_text, row_by_step, rows, shares, step_name, tile_count
+from .ops import (
+    STEP_PHASES,
+    mean_cycles,
+    period,
+    plan_text,
+    role,
+    row_by_step,
+    rows,
+    shares,
+    step_name,
+    tile_count,
+)
 from .palette import stacked
 from .plots import PLOTS, SYSTEM_PLOTS
-from .stages import chip_count, is_system, manner, stage_rows
+from .stages import chip_count, is_system, manner, stage_count, stage_rows
 from .templating import rendered
 from .text import Data, batching, source_line
+from .training import cycles_by_role, without_accumulation
 
 _LISTED_BUFFERS = 200
 _OP_KEYS = (
@@ -48,7 +60,7 @@ def report_page(data: Data, pictures: dict[str, Picture]) -> str:
     memory, fullest = data["memory"], data["memory"]["fullest_tile"]
     at_peak = [memory["buffers"][number] for number in fullest["buffers"]]
     parts = list(shares(data["ops"], opens_groups=False))
-    on_chip = sum(op["cycles"] for op in data["ops"])
+    on_chip = mean_cycles(data["ops"])
     at_full_rate = sum(p.macs / rate for p in parts if (rate := p.op["peak_macs_per_cycle"]) >= 1)
     return rendered(
         "report.html",
@@ -57,6 +69,10 @@ def report_page(data: Data, pictures: dict[str, Picture]) -> str:
         batching=batching(data),
         kinds=kind_rows(data),
         stages=stage_rows(data),
+        stage_count=stage_count(data),
+        trains=bool(data.get("training")),
+        accumulates=any(period(op) > 1 for op in data["ops"]),
+        roles=cycles_by_role(data),
         manner=manner(data),
         chips_in_replica=chip_count(data),
         overflowing=sum(peak > memory["tile_bytes"] for peak in memory["peak_by_tile"]),
@@ -90,6 +106,9 @@ def _script_data(data: Data, pictures: dict[str, Picture]) -> Data:
             {key: row.op[key] for key in _OP_KEYS}
             | {
                 "parent": row.parent,
+                "role": role(row.op),
+                "period": period(row.op),
+                "mean_cycles": mean_cycles([row.op]),
                 "tile_count": tile_count(row.op),
                 "plan_text": plan_text(row.op["plan"]),
                 "line": source_line(row.op),
@@ -100,13 +119,17 @@ def _script_data(data: Data, pictures: dict[str, Picture]) -> Data:
             {
                 "op": numbers[id(part.op)],
                 "cycles": part.cycles,
+                "mean_cycles": part.cycles,
                 "cycles_by_phase": part.phases,
                 "macs": part.macs,
                 "exchange_bytes": part.exchange_bytes,
             }
             for part in shares(data["ops"])
         ],
-        "steps": [{key: step[key] for key in ("start", *STEP_PHASES, "busy")} for step in data["steps"]],
+        "steps": [
+            {key: step[key] for key in ("start", *STEP_PHASES, "busy")}
+            for step in without_accumulation(data)["steps"]
+        ],
         "op_by_step": row_by_step(data),
         "peak_by_tile": data["memory"]["peak_by_tile"],
         "by_category": data["memory"]["by_category"],

@@ -1,11 +1,13 @@
 """trace.json: the first iteration, and the turns of the stages, as Chrome trace events for Perfetto."""
 
 import json
+from itertools import groupby
 
 from .liveness import live_bytes
-from .ops import STEP_PHASES, plan_text, rows, source, step_end, steps_of, tile_ranges
+from .ops import STEP_PHASES, period, plan_text, role, rows, source, step_end, steps_of, tile_ranges
 from .stages import is_system
 from .text import Data
+from .training import accumulation_span
 
 _OP_FIGURES = ("kind", "cycles", "macs", "utilisation", "balance", "exchange_bytes", "temp_bytes")
 
@@ -42,11 +44,27 @@ def trace_json(data: Data) -> bytes:
     events = _Events(data["target"])
     _add_ops(events, data)
     _add_steps(events, data)
+    if data.get("training"):
+        _add_roles(events, data)
     for copy in data["host_transfers"]:
         track = f"Host {copy['direction']}: {copy['name']}"
         events.span(track, copy["name"], copy["start"], copy["end"], {"bytes": copy["bytes"]})
     _add_stages(events, data)
     return json.dumps({"displayTimeUnit": "ns", "traceEvents": events.entries}).encode()
+
+
+def _add_roles(events: _Events, data: Data) -> None:
+    def turn(step: Data) -> tuple[str, int, int]:
+        op = data["ops"][step["op"]]
+        return role(op), op.get("chip", 0), period(op)
+
+    for (name, chip, _), own in groupby(data["steps"], turn):
+        steps = list(own)
+        events.span(
+            f"Roles on chip {chip}" if chip else "Roles", name, steps[0]["start"], step_end(steps[-1]), {}
+        )
+    if span := accumulation_span(data):
+        events.span("Roles", "the step's other micro-batches", *span, {})
 
 
 def _add_stages(events: _Events, data: Data) -> None:
@@ -73,6 +91,7 @@ def _add_ops(events: _Events, data: Data) -> None:
             track, end = f"MultiConv member {number - row.parent}", start + op["cycles"]
         figures = {key: op[key] for key in _OP_FIGURES}
         figures |= {"tiles": tile_ranges(op), "plan": plan_text(op["plan"]), "source": source(op)}
+        figures |= {"role": role(op), "period": period(op)} if data.get("training") else {}
         events.span(track, op["name"], start, end, figures)
 
 

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from ..tiles.origin import Role
+
 
 def _rising(pair: list[int]) -> list[int]:
     if pair[0] > pair[1]:
@@ -71,6 +73,7 @@ class _Stage(_Part):
     host_cycles: _Count
     link_cycles: _Count
     link_bytes: _Count
+    period: _Positive = 1
 
 
 class _Receipt(_Part):
@@ -130,6 +133,8 @@ class _Memory(_Part):
 class _Op(_Part):
     name: str
     kind: str
+    role: Role = "forward"
+    period: _Positive = 1
     module: str
     origins: list[_Origin]
     cycles: _Count
@@ -197,6 +202,15 @@ class _Accuracy(_Part):
     memory_margin: _Share
 
 
+class _Training(_Part):
+    optimizer: str
+    accumulation: _Positive
+    recomputation: str
+    steps: _Positive
+    cycles_by_role: dict[str, _Count]
+    peak_bytes: dict[str, _Count]
+
+
 class ProfileFile(_Part):
     version: _Positive = Field(alias="schema")
     model: _Model
@@ -204,6 +218,7 @@ class ProfileFile(_Part):
     fits: bool
     close_to_limit: bool = False
     accuracy: _Accuracy | None = None
+    training: _Training | None = None
     cycles: _Cycles
     seconds: _Amount
     iterations: _Positive

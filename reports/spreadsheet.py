@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterable
 
-from .ops import plan_text, rows, source, tile_count, tile_ranges
+from .ops import period, plan_text, role, rows, source, tile_count, tile_ranges
 from .text import Data, printable
 
 _COLUMNS: dict[str, Callable[[Data], str | float]] = {
@@ -28,14 +28,15 @@ _COLUMNS: dict[str, Callable[[Data], str | float]] = {
     "torch_ops": lambda op: " ".join(dict.fromkeys(origin["op"] for origin in op["origins"])),
     "source": source,
 }
+_TRAINING_COLUMNS: dict[str, Callable[[Data], str | float]] = {"role": role, "period": period}
 
 
 def ops_csv(data: Data) -> bytes:
-    found = rows(data)
-    lines: list[list[str | float]] = [[*_COLUMNS, "member_of"]]
+    found, columns = rows(data), _COLUMNS | (_TRAINING_COLUMNS if data.get("training") else {})
+    lines: list[list[str | float]] = [[*columns, "member_of"]]
     for row in found:
         parent = "" if row.parent is None else found[row.parent].op["name"]
-        lines.append([*(column(row.op) for column in _COLUMNS.values()), parent])
+        lines.append([*(column(row.op) for column in columns.values()), parent])
     return csv_bytes(lines)
 
 

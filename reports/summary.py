@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from .accuracy import accuracy_text, close_note
-from .ops import CHIP_PHASES, tile_count
-from .stages import chip_count, manner, stage_rows
+from .accuracy import accuracy_text, close_note, percent
+from .ops import CHIP_PHASES, mean_cycles, period, tile_count
+from .stages import chip_count, manner, stage_count, stage_rows
 from .text import (
     batching,
     closeness,
@@ -25,6 +25,7 @@ from .text import (
     table,
     verdict,
 )
+from .training import cycles_by_role, training_text
 
 _COSTLIEST_LAYERS = 8
 _COSTLIEST_MEMBERS = 3
@@ -40,13 +41,16 @@ def summary(data: dict[str, Any]) -> str:
     phases = [f"{phase} {share(cycles[phase], cycles['total'])}" for phase in (*CHIP_PHASES, "host")]
     parts = sorted(fullest["by_category"].items(), key=lambda item: -item[1])
     rows = {
+        "Training": training_text(data),
         "Time": f"{duration(data['seconds'])} per call, {rate(data['samples_per_second'])} samples/s "
         f"at {batching(data)}",
         "Cycles": f"{cycles['total']:,} ({', '.join(phases)})",
+        "Roles": _roles(data),
         "Work": f"{sum(op['macs'] for op in data['ops']):,} multiply-accumulates in "
         + counted(len(data["ops"]), "op")
         + (", per iteration" if iterations * data["system"]["replicas"] > 1 else ""),
         "Memory": f"{size(sum(peaks))} of {size(len(peaks) * target['tile_bytes'])} over all tiles",
+        "Holds": _holdings(data),
         "Fullest": f"{_tile_name(data)} with {size(fullest['bytes'])} "
         f"({share(fullest['bytes'], target['tile_bytes'])}): "
         + ", ".join(f"{kind.replace('_', ' ')} {size(held)}" for kind, held in parts if held),
@@ -55,7 +59,7 @@ def summary(data: dict[str, Any]) -> str:
     }
     lines = [f"{verdict(data).capitalize()} on {printable(system(data))}{closeness(data)}", ""]
     lines += [_hanging(label, text) for label, text in rows.items() if text]
-    if len(data["system"]["stages"]) > 1:
+    if stage_count(data) > 1:
         lines += ["", f"{manner(data)}:", *_stages(data)]
     if split := data["system"]["split"]:
         lines += ["", "The same split by hand:", *(f"    {printable(line)}" for line in split)]
@@ -73,6 +77,18 @@ def summary(data: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def _roles(data: dict[str, Any]) -> str:
+    cycles = cycles_by_role(data)
+    parts = ", ".join(f"{role} {percent(own / sum(cycles.values()))}" for role, own in cycles.items())
+    return parts and f"{parts} of the on-chip cycles"
+
+
+def _holdings(data: dict[str, Any]) -> str:
+    held = data["training"]["peak_bytes"] if data.get("training") else {}
+    parts = ", ".join(f"{name.replace('_', ' ')} {size(own)}" for name, own in held.items())
+    return parts and f"at most: {parts}"
+
+
 def _tile_name(data: dict[str, Any]) -> str:
     tile = data["memory"]["fullest_tile"]["tile"]
     return f"tile {tile}" + (f" (on chip {tile // data['target']['tiles']})" if chip_count(data) > 1 else "")
@@ -85,7 +101,8 @@ def _stages(data: dict[str, Any]) -> list[str]:
             str(row["chip"]),
             *(f"{row[key]:,}" for key in ("cycles", "host_cycles", "link_cycles")),
             share(row["fullest_bytes"], data["memory"]["tile_bytes"]),
-            shortened(row["first_op"], _NAME_WIDTH) + (" (slowest)" if row["is_slowest"] else ""),
+            shortened(row["first_op"], _NAME_WIDTH)
+            + "".join(f" ({note})" for note in (row["note"], "slowest" * row["is_slowest"]) if note),
         )
         for row in stage_rows(data)
     ]
@@ -121,13 +138,13 @@ def _advice(data: dict[str, Any]) -> list[str]:
 
 
 def _costliest_layers(data: dict[str, Any]) -> list[str]:
-    on_chip = sum(op["cycles"] for op in data["ops"])
+    on_chip = mean_cycles(data["ops"])
 
     def row(op: dict[str, Any], indent: str = "") -> tuple[str, ...]:
         return (
-            indent + shortened(op["name"], _NAME_WIDTH) + _manner(op["plan"]),
+            indent + shortened(op["name"], _NAME_WIDTH) + _manner(op),
             f"{op['cycles']:,}",
-            "" if indent else share(op["cycles"], on_chip),
+            "" if indent else share(mean_cycles([op]), on_chip),
             str(tile_count(op)),
             f"{op['utilisation']:.0%}" if op["macs"] and not indent else "-",
             size(op["temp_bytes"]),
@@ -144,10 +161,13 @@ def _costliest_layers(data: dict[str, Any]) -> list[str]:
 
 
 def _costliest(ops: Sequence[dict[str, Any]], count: int) -> list[dict[str, Any]]:
-    return sorted(ops, key=lambda op: -op["cycles"])[:count]
+    return sorted(ops, key=lambda op: -mean_cycles([op]))[:count]
 
 
-def _manner(plan: dict[str, Any]) -> str:
+def _manner(op: dict[str, Any]) -> str:
+    if period(op) > 1:
+        return f" (1 in {period(op):,})"
+    plan = op["plan"]
     return f" ({plan['type']})" if "type" in plan else f" ({plan['trips']} trips)" if "trips" in plan else ""
 
 

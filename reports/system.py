@@ -46,6 +46,7 @@ def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
                 "host_cycles": taken[stage.number] * stage.period // program.iterations - cycles(stage.ops),
                 "link_cycles": cycles(stage.links),
                 "link_bytes": sum(step.exchanged_bytes for op in stage.links for step in trace.steps[op]),
+                **({"period": stage.period} if stage.period > 1 else {}),
             }
             for stage in stages
         ],

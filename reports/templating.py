@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from . import accuracy, palette, text
+from . import accuracy, palette, text, training
 
 
 def breakable(name: str) -> Markup:
@@ -29,6 +29,7 @@ def _environment() -> jinja2.Environment:
         accuracy.changed_target_note,
         accuracy.close_note,
         accuracy.percent,
+        accuracy.training_note,
         text.call,
         text.chip,
         text.closeness,
@@ -38,6 +39,7 @@ def _environment() -> jinja2.Environment:
         text.rate,
         text.share,
         text.size,
+        training.training_text,
         breakable,
     )
     environment.filters |= {function.__name__: function for function in filters}

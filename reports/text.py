@@ -82,7 +82,8 @@ def micro_batch(data: Data) -> int:
 
 def batching(data: Data) -> str:
     """As in `batch 4, 16 iterations, 2 replicas`."""
-    counts = {"iterations": data["iterations"], "replicas": data["system"]["replicas"]}
+    noun = "micro-batches" if data.get("training") else "iterations"
+    counts = {noun: data["iterations"], "replicas": data["system"]["replicas"]}
     return ", ".join([f"batch {micro_batch(data)}", *(f"{n} {name}" for name, n in counts.items() if n > 1)])
 
 

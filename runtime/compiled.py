@@ -4,11 +4,13 @@ import abc
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from ..compiler.executable import Executable
 from ..compiler.frontend import Arguments, TreeSpec, type_name
+from ..compiler.ir.training import Training
 from ..compiler.partition.cuts import Counts
 from ..reports.collect import collect
 from ..reports.profile import Adviser, Profile, Remedies
@@ -69,9 +71,21 @@ def priced(
     ]
     model = {"name": executable.model_name, "inputs": inputs}
     split = executable.split.lines if executable.split else ()
+    notes, training = executable.notes, _training_setup(executable.training) if executable.training else None
     profile = collect(
-        traced, model, executable.samples, executable.notes, ignored_options, split, adviser, remedies
+        traced, model, executable.samples, notes, ignored_options, split, adviser, remedies, training
     )
     if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
         audit(executable.program)
     return traced.times, profile
+
+
+def _training_setup(training: Training) -> dict[str, Any]:
+    rule, groups = training.optimizer.rule, training.optimizer.groups
+    has_momentum = rule == "sgd" and any(group.has_momentum for group in groups)
+    is_adamw = rule == "adam" and all(group.decouples_decay for group in groups)
+    return {
+        "optimizer": "momentum" if has_momentum else "adamw" if is_adamw else rule,
+        "accumulation": training.accumulation,
+        "recomputation": training.recomputation,
+    }

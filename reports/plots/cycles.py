@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..ops import CHIP_PHASES, Share, repeats, shares
-from ..palette import FAINT, PHASES, RULE
+from ..ops import CHIP_PHASES, Share, period, repeats, role, shares
+from ..palette import FAINT, PHASES, ROLES, RULE
 from ..text import Data, counted
 from .canvas import NAME_MARGIN, SMALL, Plot, blank, legend, name_rows, nothing, panel, whole_numbers
 
 _MOST_OPS, _MOST_KINDS = 12, 8
-_ROW = 0.24
+_ROW, _GAP = 0.24, 0.85
 
 
 def cycles_plot(data: Data) -> Plot:
@@ -27,17 +27,22 @@ def cycles_plot(data: Data) -> Plot:
     kinds = sorted(kinds, key=lambda bar: -sum(part.cycles for part in bar[1]))[:_MOST_KINDS]
     costliest = repeats(parts)[:_MOST_OPS]
 
-    first, second = _ROW * len(kinds), _ROW * len(costliest)
-    plot = blank(first + second + 1.9)
-    upper = panel(plot, "Cycles by kind of op", 0.45, first, NAME_MARGIN, 1.3)
     shown = sum(len(own) for _, own in costliest)
     title = "Cycles by op" + (
         f" (the longest bars, with {shown:,} of {len(parts):,} ops)" if shown < len(parts) else ""
     )
-    lower = panel(plot, title, first + 1.3, second, NAME_MARGIN, 1.3)
-    _bars(upper, kinds, total, "")
-    _bars(lower, costliest, total, "Cycles, and their share of the time on the chip")
-    legend(upper, {phase: PHASES[phase] for phase in CHIP_PHASES})
+    panels = {"Cycles by kind of op": kinds, title: costliest}
+    if data.get("training"):
+        roles = [(name, [part for part in parts if role(part.op) == name]) for name in ROLES]
+        panels = {"Cycles by role": [bar for bar in roles if bar[1]], **panels}
+    unit = "Cycles in an average micro-batch" if any(period(op) > 1 for op in data["ops"]) else "Cycles"
+
+    plot, top = blank(sum(_ROW * len(bars) + _GAP for bars in panels.values()) + 0.2), 0.45
+    for name, bars in panels.items():
+        axes = panel(plot, name, top, _ROW * len(bars), NAME_MARGIN, 1.3)
+        _bars(axes, bars, total, f"{unit}, and their share of the time on the chip" if name == title else "")
+        top += _ROW * len(bars) + _GAP
+    legend(plot.axes[0], {phase: PHASES[phase] for phase in CHIP_PHASES})
     return plot
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from ..categories import RESIDENT
 from ..liveness import live_bytes
 from ..ops import step_name
 from ..palette import ALARM, CATEGORIES, FAINT, INK, OTHER, RULE, stacked
@@ -51,7 +52,7 @@ def chips_plot(data: Data) -> Plot:
 def liveness_plot(data: Data) -> Plot:
     memory, moments, fullest = data["memory"], len(data["steps"]) + 2, data["memory"]["fullest_tile"]
     everywhere = live_bytes(data, on_fullest_tile=False)
-    passing = {kind: sizes for kind, sizes in everywhere.items() if kind not in ("weight", "state")}
+    passing = {kind: sizes for kind, sizes in everywhere.items() if kind not in RESIDENT}
     plot = blank(5.9 if passing else 3.55)
     upper = panel(plot, f"Live memory on tile {fullest['tile']}, the fullest", 0.45, 2.5, along="step")
     held = live_bytes(data, on_fullest_tile=True)

@@ -5,14 +5,16 @@ from itertools import pairwise
 
 from matplotlib.axes import Axes
 
-from ..palette import FAINT, INK, PHASES, RULE
-from ..stages import chip_count, manner, stage_rows
+from ..ops import period
+from ..palette import FAINT, INK, PHASES, ROLES, RULE
+from ..stages import chip_count, manner, stage_count, stage_rows
 from ..text import Data, counted
 from .canvas import SMALL, Plot, blank, legend, nothing, panel
 
 _COLOURS = {
     "stage": "#8fb4ea",
     "slowest stage": PHASES["compute"],
+    "update": ROLES["update"],
     "link": PHASES["exchange"],
     "waiting for the host": PHASES["host"],
 }
@@ -27,7 +29,9 @@ def pipeline_plot(data: Data) -> Plot:
         return nothing("Stages", "The profile has no times for them.")
     row = min(0.42, 6 / chips)
     plot = blank(row * chips + 1.45)
-    title = manner(data) + (", in the first replica" if system["replicas"] > 1 and len(stages) > 1 else "")
+    title = manner(data) + (
+        ", in the first replica" if system["replicas"] > 1 and stage_count(data) > 1 else ""
+    )
     axes = panel(plot, title, 0.45, row * chips + 0.35)
     cut, resumed = _left_out(turns, system["receipts"])
     gap = _GAP * (total - (resumed - cut)) if resumed > cut else 0.0
@@ -41,7 +45,7 @@ def pipeline_plot(data: Data) -> Plot:
         stage = stages[turn["stage"]]
         kinds = (
             "waiting for the host",
-            "slowest stage" if stage["is_slowest"] else "stage",
+            "update" if period(stage) > 1 else "slowest stage" if stage["is_slowest"] else "stage",
             "waiting for the host",
         )
         edges = [turn[key] for key in ("start", "first_op", "last_op", "end")]
@@ -49,7 +53,7 @@ def pipeline_plot(data: Data) -> Plot:
             boxes.setdefault((stage["chip"], kind), []).append((x(last) - (last - first), last - first))
         label, (first, last) = str(turn["iteration"]), edges[1:3]
         if _DIGITS_ACROSS * (last - first) / width > len(label) + 0.3 and row > 0.15:
-            ink = "white" if stage["is_slowest"] else INK
+            ink = INK if kinds[1] == "stage" else "white"
             middle = x(last) - (last - first) / 2
             axes.text(middle, stage["chip"], label, ha="center", va="center", color=ink, fontsize=SMALL - 1)
     for link in system["receipts"]:

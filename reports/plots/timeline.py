@@ -8,31 +8,38 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
-from ..ops import STEP_PHASES, row_by_step, rows, step_end
-from ..palette import INK, PHASES, RULE
+from ..ops import STEP_PHASES, role, row_by_step, rows, step_end
+from ..palette import INK, PHASES, ROLES, RULE
 from ..stages import chip_count
 from ..text import Data
+from ..training import accumulation_span, cycles_by_role, without_accumulation
 from .canvas import SMALL, Plot, blank, legend, nothing, panel, whole_numbers
 from .lettering import lettering
 
 _COLUMNS = 1344  # one for each pixel of the panel
 _CLOSE_UP_STEPS = 16
 _LETTERS_ACROSS = 125
+_LATER = "#66707f"
 
 
 def timeline_plot(data: Data) -> Plot:
+    skipped, data = accumulation_span(data), without_accumulation(data)
     steps = data["steps"]
     start, end = (steps[0]["start"], step_end(steps[-1])) if steps else (0, 0)
     if not start < end < 2**53:
         return nothing("Timeline", "No step takes any time on the chip.")
     is_crowded = len(steps) > 4 * _CLOSE_UP_STEPS
     plot = blank(7.6 if is_crowded else 5.5)
-    _whole_call(panel(plot, "The whole call", 0.45, 0.32), data, start, end)
-    title = "The time on the chip, across the tiles" + (", first iteration" if data["iterations"] > 1 else "")
+    _whole_call(panel(plot, "The whole call", 0.45, 0.32), data, start, end, skipped)
+    part = (
+        ", first micro-batch and update" if skipped else ", first iteration" if data["iterations"] > 1 else ""
+    )
+    title = "The time on the chip, across the tiles" + part
     axes = panel(plot, title, 1.55, 2.4 if is_crowded else 3.35, along="cycle")
     _tiles_over_time(axes, data, start, end, names_ops=not is_crowded)
     shown = {phase: colour for phase, colour in PHASES.items() if any(step[phase] for step in steps)}
-    legend(axes, {**shown, "waiting": "white"})
+    roles = {f"{name} (strip)": ROLES[name] for name in cycles_by_role(data)}
+    legend(axes, {**shown, "waiting": "white", **roles})
     if is_crowded:
         longest = max(range(len(steps)), key=lambda n: step_end(steps[n]) - steps[n]["start"])
         near = steps[max(0, longest - _CLOSE_UP_STEPS // 2) :][:_CLOSE_UP_STEPS]
@@ -50,7 +57,9 @@ def timeline_plot(data: Data) -> Plot:
         )
         axes = panel(plot, "Close-up of the framed part, around the longest step", 4.75, 2.25, along="cycle")
         _tiles_over_time(axes, data, first, max(first + 1, last), names_ops=True)
-    axes.set_xlabel("Cycles from the start of the call")
+    axes.set_xlabel(
+        "Cycles from the start of the call" + (", without the later micro-batches" if skipped else "")
+    )
     return plot
 
 
@@ -60,12 +69,24 @@ def _tiles_over_time(axes: Axes, data: Data, start: int, end: int, names_ops: bo
     picture, extent = _picture(data["steps"], start, end), (float(start), float(end), banded - 0.5, -0.5)
     axes.imshow(picture, extent=extent, aspect="auto", interpolation="nearest", origin="upper")
     shown = min(tiles, banded)
-    axes.set_ylim(shown - 0.5, -0.5 - (0.11 * shown if names_ops else 0))
+    strip = 0.06 * shown if data.get("training") else 0
+    axes.set_ylim(shown - 0.5 + strip, -0.5 - (0.11 * shown if names_ops else 0))
+    if strip:
+        _mark_roles(axes, data, shown - 0.5 + strip / 4, strip)
+        axes.set_xlim(start, end)
     whole_numbers(axes.xaxis, "", most=7)
     whole_numbers(axes.yaxis, "Tile" if chip_count(data) == 1 else "Tile, on the op's chip", most=5)
     axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick < shown])
     if names_ops:
         _name_ops(axes, data, start, end, 0.11 * shown)
+
+
+def _mark_roles(axes: Axes, data: Data, top: float, height: float) -> None:
+    """In a strip below the last tile."""
+    for name in cycles_by_role(data):
+        steps = (step for step in data["steps"] if role(data["ops"][step["op"]]) == name)
+        spans = [(step["start"], step_end(step) - step["start"]) for step in steps]
+        axes.broken_barh(spans, (top, height), facecolor=ROLES[name], linewidth=0, antialiased=False)
 
 
 def _name_ops(axes: Axes, data: Data, start: int, end: int, height: float) -> None:
@@ -87,11 +108,16 @@ def _name_ops(axes: Axes, data: Data, start: int, end: int, height: float) -> No
             label.set(color=INK, fontsize=SMALL - 1, **lettering(name, room))
 
 
-def _whole_call(axes: Axes, data: Data, start: int, end: int) -> None:
+def _whole_call(axes: Axes, data: Data, start: int, end: int, skipped: tuple[int, int] | None) -> None:
+    """`end` is without the `skipped` micro-batches."""
+    pause, update = skipped or (end, end)
+    end += update - pause
     total = max(data["cycles"]["total"], end)
-    parts = [("inputs arrive", 0, start, PHASES["host"]), ("on the chip", start, end, INK)]
-    if data["iterations"] > 1:
-        parts.append(("transfers and later iterations", end, total, "#66707f"))
+    parts = [("inputs arrive", 0, start, PHASES["host"]), ("on the chip", start, pause, INK)]
+    if skipped:
+        parts += [("the step's other micro-batches", pause, update, _LATER), ("update", update, end, INK)]
+    if data["iterations"] > (data["training"]["accumulation"] if data.get("training") else 1):
+        parts.append(("transfers and later iterations", end, total, _LATER))
     else:
         parts.append(("outputs leave", end, total, PHASES["host"]))
     for label, first, last, colour in parts:

@@ -1,8 +1,9 @@
 const table = document.getElementById("op-table");
 const filter = document.getElementById("filter");
 const rollUp = document.getElementById("roll-up");
+const roleFilter = document.getElementById("role"); // only for training
 const opened = new Set();
-const sorting = { key: "cycles", direction: -1 };
+const sorting = { key: "mean_cycles", direction: -1 };
 
 data.ops.forEach((op, order) => {
   const words = [op.name, op.kind, op.plan_text, op.line, ...op.origins.flatMap((origin) => [origin.op, origin.module])];
@@ -10,15 +11,16 @@ data.ops.forEach((op, order) => {
   data.ops[op.parent]?.members.push(op);
 });
 const topOps = data.ops.filter((op) => op.parent === null);
-const onChip = sum(topOps, (op) => op.cycles) || 1;
+const onChip = sum(topOps, (op) => op.mean_cycles) || 1;
 
 // The heading, the figure to sort by, the cell's class, and its content.
 const COLUMNS = [
   ["#", "order", "n", (row) => (row.op ? number(row.order + 1) : "")],
   ["Op and plan", "name", "name", nameAndPlan],
   ["Kind", "kind", "tight", (row) => row.kind],
-  ["Cycles", "cycles", "n", (row) => number(row.cycles)],
-  ["Share", "cycles", "n", (row) => percent(row.cycles / onChip, 1)],
+  ...(roleFilter ? [["Role", "role", "tight", roleAndPeriod]] : []),
+  ["Cycles", roleFilter ? "cycles" : "mean_cycles", "n", (row) => number(row.cycles)],
+  ["Share", "mean_cycles", "n", (row) => percent(row.mean_cycles / onChip, 1)],
   ["", null, "", phaseBar],
   ["MACs", "macs", "n", (row) => (row.macs ? compact(row.macs).replace("B", "G") : "")],
   ["Of peak", "utilisation", "n", (row) => (row.macs ? percent(row.utilisation, row.utilisation < 0.01 ? 1 : 0) : "")],
@@ -37,12 +39,18 @@ function nameAndPlan(row) {
   return element("div", {}, element("button", { ariaExpanded: isOpen(row) }, ...pieces), plan);
 }
 
+function roleAndPeriod(row) {
+  return element("div", {}, row.role, element("div", { className: "plan" }, row.period > 1 ? `1 in ${number(row.period)}` : ""));
+}
+
 function phaseBar(row, longest) {
-  const style = (phase) => `width: ${percent(row.cycles_by_phase[phase] / longest, 2)}; background: var(--${phase})`;
+  const scale = row.mean_cycles / (row.cycles * longest || 1);
+  const style = (phase) => `width: ${percent(row.cycles_by_phase[phase] * scale, 2)}; background: var(--${phase})`;
   return element("div", { className: "bar" }, ...PHASES.map((phase) => element("i", { style: style(phase) })));
 }
 
 function matches(op) {
+  if (roleFilter?.value && op.role !== roleFilter.value) return false;
   return filter.value.toLowerCase().split(/\s+/).every((word) => op.words.includes(word));
 }
 
@@ -56,7 +64,8 @@ function group(id, name, parts, members) {
   const cycles = sum(parts, (part) => part.cycles);
   const total = (phase) => [phase, sum(parts, (part) => part.cycles_by_phase[phase])];
   return {
-    id, name, members, cycles, plan_text: "", line: "",
+    id, name, members, cycles, mean_cycles: cycles, plan_text: "", line: "",
+    role: parts.every((part) => part.role === parts[0].role) ? parts[0].role : "",
     order: parts[0].order,
     kind: `${number(parts.length)} op${parts.length > 1 ? "s" : ""}`,
     cycles_by_phase: Object.fromEntries(PHASES.map(total)),
@@ -122,7 +131,7 @@ function drawTable() {
   const parts = matchingShares();
   const rows = rollUp.value ? rolledUp(parts, 0) : listed(topOps);
   const body = element("tbody");
-  appendRows(body, rows, 0, most(rows, (row) => row.cycles) || 1);
+  appendRows(body, rows, 0, most(rows, (row) => row.mean_cycles) || 1);
   table.tBodies[0].replaceWith(body);
   const sorted = COLUMNS.findIndex(([, key]) => key === sorting.key);
   headings.forEach((heading, column) => {
@@ -136,6 +145,7 @@ function drawTable() {
 
 function showOp(op) {
   filter.value = rollUp.value = "";
+  if (roleFilter) roleFilter.value = "";
   opened.add(op.id);
   drawTable();
   document.getElementById("ops").scrollIntoView();
@@ -152,6 +162,7 @@ const headings = COLUMNS.map(([title, key, className]) => {
 });
 table.tHead.append(element("tr", {}, ...headings));
 filter.oninput = drawTable;
+roleFilter?.addEventListener("change", drawTable);
 rollUp.onchange = () => {
   // A module with nearly all cycles says little, so it starts open.
   const open = (rows) => rows.filter((row) => !row.op && row.cycles > 0.8 * onChip).forEach((row) => {

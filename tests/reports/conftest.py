@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from trainers import accumulating, batch, trainer
 
 import tilesim
 from support import chip
@@ -39,3 +40,12 @@ def report(tmp_path_factory, odd_name):
 @pytest.fixture
 def data(report):
     return tilesim.Profile.load(report).to_dict()
+
+
+@pytest.fixture(scope="session")
+def training_report(tmp_path_factory):
+    """Of two steps, each of four micro-batches, with recomputation. It has no advice, which takes long."""
+    options = accumulating(4).deviceIterations(2)
+    options.Training.enableRecomputation(True)
+    data = trainer(options=options).estimate(*batch(8 * 64)).to_dict()
+    return tilesim.Profile(data).save(tmp_path_factory.mktemp("training")).parent

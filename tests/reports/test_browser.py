@@ -102,3 +102,16 @@ def test_the_page_works_in_a_notebooks_frame(page, data):
     frame = page.frame_locator("iframe")
     frame.locator("#time a[data-op]").click()
     expect(frame.locator("tr.detail")).to_be_visible()
+
+
+def test_a_training_step_filters_and_rolls_up_by_role(page, training_report):
+    by_role = Profile.load(training_report).to_dict()["training"]["cycles_by_role"]
+    page.set_content((training_report / "report.html").read_text())
+    page.select_option("#roll-up", "role")
+    assert names(page) == sorted(by_role, key=by_role.get, reverse=True)
+    page.select_option("#roll-up", "")
+    page.select_option("#role", "update")
+    assert all("update/" in name for name in names(page))
+    expect(page.locator("#shown")).to_contain_text(f"{by_role['update'] / sum(by_role.values()):.1%}")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
