@@ -11,6 +11,7 @@ from .frames import NO_LINE, callers_stack_level, current_line, failing_line, mo
 from .module_state import Snapshot, model_lock, name_of, owner_of, reassigned_error
 from .modules import Opening, is_container, opening_of
 from .recipes import call_op, evaluate
+from .recorder.autograd import LOSSES, nodes_before
 from .recorder.control import branch, loop, on_host, shown_to_host
 from .recorder.current import as_current, current_recording, refuse_in_trace
 from .recorder.errors import IN_FORWARD, is_from_forward
@@ -23,6 +24,7 @@ from .sources.script.replay import PROGRAM_PREFIX, Diverted, RealReplay, Replay
 __all__ = [
     "APPROXIMATED",
     "IN_FORWARD",
+    "LOSSES",
     "NO_LINE",
     "PROGRAM_PREFIX",
     "TILE_TYPES",
@@ -61,6 +63,7 @@ __all__ = [
     "model_lines",
     "model_lock",
     "name_of",
+    "nodes_before",
     "observed_call",
     "on_host",
     "opening_of",

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.overrides import handle_torch_function, has_torch_function
 
 from ...compiler.frontend import current_line, current_recording
 from ...compiler.frontend.torch_private import tree_leaves
@@ -19,7 +20,13 @@ def identity_loss(x: torch.Tensor, reduction: str) -> torch.Tensor:
     loss = x.sum() if reduction == "sum" else x.mean() if reduction == "mean" else x
     if (recording := current_recording()) and recording.autograd:
         recording.autograd.note_loss(loss, recording.line())
-    return loss
+    return loss if recording else marked_loss(loss)
+
+
+def marked_loss(x: torch.Tensor) -> torch.Tensor:
+    """Does nothing, but a function mode sees it. That is how `verify` finds the loss on the CPU."""
+    marked: torch.Tensor = handle_torch_function(marked_loss, (x,), x) if has_torch_function((x,)) else x
+    return marked
 
 
 def recomputationCheckpoint(*tensors: Any) -> Any:
