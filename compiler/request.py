@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .frontend import Arguments, CapturedModel, capture
+from .ir.training import Optimizer
 from .settings import Settings
 
 
@@ -24,6 +25,20 @@ class CompileRequest:
     def with_iterations(self, count: int) -> CompileRequest:
         batching = replace(self.settings.batching, iterations=count * self.settings.accumulation)
         return replace(self.with_settings(batching=batching), captured=None)
+
+    def with_training(self, **changes: Any) -> CompileRequest:
+        assert self.settings.training
+        return self.with_settings(training=replace(self.settings.training, **changes))
+
+    def with_optimizer(self, optimizer: Optimizer) -> CompileRequest:
+        assert self.settings.training
+        is_running = self.settings.training.keeps_running_mean or optimizer.needs_running_mean
+        return self.with_training(optimizer=optimizer, keeps_running_mean=is_running)
+
+    def with_accumulation(self, count: int) -> CompileRequest:
+        """For the same samples in each step."""
+        steps = self.settings.batching.iterations // self.settings.accumulation
+        return self.with_training(accumulation=count).with_iterations(steps)
 
     def with_batch(self, batch: int) -> CompileRequest:
         """For each tensor whose first axis is as long as that of the first."""

@@ -8,14 +8,15 @@ from functools import partial
 import torch
 
 from ...compiler.request import CompileRequest
-from ...compiler.settings import proportion_code
-from ...reports.ops import rows, shares
+from ...compiler.settings import Settings, proportion_code
+from ...reports.categories import PER_SAMPLE, RESIDENT
+from ...reports.ops import mean_cycles, rows, shares
 from ...reports.stages import chip_count
 from ...reports.text import Data, micro_batch, oversized_weight
 from ...tiles.numbers import HALF, round_up
 
 WORTHWHILE_GAIN = 1.03
-_LOW_UTILISATION = 0.4
+LOW_UTILISATION = 0.4
 _LOWER_PROPORTIONS = (0.3, 0.15, 0.05)
 _IO_TILES = 32
 _NAMED_LAYERS = 3
@@ -60,24 +61,29 @@ def ways_to_speed(request: CompileRequest, data: Data) -> Iterator[Change]:
             lambda own: own.with_settings(groups_convolutions=True),
             "Small convolutions cannot fill the chip, and each pays for its own barriers.",
         )
-    if (use := _utilisation(data)) < _LOW_UTILISATION:
-        samples = request.arguments.samples
-        batch = 4 * samples
-        names = [name for name, x in request.arguments.batched.items() if x.shape[:1] == (samples,)]
-        repeated = _assignments(names, "torch.cat([{}] * 4)")
+    if (use := utilisation(data)) < LOW_UTILISATION:
+        batch = 4 * request.arguments.samples
+        cost = "each step has more samples, which may need another learning rate"
         yield Change(
             f"Use a batch of {4 * micro_batch(data)}",
-            f"{repeated}  # {batch} samples in a call"
-            if repeated
-            else f"# give the inputs a first axis of {batch}",
+            repeated_inputs(request, 4),
             lambda own: own.with_batch(batch),
             f"Convolutions and matrix products reach {use:.0%} of the peak rate. A larger batch shares "
-            "out their fixed costs, but each call takes longer.",
+            f"out their fixed costs, but {cost if settings.training else 'each call takes longer'}.",
             costliest(planned),
         )
 
 
-def _utilisation(data: Data) -> float:
+def repeated_inputs(request: CompileRequest, times: int) -> str:
+    """The line for a call with so many times the samples."""
+    samples = request.arguments.samples
+    names = [name for name, x in request.arguments.batched.items() if x.shape[:1] == (samples,)]
+    if repeated := _assignments(names, f"torch.cat([{{}}] * {times})"):
+        return f"{repeated}  # {times * samples} samples in a call"
+    return f"# give the inputs a first axis of {times * samples}"
+
+
+def utilisation(data: Data) -> float:
     """Of the products. A parallel group counts whole, since its members share their cycles."""
     parts = [part for part in shares(data["ops"], opens_groups=False) if part.macs]
     at_full_rate = sum(part.macs / peak for part in parts if (peak := part.op["peak_macs_per_cycle"]))
@@ -92,12 +98,18 @@ def to_half(request: CompileRequest, data: Data) -> Iterator[Change]:
         names = [name for name, x in request.arguments.tensors.items() if x.is_floating_point()]
         halved = _assignments(names, "{}.half()")
         inputs = f"; {halved}" if halved else "  # and each floating-point input" if names else ""
+        care = (
+            "Give the optimizer a loss_scaling, and check that the model still learns."
+            if request.settings.training
+            else "Check that the accuracy is enough."
+        )
+        kinds = "weight", "activation", "kept_activation", "gradient"
         yield Change(
             "Use float16",
             f"model.half(){inputs}",
             lambda own: own.with_float_type(torch.half),
-            "It halves the bytes, and speeds up the matrix unit. Check that the accuracy is enough.",
-            costliest(_contractions(data)) if data["fits"] else _largest(data, "weight", "activation"),
+            f"It halves the bytes, and speeds up the matrix unit. {care}",
+            costliest(_contractions(data)) if data["fits"] else largest_buffers(data, *kinds),
         )
 
 
@@ -113,8 +125,8 @@ def lower_proportions(request: CompileRequest, data: Data) -> Iterator[Change]:
     reason = f"Temporaries take up to {largest:,} bytes of a tile. Loops need fewer."
     for share in _LOWER_PROPORTIONS:
         if share < request.settings.memory_proportion and share * data["memory"]["tile_bytes"] < largest:
-            yield _proportion(data, share, "Lower", reason, _largest(data, "temporary"))
-            if held(data, "weight", "state") > data["memory"]["tile_bytes"]:
+            yield _proportion(data, share, "Lower", reason, largest_buffers(data, "temporary"))
+            if held(data, *RESIDENT) > data["memory"]["tile_bytes"]:
                 break  # nothing of this kind will do
 
 
@@ -136,29 +148,39 @@ def more_iterations(request: CompileRequest, data: Data) -> Iterator[Change]:
         request.settings.batching.iterations,
         ("input", "activation", "temporary"),
     )
-    room = data["memory"]["tile_bytes"] - held(data, "weight", "state")
+    room = data["memory"]["tile_bytes"] - held(data, *RESIDENT)
     fewest = now * held(data, "input", "activation") / room if room > 0 else math.inf
-    counts = [n for n in range(now + 1, samples + 1) if samples % n == 0 and (n >= fewest or n == samples)]
-    for count in dict.fromkeys([*counts[:2], *counts[3:4], *counts[-1:]]) if room > 0 else ():
+    for count in part_counts(samples, now, fewest):
         yield Change(
             f"Run the batch of {samples} in parts of {samples // count}",
             f"options.deviceIterations({count})",
             partial(CompileRequest.with_iterations, count=count),
             f"Inputs, activations and temporaries take {held(data, *kinds):,} bytes of the fullest tile. "
             "The parts run apart, so the results change unless the first axis holds independent samples.",
-            _largest(data, *kinds),
+            largest_buffers(data, *kinds),
         )
 
 
+def part_counts(samples: int, now: int, fewest: float) -> list[int]:
+    """A few ever finer ways to cut a batch. None, if no number of parts can be enough."""
+    counts = [n for n in range(now + 1, samples + 1) if samples % n == 0 and (n >= fewest or n == samples)]
+    return list(dict.fromkeys([*counts[:2], *counts[3:4], *counts[-1:]])) if fewest < math.inf else []
+
+
 def more_chips(request: CompileRequest, data: Data) -> Iterator[Change]:
-    if request.settings.chips != "auto" and not oversized_weight(data):
+    if may_split(request.settings, data):
         yield Change(
             "Split the model among more chips",
             'options.setChips("auto")',
             lambda own: own.with_settings(chips="auto"),
-            f"Weights take {held(data, 'weight', 'state'):,} bytes of the fullest tile.",
-            _largest(data, "weight", "state"),
+            f"Weights take {held(data, *RESIDENT):,} bytes of the fullest tile.",
+            largest_buffers(data, *RESIDENT),
         )
+
+
+def may_split(settings: Settings, data: Data) -> bool:
+    """Whether more chips could help. Training has only one."""
+    return settings.chips != "auto" and not settings.training and not oversized_weight(data)
 
 
 def _overlap(request: CompileRequest, data: Data) -> Iterator[Change]:
@@ -179,9 +201,14 @@ def _overlap(request: CompileRequest, data: Data) -> Iterator[Change]:
 
 
 def larger_tiles(data: Data) -> Iterator[Change]:
+    lasting, passing = (
+        ("weights and the optimizer", "activations, gradients")
+        if data.get("training")
+        else ("weights", "inputs, activations")
+    )
     reason = (
-        f"No setting is enough. On the fullest tile, weights take {held(data, 'weight', 'state'):,} bytes, "
-        f"and inputs, activations and temporaries {held(data, 'input', 'activation', 'temporary'):,}."
+        f"No setting is enough. On the fullest tile, {lasting} take {held(data, *RESIDENT):,} bytes, "
+        f"and {passing} and temporaries {held(data, *PER_SAMPLE, 'temporary'):,}."
     )
     # Larger tiles let the planner take more for temporaries, so the present peak may not be enough.
     for factor in (1, 1.25, 2.5):
@@ -195,7 +222,7 @@ def larger_tiles(data: Data) -> Iterator[Change]:
             f"options.setTarget(options.target.replace(tile_bytes={size}))",
             enlarged,
             reason,
-            _largest(data, "weight", "state", "input", "activation", "temporary"),
+            largest_buffers(data, *RESIDENT, *PER_SAMPLE, "temporary"),
         )
 
 
@@ -208,14 +235,14 @@ def _contractions(data: Data) -> list[Data]:
 
 
 def costliest(ops: list[Data]) -> tuple[str, ...]:
-    return tuple(op["name"] for op in sorted(ops, key=lambda op: -op["cycles"])[:_NAMED_LAYERS])
+    return tuple(op["name"] for op in sorted(ops, key=lambda op: -mean_cycles([op]))[:_NAMED_LAYERS])
 
 
 def held(data: Data, *categories: str) -> int:
     return sum(data["memory"]["fullest_tile"]["by_category"].get(category, 0) for category in categories)
 
 
-def _largest(data: Data, *categories: str) -> tuple[str, ...]:
+def largest_buffers(data: Data, *categories: str) -> tuple[str, ...]:
     buffers = (data["memory"]["buffers"][number] for number in data["memory"]["fullest_tile"]["buffers"])
     largest = [buffer for buffer in buffers if buffer["category"] in categories][:_NAMED_LAYERS]
     return tuple(own["name"] for own in largest if 10 * own["bytes_per_tile"] >= largest[0]["bytes_per_tile"])

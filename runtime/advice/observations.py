@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from ...reports.ops import mean_cycles
 from ...reports.text import Data, counted
 from ...tiles.costs.exchange import host_stream_cycles
 from ...tiles.target import Target
@@ -30,7 +31,7 @@ def observations(target: Target, data: Data) -> Iterator[Data]:
             (),
         )
     others = [op for op in data["ops"] if not op["macs"]]
-    on_chip, theirs = (sum(op["cycles"] for op in ops) for ops in (data["ops"], others))
+    on_chip, theirs = mean_cycles(data["ops"]), mean_cycles(others)
     if data["fits"] and len(others) < len(data["ops"]) and theirs > _LARGE_SHARE * on_chip:
         yield observed(
             "Much of the time is outside the matrix unit",

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from ...compiler.frontend import CapturedModel
 from ...compiler.ir.ops import Constant, Input, State
 from ...compiler.settings import Settings, proportion_code
+from ...reports.categories import PER_SAMPLE
 from ...reports.ops import rows
 from ...reports.stages import chip_count
 from ...reports.text import Data, micro_batch, oversized_weight, size
 from ...tiles.numbers import FLOAT, round_up
-from .changes import held
+from .changes import held, may_split
+from .training import accumulation_code, float_states
 
-_WEIGHTS, _BATCH = ("weight", "state"), ("input", "activation")
+_WEIGHTS = ("weight", "state")
 _LOWEST_PROPORTION = 0.01
 _WORTHWHILE_SHARE = 0.1  # of the excess, for a remedy that needs others
 
@@ -33,7 +35,8 @@ def remedies(captured: CapturedModel, settings: Settings, data: Data) -> list[st
     possible = [
         *_half(captured, settings, data),
         *_proportion(settings, data),
-        *_batch(data),
+        *_batch(settings, data),
+        *_training(settings, data),
         *_chips(settings, data),
     ]
     possible.sort(key=lambda remedy: -remedy.freed)
@@ -42,8 +45,11 @@ def remedies(captured: CapturedModel, settings: Settings, data: Data) -> list[st
     if not chosen and sum(remedy.freed for remedy in partial) >= excess:
         chosen = ["together: " + "; and ".join(remedy.text for remedy in partial)]
     if weight := oversized_weight(data):
+        layer = f"in place of the one that holds {weight['name']}"
         chosen.append(
-            f"several smaller layers in place of the one that holds {weight['name']}, on more chips"
+            f"a smaller layer {layer}"
+            if settings.training
+            else f"several smaller layers {layer}, on more chips"
         )
     larger = f"options.target.replace(tile_bytes={round_up(fullest, 2**14)})"
     return [*chosen, f"a larger target: {larger} or more, as plans take more of larger tiles"]
@@ -64,7 +70,7 @@ def _half(captured: CapturedModel, settings: Settings, data: Data) -> Iterator[_
     capacity = memory["tile_bytes"] * data["target"]["tiles"] * chip_count(data)
     if weights > capacity:
         text += f" (the weights alone take {size(weights)}, and the tiles have {size(capacity)})"
-    yield _Remedy(text, held(data, *_WEIGHTS, *_BATCH, "temporary") / 2)
+    yield _Remedy(text, held(data, *_WEIGHTS, *PER_SAMPLE, "temporary") / 2)
 
 
 def _proportion(settings: Settings, data: Data) -> Iterator[_Remedy]:
@@ -85,14 +91,29 @@ def _proportion(settings: Settings, data: Data) -> Iterator[_Remedy]:
         yield _Remedy(f"a lower memory proportion, as in {code}", held(data, "temporary"))
 
 
-def _batch(data: Data) -> Iterator[_Remedy]:
+def _batch(settings: Settings, data: Data) -> Iterator[_Remedy]:
     batch = micro_batch(data)
     text = f"a smaller batch than {batch}, or more deviceIterations" if batch > 1 else "smaller inputs"
-    yield _Remedy(text, held(data, *_BATCH, "temporary"))
+    if settings.training and batch > 1:
+        factor = next(n for n in range(2, batch + 1) if batch % n == 0)
+        code = accumulation_code(factor * settings.accumulation)
+        text = f"smaller micro-batches than {batch} for the same step, with {code} or more"
+    yield _Remedy(text, held(data, *PER_SAMPLE, "temporary"))
+
+
+def _training(settings: Settings, data: Data) -> Iterator[_Remedy]:
+    if not (training := settings.training):
+        return
+    if training.recomputation != "checkpoints":
+        text = "recomputation, with options.Training.enableRecomputation(True)"
+        yield _Remedy(text, held(data, "kept_activation"))
+    if names := float_states(training.optimizer, training.accumulation).values():
+        text = f"half optimizer state, with torch.half for {' and '.join(names)} in tilesim.optim"
+        yield _Remedy(text, held(data, "optimizer_state", "accumulator") / 2)
 
 
 def _chips(settings: Settings, data: Data) -> Iterator[_Remedy]:
-    if settings.chips == "auto" or oversized_weight(data):
+    if not may_split(settings, data):
         return
     memory = data["memory"]
     buffers = (memory["buffers"][number] for number in memory["fullest_tile"]["buffers"])

@@ -22,6 +22,7 @@ from .changes import (
 )
 from .multiconv import parallel_scopes, serial_change, slower_than, with_loss
 from .observations import observations
+from .training import half_state, more_accumulation, recomputation, ways_to_train_faster
 
 Replan: TypeAlias = Callable[[CompileRequest], tuple[CapturedModel, Data]]
 
@@ -61,7 +62,8 @@ _Attempt: TypeAlias = Callable[[_Trial, Change], _Trial | None]
 
 def _faster(start: _Trial, attempt: _Attempt) -> list[_Trial]:
     enough = WORTHWHILE_GAIN * start.data["samples_per_second"]
-    trials = (attempt(start, change) for change in ways_to_speed(start.request, start.data))
+    ways = (ways_to_speed, ways_to_train_faster)
+    trials = (attempt(start, change) for way in ways for change in way(start.request, start.data))
     return [t for t in trials if t and t.data["fits"] and t.data["samples_per_second"] > enough]
 
 
@@ -85,7 +87,13 @@ def _serial(start: _Trial, attempt: _Attempt) -> Iterator[_Trial]:
 
 def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
     """Each remedy alone. If none is enough, one on top of the other; then more chips, or larger ones."""
-    remedies = (to_half, lower_proportions, more_iterations)
+    # More device iterations would change the batch of a training step.
+    own = (
+        [recomputation, more_accumulation, half_state]
+        if start.request.settings.training
+        else [more_iterations]
+    )
+    remedies = [to_half, lower_proportions, *own]
     alone = [_until_it_fits(start, remedy(start.request, start.data), attempt) for remedy in remedies]
     if fitting := [trial for trial in alone if trial.data["fits"]]:
         return fitting
