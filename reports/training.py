@@ -59,7 +59,7 @@ def training_text(data: Data) -> str:
 
 def accumulation_span(data: Data) -> tuple[int, int] | None:
     """From the end of the first micro-batch to the first update, in which `steps` has nothing."""
-    always, rare = [], []
+    always, rare = list[Data](), list[Data]()
     for step in data["steps"]:
         (rare if period(data["ops"][step["op"]]) > 1 else always).append(step)
     if not always or not rare:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -16,7 +17,7 @@ _LARGEST_MASK = -9984  # -1e4 in bfloat16
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Either a share of a tensor's largest value, or torch's `rtol` and `atol`. Integers must be equal."""
+    """A share of a tensor's largest value, and torch's `rtol` and `atol`. Integers must be equal."""
 
     share: float = 0
     rtol: float = 0
@@ -41,6 +42,7 @@ class Tolerance:
             return "integers must be equal"
         return (
             f"{self.share:g} of the largest value"
+            + (f", and {self.atol:.3g} for rounding" if self.atol else "")
             if self.share
             else f"rtol={self.rtol:g}, atol={self.atol:g}"
         )
@@ -55,6 +57,13 @@ def given_tolerance(rtol: float | None, atol: float | None) -> Tolerance | None:
 
 def default_tolerance(captured: CapturedModel) -> Tolerance:
     return Tolerance(share=max(_SHARES.get(dtype, 0) for dtype in {"float32", *captured.types}))
+
+
+def other_structure(ours: Sequence[str], theirs: Sequence[str]) -> str | None:
+    """How two results differ in the paths of their tensors, if they do."""
+    if len(ours) != len(theirs):
+        return f"the tiles give {len(ours)} tensors, CPU {len(theirs)}"
+    return next((f"the tiles give {a}, CPU {b}" for a, b in zip(ours, theirs, strict=True) if a != b), None)
 
 
 def largest_error(actual: torch.Tensor, expected: torch.Tensor) -> float:

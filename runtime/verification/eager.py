@@ -85,7 +85,7 @@ class History(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operands, result = self._makers((args, kwargs)), func(*args, **(kwargs or {}))
-        self._note(args[0] if func is torch.Tensor.__setitem__ else result, _op_name(func), operands)
+        self._note(args[0] if func is torch.Tensor.__setitem__ else result, op_name(func), operands)
         return result
 
     def _after_script(self, _module: Any, args: Any, result: Any) -> None:
@@ -108,7 +108,7 @@ class History(TorchFunctionMode):
         return Origin(op, model_lines()[0], module)
 
 
-def _op_name(func: Any) -> str:
+def op_name(func: Any) -> str:
     if isinstance(func, OpOverloadPacket | OpOverload):
         return "::".join(str(func).split(".")[:2])
     return str(getattr(func, "__name__", func)).strip("_")

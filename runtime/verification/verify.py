@@ -1,11 +1,10 @@
-"""`verify`, and what it says."""
+"""`verify`, and its comparison of a call that does not train."""
 
 import inspect
 import logging
 import math
-import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,7 +14,6 @@ from ...compiler.frontend import Arguments, TreeSpec, bind, parameters_of
 from ...compiler.notes import random_origins
 from ...compiler.request import CompileRequest
 from ...compiler.settings import Batching, OutputPolicy
-from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error
 from ..compilation import compile_call, no_progress
@@ -23,59 +21,25 @@ from ..execution.device import Device, concatenated
 from ..execution.executor import unwrapped
 from ..options.options import Options
 from ..options.settings import checked_options, settings_of
-from .blame import UNKNOWN_CAUSE, Cause, Search
-from .comparison import Tolerance, default_tolerance, difference, given_tolerance, largest_error
+from ..trainers import trainer_of
+from .blame import UNKNOWN_CAUSE, Search
+from .comparison import (
+    Tolerance,
+    default_tolerance,
+    difference,
+    given_tolerance,
+    largest_error,
+    other_structure,
+)
 from .eager import call_on_cpu, leaving_alone
+from .result import Verification
+from .training import verify_step
 
-_SHOWN_OUTPUTS = 5
+__all__ = ["Verification", "verify", "verify_call"]
 
 # pytest cuts a long repr, but shows what a failed test has logged. Elsewhere this is silent.
 _logger = logging.getLogger("tilesim.verify")
 _logger.addHandler(logging.NullHandler())
-
-
-@dataclass(frozen=True, repr=False)
-class Verification:
-    ok: bool
-    max_abs_error: float  # over all outputs
-    first_mismatch: str | None  # a module's path, which is "" for the model's own forward
-    profile: Profile
-    _differences: tuple[str, ...] = field(default=(), compare=False)
-    _cause: Cause | None = field(default=None, compare=False)
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __repr__(self) -> str:
-        """All in one short line, which is what a failed `assert` shows."""
-        if self._cause is None:
-            return f"Verification(ok={self.ok}, max_abs_error={self.max_abs_error}, first_mismatch=None)"
-        origin = replace(self._cause.origin, source=os.path.basename(self._cause.origin.source))
-        return f"<{self._differences[0]}{f'; first in {origin}' if origin.op else ''}>"
-
-    def __str__(self) -> str:
-        error, cause = f"largest error {self.max_abs_error:.3g}", self._cause
-        if cause is None:
-            return f"Outputs match CPU torch ({error})."
-        layer, origin = self.first_mismatch or "the model's own forward", cause.origin
-        lines = [
-            f"Outputs differ from CPU torch ({error}).",
-            *(f"  {x}" for x in self._differences[:_SHOWN_OUTPUTS]),
-        ]
-        if (more := len(self._differences) - _SHOWN_OUTPUTS) > 0:
-            lines.append(f"  and {more} more")
-        lines.append(
-            f"The first layer to diverge is {layer}"
-            + (f": {origin.op} at {origin.source}." if origin.op else ".")
-        )
-        if cause.fused_with:
-            lines.append(f"It runs as one op with {', '.join(map(str, cause.fused_with))}.")
-        if cause.is_miscaptured:
-            lines.append(
-                "The tiles compute what was captured, but the CPU does something else there. Python state "
-                "and branches are fixed when a model is compiled, and torch's int8 kernels may saturate."
-            )
-        return "\n".join(lines)
 
 
 def verify(
@@ -89,14 +53,19 @@ def verify(
 ) -> Verification:
     """Run a call on the simulator and on the CPU. The model and the arguments are left as they were.
 
+    Of a training executor, the outputs and gradients of one step are compared, and nothing is trained.
     With `rtol` or `atol`, each float must be within `atol + rtol * abs(cpu)`. A model that has a parameter of
     that name gets the value instead.
     """
-    model = unwrapped(model)
+    trainer, model = trainer_of(model, options), unwrapped(model)
     given = {name: x for name, x in (("rtol", rtol), ("atol", atol)) if x is not inspect.Parameter.empty}
     kwargs |= {name: given.pop(name) for name in [*given] if name in parameters_of(model).parameters}
     tolerance = given_tolerance(given.get("rtol"), given.get("atol"))
-    result = verify_call(model, bind(model, args, kwargs), options, tolerance, no_progress)
+    arguments = bind(model, args, kwargs)
+    if trainer:
+        result = verify_step(trainer, trainer.compiled(arguments), arguments, tolerance, no_progress)
+    else:
+        result = verify_call(model, arguments, options, tolerance, no_progress)
     if not result:
         _logger.warning("%s", result)
     return result
@@ -123,7 +92,7 @@ def verify_call(
     actual = [*device.call(changed, RngState(options.random_seed or 0)).tensors, *changed.tensors.values()]
     result, names, expected = _on_cpu(model, arguments, settings.batching)
 
-    if other := _other_structure(compilation.captured.result, result):
+    if other := other_structure(compilation.captured.result.paths("output"), result.paths("output")):
         return Verification(False, math.inf, "", compilation.profile, (other,), UNKNOWN_CAUSE)
     tolerance = tolerance or default_tolerance(compilation.captured)
     pairs = list(zip(actual, expected, strict=True))
@@ -135,13 +104,6 @@ def verify_call(
     cause = Search(model, compilation, arguments, tolerance, min(wrong)).cause()
     texts = tuple(f"{names[number]}: {text}" for number, text in wrong.items())
     return Verification(False, error, cause.origin.module, compilation.profile, texts, cause)
-
-
-def _other_structure(actual: TreeSpec, expected: TreeSpec) -> str | None:
-    ours, theirs = actual.paths("output"), expected.paths("output")
-    if len(ours) != len(theirs):
-        return f"the tiles give {len(ours)} tensors, CPU {len(theirs)}"
-    return next((f"the tiles give {a}, CPU {b}" for a, b in zip(ours, theirs, strict=True) if a != b), None)
 
 
 def _cloned(arguments: Arguments) -> Arguments:
