@@ -10,6 +10,8 @@ _LISTED_POINTS = 8
 
 
 def value_text(axis: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
     if axis.endswith("_bytes") and value and value % 1024 == 0:
         return f"{value // 1024}KiB"
     return printable(f"{value:.10g}" if isinstance(value, float) else str(value))

@@ -15,8 +15,10 @@ from ...tiles.errors import Error
 from ...tiles.target import Target
 from ..options.options import Options
 from ..options.settings import settings_of
+from ..trainers import OPTIMIZERS
 
 TARGET_FIELDS = tuple(field.name for field in dataclasses.fields(Target) if field.type in ("int", "float"))
+TRAINING_AXES = ("optimizer", "state_type", "accumulation", "recomputation")
 
 _ANY_CHIP = Target.load()  # a field has the same limits on all
 _LARGEST_COUNT = 1_000_000
@@ -25,7 +27,14 @@ _FLOAT_TYPES = {
     **dict.fromkeys(("float32", "float", "fp32"), "float32"),
     **dict.fromkeys(("float16", "half", "fp16"), "float16"),
 }
+_SWITCHES = {
+    **dict.fromkeys(("on", "true", "yes", "1"), True),
+    **dict.fromkeys(("off", "false", "no", "0"), False),
+}
 _OTHER_WORDS = {
+    "accum_type": "state_type",
+    "gradient_accumulation": "accumulation",
+    "recompute": "recomputation",
     "batch_size": "batch",
     "clock": "clock_mhz",
     "device_iterations": "iterations",
@@ -91,6 +100,18 @@ def _float_type(value: Any) -> str:
     return _FLOAT_TYPES[name]
 
 
+def _switch(value: Any) -> bool:
+    if (word := str(value).strip().lower()) not in _SWITCHES:
+        raise Error("give on or off.")
+    return _SWITCHES[word]
+
+
+def _optimizer(value: Any) -> str:
+    if not isinstance(value, str) or value.strip().lower() not in OPTIMIZERS:
+        raise Error(f"give one of the names {', '.join(OPTIMIZERS)}.")
+    return value.strip().lower()
+
+
 def _chips(value: Any) -> Any:
     is_auto = isinstance(value, str) and value.strip().lower() == "auto"
     return Options().setChips("auto" if is_auto else _count(value)).chips
@@ -117,4 +138,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "replicas": _replicas,
     "iterations": _count,
     "target": _target,
+    "optimizer": _optimizer,
+    "state_type": _float_type,
+    "accumulation": _count,
+    "recomputation": _switch,
 }

@@ -9,6 +9,7 @@ import torch
 
 from ...compiler.digest import compiler_digest, graph_digest
 from ...compiler.frontend import Arguments, CapturedModel, capture, owner_of
+from ...compiler.ir.training import Optimizer
 from ...compiler.request import CompileRequest
 from ...compiler.settings import Batching
 from ...tiles.errors import Error
@@ -27,17 +28,23 @@ class Variant(NamedTuple):
 
 class Graphs:
     def __init__(
-        self, model: Callable[..., Any], arguments: Arguments, options: Options, sets_batch: bool
+        self,
+        model: Callable[..., Any],
+        arguments: Arguments,
+        options: Options,
+        sets_batch: bool,
+        optimizer: Optimizer | None = None,
     ) -> None:
-        self._options = options.clone().setTarget(options.target)
-        settings = settings_of(options)
+        """With an optimizer, those of a training step."""
+        self._options, self._optimizer = options.clone().setTarget(options.target), optimizer
+        settings = settings_of(options, None, optimizer)
         parts = settings.batching.micro_batches
         if sets_batch and not any(x.dim() for x in arguments.batched.values()):
             raise Error("No input has an axis that could be the batch. Leave batch out of the sweep.")
         # Where each point has its own batch, the inputs are only an example, and need not divide.
         is_example = sets_batch and arguments.samples % parts
         micro_batch = arguments if is_example else arguments.micro_batch(0, parts)
-        self._settings, self._captured = settings, capture(model, micro_batch)
+        self._settings, self._captured = settings, capture(model, micro_batch, trains=optimizer is not None)
         alone = replace(settings, batching=Batching())
         self._base = CompileRequest(model, micro_batch, alone, self._captured)
         owner = owner_of(model)
@@ -72,7 +79,8 @@ class Graphs:
         return pickle.dumps(request.capture().without_model())
 
     def packed_settings(self, point: Point) -> bytes:
-        return pickle.dumps(settings_of(point.options(self._options)))
+        optimizer = self._optimizer and point.optimizer(self._optimizer)
+        return pickle.dumps(settings_of(point.options(self._options), None, optimizer))
 
 
 def _annotations(captured: CapturedModel) -> tuple[Any, ...]:

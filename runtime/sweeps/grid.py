@@ -5,14 +5,18 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from ...compiler.frontend import TILE_TYPES
+from ...compiler.ir.training import Optimizer
 from ...tiles.errors import Error
 from ...tiles.target import Target
+from ..execution.optimizers import structure_of
 from ..options.options import Options, on_every_chip
+from ..trainers import named_optimizer
 from .axes import TARGET_FIELDS, axis_name, checked_value
 from .fingerprint import fingerprint
 
@@ -39,7 +43,23 @@ class Point:
             options.replicationFactor(values["replicas"])
         if "iterations" in values:
             options.deviceIterations(values["iterations"])
+        if "accumulation" in values:
+            options.Training.gradientAccumulation(values["accumulation"])
+        if "recomputation" in values:
+            options.Training.enableRecomputation(values["recomputation"])
+            options._Popart.set("autoRecomputation", None)  # it would overrule that
         return options
+
+    def optimizer(self, base: Optimizer) -> Optimizer:
+        """Another kind trains the same groups of parameters."""
+        if "optimizer" in self.values:
+            groups = [{"params": [torch.empty(0)]} for _ in base.groups]
+            other = named_optimizer(self.values["optimizer"], groups)
+            base = structure_of(other, [group.names for group in base.groups])
+        if "state_type" not in self.values:
+            return base
+        dtype = TILE_TYPES[getattr(torch, self.values["state_type"])]
+        return replace(base, accumulator_type=dtype, first_type=dtype, second_type=dtype)
 
 
 def by_axis(vary: Mapping[str, Any]) -> dict[str, Any]:

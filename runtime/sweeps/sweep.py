@@ -14,6 +14,8 @@ from ...tiles.errors import Error
 from ..execution.executor import unwrapped
 from ..options.options import Options
 from ..options.settings import checked_options
+from ..trainers import trainer_of
+from .axes import TRAINING_AXES
 from .cluster import Cluster
 from .dispatch import Dispatcher
 from .file import read_axes
@@ -39,6 +41,7 @@ def sweep(
 ) -> Sweep:
     """Estimates the call for every combination in `vary`, as in `{"batch": [1, 4], "tiles": [64, 256]}`.
 
+    A training executor is swept with its own options and optimizer.
     `directory` gets the table, the plot, and a journal from which the same call resumes.
     Points run in `workers` local processes (with 0, in this one), or on a Dask `scheduler`.
     """
@@ -46,12 +49,19 @@ def sweep(
         raise Error(f'vary must be a dict, as in {{"batch": [1, 2]}}, or the path of a file, not {vary!r}.')
     axes = checked_axes(vary) if isinstance(vary, Mapping) else read_axes(vary)
     check_workers(workers, scheduler)
-    model = unwrapped(model)
+    trainer, model = trainer_of(model, options), unwrapped(model)
+    if not trainer and (names := [name for name in axes if name in TRAINING_AXES]):
+        raise Error(
+            f"The axis {names[0]} is for training. Sweep tilesim.trainingModel(model, options, optimizer)."
+        )
     try:
         arguments = bind(model, args, kwargs)
     except TypeError as error:
         raise Error(f"The inputs do not suit the model: {error}. A sweep's axes belong in vary.") from None
-    graphs = Graphs(model, arguments, checked_options(options), "batch" in axes)
+    options, optimizer = (
+        (trainer.executor.options, trainer.optimizer) if trainer else (checked_options(options), None)
+    )
+    graphs = Graphs(model, arguments, options, "batch" in axes, optimizer)
     folder = None if directory is None else Path(directory).expanduser()
     return run(graphs, points_of(axes), folder, workers, scheduler, progress)
 
