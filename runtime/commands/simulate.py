@@ -1,7 +1,6 @@
 """`tilesim run`, `estimate` and `compile`."""
 
 import json
-import math
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -12,14 +11,13 @@ import typer
 from ...reports.profile import Profile
 from ...reports.summary import out_of_memory_text
 from ...tiles.errors import Error, OutOfMemoryError
-from ...tiles.support.files import write_bytes
 from ...tiles.target import Target
 from .ending import MaxCycles, MaxTileBytes, finish
 from .terminal import working
+from .training import Accumulate, OptimizerName, Recompute, Train, require_train, trainer_for
 
 if TYPE_CHECKING:
     from ...compiler.driver import Progress
-    from ..verification.verify import Verification
 
 Model = Annotated[
     str,
@@ -75,6 +73,14 @@ Partials = Annotated[
     FloatType,
     typer.Option(case_sensitive=False, help="The type in which float16 convolutions and matmuls accumulate."),
 ]
+StateType = Annotated[
+    FloatType | None,
+    typer.Option(
+        case_sensitive=False,
+        help="The type of the optimizer's state and accumulators.",
+        rich_help_panel="Training",
+    ),
+]
 Grouping = Annotated[
     bool,
     typer.Option("--auto-multiconv", help="Run independent convolutions side by side where that is faster."),
@@ -116,6 +122,11 @@ def simulation(name: str) -> Callable[..., None]:
         replicas: Replicas = 1,
         io_tiles: IoTiles = None,
         synthetic_data: Synthetic = False,
+        train: Train = False,
+        optimizer: OptimizerName = None,
+        state_type: StateType = None,
+        accumulate: Accumulate = None,
+        recompute: Recompute = False,
         as_json: AsJson = False,
         output: Destination = None,
         report: ReportFolder = None,
@@ -128,18 +139,21 @@ def simulation(name: str) -> Callable[..., None]:
             raise Error("Only `tilesim run` compares values, and takes --rtol and --atol.")
         if (output is None) == (name == "compile"):
             raise Error("`tilesim compile` needs --output FILE, and the other commands save no executable.")
+        flags = {
+            "optimizer": optimizer,
+            "state-type": state_type,
+            "accumulate": accumulate,
+            "recompute": recompute,
+        }
+        require_train(train, [f"--{flag}" for flag, value in flags.items() if value])
         with working() as progress:
             chip = Target.load(target)
             import torch
 
-            from ...compiler.request import CompileRequest
-            from ..compilation import compile_call
-            from ..execution.device import snapshot
             from ..options.options import Options, on_every_chip
             from ..options.settings import settings_of
-            from ..saving.file import to_bytes
             from ..verification.comparison import given_tolerance
-            from ..verification.verify import verify_call
+            from .calls import infer, train_step
             from .models.loading import load_call
 
             tolerance = given_tolerance(rtol, atol)
@@ -151,24 +165,26 @@ def simulation(name: str) -> Callable[..., None]:
             if io_tiles is not None:
                 options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
             options.enableAutoMultiConv(auto_multiconv).Precision.setPartialsType(getattr(torch, partials))
-            settings, precision = settings_of(options), getattr(torch, dtype) if dtype else None
-            loaded, arguments = load_call(model, inputs or [], batch, precision, computes_values)
-            call = loaded, arguments.repeated(settings.batching.micro_batches)
+            if train:
+                options.Training.gradientAccumulation(accumulate or 1).enableRecomputation(recompute)
+            parts, precision = (
+                settings_of(options).batching.micro_batches,
+                getattr(torch, dtype) if dtype else None,
+            )
+            loaded, arguments = load_call(model, inputs or [], batch, precision, computes_values, train)
+            work = arguments.repeated(parts), computes_values, tolerance, output, progress
             try:
-                result = verify_call(*call, options, tolerance, progress) if computes_values else None
-                compilation = (
-                    None if computes_values else compile_call(CompileRequest(*call, settings), progress)
-                )
-                if output and compilation:
-                    write_bytes(output, to_bytes(snapshot(compilation, {})))
+                if train:
+                    outcome = train_step(trainer_for(loaded, options, optimizer, state_type), *work)
+                else:
+                    outcome = infer(loaded, options, *work)
             except OutOfMemoryError as error:
                 page = _advise(error.profile, report, progress)
                 text = out_of_memory_text(error.profile.to_dict())
                 raise Error(f"{text}\nReport: {page}" if page else text) from None
-            profile = next(done.profile for done in (result, compilation) if done is not None)
-            page = _advise(profile, report, progress)
-        _show(profile, result, as_json)
-        finish(profile, page, max_cycles, max_tile_bytes, matches=result is None or result.ok)
+            page = _advise(outcome.profile, report, progress)
+        print(json.dumps(outcome.to_dict()) if as_json else outcome)
+        finish(outcome.profile, page, max_cycles, max_tile_bytes, matches=outcome.matches)
 
     return command
 
@@ -182,19 +198,3 @@ def _advise(profile: Profile, report: Path | None, progress: "Progress") -> Path
         return None
     progress("Writing the report", 0, 1)
     return profile.save(report)
-
-
-def _show(profile: Profile, result: "Verification | None", as_json: bool) -> None:
-    if not as_json:
-        print(profile if result is None else f"{profile}\n\n{result}")
-        return
-    data = profile.to_dict()
-    if result is not None:
-        error = result.max_abs_error if math.isfinite(result.max_abs_error) else None
-        data["verification"] = {
-            "ok": result.ok,
-            "max_abs_error": error,
-            "first_mismatch": result.first_mismatch,
-            "message": str(result),
-        }
-    print(json.dumps(data))

@@ -13,6 +13,7 @@ import typer
 from ...tiles.errors import Error
 from .ending import INTERRUPTED
 from .terminal import working
+from .training import require_train, trainer_for
 
 Values = list[str] | None
 
@@ -38,11 +39,21 @@ def sweep(
     tile_bytes: Annotated[Values, _axis("Memory per tile, as in `256KiB`.")] = None,
     exchange_bytes_per_cycle: Annotated[Values, _axis("Exchange widths.")] = None,
     clock_mhz: Annotated[Values, _axis("Clock rates.")] = None,
+    optimizer: Annotated[Values, _axis("With --train: as for `tilesim run`.", metavar="NAME,...")] = None,
+    state_type: Annotated[
+        Values, _axis("With --train: types of optimizer state.", metavar="TYPE,...")
+    ] = None,
+    accumulation: Annotated[
+        Values, _axis("With --train: micro-batches in a step.", "--accumulate", "--accumulation")
+    ] = None,
+    recomputation: Annotated[Values, _axis("With --train: on or off.", metavar="on,off")] = None,
     vary: Annotated[Values, _axis("Any number of a target. Repeat it.", metavar="NAME=N,...")] = None,
     file: Annotated[Path | None, _axis("A TOML file of axes. Flags replace its own.", metavar="FILE")] = None,
     auto_multiconv: Annotated[bool, typer.Option("--auto-multiconv", help="As for `tilesim run`.")] = False,
     io_tiles: Annotated[int | None, typer.Option(metavar="N", help="As for `tilesim run`.")] = None,
     synthetic_data: Annotated[bool, typer.Option("--synthetic-data", help="As for `tilesim run`.")] = False,
+    train: Annotated[bool, typer.Option("--train", help="As for `tilesim run`.")] = False,
+    recompute: Annotated[bool, typer.Option("--recompute", help="The same as `--recomputation on`.")] = False,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -74,23 +85,31 @@ def sweep(
         "tile_bytes": tile_bytes,
         "exchange_bytes_per_cycle": exchange_bytes_per_cycle,
         "clock_mhz": clock_mhz,
+        "optimizer": optimizer,
+        "state_type": state_type,
+        "accumulation": accumulation,
+        "recomputation": [*(recomputation or []), *["on"] * recompute],
     }
     given = [(name, text) for name, texts in flags.items() for text in texts or []]
-    folder = output or Path("sweep-" + re.sub(r"[^\w.-]+", "-", Path(model).name))
+    folder = output or Path("sweep-" + re.sub(r"[^\w.-]+", "-", Path(model).name) + "-train" * train)
     with working():
         from ..options.options import Options
+        from ..sweeps.axes import TRAINING_AXES
         from ..sweeps.graphs import Graphs
         from ..sweeps.grid import points_of
         from ..sweeps.sweep import check_workers, run
         from .models.loading import load_call
 
         axes = _axes([*given, *map(_named, vary or [])], file)
+        require_train(train, [f"The axis {name}" for name in axes if name in TRAINING_AXES])
         check_workers(workers, scheduler)
         options = Options().enableAutoMultiConv(auto_multiconv).enableSyntheticData(synthetic_data)
         if io_tiles is not None:
             options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
-        call = load_call(model, inputs or [], None, None, with_values=False)
-        graphs = Graphs(*call, options, "batch" in axes)
+        call = load_call(model, inputs or [], None, None, with_values=False, trains=train)
+        graphs = Graphs(
+            *call, options, "batch" in axes, trainer_for(call[0], options).optimizer if train else None
+        )
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
             result = run(graphs, points_of(axes), folder, workers, scheduler, progress=True)

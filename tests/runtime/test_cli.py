@@ -29,6 +29,14 @@ class TwoFaced(nn.Module):
     def forward(self, x):
         return x + torch.compiler.is_exporting()
 
+class Learner(Net):
+    def forward(self, x, target):
+        return nn.functional.mse_loss(super().forward(x), target)
+
+class Noisy(Learner):
+    def forward(self, x, target):
+        return super().forward(x + torch.rand_like(x), target)
+
 def with_example():
     return Net(), torch.randn(4, 6)
 
@@ -256,3 +264,53 @@ def test_a_closed_pipe_ends_quietly(line):
 def test_a_closed_standard_error_keeps_messages_out_of_the_result():
     result = in_a_process("targets mk9", preexec_fn=lambda: os.close(2))
     assert (result.returncode, result.stdout) == (2, "")
+
+
+@pytest.mark.usefixtures("_without_audit")
+def test_run_trains_a_built_in_model(tilesim, tmp_path):
+    (tmp_path / "small.toml").write_text("tiles = 8")
+    flags = "--train --optimizer AdamW --accumulate 2 --recompute --input 2x3x8x8 --target small.toml --json"
+    code, out, _ = tilesim(f"run cnn {flags}")
+    data = json.loads(out)
+    assert (code, data["verification"]["ok"], data["samples"]) == (0, True, 4)
+    assert 1 < data["loss"] < 5
+    assert [data["training"][key] for key in ("optimizer", "accumulation", "recomputation")] == [
+        "adamw",
+        2,
+        "checkpoints",
+    ]
+    assert any((op["module"], op["role"]) == ("head", "backward") for op in data["ops"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("Learner", "Dropout was off"), ("Noisy", "Not checked against CPU")]
+)
+def test_run_shows_the_loss_of_a_model_that_draws_numbers(tilesim, name, text):
+    code, out, _ = tilesim(f"run nets.py:{name} --train --input 2x6 --input 2x3 --target tiny.toml")
+    assert (code, "\nLoss: " in out, text in out) == (0, True, True), out
+
+
+def test_a_compiled_step_trains_and_equals_its_sweep(tilesim):
+    flags = "nets.py:Learner --input 2x6 --input 2x3 --target tiny.toml"
+    flags += " --train --state-type float16 --accumulate 2"
+    data = json.loads(tilesim(f"compile {flags} --optimizer momentum -o step.tsx --json")[1])
+    rows = json.loads(tilesim(f"sweep {flags} --optimizer sgd,momentum --workers 0 --json")[1])["rows"]
+    assert rows[0]["cycles"] < rows[1]["cycles"] == data["cycles"]["total"]
+    executor = load("step.tsx")
+    losses = [float(executor(torch.ones(4, 6), torch.zeros(4, 3))) for _ in range(40)]
+    assert sum(losses[-10:]) < sum(losses[:10]) / 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run cnn --optimizer adam", "--optimizer is for training. Add --train"),
+        ("estimate cnn --accumulate 1", "--accumulate is for training"),
+        ("sweep cnn --recompute", "recomputation is for training"),
+        ("estimate nets.py:with_example --train", "Couldn't find a loss"),
+        ("estimate nets.py:TwoFaced --train --input 2", "no parameters to train"),
+    ],
+)
+def test_mistakes_in_training(tilesim, line, message):
+    code, _, err = tilesim(line)
+    assert (code, message in err) == (2, True), err

@@ -140,3 +140,28 @@ def test_damaged_weights_get_a_message(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(tilesim.Error, match="Cannot load hf:"):
         load_model(f"hf:{tmp_path}", [], None)
+
+
+@pytest.mark.usefixtures("_without_audit")
+@pytest.mark.parametrize(
+    ("build", "labels"),
+    [
+        (lambda: hf.GPT2LMHeadModel(hf.GPT2Config(**TEXT)), {"labels": (2, 8)}),
+        (
+            lambda: hf.BertForQuestionAnswering(hf.BertConfig(**TEXT)),
+            {"start_positions": (2,), "end_positions": (2,)},
+        ),
+        (lambda: hf.ViTForImageClassification(hf.ViTConfig(**VISION)), {"labels": (2,)}),
+        (t5, {"decoder_input_ids": (2, 128)}),
+    ],
+)
+def test_a_model_gets_a_loss_and_labels_to_train_with(tmp_path, build, labels):
+    build().save_pretrained(tmp_path)
+    model, args, kwargs = load_model(f"hf:{tmp_path}", [], 2, trains=True)
+    assert model.training
+    assert {name: x.shape for name, x in kwargs.items()} == labels
+    with torch.enable_grad():
+        model(*args, **kwargs).backward()
+    assert next(model.parameters()).grad.any()
+    if isinstance(model, hf.GPT2LMHeadModel):
+        assert tilesim.verify(tilesim.trainingModel(model, chip()), *args, **kwargs)

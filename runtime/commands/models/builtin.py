@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+from ...annotations.training import identity_loss
+
 
 class ConvNorm(nn.Module):
     def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1) -> None:
@@ -53,6 +55,18 @@ class Classifier(nn.Module):
         features = self.features(images)
         logits: torch.Tensor = self.head(features.mean((2, 3)))
         return logits
+
+
+class ClassifierWithLoss(nn.Module):
+    """Its layers have the same paths as the classifier's, so that profiles compare."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.features, self.head = classifier.features, classifier.head
+
+    def forward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        logits = self.head(self.features(images).mean((2, 3)))
+        return identity_loss(nn.functional.cross_entropy(logits, labels), "none")
 
 
 def resnet(depths: tuple[int, ...], bottleneck: bool) -> nn.Module:

@@ -101,7 +101,7 @@ def vocabulary(model: Any) -> int | None:
     return min(_settings(model.config, "vocab_size", "src_vocab_size"), default=None)
 
 
-def _tokens(model: Any) -> torch.Tensor:
+def random_tokens(model: Any) -> torch.Tensor:
     limits = [_DEFAULT_TOKENS, *_settings(model.config, *_POSITIONS)]
     for name, table in model.named_modules():
         # As in RoBERTa, whose positions start after the one for padding.
@@ -119,7 +119,7 @@ def _image(model: Any) -> torch.Tensor:
 
 
 _GUESSES: dict[str, Callable[[Any], torch.Tensor]] = {
-    "input_ids": _tokens,
+    "input_ids": random_tokens,
     "pixel_values": _image,
     "input_values": lambda _: placeholder((1, _DEFAULT_SAMPLES)),
     "input_features": lambda model: placeholder(

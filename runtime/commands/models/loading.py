@@ -6,6 +6,7 @@ import inspect
 import sys
 import zipfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,6 +19,7 @@ from ...compilation import checked_model
 from .builtin import BUILT_IN
 from .hub import decoder_start, default_inputs, from_hub, vocabulary
 from .inputs import parse_input, placeholder, realised
+from .losses import add_loss, classifier_with_loss, decoder_tokens
 
 # A model, with positional and keyword inputs.
 Call: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
@@ -26,9 +28,14 @@ _HUB = "hf:"
 
 
 def load_call(
-    name: str, inputs: Sequence[str], batch: int | None, dtype: torch.dtype | None, with_values: bool
+    name: str,
+    inputs: Sequence[str],
+    batch: int | None,
+    dtype: torch.dtype | None,
+    with_values: bool,
+    trains: bool = False,
 ) -> tuple[Callable[..., Any], Arguments]:
-    model, args, kwargs = load_model(name, inputs, batch, with_values)
+    model, args, kwargs = load_model(name, inputs, batch, with_values, trains)
     try:
         arguments = bind(model, args, kwargs)
     except TypeError as error:
@@ -39,7 +46,10 @@ def load_call(
     return checked_model(model), arguments.map(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
 
-def load_model(name: str, inputs: Sequence[str], batch: int | None, with_values: bool = True) -> Call:
+def load_model(
+    name: str, inputs: Sequence[str], batch: int | None, with_values: bool = True, trains: bool = False
+) -> Call:
+    """To train, a built-in model or one from the hub gets a loss and labels. A user's own must have them."""
     given = [parse_input(text) for text in inputs]
     torch.manual_seed(0)
     is_from_hub = name.lower().startswith(_HUB)
@@ -53,11 +63,20 @@ def load_model(name: str, inputs: Sequence[str], batch: int | None, with_values:
         raise Error(f"Say what {name} takes, as in --input 1x3x224x224. Repeat it for several inputs.")
     tokens = None
     if is_from_hub:
-        kwargs |= decoder_start(model, args, kwargs)
+        kwargs |= (decoder_tokens if trains else decoder_start)(model, args, kwargs)
         tokens = vocabulary(model)
     args, kwargs = tree_map_only(
         torch.Tensor, lambda x: realised(x, batch, with_values, tokens), (args, kwargs)
     )
+    if not trains:
+        return model, args, kwargs
+    if is_from_hub:
+        kwargs |= add_loss(model, args, kwargs)
+    elif name.lower() in BUILT_IN:
+        model, kwargs = classifier_with_loss(model, args, kwargs)
+    if isinstance(model, torch.nn.Module):
+        with suppress(NotImplementedError):  # an exported model keeps its mode
+            model.train()
     return model, args, kwargs
 
 
