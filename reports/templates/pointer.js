@@ -50,6 +50,7 @@ function pointedAt(event, panels) {
 
 for (const [name, panels] of Object.entries(data.panels)) {
   const image = document.getElementById(`${name}-plot`);
+  if (!image) continue; // a page of one chip leaves out the plot of the chips
   image.onmousemove = (event) => {
     const found = pointedAt(event, panels);
     pointer.hidden = !found;

@@ -65,7 +65,7 @@ def ways_to_speed(request: CompileRequest, data: Data) -> Iterator[Change]:
         batch = 4 * request.arguments.samples
         cost = "each step has more samples, which may need another learning rate"
         yield Change(
-            f"Use a batch of {4 * micro_batch(data)}",
+            f"Use a {'micro-' if settings.training else ''}batch of {4 * micro_batch(data)}",
             repeated_inputs(request, 4),
             lambda own: own.with_batch(batch),
             f"Convolutions and matrix products reach {use:.0%} of the peak rate. A larger batch shares "
