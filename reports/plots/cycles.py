@@ -37,7 +37,7 @@ def cycles_plot(data: Data) -> Plot:
         panels = {"Cycles by role": [bar for bar in roles if bar[1]], **panels}
     unit = "Cycles in an average micro-batch" if any(period(op) > 1 for op in data["ops"]) else "Cycles"
 
-    plot, top = blank(sum(_ROW * len(bars) + _GAP for bars in panels.values()) + 0.2), 0.45
+    plot, top = blank(sum(_ROW * len(bars) for bars in panels.values()) + (_GAP * len(panels) + 0.2)), 0.45
     for name, bars in panels.items():
         axes = panel(plot, name, top, _ROW * len(bars), NAME_MARGIN, 1.3)
         _bars(axes, bars, total, f"{unit}, and their share of the time on the chip" if name == title else "")

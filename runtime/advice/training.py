@@ -153,7 +153,8 @@ def half_state(request: CompileRequest, data: Data) -> Iterator[Change]:
             "Keep the optimizer's state in float16",
             _constructor(new),
             partial(CompileRequest.with_optimizer, optimizer=new),
-            f"That state takes {held(data, *kinds):,} bytes of the fullest tile. {risk} that the model still learns.",
+            f"That state takes {held(data, *kinds):,} bytes of the fullest tile. {risk} that the model "
+            "still learns.",
             largest_buffers(data, *kinds),
         )
 

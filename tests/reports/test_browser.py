@@ -29,7 +29,7 @@ def page(browser, report):
     tab, faults, address = browser.new_page(), [], (report / "report.html").as_uri()
     tab.on("pageerror", lambda error: faults.append(error))
     tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    tab.on("request", lambda request: request.url != address and faults.append(request.url))
+    tab.on("request", lambda request: not request.is_navigation_request() and faults.append(request.url))
     tab.goto(address)
     yield tab
     tab.close()
@@ -106,7 +106,7 @@ def test_the_page_works_in_a_notebooks_frame(page, data):
 
 def test_a_training_step_filters_and_rolls_up_by_role(page, training_report):
     by_role = Profile.load(training_report).to_dict()["training"]["cycles_by_role"]
-    page.set_content((training_report / "report.html").read_text())
+    page.goto((training_report / "report.html").as_uri())
     page.select_option("#roll-up", "role")
     assert names(page) == sorted(by_role, key=by_role.get, reverse=True)
     page.select_option("#roll-up", "")

@@ -29,6 +29,13 @@ class TwoFaced(nn.Module):
     def forward(self, x):
         return x + torch.compiler.is_exporting()
 
+def with_example():
+    return Net(), torch.randn(4, 6)
+
+net = Net()
+plain = nn.Sequential(nn.Linear(6, 3), nn.Unfold(1))
+"""
+LEARNERS = """
 class Learner(Net):
     def forward(self, x, target):
         return nn.functional.mse_loss(super().forward(x), target)
@@ -36,12 +43,6 @@ class Learner(Net):
 class Noisy(Learner):
     def forward(self, x, target):
         return super().forward(x + torch.rand_like(x), target)
-
-def with_example():
-    return Net(), torch.randn(4, 6)
-
-net = Net()
-plain = nn.Sequential(nn.Linear(6, 3), nn.Unfold(1))
 """
 
 
@@ -50,6 +51,7 @@ def tilesim(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "nets.py").write_text(SOURCE)
+    (tmp_path / "learners.py").write_text(SOURCE + LEARNERS)
     (tmp_path / "tiny.toml").write_text("tiles = 2\ntile_bytes = 16384")
     (tmp_path / "broken.py").write_text("import torch\nnet = = 1")
     np.save(tmp_path / "x.npy", np.ones((2, 6), np.float32))
@@ -286,12 +288,12 @@ def test_run_trains_a_built_in_model(tilesim, tmp_path):
     ("name", "text"), [("Learner", "Dropout was off"), ("Noisy", "Not checked against CPU")]
 )
 def test_run_shows_the_loss_of_a_model_that_draws_numbers(tilesim, name, text):
-    code, out, _ = tilesim(f"run nets.py:{name} --train --input 2x6 --input 2x3 --target tiny.toml")
+    code, out, _ = tilesim(f"run learners.py:{name} --train --input 2x6 --input 2x3 --target tiny.toml")
     assert (code, "\nLoss: " in out, text in out) == (0, True, True), out
 
 
 def test_a_compiled_step_trains_and_equals_its_sweep(tilesim):
-    flags = "nets.py:Learner --input 2x6 --input 2x3 --target tiny.toml"
+    flags = "learners.py:Learner --input 2x6 --input 2x3 --target tiny.toml"
     flags += " --train --state-type float16 --accumulate 2"
     data = json.loads(tilesim(f"compile {flags} --optimizer momentum -o step.tsx --json")[1])
     rows = json.loads(tilesim(f"sweep {flags} --optimizer sgd,momentum --workers 0 --json")[1])["rows"]
