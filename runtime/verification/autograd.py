@@ -8,7 +8,7 @@ import torch
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
-from ...compiler.frontend import LOSSES, Arguments, RealReplay, nodes_before, owner_of
+from ...compiler.frontend import LOSSES, Arguments, nodes_before, owner_of
 from ...compiler.frontend.torch_private import without_dynamo
 from ...tiles.errors import Error
 from ..annotations.training import marked_loss
@@ -82,11 +82,11 @@ def _on_copies(owner: torch.nn.Module, copy: Callable[[torch.Tensor], torch.Tens
 def _micro_batch(
     model: Callable[..., Any], arguments: Arguments, parameters: Sequence[torch.Tensor], loss_scale: float
 ) -> tuple[dict[str, torch.Tensor], list[torch.Tensor | None]]:
-    losses, is_script = _Losses(), isinstance(model, torch.jit.ScriptModule)
+    losses = _Losses()
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        with losses:  # no mode sees into a script
-            return (RealReplay(model, {}) if is_script else model)(*args, **kwargs)
+        with losses:
+            return model(*args, **kwargs)
 
     with torch.enable_grad(), without_dynamo():
         outputs = {name: x.detach().clone() for name, x in call_on_cpu(call, arguments)[1].items()}

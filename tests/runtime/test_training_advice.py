@@ -27,7 +27,7 @@ MOMENTUM = partial(torch.optim.SGD, lr=0.1, momentum=0.9)
 CLIPPING = partial(tilesim.optim.AdamW, max_grad_norm=1.0, loss_scaling=8)
 CASES = {
     "slow": (
-        6,
+        4,
         32,
         32,
         recomputing(),

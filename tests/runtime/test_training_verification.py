@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from trainers import Deep, accumulating, batch, trainer
 import tilesim
 from support import chip
 from tilesim.runtime.execution.device import Device
+from tilesim.runtime.verification import anchored
 
 pytestmark = pytest.mark.usefixtures("_without_audit")
 
@@ -100,7 +102,7 @@ def test_it_starts_from_the_final_loss_and_skips_what_is_not_trained():
     assert "3 gradients match" in str(tilesim.verify(trainer(model), *batch(4)))
 
 
-def test_a_step_that_just_fits_is_checked_although_its_gradients_do_not():
+def test_a_step_that_just_fits_is_checked_although_its_gradients_do_not(monkeypatch):
     model, inputs = Deep(8, 64), batch(1, 64)
     peak = (
         trainer(model, chip(2), torch.optim.SGD)
@@ -108,7 +110,9 @@ def test_a_step_that_just_fits_is_checked_although_its_gradients_do_not():
         .to_dict()["memory"]["fullest_tile"]["bytes"]
     )
     executor = trainer(model, chip(2, tile_bytes=peak + 8 * 1024 - peak % 1024), torch.optim.SGD)
+    monkeypatch.setattr(anchored, "priced", repriced := Mock(wraps=anchored.priced))
     assert tilesim.verify(executor, *inputs)
+    assert repriced.called
     with pytest.raises(tilesim.OutOfMemoryError):
         tilesim.verify(executor, *batch(512, 64))
     with pytest.raises(tilesim.Error, match="its own options"):
