@@ -8,7 +8,7 @@ from .calls.structure import ICustomArgParser, TreeSpec, child_path, flatten, re
 from .capture import CapturedModel, capture
 from .dtypes import APPROXIMATED, TILE_TYPES, TORCH_TYPES, type_name
 from .frames import NO_LINE, callers_stack_level, current_line, failing_line, model_lines
-from .module_state import Snapshot, model_lock, name_of, owner_of, reassigned_error
+from .module_state import Snapshot, model_lock, name_of, owner_of, reassigned_error, tensors_of
 from .modules import Opening, is_container, opening_of
 from .recipes import call_op, evaluate
 from .recorder.autograd import LOSSES, nodes_before
@@ -74,6 +74,7 @@ __all__ = [
     "registerCustomArgParser",
     "require_independent",
     "shown_to_host",
+    "tensors_of",
     "type_name",
     "walk",
 ]  # fmt: skip

@@ -56,6 +56,11 @@ def owner_of(model: Callable[..., Any]) -> torch.nn.Module:
     return holder
 
 
+def tensors_of(owner: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Its parameters and buffers, each by its first name."""
+    return dict([*owner.named_parameters(), *owner.named_buffers()])
+
+
 def reassigned_error(kind: str, name: str) -> Error:
     return Error(
         f"{kind} {name} is reassigned within the model. Keep its shape and type, and change it in place, "

@@ -5,8 +5,16 @@ from typing import Any
 
 from ...compiler.ir.graph import Graph
 from ...compiler.ir.names import op_name, op_type
-from ...compiler.ir.ops import Elementwise, MultiConv
+from ...compiler.ir.ops import Elementwise, MultiConv, State
+from ...compiler.ir.training import OPTIMIZER
 from ...tiles.origin import Origin
+
+_UPDATES = {
+    "sgd": ("SGD0VarUpdate",),
+    "adam": ("AdamUpdater", "AdamVarUpdate"),
+    "lamb": ("AdamUpdater", "AdamVarUpdate"),
+    "rmsprop": ("RMSPropUpdater", "ScaledVarUpdate"),
+}
 
 
 def popart_ir(graph: Graph) -> str:
@@ -25,6 +33,13 @@ def popart_ir(graph: Graph) -> str:
             listed.update(id(member.origins[0]) for member in node.op.members)
         elif node.inputs:
             in_place = isinstance(node.op, Elementwise) and node.op.overwrites is not None
-            for origin in node.origins:
+            for origin in (origin for origin in node.origins if not origin.op.startswith(OPTIMIZER)):
                 enter(origin, op_type(origin), ":InPlace" * in_place)
+    for state, value in graph.updates:
+        if isinstance(state.op, State) and state.op.category == "weight":
+            origin = next(origin for origin in value.origins if origin.op.startswith(OPTIMIZER))
+            for kind in _UPDATES[origin.op.rpartition(":")[2]]:
+                entries.append(
+                    {"name": op_name(origin, kind), "type": kind, "attributes": {"__ipu_number": "0"}}
+                )
     return json.dumps({"maingraph": entries}, separators=(",", ":"))

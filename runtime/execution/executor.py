@@ -1,5 +1,6 @@
 """Executor: a model that runs on the simulated chip."""
 
+import contextlib
 import operator
 import os
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from ...compiler.frontend import (
     current_recording,
     model_lock,
     owner_of,
+    tensors_of,
 )
 from ...compiler.ir.names import tensor_names
 from ...compiler.request import CompileRequest
@@ -254,9 +256,11 @@ class Executor:
             return set()
         with model_lock:
             owner, read = owner_of(self._model), compiled.captured.model_tensors
-            named = dict([*owner.named_parameters(), *owner.named_buffers()])
-            others = {name: fetch() for name, fetch in read.items() if name not in named}
-        return training_clock.trained_after(self._followed, named | others)
+            named = tensors_of(owner)
+            for name in read.keys() - named.keys():
+                with contextlib.suppress(Error):  # it matters only once it is loaded again
+                    named[name] = read[name]()
+        return training_clock.trained_after(self._followed, named)
 
     def _prepare(self, compiled: CompiledCall) -> None:
         if not (isinstance(compiled, CompiledFromModel) and compiled.settings.allows_overflow):

@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from ...compiler.frontend import Arguments, callers_stack_level, model_lock, owner_of
+from ...compiler.frontend import Arguments, callers_stack_level, model_lock, owner_of, tensors_of
 from ...compiler.frontend.torch_private import no_function_modes, version_of
 from ...compiler.ir.training import FINAL_LOSS_SCALE, GRADIENT, OPTIMIZER, UPDATED, Optimizer
 from ...compiler.settings import Settings
@@ -54,10 +54,11 @@ class TrainingExecutor(Executor):
         self._optimizer: torch.optim.Optimizer | None = None
         self._hooks: list[RemovableHandle] = []
         self._has_newer_state = False  # than the optimizer
+        self._structure, self._parameters = Optimizer("sgd", ()), dict[str, torch.Tensor]()
         if isinstance(self._model, AbsentModel):
             stored = self._model.restored.executable.training
             assert stored is not None
-            self._structure, self._parameters = stored.optimizer, dict[str, torch.Tensor]()
+            self._structure = stored.optimizer
             return
         if optimizer is None and not (parameters := list(owner_of(self._model).parameters())):
             raise Error("The model has no parameters to train. Use inferenceModel.")
@@ -109,9 +110,9 @@ class TrainingExecutor(Executor):
             structure, values = structure_of(optimizer, groups), hyperparameters(optimizer)
             if self._current is not None or isinstance(self._model, AbsentModel):
                 require_same_program(self._structure, structure)
-            elif structure != getattr(self, "_structure", None):
+            elif structure != self._structure:
                 # The state of another rule means nothing to this one.
-                with_state |= hasattr(self, "_structure")
+                with_state |= self._optimizer is not None
                 self._structure, self._compilations = structure, []
             self._parameters = named
             if structure.needs_running_mean:  # PopTorch shows that in the executor's options
@@ -187,15 +188,13 @@ class TrainingExecutor(Executor):
     def _load(self, device: Device) -> None:
         self._stale.refresh()
         super()._load(device)
-        owner, changed = owner_of(self._model), device.compiled.executable.states
-        named = dict([*owner.named_parameters(), *owner.named_buffers()])
+        named, changed = tensors_of(owner_of(self._model)), device.compiled.executable.states
         self._held = {name: x for name, x in named.items() if name in changed}
         self._note_versions()
         self._name_parameters()
 
     def _lasting_states(self) -> States:
-        own = owner_of(self._model)
-        models = {name for name, _ in (*own.named_parameters(), *own.named_buffers())}
+        models = tensors_of(owner_of(self._model))
         return {name: values for name, values in self._present_states().items() if name not in models}
 
     def _note_versions(self) -> None:
@@ -225,8 +224,7 @@ class TrainingExecutor(Executor):
                 raise
 
     def _warn_of_edits(self) -> None:
-        owner = owner_of(self._model)
-        now = dict([*owner.named_parameters(), *owner.named_buffers()])
+        now = tensors_of(owner_of(self._model))
         edited = [
             n for n, x in self._held.items() if now.get(n) is not x or version_of(x) != self._versions[n]
         ]

@@ -214,3 +214,22 @@ def test_half_state_takes_half_the_bytes_and_a_running_mean():
 def test_several_chips_are_refused():
     with pytest.raises(tilesim.Error, match="trains on one chip"):
         Twins(perceptron(), options=chip().replicationFactor(2)).train()
+
+
+def test_io_tiles_and_float_checks_suit_an_accumulating_step():
+    options = accumulating(2, chip(48)).enableOverlappedIO(True)
+    options.TensorLocations.numIOTiles(32)
+    options.Precision.enableFloatingPointExceptions(True)
+    with pytest.warns(UserWarning, match="Floating-point exceptions"):
+        Twins(perceptron(), options=options).train().check()
+
+
+def test_weights_that_share_one_gradient():
+    model = Trained(
+        lambda m, x: (m.a + m.b + m.c.t()) * x * m.d,
+        a=torch.randn(4, 5),
+        b=torch.randn(4, 5),
+        c=torch.randn(5, 4),
+        d=torch.tensor(2.0),
+    )
+    Twins(model).train([(torch.randn(4, 5),)] * 2).check()

@@ -1,6 +1,7 @@
 """Where PopTorch's training executor differs from ours."""
 
 import copy
+import json
 import logging
 import pickle
 from functools import partial
@@ -100,3 +101,8 @@ def test_estimate_compiles_nothing_for_good():
     twins = twins_of()
     assert twins.executor.estimate(*batches(size=2)[0]).to_dict()["samples"] == 2
     assert twins.executor.estimate(*batches()[0]).to_dict() == twins.train().executor.profile().to_dict()
+
+
+def test_poparts_graph_has_one_update_for_each_weight():
+    kinds = [op["type"] for op in json.loads(twins_of().train().executor._debugGetPopartIR())["maingraph"]]
+    assert (kinds.count("AdamUpdater"), kinds.count("AdamVarUpdate")) == (4, 4)
