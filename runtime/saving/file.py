@@ -91,6 +91,8 @@ def _agreements(saved: Saved) -> Iterator[bool]:
     executable, program = saved.executable, saved.executable.program
     groups = executable.input_groups
     yield len(groups) in (0, program.replicas) and set(groups) == set(range(len(set(groups))))
+    accumulation = executable.training.accumulation if executable.training else 1
+    yield accumulation > 0 and all(stage.period in (1, accumulation) for stage in program.stages)
     inputs = list(saved.arguments.micro_batch(*executable.batching.part(0, 0)).tensors.values())
     yield len(executable.outputs) == len(executable.result_types + executable.anchors) + len(
         executable.changed_inputs

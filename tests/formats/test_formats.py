@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import tilesim
-from formats import corrected
+from formats import corrected, training
 from formats.fields import breaks, fields_of_record, saved_fields, upgraded_fields
 from formats.several_chips import Net, ramp
 from tilesim.runtime.saving import container
@@ -151,3 +151,11 @@ def test_executors_that_were_pickled_with_their_options_and_scopes():
         torch.testing.assert_close(executor(x), executor.model(x))
         assert len(executor.profile().to_dict()["cycles"]["chips"]) == 2
         assert executor.getAnchoredTensor("x").equal(x)
+
+
+def test_a_training_run_goes_on():
+    loaded, fresh = tilesim.load(HERE / "training.tilesim"), training.trainer()
+    fresh(training.ramp())
+    for _ in range(2):
+        torch.testing.assert_close(loaded(training.ramp()), fresh(training.ramp()))
+    torch.testing.assert_close(loaded.state_dict(), dict(fresh.state_dict()))

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -40,3 +41,14 @@ def test_a_decoder_of_seven_billion_parameters_is_estimated_in_little_memory():
     parameters, fits, chips, kilobytes = map(int, printed.split())
     assert (parameters // 10**8, fits, chips) == (67, 1, 32)
     assert kilobytes < 4e6
+
+
+@pytest.mark.usefixtures("_without_audit")
+@pytest.mark.parametrize("accumulation", [1, 8])
+def test_resnet_50_trains_on_one_chip_as_it_did_on_a_real_one(accumulation, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    from workloads import build, trainer
+
+    shape = {"batch": 16, "accumulation": accumulation, "replicas": 1}
+    model, inputs = build("resnet50_training", "half", shape)
+    assert trainer(model, tilesim.Options(), shape).estimate(*inputs).fits

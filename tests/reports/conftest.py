@@ -1,10 +1,10 @@
 import pytest
 import torch
 from torch import nn
-from trainers import accumulating, batch, trainer
 
 import tilesim
 from support import chip
+from training_support import accumulating, batch, trainer
 
 
 class Mixed(nn.Module):

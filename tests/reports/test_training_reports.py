@@ -5,7 +5,6 @@ import io
 import json
 
 import pytest
-from trainers import batch, trainer
 
 import tilesim
 from support import chip, chip_cycles, figures, small_cnn
@@ -13,6 +12,7 @@ from tilesim import Profile
 from tilesim.reports.diff import Comparison
 from tilesim.reports.ops import shares
 from tilesim.reports.spreadsheet import ops_csv
+from training_support import batch, trainer
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from functools import partial
 
 import pytest
 import torch
-from trainers import Deep, accumulating, batch
 
 import tilesim
 from support import chip
+from training_support import Deep, accumulating, batch
 
 pytestmark = pytest.mark.usefixtures("_without_audit")
 

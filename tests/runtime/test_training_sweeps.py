@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from trainers import Deep, accumulating, batch, trainer
 
 import tilesim
 from support import chip
 from tilesim.runtime.sweeps import pricing
 from tilesim.runtime.trainers import OPTIMIZERS
+from training_support import Deep, accumulating, batch, trainer
 
 pytestmark = pytest.mark.usefixtures("_without_audit")
 QUIET = {"workers": 0, "progress": False}

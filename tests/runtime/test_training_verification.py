@@ -8,12 +8,12 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from trainers import Deep, accumulating, batch, trainer
 
 import tilesim
 from support import chip
 from tilesim.runtime.execution.device import Device
 from tilesim.runtime.verification import anchored
+from training_support import Deep, accumulating, batch, trainer
 
 pytestmark = pytest.mark.usefixtures("_without_audit")
 

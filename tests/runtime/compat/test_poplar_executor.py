@@ -319,7 +319,7 @@ def test_wrong_variables(monkeypatch, name, value, message):
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda: poptorch.trainingModel(nn.ReLU()), "inference only"),
+        (lambda: poptorch.ctc_beam_search_decoder(), "no beam search"),
         (lambda: poptorch.Phase("a").ipus(0), "phased execution"),
     ],
 )
