@@ -16,14 +16,13 @@ from . import optim
 from .compilation import CompiledFromModel
 from .execution.device import States
 from .execution.loaded import AbsentModel
-from .execution.training import TrainingExecutor
+from .execution.training import DEFAULT_RATE, TrainingExecutor
 from .options.options import Options
 from .options.settings import settings_of
 
-_RATE = 0.01  # as `trainingModel` has it
 OPTIMIZERS: dict[str, Callable[[ParamsT], optim.Optimizer]] = {
-    "sgd": partial(optim.SGD, lr=_RATE),
-    "momentum": partial(optim.SGD, lr=_RATE, momentum=0.9),
+    "sgd": partial(optim.SGD, lr=DEFAULT_RATE),
+    "momentum": partial(optim.SGD, lr=DEFAULT_RATE, momentum=0.9),
     "adam": optim.Adam,
     "adamw": optim.AdamW,
     "rmsprop": optim.RMSprop,
@@ -43,7 +42,7 @@ class Trainer:
 
     @property
     def optimizer(self) -> Optimizer:
-        return self.executor._structure
+        return self.executor._link.structure
 
     @property
     def settings(self) -> Settings:

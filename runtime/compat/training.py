@@ -68,12 +68,12 @@ class PoplarTrainingExecutor(PoplarExecutor, TrainingExecutor):
 
     def detachFromDevice(self) -> None:
         with self._lock:
-            self._bring_home()
+            self._fetch_all()
             super().detachFromDevice()
 
     def loadExecutable(self, filename: str | os.PathLike[str]) -> None:
         with self._lock:
-            self._bring_home()
+            self._fetch_all()
             super().loadExecutable(filename)
 
     def destroy(self) -> None:

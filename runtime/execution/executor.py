@@ -77,6 +77,10 @@ class Executor:
     def _present_states(self) -> States:
         return self._states | (self._device.read_states() if self._device else {})
 
+    def _first_states(self) -> dict[str, torch.Tensor]:
+        """Of the first replica."""
+        return {name: values[0] for name, values in self._present_states().items()}
+
     def _lasting_states(self) -> States:
         """Those that stay when the model's own tensors are loaded again."""
         return {}
@@ -202,7 +206,7 @@ class Executor:
     ) -> None:
         """Write the last call's program, with the model's weights and the states on the tiles, for `load`."""
         with self._lock:
-            firsts = {name: values[0] for name, values in self._present_states().items()}
+            firsts = self._first_states()
             saved = snapshot(self._compiled(), firsts, export_model, self._rng if save_rng_state else None)
         write_bytes(file_of(filename), to_bytes(saved))
 

@@ -1,15 +1,14 @@
 """TrainingExecutor: each call takes optimizer steps on the simulated chip, which holds the weights."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
-from torch.utils.hooks import RemovableHandle
 
 from ...compiler.frontend import Arguments, callers_stack_level, model_lock, owner_of, tensors_of
 from ...compiler.frontend.torch_private import no_function_modes, version_of
-from ...compiler.ir.training import FINAL_LOSS_SCALE, GRADIENT, OPTIMIZER, UPDATED, Optimizer
+from ...compiler.ir.training import FINAL_LOSS_SCALE, GRADIENT, UPDATED
 from ...compiler.settings import Settings
 from ...tiles.errors import Error, TrapError
 from ...tiles.target import Target
@@ -23,11 +22,10 @@ from .device import Device, States
 from .executor import Executor
 from .interrupts import deferred_interrupts
 from .loaded import AbsentModel
-from .optimizer_state import read_state, watch, write_state
-from .optimizers import hyperparameters, require_same_program, rule_of, structure_of, warn_of_python_code
+from .optimizer_link import OptimizerLink
 from .stale import StaleTensors, training_clock
 
-_DEFAULT_RATE = 0.01
+DEFAULT_RATE = 0.01
 _STRATEGY = "mean_accumulation_and_replication_reduction_strategy"
 
 
@@ -51,22 +49,16 @@ class TrainingExecutor(Executor):
         self._stale = StaleTensors(lambda: self.copyWeightsToHost())  # users' tests replace that method
         self._held: dict[str, torch.Tensor] = {}  # the model's tensors that the tiles change
         self._versions: dict[str, int] = {}  # of those, when they last equalled the tiles'
-        self._optimizer: torch.optim.Optimizer | None = None
-        self._hooks: list[RemovableHandle] = []
-        self._has_newer_state = False  # than the optimizer
-        self._structure, self._parameters = Optimizer("sgd", ()), dict[str, torch.Tensor]()
+        self._link = OptimizerLink(self._model, self._first_states, self._take_loaded_state)
         if isinstance(self._model, AbsentModel):
-            stored = self._model.restored.executable.training
-            assert stored is not None
-            self._structure = stored.optimizer
             return
         if optimizer is None and not (parameters := list(owner_of(self._model).parameters())):
             raise Error("The model has no parameters to train. Use inferenceModel.")
-        self.setOptimizer(optimizer or optim.SGD(parameters, lr=_DEFAULT_RATE))
+        self.setOptimizer(optim.SGD(parameters, lr=DEFAULT_RATE) if optimizer is None else optimizer)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        self._fetch_optimizer_state()
-        return *super().__getstate__(), self._optimizer
+        self._link.fetch()
+        return *super().__getstate__(), self._link.optimizer
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__setstate__(state[:-1])
@@ -79,80 +71,50 @@ class TrainingExecutor(Executor):
     def setOptimizer(self, optimizer: torch.optim.Optimizer) -> None:
         """Send its hyperparameters to the tiles, without a compile. A new one without state keeps ours."""
         with self._lock:
-            rule_of(optimizer)
-            if is_new := optimizer is not self._optimizer:
-                warn_of_python_code(optimizer)
-                torch.optim.Optimizer.state_dict(optimizer)  # another executor may have its state
-                self._fetch_optimizer_state()
-            self._take(optimizer, with_state=is_new and bool(optimizer.state))
-            if is_new:
-                for hook in self._hooks:
-                    hook.remove()
-                self._optimizer, self._has_newer_state = (
-                    optimizer,
-                    self._current is not None or bool(self._hooks),
-                )
-                self._hooks = watch(
-                    optimizer, self._fetch_optimizer_state, lambda: self._take(optimizer, True)
-                )
-                self._name_parameters()
-            vars(optimizer)["_opt_called"] = True  # or schedulers warn that `step` was never called
-
-    def _take(self, optimizer: torch.optim.Optimizer, with_state: bool) -> None:
-        with self._lock:
-            named = dict[str, torch.Tensor](owner_of(self._model).named_parameters())
-            names = {id(x): name for name, x in named.items()}
-            groups = [
-                tuple(names[id(x)] for x in own["params"] if id(x) in names) for own in optimizer.param_groups
-            ]
-            if isinstance(self._model, AbsentModel):
-                groups, named = _by_position(self._structure, optimizer)
-            structure, values = structure_of(optimizer, groups), hyperparameters(optimizer)
-            if self._current is not None or isinstance(self._model, AbsentModel):
-                require_same_program(self._structure, structure)
-            elif structure != self._structure:
-                # The state of another rule means nothing to this one.
-                with_state |= self._optimizer is not None
-                self._structure, self._compilations = structure, []
-            self._parameters = named
-            if structure.needs_running_mean:  # PopTorch shows that in the executor's options
+            before, is_compiled = (
+                self._link.structure,
+                bool(self._current) or isinstance(self._model, AbsentModel),
+            )
+            is_new = optimizer is not self._link.optimizer
+            replaces_state = self._link.set(optimizer, is_compiled)
+            if self._link.structure != before:
+                self._compilations = []
+            if self._link.structure.needs_running_mean:  # PopTorch shows that in the executor's options
                 self._options.Training._values[_STRATEGY] = MeanReductionStrategy.Running
-            new = {
-                name: torch.tensor(value, dtype=torch.float, device="cpu") for name, value in values.items()
-            }
-            changed = {
-                name for name, x in new.items() if name not in self._states or x != self._states[name][0]
-            }
-            if with_state:
-                new |= read_state(optimizer, self._structure, named, values)
-                self._states = {name: x for name, x in self._states.items() if not self._is_optimizers(name)}
-                self._has_newer_state = False
-                changed = set(filter(self._is_optimizers, self._state_names()))
-            self._states |= {name: [x] for name, x in new.items()}
+            changed = self._take_optimizers_values(replaces_state)
             if self._device and changed:
                 self._device.load_weights(self._states, only=changed)
+            if self._device and is_new:
+                self._link.name_parameters()
 
-    def _state_names(self) -> list[str]:
-        return list(filter(None, self._device.compiled.executable.state_names)) if self._device else []
-
-    def _is_optimizers(self, name: str) -> bool:
-        return name.startswith(OPTIMIZER) or name.rpartition(":")[0] in self._parameters
-
-    def _name_parameters(self) -> None:
-        if isinstance(self._optimizer, optim.Optimizer) and self._device:
-            self._optimizer._bind({x: name for name, x in self._parameters.items()})
-
-    def _fetch_optimizer_state(self) -> None:
+    def _take_loaded_state(self) -> None:
         with self._lock:
-            if self._has_newer_state and self._optimizer:
-                states = {name: values[0] for name, values in self._present_states().items()}
-                write_state(self._optimizer, self._structure, self._parameters, states)
-                self._has_newer_state = False
+            assert self._link.optimizer is not None
+            self._link.is_behind = False
+            self.setOptimizer(self._link.optimizer)
+            changed = self._take_optimizers_values(True)
+            if self._device:
+                self._device.load_weights(self._states, only=changed)
+
+    def _take_optimizers_values(self, with_state: bool) -> set[str]:
+        """Gives the states that the tiles now lack."""
+        link = self._link
+        new = {
+            name: torch.tensor(x, dtype=torch.float, device="cpu") for name, x in link.hyperparameters.items()
+        }
+        changed = {name for name, x in new.items() if name not in self._states or x != self._states[name][0]}
+        if with_state:
+            new |= link.states()
+            self._states = {name: x for name, x in self._states.items() if not link.owns(name)}
+            on_tiles = self._device.compiled.executable.state_names if self._device else ()
+            changed = {name for name in on_tiles if name and link.owns(name)}
+        self._states |= {name: [x] for name, x in new.items()}
+        return changed
 
     # Compiling
 
     def _settings(self, target: Target | None = None) -> Settings:
-        return settings_of(self._options, target, self._structure)
+        return settings_of(self._options, target, self._link.structure)
 
     def _mode(self) -> list[Any]:
         with no_function_modes():
@@ -160,9 +122,7 @@ class TrainingExecutor(Executor):
 
     def _compile_for(self, arguments: Arguments, settings: Settings, **how: Any) -> CompiledFromModel:
         compiled = super()._compile_for(arguments, settings, **how)
-        groups = self._optimizer.param_groups if self._optimizer else []
-        others = {id(x) for group in groups for x in group["params"] if x.requires_grad}
-        others -= set(map(id, self._parameters.values()))
+        others = self._link.strays()
         for name, fetch in compiled.captured.model_tensors.items() if others else ():
             if id(x := fetch()) in others:
                 raise Error(
@@ -174,8 +134,7 @@ class TrainingExecutor(Executor):
     def getTensorNames(self) -> list[str]:
         backward = self._with_model().captured.backward
         assert backward is not None
-        trained = {name for group in self._structure.groups for name in group.names}
-        updated = (UPDATED + name for name in backward.weights if name in trained)
+        updated = (UPDATED + name for name in backward.weights if self._link.trains(name))
         return [
             *super().getTensorNames(),
             *(GRADIENT + name for name in backward.weights),
@@ -187,11 +146,13 @@ class TrainingExecutor(Executor):
 
     def _load(self, device: Device) -> None:
         self._stale.refresh()
+        if self._link.optimizer and not self._link.is_behind:
+            self._take_optimizers_values(with_state=True)
         super()._load(device)
         named, changed = tensors_of(owner_of(self._model)), device.compiled.executable.states
         self._held = {name: x for name, x in named.items() if name in changed}
         self._note_versions()
-        self._name_parameters()
+        self._link.name_parameters()
 
     def _lasting_states(self) -> States:
         models = tensors_of(owner_of(self._model))
@@ -208,7 +169,7 @@ class TrainingExecutor(Executor):
                 self._warn_of_edits()
                 self._stale.mark(self._held.values())
                 self._followed = training_clock.now
-            self._has_newer_state = True
+            self._link.is_behind = True
             done = 0
 
             def before(iteration: int) -> None:
@@ -264,37 +225,20 @@ class TrainingExecutor(Executor):
         if not isinstance(self._model, AbsentModel):
             return cast(dict[str, Any], owner_of(self._model).state_dict(*args, **kwargs))
         with self._lock:
-            states = self._loaded().read_states().items()
-            own = {name for group in self._structure.groups for name in group.names}
-            return {
-                name: x[0]
-                for name, x in states
-                if not name.startswith(OPTIMIZER) and name.rpartition(":")[0] not in own
-            }
+            states = self._loaded().read_states()
+            return {name: x[0] for name, x in states.items() if not self._link.owns(name)}
 
-    def _bring_home(self) -> None:
+    def _fetch_all(self) -> None:
         self._stale.refresh()
-        self._fetch_optimizer_state()
+        self._link.fetch()
 
     def destroy(self) -> None:
         """Fetch the weights and the optimizer's state, and drop the program. The next call compiles again."""
         with self._lock:
-            self._bring_home()
+            self._fetch_all()
             states, rng = self._lasting_states(), self._rng
             self._forget()
             self._states, self._rng = states, rng
-
-
-def _by_position(
-    stored: Optimizer, optimizer: torch.optim.Optimizer
-) -> tuple[list[tuple[str, ...]], dict[str, torch.Tensor]]:
-    """Without a model, an optimizer's parameters stand for those in the same places of the file's."""
-    groups: Sequence[dict[str, Any]] = optimizer.param_groups
-    if [len(group["params"]) for group in groups] != [len(group.names) for group in stored.groups]:
-        return [()] * len(groups), {}
-    pairs = zip(stored.groups, groups, strict=True)
-    named = {name: x for own, group in pairs for name, x in zip(own.names, group["params"], strict=True)}
-    return [group.names for group in stored.groups], named
 
 
 def _what_is_kept(error: BaseException, steps: int) -> str:

@@ -188,7 +188,6 @@ def test_training_passes_between_the_cpu_and_the_tiles():
         batch = batches()[0]
         step_on_cpu(twins.model, twins.optimizer, batch)
         step_on_cpu(twins.twin, twins.twin_optimizer, batch)
-        twins.executor = tilesim.trainingModel(twins.model, chip(), twins.optimizer)
         twins.train().executor.destroy()
     twins.check()
 

@@ -103,13 +103,10 @@ def test_inference_executors_follow():
         twins.train()
 
 
-def test_two_trainers_take_turns():
-    twins = Twins(perceptron(), lambda own: torch.optim.SGD(own, 0.1))
-    executors = [
-        twins.executor,
-        tilesim.trainingModel(twins.model, chip(3), torch.optim.SGD(twins.model.parameters(), 0.1)),
-    ]
-    for twins.executor in executors * 2:
+def test_two_trainers_take_turns_with_one_optimizer():
+    twins = Twins(perceptron())
+    for executor in [twins.executor, tilesim.trainingModel(twins.model, chip(3), twins.optimizer)] * 2:
+        twins.executor = executor
         twins.train()
     twins.check()
 
