@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Number
 from typing import Any
 
@@ -63,12 +64,10 @@ def ipu_print_tensor(
     if not (recording := current_recording()):
         refuse_in_trace("ipu_print_tensor")
         return tensor
+    printer = Printer(str(title), *sizes[:-1], min(digits, MOST_DIGITS), float_format, *marks)
+    of_gradient = replace(printer, title=f"{title}_gradient" if title else "gradient")
     with named("ipu_print_tensor"):
-        return shown_to_host(
-            recording,
-            Printer(str(title), *sizes[:-1], min(digits, MOST_DIGITS), float_format, *marks),
-            tensor,
-        )
+        return shown_to_host(recording, tensor, printer, of_gradient if print_gradient else None)
 
 
 class CPU:

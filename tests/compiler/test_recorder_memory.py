@@ -94,7 +94,7 @@ def transposed_in_a_loop(x):
 def written_row(x):
     with torch.enable_grad():
         x, y = x.detach().requires_grad_(), torch.zeros(4)
-        y[x.argmax()] = x.sum()
+        y[x.argmax()].copy_(x.sum())
         return torch.autograd.grad(y[0], x)
 
 

@@ -13,11 +13,13 @@ from ...ir.ops import FOREIGN, Branch, HostCall, Loop, Member, Operation, Parame
 from ..calls.structure import flatten
 from ..dtypes import TILE_TYPES
 from ..frames import current_line
+from .formulas import with_gradient
 from .recording import Recording
 from .tape import Body, Entry, Level
 
 # From the carried values and the slices, to the new carried values and what is to be stacked.
 LoopBody: TypeAlias = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
+_Host: TypeAlias = Callable[..., Sequence[Tensor]]
 _Form: TypeAlias = tuple[Shape, torch.dtype]
 
 
@@ -89,7 +91,7 @@ def branch(recording: Recording, flag: Tensor, then: Callable[[], Any], otherwis
 
 def on_host(
     recording: Recording,
-    function: Callable[..., Sequence[Tensor]],
+    function: _Host,
     sent: Sequence[Tensor],
     likes: Sequence[Tensor],
 ) -> list[Tensor]:
@@ -100,14 +102,22 @@ def on_host(
     return _results(recording, op, [recording.memory.read(x) for x in sent], [_form(x) for x in likes])
 
 
-def shown_to_host(recording: Recording, function: Callable[..., Sequence[Tensor]], x: Tensor) -> Tensor:
+def shown_to_host(recording: Recording, x: Tensor, viewer: _Host, of_gradient: _Host | None) -> Tensor:
+    """A copy of `x`. Its gradient passes unchanged, and may be shown too."""
+
+    def shown(function: _Host, x: Tensor) -> Tensor:
+        op, operand = Print(_entered(recording, function)), recording.memory.read(x)
+        return _made(recording, op, [operand], _form(x))
+
+    def backward(_: Sequence[Tensor], gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        return [shown_to_host(recording, gradients[0], of_gradient, None)] if of_gradient else gradients
+
     if not x.numel():
         return x
-    recording.tape.hides_gradients |= torch.is_grad_enabled()
-    return _made(recording, Print(_entered(recording, function)), [recording.memory.read(x)], _form(x))
+    return with_gradient(lambda _, x: ([shown(viewer, x)], []), backward, recording.memory.twin(x))[0]
 
 
-def _entered(recording: Recording, function: Callable[..., Sequence[Tensor]]) -> int:
+def _entered(recording: Recording, function: _Host) -> int:
     recording.host_functions.append(function)
     return len(recording.host_functions) - 1
 

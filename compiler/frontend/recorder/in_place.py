@@ -77,6 +77,9 @@ def write(
     if "_functional" not in pure.__name__:  # such a form has made the same checks
         with contextlib.suppress(*DATA_ERRORS, UnsupportedOperatorException):
             op(*args, **kwargs)  # for torch's own checks
+    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in tree_leaves(positional)):
+        storages = (dispatcher.memory.alias(x).storage for x in targets)
+        dispatcher.tape.hides_gradients |= any(storage.misleads_autograd for storage in storages)
     for x, shape, new in zip(targets, shapes, results[-len(targets) :], strict=True):
         with dispatcher:
             value = dispatcher.memory.read(new if new.dtype == x.dtype else new.to(x.dtype))

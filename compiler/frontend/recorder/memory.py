@@ -41,6 +41,7 @@ class Storage:
     version: int = 0
     changed_at: str = ""
     locked: str = ""  # why it may not be written
+    misleads_autograd: bool = False  # it has a view at a run-time index, which autograd takes for row 0
     array: tuple[Entry, torch.Tensor] | None = None  # NumPy's memory, and a copy from the last read
 
 
@@ -241,7 +242,6 @@ class FakeMemory:
             return
         if storage.locked:
             raise Error(f"{current_line()} changes a tensor in place {storage.locked}. Clone it first.")
-        self._tape.hides_gradients |= torch.is_grad_enabled() and alias.is_picked_at_run_time()
         if storage.scope != self._tape.scope:
             raise Error(
                 f"{current_line()}: the body changes an outer tensor in place, but it is captured only once. "

@@ -1,8 +1,8 @@
-"""Recurrent layers as loops. Torch would unroll them for each time step."""
+"""Recurrent layers and their gradients as loops. Torch would unroll them for each time step."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -10,40 +10,74 @@ from torch import Tensor
 
 from ....tiles.errors import Error
 from ..frames import current_line
+from .cells import Cell, delayed
 from .control import loop
+from .formulas import with_gradient
 from .recording import Recording
 
-_Weights = dict[str, Tensor | None]
+_Pair: TypeAlias = tuple[list[Tensor], list[Tensor]]
 
 
-def _lstm_cell(gates: Tensor, w: _Weights, h: Tensor, c: Tensor) -> list[Tensor]:
-    admit, keep, fresh, show = (gates + _linear(h, w, "hh")).chunk(4, -1)
-    c = keep.sigmoid() * c + admit.sigmoid() * fresh.tanh()
-    h = show.sigmoid() * c.tanh()
-    return [_linear(h, w, "hr") if "weight_hr" in w else h, c]
+def _linear(x: Tensor, w: dict[str, Tensor], role: str) -> Tensor:
+    return F.linear(x, w[f"weight_{role}"], w.get(f"bias_{role}"))
 
 
-def _gru_cell(gates: Tensor, w: _Weights, h: Tensor) -> list[Tensor]:
-    (reset, keep, fresh), (h_reset, h_keep, h_fresh) = gates.chunk(3, -1), _linear(h, w, "hh").chunk(3, -1)
-    fresh = (fresh + (reset + h_reset).sigmoid() * h_fresh).tanh()
-    return [fresh + (keep + h_keep).sigmoid() * (h - fresh)]
+def _summed_products(gradients: Tensor, inputs: Tensor) -> Tensor:
+    """A weight's gradient over all steps, as one large product."""
+    return gradients.flatten(0, 1).T @ inputs.flatten(0, 1)
 
 
-def _plain_cell(
-    activation: Callable[[Tensor], Tensor], gates: Tensor, w: _Weights, h: Tensor
-) -> list[Tensor]:
-    return [activation(gates + _linear(h, w, "hh"))]
+@dataclass(frozen=True)
+class _Sweep:
+    """One direction of one layer. Its operands are the inputs' share of the gates, weights and states."""
 
+    recording: Recording
+    cell: Cell
+    names: list[str]  # of the weights
 
-def _linear(x: Tensor, w: _Weights, role: str) -> Tensor:
-    return F.linear(x, w[f"weight_{role}"], w.get(f"bias_{role}"))  # type: ignore[arg-type]
+    def forward(self, saves: bool, gates: Tensor, *rest: Tensor) -> _Pair:
+        """Gives all outputs, and the last states."""
+        w, first = dict(zip(self.names, rest, strict=False)), rest[len(self.names) :]
+
+        def step(states: list[Tensor], slices: list[Tensor]) -> _Pair:
+            states, saved = self.cell.step(slices[0], _linear(states[0], w, "hh"), *states)
+            if "weight_hr" in w:
+                saved.append(states[0])
+                states[0] = _linear(states[0], w, "hr")
+            return states, [states[0], *(saved if saves else ())]
+
+        results = loop(self.recording, len(gates), first, [gates], step)
+        last, stacked = results[: len(first)], results[len(first) :]
+        return [stacked[0], *last], [*rest, *stacked]
+
+    def backward(self, saved: Sequence[Tensor], gradients: Sequence[Tensor]) -> list[Tensor]:
+        (dy, *last), w, rest = gradients, dict(zip(self.names, saved, strict=False)), saved[len(self.names) :]
+        first, (y, *stacked), projects = rest[: len(last)], rest[len(last) :], "weight_hr" in w
+
+        def step(carried: list[Tensor], slices: list[Tensor]) -> _Pair:
+            dh = carried[0] + slices[0]
+            shares, (direct, *others) = self.cell.step_back(
+                slices[1:], dh @ w["weight_hr"] if projects else dh, *carried[1:]
+            )
+            earlier = shares[0] @ w["weight_hh"]
+            states = [earlier if direct is None else earlier + direct, *others]
+            return [x for x in states if x is not None], [*shares, *[dh] * projects]
+
+        unprojected = stacked.pop() if projects else y
+        sequences = [x.flip(0) for x in (dy, *self.cell.slopes(first, y, *stacked))]
+        results = loop(self.recording, len(y), last, sequences, step)
+        shares = [x.flip(0) for x in results[len(last) :]]
+        found = {"weight_hr": _summed_products(shares.pop(), unprojected)} if projects else {}
+        found["weight_hh"] = _summed_products(shares[0], delayed(first[0], y))
+        found["bias_hh"] = shares[0].sum((0, 1))
+        return [shares[-1], *(found[name] for name in self.names), *results[: len(last)]]
 
 
 def refuse_packed(*_: Any) -> NoReturn:
     raise Error(f"{current_line()} uses a packed sequence, whose shape depends on data. Pad it instead.")
 
 
-def recurrent(cell: Callable[..., list[Tensor]], recording: Recording, *args: Any) -> tuple[Tensor, ...]:
+def recurrent(cell: Cell, recording: Recording, *args: Any) -> tuple[Tensor, ...]:
     if not isinstance(args[3], bool):
         refuse_packed()
     x, first, weights, has_biases, layers, dropout, is_training, is_bidirectional, batch_first = args
@@ -54,17 +88,12 @@ def recurrent(cell: Callable[..., list[Tensor]], recording: Recording, *args: An
     each = len(weights) // (layers * directions)
 
     def sweep(x: Tensor, number: int, is_backward: bool) -> tuple[list[Tensor], Tensor]:
-        w: _Weights = dict(zip(names, weights[number * each : (number + 1) * each], strict=False))
-
-        def step(states: list[Tensor], slices: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-            states = cell(slices[0], w, *states)
-            return states, states[:1]
-
+        w = dict(zip(names, weights[number * each : (number + 1) * each], strict=False))
+        own = _Sweep(recording, cell, [name for name in w if not name.endswith("_ih")])
         # The inputs' share of the gates waits for no step, so it is one large product.
-        gates = _linear(x, w, "ih")
-        *last, y = loop(
-            recording, len(x), [s[number] for s in first], [gates.flip(0) if is_backward else gates], step
-        )
+        gates, states = _linear(x, w, "ih"), [s[number] for s in first]
+        gates = gates.flip(0) if is_backward else gates
+        y, *last = with_gradient(own.forward, own.backward, gates, *(w[name] for name in own.names), *states)
         return last, y.flip(0) if is_backward else y
 
     x, lasts = x.transpose(0, 1) if batch_first else x, list[list[Tensor]]()
@@ -73,11 +102,3 @@ def recurrent(cell: Callable[..., list[Tensor]], recording: Recording, *args: An
         swept = [sweep(x, layer * directions + direction, bool(direction)) for direction in range(directions)]
         x, lasts = torch.cat([y for _, y in swept], -1), lasts + [last for last, _ in swept]
     return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*lasts, strict=True))
-
-
-CELLS: dict[str, Callable[..., list[Tensor]]] = {
-    "lstm": _lstm_cell,
-    "gru": _gru_cell,
-    "rnn_tanh": partial(_plain_cell, torch.tanh),
-    "rnn_relu": partial(_plain_cell, torch.relu),
-}

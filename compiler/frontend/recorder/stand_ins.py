@@ -17,11 +17,13 @@ from torch import Tensor
 from ....tiles.errors import Error
 from ..torch_private import CAUSAL_MASK_TEST, on_real_tensors, tree_map_only
 from . import gradients
+from .cells import CELLS
 from .control import branch
+from .ctc import ctc_loss
 from .errors import data_dependence_error
 from .known import known_value
 from .recording import Recording
-from .recurrent import CELLS, recurrent, refuse_packed
+from .recurrent import recurrent, refuse_packed
 
 _Function: TypeAlias = Callable[..., Any]
 _FRAMES_OF_A_MODE = 6
@@ -96,8 +98,13 @@ def _axes_taken(item: Any) -> int:
     return held.dim() if held is not None and held.dtype in (torch.bool, torch.uint8) else 1
 
 
+def _has_gradient(*values: Any) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in values)
+
+
 def _row(recording: Recording, x: Tensor, axis: int, index: Tensor) -> Tensor:
-    if not (torch.is_grad_enabled() and x.requires_grad):
+    if not _has_gradient(x):
+        recording.memory.alias(x).storage.misleads_autograd |= torch.is_grad_enabled()
         return recording.dispatcher.select(x, axis, index)
     row = x.movedim(axis, 0)[index.view(1)][0]  # a copy, since autograd would take the view for row 0
     recording.memory.alias(row).storage.locked = "that has a gradient, and is picked at run time"
@@ -110,9 +117,14 @@ def _index(recording: Recording, function: _Function, x: Tensor, index: Any, *va
         before, row, after = items[:position], items[position], items[position + 1 :]
         is_from_end = any(item is ... for item in before)
         axis = -1 - sum(map(_axes_taken, after)) if is_from_end else sum(map(_axes_taken, before))
-        x = recording.dispatcher.select(x, axis, row) if value else _row(recording, x, axis, row)
         items = before + after
         index = tuple(items)
+        if value and _has_gradient(x, *value):  # autograd follows a copy that is put back, but not the view
+            rows = x.movedim(axis, 0)
+            _index(recording, function, changed := rows[row.view(1)][0], index, *value)
+            rows[row.view(1)] = changed
+            return None
+        x = recording.dispatcher.select(x, axis, row) if value else _row(recording, x, axis, row)
     return function(x, index, *value)
 
 
@@ -122,7 +134,7 @@ def _select(recording: Recording, function: _Function, *args: Any, **kwargs: Any
     if len(args) == 3:
         return _row(recording, *args)
     x, new, axis, index = args
-    recording.dispatcher.select(result := x.clone(), axis, index).copy_(new)
+    _index(recording, Tensor.__setitem__, (result := x.clone()).movedim(axis, 0), index, new)
     return result
 
 
@@ -133,6 +145,7 @@ def _refuse_memory(recording: Recording, *_: Any, **__: Any) -> Any:
 STAND_INS: dict[str, _Function] = {
     "cond": _cond,
     **{name: partial(_recurrent, name) for name in CELLS},
+    "ctc_loss": ctc_loss,
     "_pack_padded_sequence": refuse_packed,
     "__bool__": _truth,
     **dict.fromkeys(("tolist", "numpy", "__array__"), _read),

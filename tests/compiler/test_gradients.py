@@ -1,0 +1,153 @@
+"""Gradients on the tiles, against torch's. `make conformance ARGS=--gradients` tries many more."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import poptorch
+import tilesim
+from support import chip
+
+
+def gradients_of(model):
+    """A function that gives the model's results, and the gradients of its parameters and float inputs."""
+
+    def both(*inputs):
+        with torch.enable_grad():
+            inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+            results = [y for y in tree_leaves(model(*inputs)) if y.requires_grad]
+            weights = [torch.arange(y.numel()).add(n).sin().view(y.shape) for n, y in enumerate(results, 1)]
+            own = [*model.parameters()] if isinstance(model, nn.Module) else []
+            sources = [x for x in (*inputs, *own) if x.requires_grad]
+            found = torch.autograd.grad(
+                results, sources, [w.to(y.dtype) for w, y in zip(weights, results, strict=True)]
+            )
+        return [y.detach() for y in results], found
+
+    return both
+
+
+def check_gradients(model, *inputs, tolerance=1e-4):
+    executor = tilesim.inferenceModel(gradients_of(model), chip())
+    torch.testing.assert_close(
+        executor(*inputs), gradients_of(model)(*inputs), rtol=tolerance, atol=tolerance, equal_nan=True
+    )
+    return executor
+
+
+def profile_of(model, *inputs):
+    return tilesim.estimate(gradients_of(model), *inputs, options=chip()).to_dict()
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (nn.LSTM, {}),
+        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "proj_size": 2, "batch_first": True}),
+        (nn.GRU, {"bidirectional": True}),
+        (nn.GRU, {"num_layers": 2, "bias": False}),
+        (nn.RNN, {"nonlinearity": "relu", "bidirectional": True}),
+        (nn.RNN, {"num_layers": 2, "dropout": 1.0}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*training mode")
+def test_recurrent_layers(kind, settings):
+    layer, x = kind(3, 5, **settings), torch.randn(4, 2, 3)
+    first = [torch.randn_like(state) for state in tree_leaves(layer(x)[1])]
+
+    class Given(nn.ModuleList):
+        def forward(self, x, *first):
+            return layer(x, first if kind is nn.LSTM else first[0])
+
+    check_gradients(Given([layer]), x, *first)
+
+
+def test_one_step_of_one_sample_in_half():
+    check_gradients(nn.LSTM(3, 4).half(), torch.randn(1, 3).half(), tolerance=4e-3)
+
+
+def test_a_longer_sequence_has_no_more_ops():
+    short, long = (len(profile_of(nn.GRU(3, 4), torch.randn(steps, 2, 3))["ops"]) for steps in (8, 200))
+    assert short == long
+
+
+def test_a_state_may_change_after_the_layer_has_read_it():
+    layer = nn.RNN(3, 4)
+
+    def model(x, first, changes=True):
+        y, last = layer(x, state := first * 2)
+        return y, (state.copy_(last) if changes else last)
+
+    inputs = torch.randn(4, 2, 3), torch.randn(1, 2, 4)
+    actual = tilesim.inferenceModel(gradients_of(model), chip())(*inputs)
+    torch.testing.assert_close(actual, gradients_of(lambda *xs: model(*xs, False))(*inputs))
+
+
+_LABELS = torch.tensor([[1, 1, 2, 9], [3, 2, 2, 2], [9, 9, 9, 9]])
+_JOINED = torch.tensor([1, 1, 2, 3, 2, 2, 2], dtype=torch.int32)
+_FRAMES, _LENGTHS = torch.tensor([7, 6, 3]), torch.tensor([3, 4, 0])
+
+
+@pytest.mark.parametrize(
+    ("targets", "frames", "lengths", "settings"),
+    [
+        (_LABELS, _FRAMES, _LENGTHS, {}),
+        (_JOINED, _FRAMES.int(), _LENGTHS.int(), {"reduction": "sum", "blank": 4}),
+        (_JOINED, (7, 5, 0), (3, 4, 0), {"reduction": "none"}),  # the second has no path
+        (_LABELS, (7, 5, 3), (3, 4, 0), {"zero_infinity": True}),
+        (_LABELS[:, :0], (7, 5, 3), (0, 0, 0), {}),
+    ],
+)
+def test_ctc_loss(targets, frames, lengths, settings):
+    loss, x = nn.CTCLoss(**settings), torch.randn(7, 3, 5).log_softmax(2)
+    if isinstance(frames, tuple):
+        check_gradients(lambda x, targets: loss(x, targets, frames, lengths), x, targets)
+    else:
+        check_gradients(loss, x, targets, frames, lengths)
+
+
+def test_ctc_loss_of_one_sample_in_half():
+    inputs = torch.randn(7, 5).log_softmax(1).half(), _LABELS[1], _FRAMES[1], _LENGTHS[1]
+    actual = tilesim.inferenceModel(gradients_of(F.ctc_loss), chip())(*inputs)
+    expected = gradients_of(lambda x, *rest: F.ctc_loss(x.float(), *rest).half())(*inputs)
+    torch.testing.assert_close(actual, expected, rtol=4e-3, atol=1e-3)
+
+
+def test_ctc_loss_checks_its_lengths():
+    executor, x = tilesim.inferenceModel(F.ctc_loss, chip()), torch.randn(7, 3, 5)
+    with pytest.raises(tilesim.Error, match="longer than its tensor"):
+        executor(x, _LABELS, _FRAMES + 1, _LENGTHS)
+    with pytest.raises(tilesim.Error, match="give 3 input lengths"):
+        executor(x, _LABELS, _FRAMES[:2], _LENGTHS)
+
+
+@pytest.mark.parametrize("prints", [True, False])
+def test_a_printed_tensor_passes_its_gradient_on(prints, capsys):
+    check_gradients(lambda x: tilesim.ipu_print_tensor(x * 2, "y", prints).sum(), torch.ones(2))
+    assert capsys.readouterr().err == "y: (2., 2.)\n" + "y_gradient: (0.8415, 0.8415)\n" * prints
+
+
+def _assigned(x, y, i):
+    z = torch.zeros(3, 4, 2)
+    z[i] = x[0]
+    z[1:, i] = y[:2]
+    z[i, i - 2, 1] = y[0, 0]
+    z[..., i] = 3
+    return z
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        _assigned,
+        lambda x, y, i: x[i] * y[i - 2],
+        lambda x, y, i: x.select_scatter(y, 1, i),
+        lambda x, y, i: tilesim.dynamic_slice(x, 1, i, 3, 1) * poptorch.nop(y),
+        lambda x, y, i: tilesim.dynamic_update(x, y[None, :2], 1, i, 2),
+    ],
+)
+def test_indices_that_are_known_only_at_run_time(model):
+    check_gradients(model, torch.randn(3, 4, 2), torch.randn(3, 2), torch.tensor(1))
