@@ -15,8 +15,8 @@ from ..ir.recipe import computed, filled
 # These do the same to either part.
 _LINEAR = """
     _to_copy _unsafe_view alias as_strided cat clone copy cumsum detach diagonal diagonal_scatter embedding
-    expand flip gather index index_select mean neg permute repeat select select_scatter slice slice_scatter
-    split_with_sizes squeeze sum unfold unsqueeze view where
+    expand flip gather index index_select mean neg permute repeat select select_backward select_scatter slice
+    slice_backward slice_scatter split_with_sizes squeeze sum unfold unsqueeze view where
 """
 _PRODUCTS = ("mm", "bmm", "matmul", "mv", "dot")
 _PAIR = Aten("complex.default", (Operand(0), Operand(1)), None, False)

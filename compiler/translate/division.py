@@ -25,11 +25,19 @@ def _divide(op: str, b: Builder, x: Term, y: Node | float) -> Node:
     return b.compute(call(op, x, y))
 
 
+def _repeating_axes(x: Node) -> list[int]:
+    return [axis for axis in x.through_views()[1].repeating_axes() if x.shape[axis] > 1]
+
+
 @translates("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
 def _quotient(b: Builder, x: Term, y: Node | float, rounding: str | None = None) -> Node:
     op = "floor_divide" if rounding == "floor" else "div"
     if b.dtype.kind != "f":
         return _divide(op, b, x, y)
+    if isinstance(x, Node) and not isinstance(y, Node) and (repeating := _repeating_axes(x)):
+        for axis in repeating:  # as in the gradient of a mean: each value is divided once
+            x = b.narrow(x, axis, 0, 1)
+        return b.broadcast(_quotient(b, x, y, rounding), b.shape)
     if rounding == "trunc" and b.dtype == HALF and is_scalar(y):
         # Only a quotient by a scalar is truncated before it is rounded.
         return b.compute(call("trunc", call(op, as_half(x), y), dtype=FLOAT))

@@ -12,7 +12,6 @@ from ...tiles.numbers import BOOL, FLOAT, INT, LONG, Ints, Shape, inverse_order,
 from ...tiles.program.vertices import Combine, neutral
 from ..ir.expression import call
 from ..ir.graph import Node
-from .bags import bagged
 from .builder import Builder, UnsupportedError
 from .lookups import Indices, checked, flat_indices, gather, is_state, scatter
 from .picks import copied, written
@@ -260,18 +259,6 @@ def _masked_scatter(b: Builder, x: Node, mask: Node, source: Node) -> Node:
     message = f"the mask has more hits than the {source.size} elements of the source."
     rows = Indices(b.compute(call("max", call("sub", hits, 1), 0), INT), False, message)
     return b.compute(call("where", mask, b.reshape(gather(b, b.along(source, 0, 1), 0, rows)), x))
-
-
-@translates("_embedding_bag _embedding_bag_forward_only", indices=2)
-def _embedding_bag(
-    b: Builder, table: Node, indices: Node, offsets: Node, _scales: bool, mode: int, _sparse: bool,
-    weights: Node | None, has_last_offset: bool, padding: int,
-) -> Node:  # fmt: skip
-    if b.result:
-        raise UnsupportedError("the results that only its gradient needs")
-    rows = gather(b, table, 0, Indices(b.along(indices, 0, 2)))
-    rows = rows if weights is None else b.compute(call("mul", rows, b.along(weights, 0, 2)), FLOAT)
-    return bagged(b, rows, indices, offsets, mode, has_last_offset, padding)
 
 
 @translates("_assert_async _assert_async.msg")

@@ -49,7 +49,7 @@ def _pool(b: Builder, combine: Combine, x: Node, sliding: Sliding, dtype: DType)
     return b.node(Pool(combine, window, sliding.padding), [x], dtype=dtype)
 
 
-def _counting_type(limit: int, preferred: DType = FLOAT) -> DType:
+def counting_type(limit: int, preferred: DType = FLOAT) -> DType:
     """A float type where that is exact, since the tiles compare floats faster than integers."""
     exact = (
         dtype for dtype in (preferred, FLOAT) if dtype.kind == "f" and limit < 2 << np.finfo(dtype).nmant
@@ -73,7 +73,7 @@ def _pixel_numbers(
 ) -> Node:
     """The flat numbers of a grid of pixels, given its places along each axis."""
     steps = [[n * step for n in along] for along, step in zip(places, row_major(field), strict=True)]
-    dtype = _counting_type(sum(max(map(abs, along)) for along in steps) + 1, preferred)
+    dtype = counting_type(sum(max(map(abs, along)) for along in steps) + 1, preferred)
     return b.constant(_outer("add.Tensor", steps), tuple(map(len, places)), dtype)
 
 
@@ -189,7 +189,7 @@ def _side_by_side(b: Builder, x: Node, axis: int, count: int, fill: float) -> No
     return b.compute(call("where", mask, rows, fill), x.dtype)
 
 
-def _adaptive(b: Builder, combine: Combine, rank: int, x: Node, dtype: DType) -> Node:
+def adaptive(b: Builder, combine: Combine, rank: int, x: Node, dtype: DType) -> Node:
     axes = _last_axes(x, rank)
     if all(x.shape[axis] % b.shape[axis] == 0 for axis in axes):
         size = [x.shape[axis] // b.shape[axis] for axis in axes]
@@ -214,7 +214,7 @@ def _adaptive_max_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
             image = _side_by_side(b, image, first + axis, b.shape[axis - rank], fill)
         return _taps_last(b, image, rank)
 
-    maxima = b.shared(lambda: _adaptive(b, "max", rank, x, x.dtype))
+    maxima = b.shared(lambda: adaptive(b, "max", rank, x, x.dtype))
     return _uneven_indices(b, x, maxima, rank, columns) if b.result else maxima
 
 
@@ -223,10 +223,14 @@ def _adaptive_average_pool(rank: int, b: Builder, x: Node, _size: Any) -> Node:
         return b.mean(x, _last_axes(x, rank), b.dtype)
     spans = [_spans(x.shape[axis], b.shape[axis]) for axis in _last_axes(x, rank)]
     counts = [(ends - starts).tolist() for starts, ends in spans]
-    return _divided(b, _adaptive(b, "add", rank, x, _sum_type(x.dtype)), counts)
+    return _divided(b, adaptive(b, "add", rank, x, _sum_type(x.dtype)), counts)
 
 
 def _adaptive_average_gradient(rank: int, b: Builder, gradient: Node, x: Node) -> Node:
+    if not any(x.shape[axis] % gradient.shape[axis] for axis in _last_axes(x, rank)):
+        size = [x.shape[axis] // gradient.shape[axis] for axis in _last_axes(x, rank)]
+        return _average_pool_gradient(rank, b, gradient, x, size, size, [0], False, True)
+
     def means(size: int, count: int) -> Blend:
         starts, ends = _spans(size, count)
         sources = spanned(starts, ends, size)
@@ -281,8 +285,8 @@ def _unpool(
     )
 
 
-def _adaptive_max_gradient(rank: int, b: Builder, gradient: Node, _x: Node, pixels: Node) -> Node:
-    return _unpool(rank, b, gradient, pixels, combine="add")
+def _uneven_max_gradient(rank: int, b: Builder, gradient: Node, *rest: Any) -> Node:
+    return _unpool(rank, b, gradient, rest[-1], combine="add")
 
 
 for _rank in (2, 3):
@@ -292,7 +296,8 @@ for _rank in (2, 3):
     translates(f"max_unpool{_rank}d")(partial(_unpool, _rank))
     translates(f"avg_pool{_rank}d_backward")(partial(_average_pool_gradient, _rank))
     translates(f"adaptive_max_pool{_rank}d")(partial(_adaptive_max_pool, _rank))
-    translates(f"adaptive_max_pool{_rank}d_backward")(partial(_adaptive_max_gradient, _rank))
+    translates(f"adaptive_max_pool{_rank}d_backward")(partial(_uneven_max_gradient, _rank))
+    translates(f"fractional_max_pool{_rank}d_backward")(partial(_uneven_max_gradient, _rank))
     translates(f"_adaptive_avg_pool{_rank}d")(partial(_adaptive_average_pool, _rank))
     translates(f"_adaptive_avg_pool{_rank}d_backward")(partial(_adaptive_average_gradient, _rank))
 for _rank in (1, 2, 3):

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from functools import lru_cache, partial
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from ...tiles.numbers import FLOAT, HALF, INT, DType, ceil_div
 from ...tiles.program import vertices
 from ...tiles.program.vertices import Combine, neutral
-from ..ir.expression import call
+from ..ir.expression import Call, call
 from ..ir.graph import Node
 from ..ir.ops import Scan
 from .builder import Builder
@@ -77,11 +77,22 @@ translates("cummin")(partial(_running_extreme, "min"))
 
 @translates("logcumsumexp")
 def _log_cumsum_exp(b: Builder, x: Node, dim: int) -> Node:
-    """Each round joins every total with the one that lies twice as far back as in the round before."""
-    distance = 1
-    while x.shape and distance < x.shape[dim]:
-        earlier = b.view(x, x.index.pad(dim % len(x.shape), distance, -distance, float("-inf")))
-        high, low = call("max", x, earlier), call("min", x, earlier)
-        gap = call("where", call("eq", high, low, dtype=FLOAT), 0, call("sub", low, high))
-        x, distance = b.compute(call("add", high, call("log1p", call("exp", gap))), FLOAT), 2 * distance
-    return b.compute(x)
+    """Totals are kept relative to the running maximum, so that large inputs are rounded only once.
+
+    Each round joins every total with the one that lies twice as far back as in the round before.
+    """
+    if not x.shape:
+        return b.compute(x)
+    most, distance = scan(b, "max", x, dim), 1
+
+    def relative(y: Node) -> Call:
+        return call("exp", call("where", call("eq", y, most, dtype=FLOAT), 0, call("sub", y, most)))
+
+    def earlier(y: Node, fill: float) -> Node:
+        return b.view(y, y.index.pad(dim % len(x.shape), distance, -distance, fill))
+
+    totals = b.compute(relative(x), FLOAT)
+    while distance < x.shape[dim]:
+        totals = b.compute(call("fma", earlier(totals, 0), relative(earlier(most, -inf)), totals), FLOAT)
+        distance *= 2
+    return b.compute(call("add", most, call("log", totals), dtype=FLOAT))

@@ -1,15 +1,17 @@
 """Ops that only rearrange, join or fill."""
 
+from functools import partial
 from typing import Any
 
-from ...tiles.numbers import INT, inverse_order, row_major, with_item
-from ..ir.expression import call, elementwise
+from ...tiles.numbers import FLOAT, INT, inverse_order, row_major, with_item
+from ..ir.expression import Term, call, elementwise
 from ..ir.graph import Node
 from ..ir.ops import Copy
 from ..ir.recipe import computed
 from .builder import Builder, axes_of
 from .lookups import Indices, gather, is_state, moving_cycles, scatter, scatter_cycles
 from .table import translates
+from .windows import spaced
 
 
 @translates("view _unsafe_view squeeze.dim squeeze.dims unsqueeze alias detach", free=True)
@@ -53,6 +55,25 @@ def _select(b: Builder, x: Node, dim: int, index: int | Node) -> Node:
             gather(b, x, dim % len(x.shape), Indices(b.along(index, 0, len(x.shape)), wraps=True))
         )
     return b.view(x, x.index.slice(dim, index % x.shape[dim], 1).reshape(b.shape))
+
+
+@translates("slice_backward", free=True)
+def _slice_gradient(
+    b: Builder, gradient: Node, _shape: list[int], dim: int, start: int, end: int, step: int
+) -> Node:
+    if not gradient.size:
+        return b.full(0)
+    axis = dim % len(b.shape)
+    first, index = slice(start, end, step).indices(b.shape[axis])[0], spaced(gradient.index, axis, step)
+    return b.view(gradient, index.pad(axis, first, b.shape[axis] - first - index.shape[axis]))
+
+
+@translates("select_backward", free=True)
+def _select_gradient(b: Builder, gradient: Node, shape: list[int], dim: int, index: int) -> Node:
+    index %= shape[dim]
+    return _slice_gradient(
+        b, b.reshape(gradient, with_item(b.shape, dim, 1)), shape, dim, index, index + 1, 1
+    )
 
 
 @translates("split_with_sizes", free=True)
@@ -113,6 +134,28 @@ def _replicate(b: Builder, x: Node, amounts: list[int]) -> Node:
     for axis, before, after in _padded_axes(x, amounts):
         x = _with_edges(b, x, axis, ((0, before), (x.shape[axis] - 1, after)), step=0)
     return x
+
+
+def _edge_gradient(reflects: bool, b: Builder, gradient: Node, _x: Node, amounts: list[int]) -> Node:
+    """Each edge is added back to where it was taken from."""
+    for axis, before, after in _padded_axes(gradient, amounts):
+        gradient = b.view(gradient, gradient.index.pad(axis, -min(before, 0), -min(after, 0)))
+        size, before = b.shape[axis], max(before, 0)
+        total: Term = b.narrow(gradient, axis, before, size)
+        places = (1, size - 1 - after) if reflects else (0, size - 1)
+        for start, count, place in zip((0, before + size), (before, after), places, strict=True):
+            if count > 0:
+                edge = b.narrow(gradient, axis, start, count)
+                edge = b.view(edge, edge.index.flip(axis)) if reflects else b.reduce("add", edge, (axis,))
+                placed = edge.index.pad(axis, place, size - place - edge.shape[axis])
+                total = call("add", total, b.view(edge, placed), dtype=FLOAT)
+        gradient = b.compute(total)
+    return gradient
+
+
+for _rank in (1, 2, 3):
+    translates(f"reflection_pad{_rank}d_backward")(partial(_edge_gradient, True))
+    translates(f"replication_pad{_rank}d_backward")(partial(_edge_gradient, False))
 
 
 def _padded_axes(x: Node, amounts: list[int]) -> list[tuple[int, int, int]]:

@@ -12,6 +12,7 @@ from ...tiles.numbers import Ints, Shape
 from ..ir.graph import Node
 from .blends import Blend, Floats, blended, spanned
 from .builder import Builder, require_float
+from .pools import adaptive
 from .table import translates
 
 
@@ -119,9 +120,15 @@ def _resize(mode: _Mode, b: Builder, x: Node, _size: Any, *settings: Any) -> Nod
 
 
 def _gradient(mode: _Mode, b: Builder, gradient: Node, _size: Any, _input_size: Any, *settings: Any) -> Node:
-    return blended(
-        b, gradient, [blend.transposed() for blend in _blends(mode, b.shape, gradient.shape, settings)]
-    )
+    blends = _blends(mode, b.shape, gradient.shape, settings)
+    if mode in _COPYING and all(map(_repeats_evenly, blends)):
+        return adaptive(b, "add", len(blends), gradient, b.dtype)
+    return blended(b, gradient, [blend.transposed() for blend in blends])
+
+
+def _repeats_evenly(blend: Blend) -> bool:
+    sources = blend.sources.ravel()
+    return np.array_equal(sources, np.arange(blend.inputs).repeat(len(sources) // blend.inputs))
 
 
 _MODES: dict[str, _Mode] = {

@@ -1,5 +1,8 @@
 """Gradients on the tiles, against torch's. `make conformance ARGS=--gradients` tries many more."""
 
+import warnings
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -151,3 +154,123 @@ def _assigned(x, y, i):
 )
 def test_indices_that_are_known_only_at_run_time(model):
     check_gradients(model, torch.randn(3, 4, 2), torch.randn(3, 2), torch.tensor(1))
+
+
+def _with_mask_token(x, token):
+    y = x * 2
+    y[x[..., 0] > 0] = token
+    return y
+
+
+def _normed(x, axis):
+    return torch._weight_norm(x, x.sum(1 - axis, keepdim=True), axis)
+
+
+_CLASSES, _SAMPLES = torch.tensor([2, 0, 3, 2]), torch.rand(1, 2, 2)
+_INDICES, _OFFSETS = torch.tensor([3, 1, 3, 0, 4, 3]), torch.tensor([0, 3, 3])
+
+# Each is a function and the shapes of its float inputs. Any other input is given as it is.
+OPS = {
+    **{
+        name: (lambda x, name=name: getattr(F, name)(x * 3), (4, 9))
+        for name in [
+            "relu",
+            "relu6",
+            "leaky_relu",
+            "elu",
+            "celu",
+            "gelu",
+            "silu",
+            "mish",
+            "softplus",
+            "tanh",
+            "sigmoid",
+            "hardsigmoid",
+        ]
+    },
+    **{name: (getattr(F, name), (4, 9)) for name in ("hardswish", "hardshrink", "softshrink", "rrelu")},
+    "gelu by tanh": (lambda x: F.gelu(x * 3, approximate="tanh"), (4, 9)),
+    "elu in place": (lambda x: F.elu_(x * 2, 0.5), (4, 9)),
+    "softmax": (lambda x: (x.softmax(0), x.log_softmax(1)), (4, 9)),
+    "cross entropy": (F.cross_entropy, (4, 5), _CLASSES),
+    "weighted classes": (
+        lambda x, t: F.cross_entropy(x, t, torch.arange(1, 6).to(x.dtype), ignore_index=0),
+        (2, 5, 2, 1),
+        _CLASSES.view(2, 2, 1),
+    ),
+    "classes on another axis": (lambda x, t: F.nll_loss(x.log_softmax(0), t), (4, 4), _CLASSES),
+    "squared error": (F.mse_loss, (4, 5), (4, 5)),
+    "margin": (lambda x, t: F.multi_margin_loss(x.float(), t, 2), (4, 5), _CLASSES),
+    "margins": (lambda x, t: F.multilabel_margin_loss(x.float(), t - 1), (2, 2), _CLASSES.view(2, 2) % 3),
+    "embedding": (lambda w, i: F.embedding(i, w, 1), (20, 3), _INDICES),
+    "rare words": (lambda w, i: F.embedding(i, w, scale_grad_by_freq=True), (5, 3), _INDICES),
+    "known rows": (lambda w: F.embedding(torch.arange(1, 4), w), (20, 3)),
+    **{
+        f"bags by {mode}": (partial(F.embedding_bag, mode=mode, padding_idx=1), _INDICES, (5, 3), _OFFSETS)
+        for mode in ("mean", "max")
+    },
+    "weighted bags": (
+        lambda w, s, i: F.embedding_bag(i, w, mode="sum", per_sample_weights=s),
+        (5, 3),
+        (2, 3),
+        _INDICES.view(2, 3),
+    ),
+    "slices": (lambda x: (x[1::2, -1], x[:, 1:-1:3], x[4:]), (4, 9)),
+    "complex slices": (lambda x: torch.view_as_real(torch.view_as_complex(x.float())[1:, 2]), (4, 3, 2)),
+    "reflection": (lambda x: F.pad(x, (2, 3, -1, 2), "reflect"), (2, 3, 4)),
+    "replication": (lambda x: F.pad(x, (2, -1, 0, 3), "replicate"), (2, 3, 4)),
+    "nearest": (lambda x: F.interpolate(x, scale_factor=(2, 3)), (1, 2, 3, 4)),
+    "means": (lambda x: (F.adaptive_avg_pool2d(x, (3, 2)), x.mean((1, 3))), (1, 2, 3, 4)),
+    "fractional pool": (
+        lambda x: F.fractional_max_pool2d(x, 2, (3, 3), _random_samples=_SAMPLES.to(x.dtype)),
+        (1, 2, 5, 6),
+    ),
+    **{
+        f"{mode} grid": (
+            lambda x, grid, mode=mode: F.grid_sample(x.float(), grid.float(), mode, "reflection", False),
+            (2, 2, 3, 4),
+            (2, 3, 2, 2),
+        )
+        for mode in ("bilinear", "bicubic")
+    },
+    "distances": (lambda x, y: (torch.cdist(x.float(), y.float(), 3), F.pdist(x.float())), (4, 3), (5, 3)),
+    "masked scatter": (lambda x, y: x.masked_scatter(x > 0, y), (3, 4), (2, 7)),
+    "mask token": (_with_mask_token, (3, 4, 2), (2,)),
+    "filled rows": (lambda x, v, i: x.index_fill(0, i, v).index_put((x > 0,), v, True), (5, 2), (), _INDICES),
+    "large running sums": (lambda x: (x.float() + torch.eye(5)[2] * 1e4).logcumsumexp(1), (4, 5)),
+    "weight norm": (lambda x: (_normed(x, 0), _normed(x, 1)), (3, 4)),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.half])
+@pytest.mark.parametrize("name", OPS)
+def test_op(name, dtype):
+    model, *forms = OPS[name]
+    inputs = [torch.randn(form).to(dtype) if isinstance(form, tuple) else form for form in forms]
+    check_gradients(model, *inputs, tolerance=1e-4 if dtype == torch.float else 4e-3)
+
+
+def test_a_sparse_gradient_comes_dense():
+    sparse, dense = (gradients_of(partial(F.embedding, sparse=flag)) for flag in (True, False))
+    inputs = _INDICES, torch.randn(5, 3)
+    torch.testing.assert_close(tilesim.inferenceModel(sparse, chip())(*inputs), dense(*inputs))
+
+
+def test_a_random_slope_is_the_same_in_both_directions():
+    x = torch.randn(50)
+    with warnings.catch_warnings(action="ignore"):
+        (y,), (gradient,) = tilesim.inferenceModel(gradients_of(partial(F.rrelu, training=True)), chip())(x)
+    torch.testing.assert_close(gradient, y / x * torch.arange(1, 51).sin())
+
+
+@pytest.mark.parametrize(
+    ("model", "kinds"),
+    [
+        (F.gelu, ["elementwise"]),
+        (lambda x: x[1:, 2], []),
+        (lambda x: F.cross_entropy(x, x.argmax(1), reduction="none"), ["elementwise"]),
+    ],
+)
+def test_common_gradients_take_few_ops(model, kinds):
+    ops = profile_of(model, torch.randn(8, 64).half())["ops"]
+    assert [op["kind"] for op in ops if "backward" in op["origins"][-1]["op"]] == kinds

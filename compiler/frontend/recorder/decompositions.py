@@ -16,12 +16,13 @@ from ..torch_private import (
     decomposition_table,
     elementwise_dtypes,
 )
+from .gradient_rules import GRADIENT_RULES
 from .rules import RULES
 
 # Torch has decompositions for these too, but leaves them out of its default table.
 _FURTHER = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional as_strided_copy
-    batch_norm_backward dist narrow_copy permute_copy unbind_copy.int view_copy
+    batch_norm_backward dist narrow_copy permute_copy rrelu_with_noise_backward unbind_copy.int view_copy
 """
 # They take no tensor, and their decompositions round otherwise than their kernels.
 _EVALUATED_AT_LOAD = ("linspace.default", "logspace.default")
@@ -49,7 +50,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """A composite op needs none."""
     table: dict[Any, Callable[..., Any]] = dict(core_decompositions())
     table |= {op: decomposition_table[op] for op in map(overload, _FURTHER.split())}
-    table |= RULES
+    table |= RULES | GRADIENT_RULES
     return {
         op: _after_promotion(rule) if _promotes(op) else rule for op, rule in table.items() if not is_kept(op)
     }

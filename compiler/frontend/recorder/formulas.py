@@ -16,10 +16,13 @@ Forward: TypeAlias = Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]]
 Backward: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor | None]]
 
 
+def has_gradient(*values: Any) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in values)
+
+
 def with_gradient(forward: Forward, backward: Backward, *operands: Tensor) -> Sequence[Tensor]:
     """The operands are fakes, and include all that the results depend on and that may have a gradient."""
-    is_wanted = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
-    if is_wanted and not any(map(is_functorch_wrapped, operands)):  # the recorder refuses those
+    if has_gradient(*operands) and not any(map(is_functorch_wrapped, operands)):  # the recorder refuses those
         return _Formula.apply(forward, backward, *operands)  # type: ignore[no-untyped-call, no-any-return]
     with torch.no_grad():
         return forward(False, *operands)[0]

@@ -20,6 +20,7 @@ from ..torch_private import (
     UnsupportedOperatorException,
     tree_leaves,
 )
+from .formulas import has_gradient
 
 if TYPE_CHECKING:
     from .dispatch import DispatchMode
@@ -77,7 +78,7 @@ def write(
     if "_functional" not in pure.__name__:  # such a form has made the same checks
         with contextlib.suppress(*DATA_ERRORS, UnsupportedOperatorException):
             op(*args, **kwargs)  # for torch's own checks
-    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in tree_leaves(positional)):
+    if has_gradient(*tree_leaves(positional)):
         storages = (dispatcher.memory.alias(x).storage for x in targets)
         dispatcher.tape.hides_gradients |= any(storage.misleads_autograd for storage in storages)
     for x, shape, new in zip(targets, shapes, results[-len(targets) :], strict=True):

@@ -109,6 +109,23 @@ def _limit_rows(table: Tensor, rows: Tensor, limit: float, order: float) -> Tens
     )
 
 
+def label_margins(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's labels, which classes those are, and how far each label is from leading each other class."""
+    is_listed = (target < 0).cumsum(1) == 0
+    labels = target.where(is_listed, 0)
+    is_target = torch.zeros_like(x).scatter_add(1, labels, is_listed.to(x.dtype)) > 0
+    shortfalls = (1 - x.gather(1, labels)[:, :, None] + x[:, None]).relu()
+    return labels, is_target, shortfalls.where(is_listed[:, :, None] & ~is_target[:, None], 0)
+
+
+@_decomposes(aten.multilabel_margin_loss_forward.default)
+def _multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    """Torch's rule also counts the places after a row's last label."""
+    _, is_target, shortfalls = label_margins(*torch.atleast_2d(x, target))
+    losses = shortfalls.sum((1, 2)) / is_target.shape[1]
+    return (losses, losses.mean(), losses.sum())[reduction], is_target
+
+
 @_decomposes(aten._scaled_dot_product_flash_attention_for_cpu.default)
 def _flash_attention(
     query: Tensor, key: Tensor, value: Tensor, dropout: float = 0.0, is_causal: bool = False, *,

@@ -16,11 +16,12 @@ from torch import Tensor
 
 from ....tiles.errors import Error
 from ..torch_private import CAUSAL_MASK_TEST, on_real_tensors, tree_map_only
-from . import gradients
+from . import fills, gradients
 from .cells import CELLS
 from .control import branch
 from .ctc import ctc_loss
 from .errors import data_dependence_error
+from .formulas import has_gradient
 from .known import known_value
 from .recording import Recording
 from .recurrent import recurrent, refuse_packed
@@ -98,12 +99,8 @@ def _axes_taken(item: Any) -> int:
     return held.dim() if held is not None and held.dtype in (torch.bool, torch.uint8) else 1
 
 
-def _has_gradient(*values: Any) -> bool:
-    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in values)
-
-
 def _row(recording: Recording, x: Tensor, axis: int, index: Tensor) -> Tensor:
-    if not _has_gradient(x):
+    if not has_gradient(x):
         recording.memory.alias(x).storage.misleads_autograd |= torch.is_grad_enabled()
         return recording.dispatcher.select(x, axis, index)
     row = x.movedim(axis, 0)[index.view(1)][0]  # a copy, since autograd would take the view for row 0
@@ -119,12 +116,15 @@ def _index(recording: Recording, function: _Function, x: Tensor, index: Any, *va
         axis = -1 - sum(map(_axes_taken, after)) if is_from_end else sum(map(_axes_taken, before))
         items = before + after
         index = tuple(items)
-        if value and _has_gradient(x, *value):  # autograd follows a copy that is put back, but not the view
+        if value and has_gradient(x, *value):  # autograd follows a copy that is put back, but not the view
             rows = x.movedim(axis, 0)
             _index(recording, function, changed := rows[row.view(1)][0], index, *value)
             rows[row.view(1)] = changed
             return None
         x = recording.dispatcher.select(x, axis, row) if value else _row(recording, x, axis, row)
+    if value and (filled := fills.filled_at_mask(x, items, *value)) is not None:
+        x.copy_(filled)
+        return None
     return function(x, index, *value)
 
 
@@ -136,6 +136,11 @@ def _select(recording: Recording, function: _Function, *args: Any, **kwargs: Any
     x, new, axis, index = args
     _index(recording, Tensor.__setitem__, (result := x.clone()).movedim(axis, 0), index, new)
     return result
+
+
+def _densely(_: Recording, function: _Function, *args: Any, **kwargs: Any) -> Any:
+    """The tiles hold no sparse gradient, and a dense one has the same values."""
+    return function(*args, **kwargs | dict.fromkeys(kwargs.keys() & {"sparse", "sparse_grad"}, False))
 
 
 def _refuse_memory(recording: Recording, *_: Any, **__: Any) -> Any:
@@ -153,6 +158,9 @@ STAND_INS: dict[str, _Function] = {
     "__set__": _set_attribute,
     **dict.fromkeys(("__getitem__", "__setitem__"), _index),
     **dict.fromkeys(("select", "select_scatter"), _select),
+    **dict.fromkeys(("index_put", "index_put_"), fills.index_put),
+    **dict.fromkeys(("index_fill", "index_fill_"), fills.index_fill),
+    **dict.fromkeys(("embedding", "embedding_bag", "gather"), _densely),
     "grad": gradients.grad,
     "backward": gradients.backward,
     **dict.fromkeys(("apply_", "map_", "map2_", "__dlpack__"), _refuse_memory),
