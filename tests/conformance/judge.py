@@ -37,22 +37,25 @@ def entries(dtype):
 
 
 def judge(op, dtype, count, seed):
-    """Tries the first `count` samples, and as many again drawn from the rest."""
     torch.manual_seed(seed)
-    samples = list(op.sample_inputs("cpu", dtype))
+    return worst(op, list(op.sample_inputs("cpu", dtype)), _judge_sample, dtype, count, seed)
+
+
+def worst(op, samples, judge_sample, dtype, count, seed):
+    """Tries the first `count` samples, and as many again drawn from the rest."""
     rest = range(count, len(samples))
     drawn = random.Random(f"{seed} {op.full_name}").sample(rest, min(count, len(rest)))
     outcomes = [
         Outcome(outcome.verdict, f"sample {number}: {outcome.detail}")
         for number in [*range(min(count, len(samples))), *drawn]
-        if (outcome := _judge_sample(op, samples[number], dtype))
+        if (outcome := judge_sample(op, samples[number], dtype))
     ]
     untried = Outcome("refused", "torch itself runs none of the samples on the CPU")
     return max(outcomes, key=lambda outcome: VERDICTS.index(outcome.verdict), default=untried)
 
 
-def _judge_sample(op, sample, dtype):
-    # Every tensor is an input, so that none can be folded into a constant.
+def as_function(op, sample):
+    """A function of all of a sample's tensors, and those."""
     leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs), _is_size)
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
 
@@ -61,7 +64,42 @@ def _judge_sample(op, sample, dtype):
         first, args, kwargs = tree_unflatten([given.get(*pair) for pair in enumerate(leaves)], structure)
         return op(first, *args, **kwargs)
 
-    ours, theirs = ([_copy(leaves[place]) for place in places] for _ in range(2))
+    return model, [leaves[place] for place in places]
+
+
+def options():
+    return tilesim.Options().setTarget(_TARGET)
+
+
+def failure(error):
+    if isinstance(error, tilesim.Error) and not isinstance(error, InvalidProgramError):
+        return Outcome("refused", str(error))
+    return Outcome("crashed", "".join(traceback.format_exception(error, limit=-3)))
+
+
+def by_shapes(actual, expected):
+    ours, theirs = _forms(actual), _forms(expected)
+    return Outcome("shape only") if ours == theirs else Outcome("wrong", f"{ours} for {theirs}")
+
+
+def by_values(op, sample, dtype, actual, expected, in_float):
+    """`in_float` gives torch's result for the same values in float32."""
+    fault = _difference(op, sample, actual, expected, _tolerance(op, dtype))
+    if fault and dtype == torch.float16 and _forms(actual) == _forms(expected):
+        # Some of torch's kernels round to half at every step. To be nearer the truth is no fault.
+        exact = tree_map(lambda x: _cast(x, torch.float32, torch.float16), in_float())
+        fault = _difference(op, sample, actual, exact, _tolerance(op, dtype)) and fault
+    return Outcome("wrong", f"{sample.summary()}\n{fault}") if fault else Outcome("passed")
+
+
+def widened(tensors):
+    return [_cast(copy_of(x), torch.float16, torch.float32) for x in tensors]
+
+
+def _judge_sample(op, sample, dtype):
+    # Every tensor is an input, so that none can be folded into a constant.
+    model, tensors = as_function(op, sample)
+    ours, theirs = ([*map(copy_of, tensors)] for _ in range(2))
     noise = torch.get_rng_state()
     try:
         expected = model(*theirs)
@@ -69,27 +107,14 @@ def _judge_sample(op, sample, dtype):
         return None
     has_values = op.name not in _UNINITIALISED and torch.equal(noise, torch.get_rng_state())
 
-    options = tilesim.Options().setTarget(_TARGET)
     try:
-        actual = tilesim.inferenceModel(model, options)(*ours)
+        actual = tilesim.inferenceModel(model, options())(*ours)
     except Exception as error:
-        if isinstance(error, tilesim.Error) and not isinstance(error, InvalidProgramError):
-            return Outcome("refused", str(error))
-        return Outcome("crashed", "".join(traceback.format_exception(error, limit=-3)))
+        return failure(error)
     if not has_values:
-        is_alike = _forms(actual) == _forms(expected)
-        return (
-            Outcome("shape only")
-            if is_alike
-            else Outcome("wrong", f"{_forms(actual)} for {_forms(expected)}")
-        )
-    fault = _difference(op, sample, (actual, ours), (expected, theirs), _tolerance(op, dtype))
-    if fault and dtype == torch.float16 and _forms(actual) == _forms(expected):
-        # Some of torch's kernels round to half at every step. To be nearer the truth is no fault.
-        wide = [_cast(_copy(leaves[place]), torch.float16, torch.float32) for place in places]
-        exact = tree_map(lambda x: _cast(x, torch.float32, torch.float16), (model(*wide), wide))
-        fault = _difference(op, sample, (actual, ours), exact, _tolerance(op, dtype)) and fault
-    return Outcome("wrong", f"{sample.summary()}\n{fault}") if fault else Outcome("passed")
+        return by_shapes(actual, expected)
+    wide = widened(tensors)
+    return by_values(op, sample, dtype, (actual, ours), (expected, theirs), lambda: (model(*wide), wide))
 
 
 def _difference(op, sample, actual, expected, tolerance):
@@ -128,7 +153,7 @@ def _is_size(value):
     return isinstance(value, torch.Size | slice)
 
 
-def _copy(tensor):
+def copy_of(tensor):
     """With the same strides, and the same place in its storage."""
     return copy.deepcopy(tensor.detach()) if tensor.layout == torch.strided else tensor.clone()
 

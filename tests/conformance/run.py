@@ -13,9 +13,11 @@ from collections import Counter
 from multiprocessing.connection import wait
 from pathlib import Path
 
+import gradients
 import torch
 
-from judge import TILES, TOLERANCES, VERDICTS, Outcome, entries, judge
+import judge
+from judge import TILES, TOLERANCES, VERDICTS, Outcome
 
 RESULTS = Path(__file__).with_name("results.json")
 _SECONDS_PER_ENTRY = 600
@@ -25,6 +27,7 @@ def _arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="entries, with wildcards; by default all")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--gradients", action="store_true", help="compare gradients, through trainingModel")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--samples", type=int, default=5, help="so many first ones, and as many drawn")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
@@ -35,7 +38,7 @@ def _arguments():
         parser.error(f"torch has no type {arguments.dtype}")
     if min(arguments.samples, arguments.processes) < 1:
         parser.error("--samples and --processes must be at least 1")
-    known = entries(getattr(torch, arguments.dtype))
+    known = _mode(arguments).entries(getattr(torch, arguments.dtype))
     if unknown := [name for name in arguments.names if not fnmatch.filter(known, name)]:
         parser.error(f"no {arguments.dtype} entry matches {', '.join(unknown)}")
     if arguments.record and arguments.names:
@@ -44,12 +47,16 @@ def _arguments():
     return arguments, {name: op for name, op in known.items() if name in names}
 
 
-def _outcomes(chosen, settings, processes):
+def _mode(arguments):
+    return gradients if arguments.gradients else judge
+
+
+def _outcomes(mode, chosen, settings, processes):
     """Each entry has a process of its own, so that a hang or a fault in the engine costs only that one."""
 
     def work(op, pipe):
         signal.alarm(_SECONDS_PER_ENTRY)
-        pipe.send(judge(op, *settings))
+        pipe.send(mode.judge(op, *settings))
 
     context, waiting, running = multiprocessing.get_context("fork"), list(reversed(chosen)), {}
     while waiting or running:
@@ -72,7 +79,7 @@ def _outcomes(chosen, settings, processes):
 def _record(arguments, outcomes):
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     dtype = getattr(torch, arguments.dtype)
-    results[arguments.dtype] = {
+    results[arguments.dtype + " gradients" * arguments.gradients] = {
         "torch": torch.__version__.partition("+")[0],
         "tiles": TILES,
         "seed": arguments.seed,
@@ -93,11 +100,12 @@ def main():
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     # Torch imports much on the first export. Do that once, before the processes fork.
-    judge(entries(torch.float32)["softmax"], torch.float32, 1, 0)
+    mode = _mode(arguments)
+    mode.judge(mode.entries(torch.float32)["softmax"], torch.float32, 1, 0)
 
     outcomes = {}
     settings = getattr(torch, arguments.dtype), arguments.samples, arguments.seed
-    for name, outcome in _outcomes(chosen, settings, arguments.processes):
+    for name, outcome in _outcomes(mode, chosen, settings, arguments.processes):
         outcomes[name] = outcome
         print(f"{outcome.verdict:10} {name}", flush=True)
         if outcome.verdict in ("wrong", "crashed") or (arguments.verbose and outcome.verdict == "refused"):

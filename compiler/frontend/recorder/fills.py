@@ -35,7 +35,7 @@ def index_put(_: Recording, function: Callable[..., Any], x: Tensor, *args: Any,
 def index_fill(_: Recording, function: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 3 or not has_gradient(args[2]) or args[2].dim():
         return function(x, *args, **kwargs)
-    hits = torch.zeros_like(x, dtype=torch.bool).index_fill(*args[:2], True)  # type: ignore[call-overload]
+    hits = torch.zeros_like(x, dtype=torch.bool).index_fill(*args[:2], True)
     return _as_result(function, x, torch.where(hits, args[2], x))
 
 

@@ -1,0 +1,88 @@
+"""Takes the gradients of one OpInfo entry's samples on the CPU and on the tiles, and gives a verdict."""
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import judge as values
+import tilesim
+
+
+def entries(dtype):
+    return {
+        name: op
+        for name, op in values.entries(dtype).items()
+        if op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    }
+
+
+def judge(op, dtype, count, seed):
+    torch.manual_seed(seed)
+    with torch.enable_grad():
+        samples = list(op.sample_inputs("cpu", dtype, requires_grad=True))
+        return values.worst(op, samples, _judge_sample, dtype, count, seed)
+
+
+class _Weighted(torch.nn.Module):
+    """The loss gives each element of each result a weight of its own, so that every gradient counts."""
+
+    def __init__(self, function, tensors, are_trained):
+        super().__init__()
+        self.function, self.are_trained = function, are_trained
+        pairs = list(zip(map(values.copy_of, tensors), are_trained, strict=True))
+        self.trained = torch.nn.ParameterList(x for x, is_trained in pairs if is_trained)
+        self.inputs = [x for x, is_trained in pairs if not is_trained]
+
+    def results(self, inputs):
+        trained, inputs = iter(self.trained), iter(inputs)
+        results = self.function(*(next(trained if is_trained else inputs) for is_trained in self.are_trained))
+        results = [y for y in tree_leaves(results) if torch.is_tensor(y) and y.requires_grad]
+        return [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in results]
+
+    def forward(self, inputs, weights):
+        terms = [(y * weight).float().sum() for y, weight in zip(self.results(inputs), weights, strict=True)]
+        return sum(terms[1:], terms[0])
+
+    def on_cpu(self, weights):
+        """By the parameter's number."""
+        loss = self([*map(values.copy_of, self.inputs)], weights)
+        found = torch.autograd.grad(loss, [*self.trained], allow_unused=True)
+        return {n: x.to_dense() for n, x in enumerate(found) if x is not None}
+
+    def on_tiles(self, weights, wanted):
+        def step(trained, inputs, weights):
+            with torch.enable_grad():
+                trained = [x.detach().requires_grad_() for x in trained]
+                self.__dict__["trained"] = trained
+                loss = self(inputs, weights)
+                del self.__dict__["trained"]
+                return dict(zip(wanted, torch.autograd.grad(loss, [trained[n] for n in wanted]), strict=True))
+
+        return tilesim.inferenceModel(step, values.options())(
+            [values.copy_of(x) for x in self.trained], self.inputs, weights
+        )
+
+
+def _judge_sample(op, sample, dtype):
+    function, tensors = values.as_function(op, sample)
+    are_trained = [x.requires_grad for x in tensors]
+    try:
+        model, noise = _Weighted(function, tensors, are_trained), torch.get_rng_state()
+        results = model.results(map(values.copy_of, model.inputs))
+        has_values = torch.equal(noise, torch.get_rng_state())
+        weights = [torch.randn(y.shape).to(y.dtype) for y in results]
+        expected = model.on_cpu(weights)
+    except Exception:
+        return None
+    if not expected:
+        return None
+
+    def in_float():
+        return _Weighted(function, values.widened(tensors), are_trained).on_cpu(values.widened(weights))
+
+    try:
+        actual = model.on_tiles(weights, list(expected))
+    except Exception as error:
+        return values.failure(error)
+    if not has_values:
+        return values.by_shapes(actual, expected)
+    return values.by_values(op, sample, dtype, actual, expected, in_float)
