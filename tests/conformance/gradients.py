@@ -30,36 +30,32 @@ class _Weighted(torch.nn.Module):
         self.function, self.are_trained = function, are_trained
         pairs = list(zip(map(values.copy_of, tensors), are_trained, strict=True))
         self.trained = torch.nn.ParameterList(x for x, is_trained in pairs if is_trained)
+        self.offset = torch.nn.Parameter(torch.zeros(()))  # so that a sample of empty tensors trains too
         self.inputs = [x for x, is_trained in pairs if not is_trained]
 
     def results(self, inputs):
         trained, inputs = iter(self.trained), iter(inputs)
         results = self.function(*(next(trained if is_trained else inputs) for is_trained in self.are_trained))
-        results = [y for y in tree_leaves(results) if torch.is_tensor(y) and y.requires_grad]
+        results = [y.to_dense() for y in tree_leaves(results) if torch.is_tensor(y) and y.requires_grad]
         return [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in results]
 
     def forward(self, inputs, weights):
         terms = [(y * weight).float().sum() for y, weight in zip(self.results(inputs), weights, strict=True)]
-        return sum(terms[1:], terms[0])
+        return tilesim.identity_loss(sum(terms, self.offset), "sum")
 
     def on_cpu(self, weights):
         """By the parameter's number."""
         loss = self([*map(values.copy_of, self.inputs)], weights)
         found = torch.autograd.grad(loss, [*self.trained], allow_unused=True)
-        return {n: x.to_dense() for n, x in enumerate(found) if x is not None}
+        return {n: x.to_dense() for n, x in enumerate(found) if x is not None and x.numel()}
 
     def on_tiles(self, weights, wanted):
-        def step(trained, inputs, weights):
-            with torch.enable_grad():
-                trained = [x.detach().requires_grad_() for x in trained]
-                self.__dict__["trained"] = trained
-                loss = self(inputs, weights)
-                del self.__dict__["trained"]
-                return dict(zip(wanted, torch.autograd.grad(loss, [trained[n] for n in wanted]), strict=True))
-
-        return tilesim.inferenceModel(step, values.options())(
-            [values.copy_of(x) for x in self.trained], self.inputs, weights
-        )
+        options = values.options()
+        for n in wanted:
+            options.anchorTensor(str(n), f"Gradient___trained.{n}")
+        executor = tilesim.trainingModel(self, options)
+        executor(self.inputs, weights)
+        return {n: executor.getAnchoredTensor(str(n)) for n in wanted}
 
 
 def _judge_sample(op, sample, dtype):
@@ -73,7 +69,7 @@ def _judge_sample(op, sample, dtype):
         expected = model.on_cpu(weights)
     except Exception:
         return None
-    if not expected:
+    if not results:
         return None
 
     def in_float():
