@@ -50,11 +50,11 @@ test-browser: .venv/built
 fuzz: .venv/built
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --maxprocesses 4 -m hypothesis --hypothesis-profile fuzz
 
-# As in: make random-graphs COUNT=1 SEED=57, which replays one.
+# As in: make random-graphs COUNT=1 SEED=57, which replays one. ARGS=--gradients trains them.
 COUNT ?= 1000
 SEED ?= 0
 random-graphs: .venv/built
-	PYTHONPATH=tests $(BIN)/python -m random_graphs $(COUNT) --seed $(SEED)
+	PYTHONPATH=tests $(BIN)/python -m random_graphs $(COUNT) --seed $(SEED) $(ARGS)
 
 # As in: make conformance ARGS="--dtype float16 sum mean"
 conformance: .venv/built

@@ -1,5 +1,6 @@
 """Gradients on the tiles, against torch's. `make conformance ARGS=--gradients` tries many more."""
 
+import copy
 import warnings
 from functools import partial
 
@@ -70,6 +71,20 @@ def test_recurrent_layers(kind, settings):
 
 def test_one_step_of_one_sample_in_half():
     check_gradients(nn.LSTM(3, 4).half(), torch.randn(1, 3).half(), tolerance=4e-3)
+
+
+def test_a_speech_model_trains():
+    class Speech(nn.GRU):
+        def forward(self, x, targets):
+            return F.ctc_loss(super().forward(x)[0].log_softmax(2), targets, [7, 6, 3], [3, 4, 0])
+
+    ours, x = Speech(3, 5), torch.randn(7, 3, 3)
+    theirs = copy.deepcopy(ours)
+    tilesim.trainingModel(ours, chip(), torch.optim.SGD(ours.parameters(), 1))(x, _LABELS)
+    with torch.enable_grad():
+        theirs(x, _LABELS).backward()
+    torch.optim.SGD(theirs.parameters(), 1).step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_a_longer_sequence_has_no_more_ops():
@@ -159,6 +174,7 @@ def test_indices_that_are_known_only_at_run_time(model):
 def _with_mask_token(x, token):
     y = x * 2
     y[x[..., 0] > 0] = token
+    y[:, x[0, :, 1] > 0] = token * 3
     return y
 
 
@@ -200,6 +216,7 @@ OPS = {
     ),
     "classes on another axis": (lambda x, t: F.nll_loss(x.log_softmax(0), t), (4, 4), _CLASSES),
     "squared error": (F.mse_loss, (4, 5), (4, 5)),
+    "gaussian": (lambda x, y, v: F.gaussian_nll_loss(x, y, v.exp()), (4, 5), (4, 5), (4,)),
     "margin": (lambda x, t: F.multi_margin_loss(x.float(), t, 2), (4, 5), _CLASSES),
     "margins": (lambda x, t: F.multilabel_margin_loss(x.float(), t - 1), (2, 2), _CLASSES.view(2, 2) % 3),
     "embedding": (lambda w, i: F.embedding(i, w, 1), (20, 3), _INDICES),
@@ -254,6 +271,19 @@ def test_a_sparse_gradient_comes_dense():
     sparse, dense = (gradients_of(partial(F.embedding, sparse=flag)) for flag in (True, False))
     inputs = _INDICES, torch.randn(5, 3)
     torch.testing.assert_close(tilesim.inferenceModel(sparse, chip())(*inputs), dense(*inputs))
+
+
+def test_bags_scale_by_frequency_as_embeddings_do():
+    """Torch's own kernel on the CPU divides by the counts of other rows."""
+    inputs = _INDICES.view(2, 3), torch.randn(5, 3)
+    bags = gradients_of(partial(F.embedding_bag, mode="sum", scale_grad_by_freq=True))
+    sums = gradients_of(lambda i, w: F.embedding(i, w, scale_grad_by_freq=True).sum(1))
+    torch.testing.assert_close(tilesim.inferenceModel(bags, chip())(*inputs), sums(*inputs))
+
+
+def test_a_negative_variance_is_an_error():
+    with pytest.raises(tilesim.Error, match="var has negative"):
+        tilesim.inferenceModel(F.gaussian_nll_loss, chip())(*-torch.ones(3, 4))
 
 
 def test_a_random_slope_is_the_same_in_both_directions():

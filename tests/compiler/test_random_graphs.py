@@ -14,6 +14,13 @@ def test_a_random_graph_agrees_with_torch(seed):
     case.check()
 
 
+@pytest.mark.parametrize("seed", range(15))
+def test_a_random_graph_has_torchs_gradients(seed):
+    case = case_of(seed, trains=True)
+    print(case)
+    case.check()
+
+
 def test_a_seed_gives_the_same_graph_again():
     first = case_of(3)
     torch.manual_seed(1)

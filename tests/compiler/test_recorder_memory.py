@@ -111,7 +111,7 @@ REFUSED = [
     (transposed_in_a_loop, "outside its loop"),
     (lambda x: x.unsqueeze_(0), "of an input"),
     (lambda x: x.resize_(9).resize_(4), "of an input"),
-    (written_row, "a write at an index"),
+    (written_row, r"as in x\[i\] = x\[i\] \+ y"),
 ]
 
 

@@ -60,10 +60,18 @@ def page():
         counts = [len(names.split()) for names in run["entries"].values()]
         figures.append(f"| {' | '.join(map(str, [dtype, sum(counts), *counts, run['tolerance']]))} |")
     main = results["float32"]
+    refused = {name: set(run["entries"]["refused"].split()) for name, run in results.items()}
+    only_forward = _code(refused["float32 gradients"] - refused["float32"])
     return _TEMPLATE.read_text().format(
         **main,
         figures="\n".join(figures),
-        refused=textwrap.fill(_code(main["entries"]["refused"].split()), 116),
+        refused=textwrap.fill(_code(refused["float32"]), 116),
+        without_gradients=textwrap.fill(
+            f"These run, but their gradients are refused: {only_forward}."
+            if only_forward
+            else "Every other entry that has a gradient in torch has one on the tiles.",
+            116,
+        ),
         core=len(core),
         covered=sum(map(is_covered, core)),
         exceptions="\n".join(f"| {_code(names.split())} | {why} |" for why, names in EXCEPTIONS.items()),

@@ -12,11 +12,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0, help="the first one")
+    parser.add_argument("--gradients", action="store_true", help="train the graphs, and compare gradients")
     arguments = parser.parse_args()
     os.environ["TILESIM_CHECK"] = "1"
     failed = []
     for done, seed in enumerate(range(arguments.seed, arguments.seed + arguments.count), 1):
-        case = case_of(seed)
+        case = case_of(seed, arguments.gradients)
         try:
             case.check()
         except Exception:

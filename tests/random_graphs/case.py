@@ -42,13 +42,19 @@ class Case:
     results: tuple = ()  # which must be exact
     endings: tuple = ()  # which may round
 
+    def model(self):
+        return Model(self)
+
+    def variables(self, model, inputs):
+        return model.variables(*inputs)
+
     def micro_batches(self, inputs):
         return zip(*(x.chunk(self.iterations) for x in inputs), strict=True)
 
     def check(self):
         """Results, inputs and buffers must all agree, call after call."""
         options = chip(**self.chip).deviceIterations(self.iterations)
-        ours, theirs = Model(self), Model(self)
+        ours, theirs = self.model(), self.model()
         executor = tilesim.inferenceModel(ours, options.setChips(self.chips) if self.chips > 1 else options)
         for inputs in self.calls:
             given, kept = ([x.clone() for x in inputs] for _ in range(2))

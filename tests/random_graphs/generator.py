@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import torch
 
-from random_graphs.case import BUFFERS, INPUTS, Case, Model
+from random_graphs.case import BUFFERS, INPUTS, Case
 from random_graphs.steps import CHANGES, ENDINGS, FUNCTIONS, VIEWS
+from random_graphs.trained import TrainedCase
 
 DTYPES = [*[torch.float32] * 6, *[torch.float16] * 2, torch.int32, torch.int64, torch.int16, torch.int8]
 DTYPES += [torch.uint8, torch.bool]
@@ -16,9 +17,9 @@ _MOST_ELEMENTS, _MOST_AXES = 4000, 5
 _REFUSALS = (RuntimeError, IndexError, ValueError, TypeError, UserWarning)
 
 
-def case_of(seed):
+def case_of(seed, trains=False):
     rng = random.Random(seed)
-    case, length = _without_lines(rng), rng.randint(2, 10)
+    case, length = _without_lines(rng, trains), rng.randint(2, 10)
     tensors = _tensors_of(case)
     while len(case.lines) < length:
         steps = rng.choice([VIEWS, FUNCTIONS, CHANGES])
@@ -28,17 +29,18 @@ def case_of(seed):
         if found := _tensors_of(longer):
             case, tensors = longer, found
     results = [[*tensors][-1], *rng.choices([*tensors], k=rng.randint(0, 3))]
+    results = [*tensors] if trains and rng.random() < 0.6 else results  # so that every line has a gradient
     with_axes = {name: x for name, x in tensors.items() if x.dim()}
     endings = [_filled(rng, ending, with_axes) for ending in rng.sample(ENDINGS, rng.random() < 0.3)]
     return replace(case, results=tuple(results), endings=tuple(endings))
 
 
-def _without_lines(rng):
+def _without_lines(rng, trains):
     values = torch.Generator().manual_seed(rng.getrandbits(32))
     shape = [rng.choice([1, 2, 3, 3, 4, 5, 6, 7, 9, 13]) for _ in range(rng.randint(1, 3))]
-    usual = rng.choice(DTYPES)
-    chips = rng.choice([1, 1, 1, 1, 2, 3])
-    iterations = rng.choice([1, 1, 1, chips, 3])
+    usual = rng.choice([dtype for dtype in DTYPES if dtype.is_floating_point or not trains])
+    chips = 1 if trains else rng.choice([1, 1, 1, 1, 2, 3])
+    iterations = 1 if trains else rng.choice([1, 1, 1, chips, 3])
 
     def kind():
         own = shape if rng.random() < 0.7 else [rng.choice([size, size, 1, 5]) for size in shape[-2:]]
@@ -56,10 +58,10 @@ def _without_lines(rng):
         "preset": rng.choice(["mk1", "mk2"]),
         "tile_bytes": 2**21 + rng.randint(0, 99),
     }
-    return Case(
+    return (TrainedCase if trains else Case)(
         tensor([5, 40], torch.float32, [0, 1]),
         [tensor(*kind()) for _ in BUFFERS],
-        [[tensor(*own, iterations) for own in inputs] for _ in range(2)],
+        [[tensor(*own, iterations) for own in inputs] for _ in range(1 if trains else 2)],
         chip,
         chips,
         iterations,
@@ -68,12 +70,12 @@ def _without_lines(rng):
 
 def _tensors_of(case):
     """By name, after the last line. None if torch refuses a line, or a value could be rounded."""
-    model = Model(case)
+    model = case.model()
     for inputs in case.calls:
         for batch in case.micro_batches([x.clone() for x in inputs]):
             try:
                 with warnings.catch_warnings(action="error", category=UserWarning):
-                    names = model.variables(*batch)
+                    names = case.variables(model, batch)
             except _REFUSALS:
                 return None
             tensors = {f"self.{name}": x for name, x in model.named_buffers()}
@@ -86,7 +88,7 @@ def _tensors_of(case):
 def _is_small_and_exact(x):
     if not 0 < x.numel() <= _MOST_ELEMENTS or x.dim() > _MOST_AXES:
         return False
-    quarters = x.numpy().astype(float) * 4
+    quarters = x.detach().numpy().astype(float) * 4
     return abs(quarters).max() <= 4 * _LARGEST_VALUE and not (quarters % 1).any()
 
 

@@ -78,9 +78,12 @@ def write(
     if "_functional" not in pure.__name__:  # such a form has made the same checks
         with contextlib.suppress(*DATA_ERRORS, UnsupportedOperatorException):
             op(*args, **kwargs)  # for torch's own checks
-    if has_gradient(*tree_leaves(positional)):
-        storages = (dispatcher.memory.alias(x).storage for x in targets)
-        dispatcher.tape.hides_gradients |= any(storage.misleads_autograd for storage in storages)
+    is_followed = has_gradient(*tree_leaves(positional))
+    if is_followed and any(dispatcher.memory.alias(x).storage.misleads_autograd for x in targets):
+        raise Error(
+            f"{dispatcher.line()} takes a gradient through a change in place, to a tensor that has a view at "
+            "an index that is known only at run time. Assign instead, as in x[i] = x[i] + y."
+        )
     for x, shape, new in zip(targets, shapes, results[-len(targets) :], strict=True):
         with dispatcher:
             value = dispatcher.memory.read(new if new.dtype == x.dtype else new.to(x.dtype))

@@ -18,6 +18,7 @@ from ....tiles.errors import Error
 from ..torch_private import CAUSAL_MASK_TEST, on_real_tensors, tree_map_only
 from . import fills, gradients
 from .cells import CELLS
+from .checks import checked
 from .control import branch
 from .ctc import ctc_loss
 from .errors import data_dependence_error
@@ -104,7 +105,8 @@ def _row(recording: Recording, x: Tensor, axis: int, index: Tensor) -> Tensor:
         recording.memory.alias(x).storage.misleads_autograd |= torch.is_grad_enabled()
         return recording.dispatcher.select(x, axis, index)
     row = x.movedim(axis, 0)[index.view(1)][0]  # a copy, since autograd would take the view for row 0
-    recording.memory.alias(row).storage.locked = "that has a gradient, and is picked at run time"
+    storage = recording.memory.alias(row).storage
+    storage.misleads_autograd, storage.locked = True, "that has a gradient, and is picked at run time"
     return row
 
 
@@ -151,6 +153,7 @@ STAND_INS: dict[str, _Function] = {
     "cond": _cond,
     **{name: partial(_recurrent, name) for name in CELLS},
     "ctc_loss": ctc_loss,
+    "gaussian_nll_loss": partial(checked, "var has negative entry/entries"),
     "_pack_padded_sequence": refuse_packed,
     "__bool__": _truth,
     **dict.fromkeys(("tolist", "numpy", "__array__"), _read),
