@@ -62,8 +62,7 @@ def _real_leaves(recording: Recording, outputs: Any) -> Iterator[tuple[Any, Tens
     """Each node of autograd's that accumulates into a real tensor, with that tensor's twin."""
     if recording.tape.hides_gradients:
         raise Error(
-            f"{recording.line()} takes a gradient through a loop, a branch, a host call or a write at an "
-            "index that is known only at run time, which have none."
+            f"{recording.line()} takes a gradient through a loop, a branch or a host call, which have none."
         )
     ends = (
         [outputs.node]
