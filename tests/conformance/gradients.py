@@ -6,6 +6,8 @@ from torch.utils._pytree import tree_leaves
 import judge as values
 import tilesim
 
+_WITH_TIES = ("sort", "msort", "topk", "kthvalue", "median", "nanmedian")  # whose order torch leaves open
+
 
 def entries(dtype):
     return {
@@ -81,4 +83,14 @@ def _judge_sample(op, sample, dtype):
         return values.failure(error)
     if not has_values:
         return values.by_shapes(actual, expected)
-    return values.by_values(op, sample, dtype, actual, expected, in_float)
+    outcome = values.by_values(op, sample, dtype, actual, expected, in_float)
+    if outcome.verdict == "wrong" and op.name in _WITH_TIES and not sample.kwargs.get("stable"):
+        actual, expected = (_among_ties(sample.input, found[0]) for found in (actual, expected))
+        return values.by_values(op, sample, dtype, actual, expected, lambda: expected)
+    return outcome
+
+
+def _among_ties(x, gradient):
+    """In an order that does not depend on which of several equal elements got which gradient."""
+    gradient, order = gradient.flatten().sort()
+    return gradient[x.flatten()[order].argsort(stable=True)]
