@@ -159,11 +159,14 @@ def _weights(b: Builder, own: _Attention) -> _Weights:
 def _block_gradients(b: Builder, own: _Attention, weights: _Weights) -> list[Node]:
     assert own.gradient is not None
     times = partial(_product, b, has_groups=False)
-    of_weights: Term = times(own.gradient, _transposed(b, own.value))
+    wide = b.for_sums()  # as for the scores, since these are subtracted from each other
+    of_weights: Term = _product(wide, own.gradient, _transposed(b, own.value), False)
     if weights.is_kept:
         of_weights = dropped(of_weights, weights.is_kept, own.dropout)
-    products = b.compute(call("mul", of_weights, weights.plain, dtype=FLOAT))
-    sums = b.reduce("add", products, (len(products.shape) - 1,), FLOAT)
+    products = wide.compute(call("mul", of_weights, weights.plain, dtype=FLOAT))
+    # Rounded weights do not quite add up to one, which would swamp the gradient of a row with a clear winner.
+    sums, totals = (b.reduce("add", x, (len(x.shape) - 1,), FLOAT) for x in (products, weights.plain))
+    sums = b.compute(call("div", sums, call("max", totals, 0.5)), FLOAT)
     of_scores = b.compute(call("sub", products, call("mul", weights.plain, sums), dtype=FLOAT))
     return [
         b.compute(call("mul", times(of_scores, own.key), own.factor)),

@@ -39,8 +39,9 @@ def _gradients(
         rest = call("fma", x, slope, b.compute(call("sub", offset, call("mul", mean, slope)), FLOAT))
         return b.compute(call("fma", gradient, outer, rest, dtype=FLOAT))
     weighted = [y if weight is None else call("mul", y, weight, dtype=FLOAT) for y in (products, gradient)]
-    slope, shift = (b.mean(b.compute(term, x.dtype), axes) for term in weighted)
-    centred = call("sub", weighted[1], call("fma", whitened, slope, shift))
+    rounded = [b.compute(term, x.dtype) for term in weighted]
+    slope, shift = (b.mean(y, axes) for y in rounded)
+    centred = call("sub", rounded[1], call("fma", whitened, slope, shift))
     return b.reshape(b.compute(call("mul", centred, scale, dtype=FLOAT)))
 
 

@@ -304,3 +304,34 @@ def test_a_random_slope_is_the_same_in_both_directions():
 def test_common_gradients_take_few_ops(model, kinds):
     ops = profile_of(model, torch.randn(8, 64).half())["ops"]
     assert [op["kind"] for op in ops if "backward" in op["origins"][-1]["op"]] == kinds
+
+
+class _Trained(nn.Module):
+    def __init__(self, function, tensors):
+        super().__init__()
+        self.function, self.own = function, nn.ParameterList(tensors)
+
+    def forward(self):
+        y = self.function(*self.own).float().flatten()
+        return tilesim.identity_loss(y * torch.arange(len(y)).sin(), "sum")
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x, w: F.layer_norm(x, (1,), w), [(9, 1), (1,)]),
+        (F.scaled_dot_product_attention, [(4, 3, 8), (4, 6, 8), (4, 6, 8)]),
+    ],
+)
+def test_terms_that_cancel_do_so_in_half(function, shapes):
+    tensors = [(torch.randn(shape) * 4).half() for shape in shapes]
+    executor = tilesim.trainingModel(
+        _Trained(function, tensors), chip().anchorTensor("x", "Gradient___own.0")
+    )
+    exact = _Trained(function, [x.float() for x in tensors])
+    executor()
+    with torch.enable_grad():
+        exact().backward()
+    torch.testing.assert_close(
+        executor.getAnchoredTensor("x").float(), exact.own[0].grad, rtol=4e-3, atol=4e-3
+    )
