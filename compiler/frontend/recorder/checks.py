@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode, redispatch_function
 
 from .recording import Recording
+
+aten = torch.ops.aten
 
 
 class _NeverTrue(TorchFunctionMode):
@@ -15,9 +18,9 @@ class _NeverTrue(TorchFunctionMode):
         self._message = message
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not torch.Tensor.__bool__:
+        if func is not Tensor.__bool__:
             return func(*args, **kwargs or {})
-        torch.ops.aten._assert_async.msg(args[0].logical_not(), self._message)
+        aten._assert_async.msg(args[0].logical_not(), self._message)
         return False
 
 
