@@ -45,8 +45,11 @@ def _on_chip(spans: dict[Buffer, Lifetime], tiles: int) -> dict[Buffer, Ints]:
             own = len(numbers)
             starts[own], sizes[own] = np.iinfo(dtype).max // 2, buffer.tile_bytes
             lowest, highest = buffer.tiles[[0, -1]]
-            taken = starts[rivals, lowest : highest + 1].T[buffer.tiles - lowest]
-            starts[own, buffer.tiles] = _lowest_gap(taken, sizes[rivals], buffer.tile_bytes)
+            taken = starts[rivals, lowest : highest + 1]
+            # Neighbouring tiles mostly hold the same, so only the first of each run is solved.
+            is_first = np.append(True, (taken[:, 1:] != taken[:, :-1]).any(axis=0))
+            gaps = _lowest_gap(taken.T[is_first], sizes[rivals], buffer.tile_bytes)
+            starts[own, buffer.tiles] = gaps[is_first.cumsum()[buffer.tiles - lowest] - 1]
             solved[problem] = numbers.setdefault((starts[own].tobytes(), buffer.tile_bytes), own)
         answers[index] = solved[problem]
         addresses[buffer] = floor[buffer.tiles] + starts[solved[problem], buffer.tiles]

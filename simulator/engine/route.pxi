@@ -76,6 +76,13 @@ cdef inline void confine(Linear *linear, i64 value, i64 lo, i64 hi, i64 *extent)
         room[side] -= (extent[axis] - 1) * step
 
 
+cdef inline i64 take_digit(i64 *rest, i64 place) noexcept nogil:
+    """Gives the quotient, and leaves the remainder. Division is most of a walk's time, and often needless."""
+    cdef i64 digit = 0 if rest[0] < place else rest[0] if place == 1 else rest[0] // place
+    rest[0] -= digit * place
+    return digit
+
+
 @cython.final
 cdef class Route:
     """The geometry of a transfer. It knows pieces and offsets, but no tiles and no addresses."""
@@ -187,8 +194,8 @@ cdef class Route:
         cdef bint is_fill = False
         for index in range(self.rank):
             flat += corner[index] * self.destination_strides[index]
-        box[DESTINATION_SHARD] = flat // self.destination.chunk
-        box[DESTINATION_OFFSET] = flat % self.destination.chunk
+        box[DESTINATION_SHARD] = take_digit(&flat, self.destination.chunk)
+        box[DESTINATION_OFFSET] = flat
         box[SOURCE_OFFSET] = 0
         confine(&self.destination.within, box[DESTINATION_OFFSET], 0, self.destination.chunk, extent)
         for index in range(self.rank):
@@ -204,7 +211,7 @@ cdef class Route:
                 if view == 0:
                     value = origin[index] + corner[index]
                 else:
-                    value, flat = flat // axis.dense, flat % axis.dense
+                    value = take_digit(&flat, axis.dense)
                 if value < axis.lo:
                     confine(&axis.moves, value, 0, axis.lo, extent)
                     is_fill = True
@@ -223,14 +230,14 @@ cdef class Route:
         beneath = 0
         for index in range(level.rank):
             axis = &level.axes[index]
-            value, flat = flat // axis.dense, flat % axis.dense
-            part = value // self.source.block[index]
+            first = value = take_digit(&flat, axis.dense)
+            part = take_digit(&first, self.source.block[index])
             first = part * self.source.block[index]
             confine(&axis.moves, value, first, min(first + self.source.block[index], axis.size), extent)
             block = block * self.source.parts[index] + part
             beneath += (value - first) * axis.stride
-        box[SOURCE_PIECE] = beneath // self.source.chunk * self.source.blocks + block
-        box[SOURCE_OFFSET] = beneath % self.source.chunk
+        box[SOURCE_PIECE] = take_digit(&beneath, self.source.chunk) * self.source.blocks + block
+        box[SOURCE_OFFSET] = beneath
         confine(&self.source.within, box[SOURCE_OFFSET], 0, self.source.chunk, extent)
 
 
