@@ -70,6 +70,7 @@ class Settings:
     rounds_stochastically: bool = False
     groups_convolutions: bool = False  # also outside MultiConv scopes
     disallowed_ops: frozenset[str] = frozenset()
+    has_stable_norms: bool = True  # or else a batch of halves gets its variance in one pass
     checks_floats: bool = False
     computes_in_half: bool = False  # while float32 goes in and out
     clips_half: bool = False  # whether what is then out of range saturates

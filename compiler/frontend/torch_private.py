@@ -50,6 +50,7 @@ CAUSAL_MASK_TEST = torch.nn.modules.transformer._detect_is_causal_mask.__code__
 
 # Autograd. Its nodes are numbered in the order in which they are made.
 next_node_number, running_node = _C._autograd._get_sequence_nr, _C._current_autograd_node
+written_out_attention = torch.ops.aten._scaled_dot_product_attention_math
 
 # TorchScript.
 ScriptGraph, parse_schema, inline_calls = _C.Graph, _C.parse_schema, _C._jit_pass_inline
@@ -93,6 +94,10 @@ def node_number(node: Any) -> int:
 def gradient_hooks(x: torch.Tensor) -> tuple[dict[int, Any], dict[int, Any]]:
     """The tensor's own tables: of the hooks on its gradient, and of those that run once it has that."""
     return x._backward_hooks or {}, x._post_accumulate_grad_hooks or {}
+
+
+def step_hooks(optimizer: torch.optim.Optimizer) -> list[Any]:
+    return [*optimizer._optimizer_step_pre_hooks.values(), *optimizer._optimizer_step_post_hooks.values()]
 
 
 def version_of(x: torch.Tensor) -> int:

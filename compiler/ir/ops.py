@@ -168,6 +168,7 @@ class Reduce:
     axes: Shape
     squares: bool = False  # each float first
     factor: float = 1  # for a float result
+    rounds_squares: bool = False  # to their own type
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,9 @@ def fuse_squares(graph: Graph) -> Graph:
         ):
             return None
         origins = merge_origins(x.origins, node.origins)
-        return replace(node, op=replace(node.op, squares=True), inputs=x.inputs, origins=origins)
+        return replace(
+            node, op=replace(node.op, squares=True, rounds_squares=True), inputs=x.inputs, origins=origins
+        )
 
     return rewrite(graph, rule)
 

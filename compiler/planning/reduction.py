@@ -48,7 +48,17 @@ def plan_reduce(placer: Placer, node: Node, op: ops.Reduce) -> KernelPlan:
     order = [axis for group in groups for axis in group]
     x = x.permute(order).reshape([prod(x.shape[axis] for axis in group) for group in groups])
 
-    whole = Reduce(op.combine, x.shape[0], x.shape[1], x.shape[2], x.dtype, node.dtype, op.squares, op.factor)
+    whole = Reduce(
+        op.combine,
+        x.shape[0],
+        x.shape[1],
+        x.shape[2],
+        x.dtype,
+        node.dtype,
+        op.squares,
+        op.factor,
+        op.rounds_squares,
+    )
     kernels = reduce_in_stages(placer, x, whole, _sequel(placer, node))
     index = placer.as_value(kernels[-1].result).index
     index = index.reshape([node.shape[axis] for axis in order]).permute(inverse_order(order))

@@ -22,16 +22,18 @@ def loss_scale(writer: Writer, is_automatic: bool) -> Term:
 
 
 def count_large(writer: Writer, weights: Sequence[Weight]) -> Node:
-    """The half gradients that are near overflow. One that has overflowed counts as infinitely many."""
-    counts = []
-    for weight in (weight for weight in weights if weight.gradient.dtype == HALF):
-        size, own = call("abs", weight.gradient), writer.at(weight.origin)
-        marks = call("where", call("lt", size, inf, dtype=HALF), call("gt", size, _LARGE, dtype=HALF), inf)
-        counts.append(own.total(own.compute(marks, HALF)))
-    if not counts:
+    """The half gradients that are near overflow. One that is not finite counts as infinitely many."""
+    if not any(weight.gradient.dtype == HALF for weight in weights):
         raise SettingError(
             "Automatic loss scaling needs float16 gradients, and the model has none. Use model.half(), or "
             "leave out setAutomaticLossScaling."
+        )
+    counts = []
+    for weight in weights:
+        size, own, dtype = call("abs", weight.gradient), writer.at(weight.origin), weight.gradient.dtype
+        is_large: Term = call("gt", size, _LARGE, dtype=HALF) if dtype == HALF else 0
+        counts.append(
+            own.total(own.compute(call("where", call("lt", size, inf, dtype=dtype), is_large, inf), HALF))
         )
     return writer.total_of(counts)
 

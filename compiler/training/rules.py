@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...tiles.numbers import FLOAT, DType
+from ...tiles.numbers import FLOAT, HALF, DType
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import Constant
@@ -51,6 +51,12 @@ class Group:
 
     def average(self, weight: Weight, state: Node, rate: str, new: Term) -> Node:
         return self.update(weight, state, weighted((state, self[rate]), (new, self[f"1 - {rate}"])))
+
+    def mean_square(self, weight: Weight, state: Node, rate: str, gradient: Term) -> Term:
+        """To divide by. A half may round it to 0, but it is no less than this step's share."""
+        square = times(gradient, gradient)
+        mean = self.average(weight, state, rate, square)
+        return call("max", mean, times(square, self[f"1 - {rate}"])) if state.dtype == HALF else mean
 
     def update(self, weight: Weight, state: Node, term: Term) -> Node:
         return self.writer.at(weight.origin).update(state, term)
@@ -128,9 +134,7 @@ def _adam_directions(group: Group, rate: Term) -> list[Term]:
     for w in group.weights:
         gradient = group.gradient(w)
         mean = group.average(w, group.state(w, "exp_avg", optimizer.first_type), "beta1", gradient)
-        square = group.average(
-            w, group.state(w, "exp_avg_sq", optimizer.second_type), "beta2", times(gradient, gradient)
-        )
+        square = group.mean_square(w, group.state(w, "exp_avg_sq", optimizer.second_type), "beta2", gradient)
         directions.append(times(over(mean, plus(call("sqrt", square), w.own(floors))), w.own(rates)))
     return directions
 
@@ -159,7 +163,7 @@ def _rmsprop(group: Group) -> None:
     group.count_step()
     for w in group.weights:
         gradient, old = group.gradient(w), group.state(w, "square_avg", optimizer.second_type, float(is_tf))
-        spread: Term = group.average(w, old, "alpha", times(gradient, gradient))
+        spread = group.mean_square(w, old, "alpha", gradient)
         if options.is_centered:
             mean = group.average(w, group.state(w, "grad_avg", optimizer.first_type), "alpha", gradient)
             spread = minus(spread, times(mean, mean))

@@ -31,7 +31,7 @@ def _reciprocal_deviation(b: Builder, variance: Node, eps: float) -> Node:
 
 
 def _in_one_pass(b: Builder, x: Node, axes: Shape) -> tuple[Node, Node]:
-    """The moments of a batch of halves, with no copy of it. Float sums have the digits to spare."""
+    """The moments of a batch of halves, with no copy of it. They suffer where the mean dwarfs the spread."""
     mean, squares = b.mean(x, axes), b.mean(x, axes)
     if not isinstance(squares.op, Reduce) or squares.inputs != (x,):
         return b.moments(x, axes)
@@ -45,7 +45,11 @@ def _statistics(
     """The mean, the variance and the reciprocal deviation, once for all of a norm's results."""
 
     def make() -> tuple[Node, Node, Node]:
-        mean, variance = _in_one_pass(b, x, axes) if of_batch and x.dtype == HALF else b.moments(x, axes)
+        mean, variance = (
+            _in_one_pass(b, x, axes)
+            if of_batch and x.dtype == HALF and not b.settings.has_stable_norms
+            else b.moments(x, axes)
+        )
         return mean, variance, _reciprocal_deviation(b, variance, eps)
 
     return b.shared(make)

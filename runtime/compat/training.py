@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 
-from ...tiles.errors import Error
+from ...tiles.errors import Error, SettingError
 from ..execution.training import TrainingExecutor
 from ..options import options as base
 from .environment import logger
 from .executor import PoplarExecutor, typed_errors
+
+_OF_SCHEDULERS = ("step", "initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum", "swa_lr")
 
 
 class _AlreadyWrappedError(Error, RuntimeError):
@@ -50,12 +52,20 @@ class PoplarTrainingExecutor(PoplarExecutor, TrainingExecutor):
             else self._known_attributes
         )
         for group, key in sorted(found - known, key=str):
-            if key not in ("step", "initial_lr"):
+            if key not in _OF_SCHEDULERS:
                 owner = "optimizer" if group is None else f"group {group}"
                 logger.warning(
                     f"Ignoring unexpected {owner} attribute {key!r}. It has no effect on the tiles."
                 )
         self._known_attributes = known | found
+
+    @typed_errors()
+    def getTensorNames(self) -> list[str]:
+        if self._current is None:
+            raise SettingError(
+                "Model has not been compiled or has been destroyed. Call it, or its compile(), first."
+            )
+        return super().getTensorNames()
 
     def copyWeightsToHost(self) -> None:
         logger.debug("Implicit copyWeightsToHost()" if self._stale.is_refreshing else "copyWeightsToHost()")
@@ -64,7 +74,9 @@ class PoplarTrainingExecutor(PoplarExecutor, TrainingExecutor):
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
         with self._lock:
             self._stale.refresh()  # it may lack some of the weights
-            return super().load_state_dict(state_dict, strict)
+            result = super().load_state_dict(state_dict, strict)
+            self._announce_weights()
+            return result
 
     def detachFromDevice(self) -> None:
         with self._lock:

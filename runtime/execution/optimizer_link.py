@@ -1,16 +1,17 @@
 """Keeps a torch optimizer and its counterpart on the tiles in step."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils.hooks import RemovableHandle
 
 from ...compiler.frontend import model_lock, owner_of
 from ...compiler.ir.training import OPTIMIZER, Optimizer
 from .. import optim
 from .loaded import AbsentModel
-from .optimizer_state import read_state, watch, write_state
+from .optimizer_hooks import warn_of_step_hooks, watch
+from .optimizer_state import read_state, write_state
 from .optimizers import hyperparameters, require_same_program, rule_of, structure_of, warn_of_python_code
 
 _Tensors = dict[str, torch.Tensor]
@@ -30,7 +31,7 @@ class OptimizerLink:
         self.parameters: _Tensors = {}
         self.hyperparameters: dict[str, float] = {}
         self.is_behind = stored is not None
-        self._hooks: list[RemovableHandle] = []
+        self._hooks = contextlib.ExitStack()
 
     def set(self, optimizer: torch.optim.Optimizer, is_compiled: bool) -> bool:
         """Whether the state on the tiles has to give way to this optimizer's."""
@@ -40,7 +41,8 @@ class OptimizerLink:
             self.fetch()
         parameters, names = self._named(optimizer)
         structure, values = structure_of(optimizer, names), hyperparameters(optimizer)
-        is_other = not is_compiled and structure != self.structure
+        is_replaced = any(self.parameters.get(name, x) is not x for name, x in parameters.items())
+        is_other = not is_compiled and (structure != self.structure or is_replaced)
         if is_compiled:
             require_same_program(self.structure, structure)
         elif is_other:
@@ -50,8 +52,7 @@ class OptimizerLink:
         vars(optimizer)["_opt_called"] = True  # or schedulers warn that `step` was never called
         if not is_new:
             return is_other
-        for hook in self._hooks:
-            hook.remove()
+        self._hooks.close()
         torch.optim.Optimizer.state_dict(optimizer)  # another executor may have its state
         self.optimizer, self.is_behind = optimizer, not (is_other or optimizer.state)
         self._hooks = watch(optimizer, self.fetch, self._upload)
@@ -91,6 +92,7 @@ class OptimizerLink:
     def states(self) -> _Tensors:
         """For the tiles. Those that it lacks start afresh."""
         assert self.optimizer is not None
+        warn_of_step_hooks(self.optimizer)
         torch.optim.Optimizer.state_dict(self.optimizer)  # another executor may have stepped it
         return read_state(self.optimizer, self.structure, self.parameters, self.hyperparameters)
 

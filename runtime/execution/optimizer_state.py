@@ -1,11 +1,10 @@
 """Translates between an optimizer's `state`, in torch's names, and the states on the tiles."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.hooks import RemovableHandle
 
 from ...compiler.ir.training import (
     LOSS_SCALE_FACTOR,
@@ -69,29 +68,3 @@ def read_state(
     if ipu_state.LOSS_SCALE_FACTOR in optimizer.state:
         states[LOSS_SCALE_FACTOR] = optimizer.state[ipu_state.LOSS_SCALE_FACTOR].clone()
     return states
-
-
-def watch(
-    optimizer: torch.optim.Optimizer, before_saving: Callable[[], None], after_loading: Callable[[], None]
-) -> list[RemovableHandle]:
-    """Torch rounds the state that it loads to its parameters' types, which is undone here."""
-    loading: dict[str, Any] = {}
-
-    def finish(_: object) -> None:
-        parameters = (x for group in optimizer.param_groups for x in group["params"])
-        numbers = (n for group in loading.pop("param_groups", ()) for n in group["params"])
-        state = loading.pop("state", {})
-        for parameter, number in zip(parameters, numbers, strict=False):
-            exact = {key: x for key, x in state.get(number, {}).items() if isinstance(x, Tensor)}
-            if exact and parameter.dtype == torch.half:
-                optimizer.state[parameter].update({key: x.clone() for key, x in exact.items()})
-        after_loading()
-
-    def start(_: object, saved: dict[str, Any]) -> None:
-        loading.update(param_groups=saved["param_groups"], state=saved["state"])
-
-    return [
-        optimizer.register_state_dict_pre_hook(lambda _: before_saving()),
-        optimizer.register_load_state_dict_pre_hook(start),
-        optimizer.register_load_state_dict_post_hook(finish),
-    ]

@@ -1,14 +1,15 @@
 """TrainingExecutor: each call takes optimizer steps on the simulated chip, which holds the weights."""
 
+import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, cast
 
 import torch
 
 from ...compiler.frontend import Arguments, callers_stack_level, model_lock, owner_of, tensors_of
 from ...compiler.frontend.torch_private import no_function_modes, version_of
-from ...compiler.ir.training import FINAL_LOSS_SCALE, GRADIENT, UPDATED
+from ...compiler.ir.training import FINAL_LOSS_SCALE, GRADIENT, UPDATED, Training
 from ...compiler.settings import Settings
 from ...tiles.errors import Error, TrapError
 from ...tiles.target import Target
@@ -49,7 +50,7 @@ class TrainingExecutor(Executor):
         self._stale = StaleTensors(lambda: self.copyWeightsToHost())  # users' tests replace that method
         self._held: dict[str, torch.Tensor] = {}  # the model's tensors that the tiles change
         self._versions: dict[str, int] = {}  # of those, when they last equalled the tiles'
-        self._link = OptimizerLink(self._model, self._first_states, self._take_loaded_state)
+        self._link = OptimizerLink(self._model, self._newest_states, self._take_loaded_state)
         if isinstance(self._model, AbsentModel):
             return
         if optimizer is None and not (parameters := list(owner_of(self._model).parameters())):
@@ -57,6 +58,7 @@ class TrainingExecutor(Executor):
         self.setOptimizer(optim.SGD(parameters, lr=DEFAULT_RATE) if optimizer is None else optimizer)
 
     def __getstate__(self) -> tuple[Any, ...]:
+        self._follow()
         self._link.fetch()
         return *super().__getstate__(), self._link.optimizer
 
@@ -86,6 +88,10 @@ class TrainingExecutor(Executor):
                 self._device.load_weights(self._states, only=changed)
             if self._device and is_new:
                 self._link.name_parameters()
+
+    def _newest_states(self) -> dict[str, torch.Tensor]:
+        states = self._device.read_states() if self._device else self._states
+        return {name: values[0] for name, values in states.items()}
 
     def _take_loaded_state(self) -> None:
         with self._lock:
@@ -146,7 +152,10 @@ class TrainingExecutor(Executor):
 
     def _load(self, device: Device) -> None:
         self._stale.refresh()
-        if self._link.optimizer and not self._link.is_behind:
+        self._warn_of_edits(self._states)
+        if self._link.optimizer:
+            # By way of the optimizer, which also keeps the state of weights that this program leaves alone.
+            self._link.fetch()
             self._take_optimizers_values(with_state=True)
         super()._load(device)
         named, changed = tensors_of(owner_of(self._model)), device.compiled.executable.states
@@ -166,7 +175,7 @@ class TrainingExecutor(Executor):
         assert training is not None
         with deferred_interrupts() as allow_interrupt:
             if not self._stale:
-                self._warn_of_edits()
+                self._warn_of_edits(self._held)
                 self._stale.mark(self._held.values())
                 self._followed = training_clock.now
             self._link.is_behind = True
@@ -181,15 +190,15 @@ class TrainingExecutor(Executor):
             try:
                 return self._call(device, arguments, before)
             except BaseException as error:
-                error.add_note(_what_is_kept(error, done))
+                error.add_note(_what_is_kept(error, done, training))
                 raise
 
-    def _warn_of_edits(self) -> None:
+    def _warn_of_edits(self, overruled: Collection[str]) -> None:
         now = tensors_of(owner_of(self._model))
         edited = [
             n for n, x in self._held.items() if now.get(n) is not x or version_of(x) != self._versions[n]
         ]
-        if edited:
+        if edited := [name for name in edited if name in overruled]:
             warnings.warn(
                 f"{edited[0]} was changed on the host, but the tiles train on with their own value. Call "
                 "copyWeightsToDevice() after such a change.",
@@ -202,6 +211,7 @@ class TrainingExecutor(Executor):
             self._with_model()
             if self._device is None:
                 return
+            self._follow()
             with no_function_modes():
                 for name, (value, *_) in self._device.read_states(only=self._held).items():
                     self._held[name].detach().copy_(value)
@@ -219,6 +229,24 @@ class TrainingExecutor(Executor):
                 )
                 self._stale.clear()
             super().copyWeightsToDevice()
+            self._announce_weights()
+
+    def _announce_weights(self) -> None:
+        """Other executors of the model take them up too."""
+        training_clock.note(tensors_of(owner_of(self._model)).values())
+        self._followed = training_clock.now
+
+    def _follow(self) -> None:
+        """Another executor may have trained the model since."""
+        if self._device and self._device.compiled is self._current and not self._stale:
+            self._loaded()
+
+    def save(
+        self, filename: str | os.PathLike[str], export_model: bool = True, save_rng_state: bool = True
+    ) -> None:
+        with self._lock:
+            self._follow()
+            super().save(filename, export_model, save_rng_state)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The model's. An executor from a file gives the parameters and buffers that training changes."""
@@ -241,8 +269,10 @@ class TrainingExecutor(Executor):
             self._states, self._rng = states, rng
 
 
-def _what_is_kept(error: BaseException, steps: int) -> str:
+def _what_is_kept(error: BaseException, steps: int, training: Training) -> str:
     kept = f"The model keeps all earlier training, and {steps} whole steps of this call."
+    if training.optimizer.combines and training.accumulation > 1:
+        kept += " With use_combined_accum, the velocity keeps the micro-batches of an unfinished step."
     if isinstance(error, TrapError) and "(update)" not in str(error) and "(backward)" not in str(error):
         return kept
     return f"{kept} If this struck within a step, some weights may have taken that one too."

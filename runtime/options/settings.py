@@ -20,6 +20,7 @@ from .options import Options, OutputRule
 _REPORT, _DIRECTORY, _OVERFLOW = "autoReport.all", "autoReport.directory", "debug.allowOutOfMemory"
 # These have no effect on inference.
 _TRAINING_SETTERS = (
+    "enableStableNorm",
     "Training.accumulationAndReplicationReductionType",
     "Training.enableRecomputation",
     "Training.setAutomaticLossScaling",
@@ -85,6 +86,7 @@ def settings_of(
         ),
         groups_convolutions=options.auto_multi_conv,
         disallowed_ops=frozenset(options.disallowed_ops),
+        has_stable_norms=options.stable_norm or not optimizer,
         checks_floats=_first_given(back_end.checks_floats, options.Precision.floating_point_exceptions),
         training=_training(options, optimizer, back_end.recomputation) if optimizer else None,
         batching=Batching(

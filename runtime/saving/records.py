@@ -69,7 +69,7 @@ RECORDS = {
     "Pool": record(vertices.Pool, _POOL),
     "Winners": record(vertices.MaxPoolIndices, f"{_POOL} field before grid"),
     "Unpool": record(vertices.Unpool, f"{_POOL} field before grid scale"),
-    "Reduce": record(vertices.Reduce, "combine outer depth inner dtype result squares factor"),
+    "Reduce": record(vertices.Reduce, "combine outer depth inner dtype result squares factor rounds_squares"),
     "Map": record(vertices.Map, "program block chunk broadcasts"),
     "Gather": record(vertices.Gather, _LOOKUP, complaint="message"),
     "Scatter": record(vertices.Scatter, f"{_LOOKUP} combine all_picks", complaint="message"),

@@ -15,6 +15,7 @@ cdef class Combining(Vertices):
     cdef Format result
     cdef LaneOp combine
     cdef bint squares
+    cdef bint rounds_squares
 
     def __cinit__(self, vertex, *rest):
         self.source, self.result = format_of(vertex.dtype), format_of(getattr(vertex, "result", vertex.dtype))
@@ -24,7 +25,7 @@ cdef class Combining(Vertices):
         """Combine `n` elements into the register `total`, using the register after it."""
         cdef const char *lanes = as_lanes(&self.source, memory, total + REGISTER_BYTES, n)
         if self.squares:
-            square(<float *>(total + REGISTER_BYTES), <const float *>lanes, n, self.source.is_half)
+            square(<float *>(total + REGISTER_BYTES), <const float *>lanes, n, self.rounds_squares)
             lanes = total + REGISTER_BYTES
         if is_first:
             memcpy(total, lanes, n * self.source.lane_size)
@@ -41,6 +42,7 @@ cdef class ReduceVertices(Combining):
     def __cinit__(self, vertex, *rest):
         self.outer, self.depth, self.inner = vertex.outer, vertex.depth, vertex.inner
         self.squares, self.factor = vertex.squares, vertex.factor
+        self.rounds_squares = vertex.rounds_squares and self.source.is_half
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         if not reserve(&scratch.registers, 2 * REGISTER_BYTES):

@@ -259,3 +259,26 @@ def test_long_attention_is_cut_to_fit():
         model = Trained(lambda m: F.scaled_dot_product_attention(m.q, m.k, m.v, dropout_p=0.1), **tensors)
     assert 8 * 2048**2 * 2 > 96 * 624 * 1024
     assert tilesim.trainingModel(model, chip(96, 0.4)).estimate().fits
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+def test_a_penalty_on_attentions_gradient(dropout):
+    def forward(m, x):
+        x = x.clone().requires_grad_()
+        y = m.layer(x)
+        y = y + F.scaled_dot_product_attention(y, y, y, torch.ones(3, 3).tril().bool(), dropout)
+        return torch.autograd.grad(y.tanh().sum(), x, create_graph=True)[0].square()
+
+    model, x = Trained(forward, layer=nn.Linear(4, 4)), torch.randn(2, 3, 4)
+    if dropout:
+        with pytest.raises(tilesim.Error, match="gradient of a gradient"):
+            check_gradients(model, x)
+    else:
+        check_gradients(model, x)
+
+
+def test_weights_that_share_memory_are_refused():
+    model = Trained(lambda m, x: m.b(m.a(x)), a=nn.Linear(3, 3), b=nn.Linear(3, 3))
+    model.b.weight.data = model.a.weight.data.t()
+    with pytest.raises(tilesim.Error, match="share their memory, and training changes"):
+        check_gradients(model, torch.ones(1, 3))

@@ -233,3 +233,53 @@ def test_weights_that_share_one_gradient():
         d=torch.tensor(2.0),
     )
     Twins(model).train([(torch.randn(4, 5),)] * 2).check()
+
+
+@pytest.mark.parametrize("size", [1e-4, 300.0])
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(optim.LAMB, lr=0.01),
+        partial(optim.SGD, lr=0.01, max_grad_norm=1e-4, loss_scaling=64),
+        partial(optim.AdamW, lr=1e-5, max_grad_norm=1.0, loss_scaling=64),
+    ],
+)
+def test_the_norms_of_halves_neither_overflow_nor_vanish(make, size):
+    model = Trained(lambda m, x: (m.weight * x).float(), weight=torch.full((40,), size).half())
+    twins = Twins(model, make).train([(torch.full((1,), size).half().clamp(max=50),)])
+    torch.testing.assert_close(twins.model.weight, twins.twin.weight, rtol=2e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("kind", [optim.AdamW, optim.RMSprop])
+def test_a_half_second_moment_that_rounds_to_zero_does_not_explode(kind):
+    model = Trained(lambda m, x: m.weight * x, weight=torch.ones(40))
+    twins = Twins(model, partial(kind, lr=1e-3, second_order_momentum_accum_type=torch.half))
+    twins.train([(torch.full((1,), 1e-3),)] * 3).check(1e-4)
+
+
+def test_an_overflow_that_reaches_only_a_float_gradient_is_skipped():
+    model, options = (
+        Trained(
+            lambda m, x: ((x * m.wide).half() * 100 + m.narrow).float(),
+            wide=torch.ones(3),
+            narrow=torch.ones(3).half(),
+        ),
+        chip(),
+    )
+    options.Training.setAutomaticLossScaling(True)
+    executor = tilesim.trainingModel(model, options, optim.SGD(model.parameters(), lr=1e-4, loss_scaling=256))
+    for _ in range(8):
+        executor(torch.ones(3))
+    assert model.wide.isfinite().all()
+    assert model.wide[1] < 0.98
+
+
+@pytest.mark.parametrize(("mean", "spread", "is_stable"), [(0, 300, False), (20, 1, False), (2000, 2, True)])
+def test_the_statistics_of_a_half_batch(mean, spread, is_stable):
+    x = (torch.randn(16, 3, 9) * spread + mean).half()
+    model = Trained(lambda m, x: m.norm(x), norm=nn.BatchNorm1d(3).half())
+    expected = nn.functional.batch_norm(x.double(), None, None, training=True).half()
+    actual = tilesim.trainingModel(model, chip().enableStableNorm(is_stable))(x)[0]
+    torch.testing.assert_close(actual, expected, rtol=2e-3, atol=2e-3)
+    inferred = tilesim.inferenceModel(nn.BatchNorm1d(3).half(), chip())(x)
+    torch.testing.assert_close(inferred, expected, rtol=2e-3, atol=2e-3)

@@ -160,6 +160,7 @@ class Reduce:
     result: DType
     squares: bool = False  # each float on its way in
     factor: float = 1  # for each float on its way out
+    rounds_squares: bool = True  # to their own type, as a product of its own would
 
     @property
     def operand_bytes(self) -> tuple[Count, ...]:

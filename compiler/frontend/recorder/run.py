@@ -1,7 +1,7 @@
 """Runs a model under the recorder, and works out what the call gives and what it changes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,12 +96,11 @@ def _record(
         for name in stored.keys() & snapshot.tensors.keys():
             if recording.has_read(snapshot.tensors[name]):
                 raise _hidden_state_error(name)
-        updates = _changed_in_place(recording, registered, snapshot)
+        gradients = backward.gradients if backward else {}
+        updates = _changed_in_place(recording, registered, snapshot, gradients)
         updates |= {memory.first_value(registered[name]): memory.read(x) for name, x in rebound.items()}
         _refuse_stale_reads(recording, updates, snapshot)
         changed = {n: memory.read(x) for n, x in enumerate(fakes) if memory.alias(x).storage.version}
-        gradients = backward.gradients if backward else {}
-        updates = {weight: weight for weight in gradients} | updates
         run = Run(
             recording.tape,
             inputs,
@@ -132,11 +131,11 @@ def _stored(memory: FakeMemory, snapshot: Snapshot) -> dict[str, Tensor]:
 
 
 def _changed_in_place(
-    recording: Recording, registered: dict[str, Tensor], snapshot: Snapshot
+    recording: Recording, registered: dict[str, Tensor], snapshot: Snapshot, trained: Collection[Entry]
 ) -> dict[Entry, Entry]:
-    """The first and the last value of each of the model's tensors that has changed."""
+    """The first and the last value of each of the model's tensors that has changed, or is to be trained."""
     real, own = recording.memory.real, {id(x) for x in registered.values()}
-    changed = {first: storage for first, storage in real.items() if storage.version}
+    changed = {first: storage for first, storage in real.items() if storage.version or first in trained}
     names = {id(x): name for name, x in reversed((registered | snapshot.tensors).items())}
     neighbours: dict[int, list[Tensor]] = defaultdict(list)
     for x in (storage.outer for storage in real.values() if changed):
@@ -154,7 +153,8 @@ def _changed_in_place(
             if other is not storage.outer and _overlap(other, storage.outer):
                 raise Error(
                     f"{name} and {names.get(id(other), 'another tensor')} share their memory, and "
-                    f"{storage.changed_at} changes one of them. Register it once, and take views in forward."
+                    f"{storage.changed_at or 'training'} changes one of them. Register it once, and take "
+                    "views in forward."
                 )
     return {first: storage.value for first, storage in changed.items()}
 

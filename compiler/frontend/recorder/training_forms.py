@@ -1,14 +1,16 @@
 """Stand-ins for training, where autograd's own form of an op would suit a CPU and not the tiles."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.overrides import redispatch_function
 
-from ..torch_private import without_autograd
+from ....tiles.errors import Error
+from ..frames import current_line
+from ..torch_private import without_autograd, written_out_attention
 from .recording import Recording
 
 _Function: TypeAlias = Callable[..., Any]
@@ -47,11 +49,30 @@ class _Attention(torch.autograd.Function):
         return result
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            return *_differentiable_gradients(ctx, gradient), None, None, None, None
         gradients = torch.ops.tilesim.attention_backward.default(gradient, *ctx.saved_tensors, *ctx.options)
         wanted = zip(gradients, ctx.needs_input_grad, strict=False)
         return *(x if is_needed else None for x, is_needed in wanted), None, None, None, None
+
+
+def _differentiable_gradients(ctx: Any, gradient: Tensor) -> list[Tensor | None]:
+    """For `create_graph=True`, from attention that is written out."""
+    dropout, is_causal, scale, _ = ctx.options
+    if dropout:
+        raise Error(
+            f"{current_line()} takes a gradient of a gradient through scaled_dot_product_attention with "
+            "dropout. Write the attention out, or set its dropout to 0."
+        )
+    operands: list[Any] = [x if x is None else x.view_as(x) for x in ctx.saved_tensors]
+    query, key, value, mask = operands
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.where(mask, 0.0, -torch.inf).to(query.dtype)
+    result = written_out_attention(query, key, value, mask, 0.0, is_causal, scale=scale)[0]
+    needed = ctx.needs_input_grad[: len(operands)]
+    found = iter(torch.autograd.grad(result, list(compress(operands, needed)), gradient, create_graph=True))
+    return [next(found) if is_needed else None for is_needed in needed]
 
 
 def _attention(

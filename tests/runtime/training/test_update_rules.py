@@ -232,3 +232,43 @@ def test_a_tensor_of_the_optimizer_that_is_not_the_models_is_an_error():
     model = Trained(lambda m, x: m.a(x) * outer, a=nn.Linear(5, 2))
     with pytest.raises(tilesim.Error, match="none of its parameters"):
         tilesim.trainingModel(model, chip(), torch.optim.SGD([*model.parameters(), outer]))(torch.ones(1, 5))
+
+
+def test_a_frozen_velocity_survives_a_change_of_scale():
+    twins = Twins(perceptron(), OPTIMIZERS["sgd"]).train()
+    for is_trained in (False, True):
+        for model in (twins.model, twins.twin):
+            model.layers[0].requires_grad_(is_trained)
+        twins.train().optimizer.loss_scaling = 1.0
+        twins.executor.setOptimizer(twins.optimizer)
+        twins.train()
+    twins.check()
+
+
+@pytest.mark.parametrize("name", ["torch adamw", "adamw"])
+def test_a_step_on_the_cpu_and_a_copy_have_the_state(name):
+    twins, batch = Twins(perceptron(), OPTIMIZERS[name]).train(), batches()[0]
+    assert copy.deepcopy(twins.optimizer).state_dict()["state"][0]["step"] == 3
+    twins.train()
+    step_on_cpu(twins.model, twins.optimizer, batch)
+    step_on_cpu(twins.twin, twins.twin_optimizer, batch)
+    twins.executor.copyWeightsToDevice()
+    twins.train().check()
+
+
+@pytest.mark.parametrize("classes", [3, 4])
+def test_a_new_layer_starts_without_moments(classes):
+    twins = Twins(perceptron()).train()
+    twins.executor.destroy()
+    twins.model.layers[2] = nn.Linear(9, classes)
+    twins.twin.layers[2] = copy.deepcopy(twins.model.layers[2])
+    twins.executor.setOptimizer(OPTIMIZERS["torch adamw"](twins.model.parameters()))
+    twins.twin_optimizer = OPTIMIZERS["torch adamw"](twins.twin.parameters())
+    twins.train().check()
+
+
+def test_step_hooks_are_warned_of():
+    twins = Twins(perceptron())
+    twins.optimizer.register_step_post_hook(lambda *_: None)
+    with pytest.warns(UserWarning, match="step hooks do not run"):
+        twins.train()

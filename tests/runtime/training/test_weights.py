@@ -198,3 +198,30 @@ def test_the_callers_grad_mode_does_not_matter():
             twins.executor(*(x.clone() for x in batch))
         step_on_cpu(twins.twin, twins.twin_optimizer, batch)
     twins.check()
+
+
+def test_an_older_trainer_hands_out_no_old_weights(tmp_path):
+    twins = Twins(perceptron()).train()
+    older, twins.executor = twins.executor, tilesim.trainingModel(twins.model, chip(), twins.optimizer)
+    twins.train()
+    older.save(tmp_path / "run")
+    twins.train()
+    older.copyWeightsToHost()
+    twins.check()
+    assert tilesim.load(tmp_path / "run")._loaded().read_states()["optimizer:group0:steps"][0][0] == 6
+
+
+def test_an_edit_is_warned_of_before_a_new_shape_too():
+    twins = Twins(perceptron()).train()
+    twins.model.layers[0].bias.zero_()
+    with pytest.warns(UserWarning, match="was changed on the host"):
+        twins.train(batches(size=6)).check()
+
+
+def test_inference_follows_weights_that_the_trainer_is_given():
+    twins, best, x = Twins(perceptron()).train(), perceptron(), torch.ones(1, 5)
+    validator = tilesim.inferenceModel(twins.model, chip())
+    validator(x)
+    twins.model.load_state_dict(best.state_dict())
+    twins.executor.copyWeightsToDevice()
+    torch.testing.assert_close(validator(x), best(x))
