@@ -72,8 +72,8 @@ def training_note(data: Data) -> str:
     if not data.get("training"):
         return ""
     return (
-        "The figures are of single layers, most of them timed together with their gradients. None is of a "
-        "backward pass alone, or of a whole model's training step."
+        "The figures are of single layers, most of them timed together with their gradients. Of whole "
+        "training steps, only ResNet-50's have been compared."
     )
 
 

@@ -142,6 +142,9 @@ def fuzz(path, count, seed):
         except tilesim.Error as error:
             # A changed program can be sound, and yet compute an index that is out of range.
             outcomes["refused"] += "fuzzed.tilesim" in str(error) or isinstance(error, IndexError)
+        except TypeError as error:
+            # Or it can give a parameter another name.
+            outcomes["refused"] += str(error) == "got an unexpected keyword argument 'extra'"
     # getrusage would give the peak of the parent, which a child inherits.
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     print(json.dumps({**outcomes, "peak_kib": int(peak[1])}))
