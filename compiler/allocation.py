@@ -33,10 +33,8 @@ def _on_chip(spans: dict[Buffer, Lifetime], tiles: int) -> dict[Buffer, Ints]:
     dtype = np.int32 if sum(buffer.tile_bytes for buffer in transient) < 2**29 else np.int64
     # Equal layers pose equal problems. Each distinct one is solved once, and its answer has a number.
     answers = np.zeros(len(transient), np.int64)
-    starts, sizes = (
-        np.empty((len(transient), tiles), dtype),
-        np.zeros(len(transient), dtype),
-    )  # above the floor
+    starts = np.empty((len(transient), tiles), dtype)  # above the floor
+    sizes = np.zeros(len(transient), dtype)
     solved: dict[tuple[bytes, int, bytes], int] = {}
     numbers: dict[tuple[bytes, int], int] = {}
     for index, buffer in enumerate(transient):

@@ -38,9 +38,8 @@ class Executable:
     anchors: tuple[str, ...]
     state_names: tuple[str | None, ...]  # for each weight, its name if it is a state
     states: Mapping[str, HostCopy]  # reads back those that calls change
-    totals: tuple[
-        str, ...
-    ]  # the states in which outputs or micro-batches add up, which each call starts at zero
+    # The states in which outputs or micro-batches add up, which each call starts at zero.
+    totals: tuple[str, ...]
     printers: tuple[Printer | None, ...]  # for each host function; None where it is Python code of the user's
     model_name: str
     samples: int

@@ -16,7 +16,7 @@ from .recorder.control import branch, loop, on_host, shown_to_host
 from .recorder.current import as_current, current_recording, refuse_in_trace
 from .recorder.errors import IN_FORWARD, is_from_forward
 from .recorder.memory import byte_span, memory_of
-from .recorder.recording import Recording
+from .recorder.recording import Recording, is_torchs
 from .sources.dynamo import DynamoGraph
 from .sources.exported import as_module
 from .sources.script.replay import PROGRAM_PREFIX, Diverted, RealReplay, Replay
@@ -58,6 +58,7 @@ __all__ = [
     "flatten",
     "is_container",
     "is_from_forward",
+    "is_torchs",
     "loop",
     "memory_of",
     "model_lines",

@@ -4,7 +4,7 @@ import copy
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import count
@@ -26,7 +26,7 @@ from .modules import blocks_by_path, is_container
 from .recorder.assembly import Assembly
 from .recorder.errors import NeedsTraceError, in_forward
 from .recorder.memory import has_same_values
-from .recorder.run import Run, record
+from .recorder.run import Run, for_training, record
 from .recorder.sizes import require_few_elements
 from .recorder.tape import Entry, RealTensor
 from .sources.script.replay import Replay
@@ -84,9 +84,9 @@ def _capture(
     else:
         if not needs_trace(model, arguments):
             with suppress(NeedsTraceError):
-                captured = _captured(
-                    owner, name_of(model), arguments, record(model, owner, arguments, float_type, trains)
-                )
+                with for_training() if trains else nullcontext():
+                    run = record(model, owner, arguments, float_type, trains)
+                captured = _captured(owner, name_of(model), arguments, run)
                 return replace(captured, is_module=owner is getattr(model, "__self__", model))
         with in_forward():
             replay = Traced(model, arguments)
@@ -128,21 +128,14 @@ def _captured(model: torch.nn.Module, model_name: str, arguments: Arguments, run
         )
 
     types = {entry.dtype for entry in (*run.inputs, *assembly.readers) if entry.dtype}
-    graph, backward = (
-        assembly.graph(names, [*run.inputs, *([run.backward.seed] if run.backward else [])]),
-        None,
-    )
-    if found_backward := run.backward:
-        weights, loss_type = (
-            tuple(names[x] for x in found_backward.gradients),
-            TILE_TYPES[found_backward.loss_type],
-        )
-        backward = Backward(
-            weights, loss_type, assembly.labels(found_backward.checkpoints), found_backward.notes
-        )
-    results = run.whole.outputs[
-        : len(run.whole.outputs) - len(run.changed_inputs) - len(backward.weights if backward else ())
-    ]
+    graph = assembly.graph(names, [*run.inputs, *([run.backward.seed] if run.backward else [])])
+    backward, after_results = None, len(run.changed_inputs)
+    if recorded := run.backward:
+        weights = tuple(names[x] for x in recorded.gradients)
+        checkpoints = assembly.labels(recorded.checkpoints)
+        backward = Backward(weights, TILE_TYPES[recorded.loss_type], checkpoints, recorded.notes)
+        after_results += len(weights)
+    results = run.whole.outputs[: len(run.whole.outputs) - after_results]
     return CapturedModel(
         graph=graph,
         backward=backward,

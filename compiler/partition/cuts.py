@@ -145,6 +145,6 @@ def _crossing_bytes(ops: Sequence[Node]) -> Ints:
             last_read[operand] = number
     changes = np.zeros(len(ops) + 1, np.int64)
     for node, last in last_read.items():
-        changes[[made[node] + 1]] += node.size * node.dtype.itemsize
-        changes[[last + 1]] -= node.size * node.dtype.itemsize
+        changes[[made[node] + 1]] += node.size_bytes
+        changes[[last + 1]] -= node.size_bytes
     return changes.cumsum()

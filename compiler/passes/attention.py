@@ -74,7 +74,7 @@ def _scores_first(node: Node, room: Callable[[Node], int]) -> Node | None:
     if not _is_product(node):
         return None
     values, scores = node.inputs
-    is_large = scores.size > values.size and scores.size * scores.dtype.itemsize > room(node)
+    is_large = scores.size > values.size and scores.size_bytes > room(node)
     if not (is_large and isinstance(scores.root.op, Elementwise) and _is_reshape(transposed(scores))):
         return None
     shape = (*node.shape[:-2], node.shape[-1], node.shape[-2])

@@ -40,8 +40,8 @@ def segment_loops(graph: Graph, settings: Settings) -> Graph:
 def _trip_bytes(loop: Node, op: Loop) -> int:
     """Of one trip's slices and outputs, over all tiles."""
     sequences = loop.inputs[op.carried : op.carried + op.sequences]
-    slices = sum(x.size * x.dtype.itemsize for x in sequences) // op.trips
-    return slices + sum(x.size * x.dtype.itemsize for x in op.bodies[0].outputs)
+    slices = sum(x.size_bytes for x in sequences) // op.trips
+    return slices + sum(x.size_bytes for x in op.bodies[0].outputs)
 
 
 def _segment_trips(loop: Node, op: Loop, settings: Settings, limit: int) -> int | None:

@@ -161,7 +161,7 @@ class _Planner:
             site = Site(self._unique(f"link {sender} to {place.chip}"), "link", origins)
             here, there = self.placer.at(site), chips[sender].placer.at(site)
             link = plan_moves(target, site, [here.assign(x, Value.of(x.inputs[0]), there) for x in nodes])
-            size = sum(node.size * node.dtype.itemsize for node in nodes)
+            size = sum(node.size_bytes for node in nodes)
             wire = target.sync_cycles + link_wire_cycles(target, size)
             latency = link_latency_cycles(target, sender, place.chip)
             yield replace(link, cycles=latency + max(link.cycles, ceil(wire)))

@@ -32,10 +32,10 @@ def _reciprocal_deviation(b: Builder, variance: Node, eps: float) -> Node:
 
 def _in_one_pass(b: Builder, x: Node, axes: Shape) -> tuple[Node, Node]:
     """The moments of a batch of halves, with no copy of it. They suffer where the mean dwarfs the spread."""
-    mean, squares = b.mean(x, axes), b.mean(x, axes)
-    if not isinstance(squares.op, Reduce) or squares.inputs != (x,):
+    mean = b.mean(x, axes)
+    if not isinstance(mean.op, Reduce) or mean.inputs != (x,):
         return b.moments(x, axes)
-    squares = replace(squares, op=replace(squares.op, squares=True))
+    squares = replace(mean, op=replace(mean.op, squares=True))
     return mean, b.compute(call("max", call("sub", squares, call("mul", mean, mean)), 0), FLOAT)
 
 

@@ -29,9 +29,7 @@ from ..verification.verify import verify_call
 class Outcome:
     profile: Profile
     verification: Verification | None = None
-    scalars: Mapping[str, float] | None = (
-        None  # of a training call; the loss is among them, if it is returned
-    )
+    scalars: Mapping[str, float] | None = None  # of a training call, with the loss if it is returned
     unchecked: str = ""  # why there is no verification
 
     @property
@@ -124,6 +122,6 @@ def _compiled(
 def _scalars(compiled: CompiledFromModel, arguments: Arguments, states: States) -> dict[str, float]:
     device = Device(compiled)
     device.load_weights(states)
-    tensors = device.call(arguments.map(lambda x: x.detach().clone()), RngState(0)).tensors
+    tensors = device.call(arguments.cloned(), RngState(0)).tensors
     named = zip(compiled.result.paths("output"), tensors, strict=True)
     return {name: float(x) for name, x in named if x.numel() == 1 and x.is_floating_point()}

@@ -53,5 +53,5 @@ def step_on_tiles(
     """The outputs, and the sum of each weight's gradients, times the loss scale."""
     device = Device(compiled)
     device.load_weights(states)
-    outcome = device.call(request.arguments.map(lambda x: x.detach().clone()), RngState(seed))
+    outcome = device.call(request.arguments.cloned(), RngState(seed))
     return outcome.tensors, [outcome.anchors[name] for name in weights]

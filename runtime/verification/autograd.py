@@ -8,7 +8,7 @@ import torch
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
-from ...compiler.frontend import LOSSES, Arguments, nodes_before, owner_of
+from ...compiler.frontend import LOSSES, Arguments, is_torchs, nodes_before, owner_of
 from ...compiler.frontend.torch_private import without_dynamo
 from ...tiles.errors import Error
 from ..annotations.training import marked_loss
@@ -25,8 +25,7 @@ class _Losses(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        is_torchs = (getattr(func, "__module__", None) or "torch").startswith("torch")
-        is_loss = func is marked_loss or (is_torchs and op_name(func).rpartition("::")[2] in LOSSES)
+        is_loss = func is marked_loss or (op_name(func).rpartition("::")[2] in LOSSES and is_torchs(func))
         if is_loss and result.requires_grad:
             self.last = get_gradient_edge(result), result  # the model may go on to change it in place
         return result

@@ -78,7 +78,7 @@ def verify_call(
     tolerance: Tolerance | None,
     progress: Progress,
 ) -> Verification:
-    options, arguments = checked_options(options), _cloned(arguments)
+    options, arguments = checked_options(options), arguments.cloned()
     settings = replace(settings_of(options), outputs=OutputPolicy(), cache_folder=None)
     compilation = compile_call(CompileRequest(model, arguments, settings), progress)
     if draws := random_origins(compilation.graphs["translate"]):
@@ -87,7 +87,7 @@ def verify_call(
             "compared. For dropout, call model.eval()."
         )
     progress("Running", 0, 1)
-    device, changed = Device(compilation), _cloned(arguments)
+    device, changed = Device(compilation), arguments.cloned()
     device.load_weights({})
     actual = [*device.call(changed, RngState(options.random_seed or 0)).tensors, *changed.tensors.values()]
     result, names, expected = _on_cpu(model, arguments, settings.batching)
@@ -106,20 +106,16 @@ def verify_call(
     return Verification(False, error, cause.origin.module, compilation.profile, texts, cause)
 
 
-def _cloned(arguments: Arguments) -> Arguments:
-    return arguments.map(lambda x: x.detach().clone())
-
-
 def _on_cpu(
     model: Callable[..., Any], arguments: Arguments, batching: Batching
 ) -> tuple[TreeSpec, list[str], list[torch.Tensor]]:
     """The outputs, and then the inputs as the call leaves them. Each replica has buffers of its own."""
-    changed, results = _cloned(arguments), {}
+    changed, results = arguments.cloned(), {}
     for replica in range(batching.replicas):
         with leaving_alone(model):
             for iteration in range(batching.iterations):
                 # Replicas may share a micro-batch, which each must find unchanged.
-                own = _cloned(arguments.micro_batch(*batching.part(iteration, replica)))
+                own = arguments.micro_batch(*batching.part(iteration, replica)).cloned()
                 result, tensors = call_on_cpu(model, own)
                 results[iteration, replica] = {name: x.clone() for name, x in tensors.items()}
                 for name, x in changed.micro_batch(*batching.part(iteration, replica)).tensors.items():

@@ -64,6 +64,10 @@ class Arguments:
     def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Arguments:
         return replace(self, tensors={name: change(x) for name, x in self.tensors.items()}, values={})
 
+    def cloned(self) -> Arguments:
+        """For a call that may change its inputs."""
+        return self.map(lambda x: x.detach().clone())
+
     def map_batched(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Arguments:
         changed = {name: change(x) for name, x in self.batched.items()}
         return replace(self, tensors=self.tensors | changed, values={})

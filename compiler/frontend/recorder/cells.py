@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from .formulas import TensorLists
+
 aten = torch.ops.aten
-_Pair: TypeAlias = tuple[list[Tensor], list[Tensor]]
 
 
 class Cell(NamedTuple):
     # From the input's and the state's shares of the gates, and the states: new states, and what to save.
-    step: Callable[..., _Pair]
+    step: Callable[..., TensorLists]
     # From the first states, all outputs and all that was saved: what `step_back` multiplies by.
     # These wait for no gradient, so they are computed for all steps at once.
     slopes: Callable[..., list[Tensor]]
@@ -32,7 +33,7 @@ def _scaled(slopes: Tensor, gradient: Tensor) -> Tensor:
     return slopes * gradient.repeat(1, slopes.shape[1] // gradient.shape[1])
 
 
-def _lstm(from_input: Tensor, from_state: Tensor, _h: Tensor, c: Tensor) -> _Pair:
+def _lstm(from_input: Tensor, from_state: Tensor, _h: Tensor, c: Tensor) -> TensorLists:
     admit, keep, fresh, show = (gates := from_input + from_state).chunk(4, -1)
     c = keep.sigmoid() * c + admit.sigmoid() * fresh.tanh()
     return [show.sigmoid() * c.tanh(), c], [gates, c]
@@ -56,7 +57,7 @@ def _lstm_back(slopes: list[Tensor], dh: Tensor, dc: Tensor) -> tuple[list[Tenso
     return [of_gates * torch.cat([dc.repeat(1, 3), dh], -1)], [None, dc * keep]
 
 
-def _gru(from_input: Tensor, from_state: Tensor, h: Tensor) -> _Pair:
+def _gru(from_input: Tensor, from_state: Tensor, h: Tensor) -> TensorLists:
     (reset, keep, fresh), (h_reset, h_keep, h_fresh) = from_input.chunk(3, -1), from_state.chunk(3, -1)
     fresh = (fresh + (reset := (reset + h_reset).sigmoid()) * h_fresh).tanh()
     keep = (keep + h_keep).sigmoid()
@@ -73,14 +74,14 @@ def _gru_slopes(first: Sequence[Tensor], y: Tensor, *saved: Tensor) -> list[Tens
     return [torch.cat([*shared, of_fresh * reset], -1), torch.cat([*shared, of_fresh], -1), keep]
 
 
-def _gru_back(slopes: list[Tensor], dh: Tensor) -> _Pair:
+def _gru_back(slopes: list[Tensor], dh: Tensor) -> TensorLists:
     *of_gates, keep = slopes
     return [_scaled(own, dh) for own in of_gates], [dh * keep]
 
 
 def _plain(
     activation: Callable[[Tensor], Tensor], from_input: Tensor, from_state: Tensor, _h: Tensor
-) -> _Pair:
+) -> TensorLists:
     return [activation(from_input + from_state)], []
 
 

@@ -14,12 +14,11 @@ from torch import Tensor
 
 from ....tiles.errors import Error
 from .control import loop
-from .formulas import with_gradient
+from .formulas import TensorLists, with_gradient
 from .recording import Recording
 
 aten = torch.ops.aten
 _Lengths: TypeAlias = Tensor | Sequence[int] | int
-_Pair: TypeAlias = tuple[list[Tensor], list[Tensor]]
 _REDUCTIONS = ("none", "mean", "sum")  # ATen takes their positions
 
 
@@ -96,7 +95,7 @@ class _Paths:
     frames: Tensor  # each sample's number of them, in a column
     zero_infinity: bool
 
-    def forward(self, saves: bool, scores: Tensor) -> _Pair:
+    def forward(self, saves: bool, scores: Tensor) -> TensorLists:
         emitted = scores.gather(2, self.states.expand(len(scores), -1, -1))
         last, *arrivals = self._sweep(
             emitted, self._is_live(len(scores)), torch.zeros_like(self.ends), 1, saves
@@ -132,7 +131,7 @@ class _Paths:
         may_skip = self.states != moved(self.states, 2, -1)
         first = torch.where(torch.arange(self.states.shape[1], dtype=torch.int) == start, 0.0, -inf).float()
 
-        def step(carried: list[Tensor], slices: list[Tensor]) -> _Pair:
+        def step(carried: list[Tensor], slices: list[Tensor]) -> TensorLists:
             (old,), (score, is_live) = carried, slices
             arriving = _log_sum(old, moved(old, 1, -inf), moved(old, 2, -inf).where(may_skip, -inf))
             return [(arriving + score).where(is_live, old)], [arriving] * saves

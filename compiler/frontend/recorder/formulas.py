@@ -10,6 +10,7 @@ from ....tiles.errors import Error
 from ..frames import current_line
 from ..torch_private import is_functorch_wrapped, without_autograd
 
+TensorLists: TypeAlias = tuple[list[Tensor], list[Tensor]]
 # From whether a gradient may follow, and the operands, to the results and what the gradient needs.
 Forward: TypeAlias = Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]]
 # From what was saved, and the results' gradients, to those of the operands.

@@ -185,8 +185,8 @@ class Recording(TorchFunctionMode):
         if name == "__get__" and getattr(func.__self__, "__name__", "") not in _VIEW_ATTRIBUTES:
             value = func(*own)
             return func(*args) if value is None and func.__self__ is Tensor.grad else value
-        is_loss = name in LOSSES and _is_torchs(func)
-        if name in self._stand_ins and _is_torchs(func):
+        is_loss = name in LOSSES and is_torchs(func)
+        if name in self._stand_ins and is_torchs(func):
             func = partial(self._stand_ins[name], self, func)
         # Code for the real chip may name it as a device.
         own = [_on_host(arg) for arg in own] if name == "to" else own
@@ -230,7 +230,7 @@ class Recording(TorchFunctionMode):
         return type(arg)(map(self._faked, arg)) if type(arg) in (list, tuple) else arg
 
 
-def _is_torchs(func: Callable[..., Any]) -> bool:
+def is_torchs(func: Callable[..., Any]) -> bool:
     """And not a function, or a library's op, of the same name."""
     if isinstance(func, OpOverload | OpOverloadPacket):
         return str(func).startswith("aten.")

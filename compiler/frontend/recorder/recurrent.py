@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -12,10 +12,8 @@ from ....tiles.errors import Error
 from ..frames import current_line
 from .cells import Cell, delayed
 from .control import loop
-from .formulas import with_gradient
+from .formulas import TensorLists, with_gradient
 from .recording import Recording
-
-_Pair: TypeAlias = tuple[list[Tensor], list[Tensor]]
 
 
 def _linear(x: Tensor, w: dict[str, Tensor], role: str) -> Tensor:
@@ -35,11 +33,11 @@ class _Sweep:
     cell: Cell
     names: list[str]  # of the weights
 
-    def forward(self, saves: bool, gates: Tensor, *rest: Tensor) -> _Pair:
+    def forward(self, saves: bool, gates: Tensor, *rest: Tensor) -> TensorLists:
         """Gives all outputs, and the last states."""
         w, first = dict(zip(self.names, rest, strict=False)), rest[len(self.names) :]
 
-        def step(states: list[Tensor], slices: list[Tensor]) -> _Pair:
+        def step(states: list[Tensor], slices: list[Tensor]) -> TensorLists:
             states, saved = self.cell.step(slices[0], _linear(states[0], w, "hh"), *states)
             if "weight_hr" in w:
                 saved.append(states[0])
@@ -54,7 +52,7 @@ class _Sweep:
         (dy, *last), w, rest = gradients, dict(zip(self.names, saved, strict=False)), saved[len(self.names) :]
         first, (y, *stacked), projects = rest[: len(last)], rest[len(last) :], "weight_hr" in w
 
-        def step(carried: list[Tensor], slices: list[Tensor]) -> _Pair:
+        def step(carried: list[Tensor], slices: list[Tensor]) -> TensorLists:
             dh = carried[0] + slices[0]
             shares, (direct, *others) = self.cell.step_back(
                 slices[1:], dh @ w["weight_hr"] if projects else dh, *carried[1:]

@@ -1,7 +1,8 @@
 """Runs a model under the recorder, and works out what the call gives and what it changes."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,21 +41,14 @@ class Run:
     backward: RecordedBackward | None
 
 
-def record(
-    model: Callable[..., Any],
-    owner: torch.nn.Module,
-    arguments: Arguments,
-    float_type: torch.dtype | None,
-    trains: bool,
-) -> Run:
-    if not trains:
-        return _record(model, owner, arguments, float_type, False)
-    # Random ops draw their keys from torch's generator.
+@contextlib.contextmanager
+def for_training() -> Iterator[None]:
+    """Open around a recording that trains. Its random ops draw their keys from torch's generator."""
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        return _record(model, owner, arguments, float_type, True)
+        yield
 
 
-def _record(
+def record(
     model: Callable[..., Any],
     owner: torch.nn.Module,
     arguments: Arguments,
