@@ -83,7 +83,7 @@ def model_digest(captured: CapturedGraph, settings: Settings) -> str:
     places = places_of_blocks(captured, settings)
     own = digest(
         graph_digest(captured.graph),
-        [places[node] for node in captured.graph.ops()] if len(set(places.values())) > 1 else (),
+        [places[node] for node in captured.forward_ops()] if len(set(places.values())) > 1 else (),
         [(short, long, policy.is_summed) for short, (long, policy) in settings.anchors.items()],
         sorted(settings.updatable_buffers),
         (settings.checks_floats, settings.computes_in_half, settings.clips_half),

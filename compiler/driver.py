@@ -1,8 +1,7 @@
 """The compiler from end to end: capture, partition, passes, plans, steps, addresses, checks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ..tiles.checks.invariants import check_program
@@ -22,6 +21,7 @@ from .passes.outputs import Outputs
 from .planning import plan
 from .request import CompileRequest
 from .settings import Settings
+from .streaming import with_most_resident
 
 # Told the stage, and how much of it is done out of how much.
 Progress: TypeAlias = Callable[[str, int, int], None]
@@ -48,7 +48,8 @@ def compile_model(
     progress("Capturing", 0, 1)
     captured = request.capture()
     if stored := find_stored(captured):
-        return captured, Compiled(stored, _optimise(captured, request.settings, stored.split)[1])
+        settings = replace(request.settings, resident_bytes=stored.resident_bytes)
+        return captured, Compiled(stored, _optimise(captured, settings, stored.split)[1])
     return captured, compile_graph(captured, request.settings, count, progress)
 
 
@@ -56,10 +57,27 @@ def compile_graph(
     captured: CapturedGraph, settings: Settings, count: Counter, progress: Progress
 ) -> Compiled:
     """Always gives a program, whether it fits the tiles or not."""
-    build = partial(_build, captured, settings, progress)
+
+    def build(split: Split | None) -> Compiled:
+        def streaming(resident_bytes: int | None) -> tuple[Compiled, int]:
+            built = _build(captured, replace(settings, resident_bytes=resident_bytes), progress, split)
+            return built, int(count(built.executable.program).peak_bytes.max())
+
+        if settings.streams_weights:
+            return with_most_resident(
+                streaming, _weight_bytes_per_chip(captured, settings, split), settings.target
+            )
+        return _build(captured, settings, progress, split)
+
     if not settings.chips:
         return build(None)
     return split_automatically(captured, settings, build, lambda own: own.executable.program, count, progress)
+
+
+def _weight_bytes_per_chip(captured: CapturedGraph, given: Settings, split: Split | None) -> int:
+    graph, settings = partition(captured, given, split)
+    chips = settings.shards * (1 + max((node.place.chip for node in graph.nodes), default=0))
+    return sum(node.size_bytes for node in graph.nodes if isinstance(node.op, Constant | State)) // chips
 
 
 def _optimise(
@@ -94,11 +112,12 @@ def _build(captured: CapturedGraph, given: Settings, progress: Progress, split: 
         printers=captured.printers,
         model_name=captured.name,
         samples=max(captured.samples, 1) * program.micro_batches,
-        notes=tuple(notes_on(captured, given, graph, plans, program)),
+        notes=tuple(notes_on(captured, replace(given, shards=settings.shards), graph, plans, program)),
         model_digest=model_digest(captured, given),
         split=split,
         input_groups=settings.batching.input_groups,
         recipes=tuple(op.recipe for op in weights),
         training=settings.training,
+        resident_bytes=settings.resident_bytes,
     )
     return Compiled(executable, graphs, probes)

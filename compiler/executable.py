@@ -25,6 +25,7 @@ class Split:
     memory_proportion: float | None  # if it had to lower that
     is_pipelined: bool
     lines: tuple[str, ...]  # Python that gives the same by hand
+    shards: int = 1
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Executable:
     input_groups: tuple[int, ...] = ()  # see `Batching`
     recipes: tuple[Recipe, ...] | None = None  # for each weight; files of format 1 have none
     training: Training | None = None
+    resident_bytes: int | None = None  # see `Settings`
 
     @property
     def batching(self) -> Batching:

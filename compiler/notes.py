@@ -1,13 +1,15 @@
 """What a user should know about a compile. Each note is a warning, and a line of the profile."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..tiles.origin import Origin
 from ..tiles.program.steps import Program
 from ..tiles.target import Target
+from ..tiles.topology import Among
 from .ir.captured import CapturedGraph
-from .ir.graph import Graph
-from .ir.ops import Elementwise
+from .ir.graph import Graph, Node
+from .ir.ops import Constant, Contraction, Elementwise, Load, State
+from .ir.recipe import main_tensor
 from .ir.training import Backward, Training
 from .planning.plans import ContractionPlan, MultiConvPlan, Plans
 from .settings import Settings
@@ -27,6 +29,7 @@ def notes_on(
         *_check_notes(settings),
         *_plan_notes(plans, program.target),
         *system,
+        *_sharding_notes(settings, graph),
     ]
 
 
@@ -35,7 +38,7 @@ def _system_notes(captured: CapturedGraph, settings: Settings, program: Program)
     wants_overlap = settings.overlaps_all or overlaps.inputs or overlaps.outputs
     if wants_overlap and not io_tiles:
         yield "Host transfers overlap only by way of I/O tiles. Add options.TensorLocations.numIOTiles(32)."
-    if io_tiles and not wants_overlap:
+    if io_tiles and not wants_overlap and not program.remote_buffers:
         yield (
             f"The {io_tiles} I/O tiles are idle. Add options.enableOverlappedIO(True), or mark tensors with "
             "set_overlap_for_input and set_overlap_for_output."
@@ -44,8 +47,42 @@ def _system_notes(captured: CapturedGraph, settings: Settings, program: Program)
         yield f"{line} asks to overlap a tensor that is no input or output of the model, which has no effect."
     if settings.chips and captured.blocks:
         yield "setChips splits the model by itself, so the model's own blocks have no effect."
-    if isinstance(settings.chips, int) and program.chips < settings.chips:
-        yield f"The model cannot be cut into {settings.chips} parts, and uses {program.chips} of the chips."
+    if isinstance(settings.chips, int) and program.chips * program.shards < settings.chips:
+        parts, used = settings.chips // program.shards, program.chips * program.shards
+        yield f"The model cannot be cut into {parts} parts, and uses {used} of the chips."
+
+
+def _sharding_notes(settings: Settings, graph: Graph) -> Iterator[str]:
+    stored = [(node, node.op) for node in graph.all_nodes() if isinstance(node.op, Constant | State)]
+
+    def whole(nodes: Iterable[tuple[Node, Constant | State]], among: Among) -> str:
+        left = [op for _, op in nodes if all(own.among != among for own in op.shardings)]
+        names = [
+            *dict.fromkeys(
+                filter(None, (op.name if isinstance(op, State) else main_tensor(op.recipe) for op in left))
+            )
+        ]
+        return "".join(names[:1]) + (f" and {len(names) - 1} more tensors" if len(names) > 1 else "")
+
+    if settings.shards > 1:
+        layers = (node for node in graph.all_nodes() if isinstance(node.op, Contraction))
+        read = {
+            x.root.inputs[0].root if isinstance(x.root.op, Load) else x.root
+            for n in layers
+            for x in n.inputs[1:2]
+        }
+        if not any(op.shardings for _, op in stored):
+            yield "setTensorParallel finds no layer to share, outside loops and branches. Each chip does all the work."
+        elif names := whole((pair for pair in stored if pair[0] in read), "shards"):
+            yield f"Each chip of a tensor-parallel group holds all of {names}, which {settings.shards} chips cannot share."
+    if (replicas := settings.batching.replicas) > 1:
+        kinds = ((node, op, op.category if isinstance(op, State) else "weight") for node, op in stored)
+        asked = ((node, op) for node, op, kind in kinds if settings.location(kind).is_sharded(node.size))
+        if names := whole(asked, "replicas"):
+            yield (
+                f"Each replica holds all of {names}. Only a tensor with an axis that {replicas} divides is "
+                "sharded, and none in which micro-batches add up."
+            )
 
 
 def random_origins(graph: Graph) -> list[Origin]:

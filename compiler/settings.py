@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..tiles.numbers import FLOAT, DType
+from ..tiles.program.steps import Category
 from ..tiles.target import Target
 from .ir.hints import Hints
 from .ir.training import Training
@@ -57,6 +58,21 @@ class StageRules:
 
 
 @dataclass(frozen=True)
+class Location:
+    """Where the tensors of one kind are kept. The sizes are the fewest elements to which each applies."""
+
+    remote_from: int | None = None  # off the chip
+    sharded_from: int | None = None  # over the replicas
+    may_overlap: bool = True  # whether loads go by way of the I/O tiles, if there are any
+
+    def is_remote(self, size: int) -> bool:
+        return self.remote_from is not None and size >= max(1, self.remote_from)
+
+    def is_sharded(self, size: int) -> bool:
+        return self.sharded_from is not None and size >= self.sharded_from
+
+
+@dataclass(frozen=True)
 class Settings:
     target: Target
 
@@ -90,9 +106,16 @@ class Settings:
     # Chips.
     chips: int | str | None = None  # for the automatic split, a number or "auto"
     stages: StageRules = StageRules()
+    shards: int = 1  # the chips of a tensor-parallel group
+    recomputes_stages: bool = True  # in a pipeline that trains, if nothing else is recomputed
+
+    # Memory off the chip.
+    locations: Mapping[Category, Location] = field(default_factory=dict)  # "stash" is for activations
+    streams_weights: bool = False  # those that do not fit
 
     # The driver works these out from the model and its partition.
     is_pipelined: bool = False
+    resident_bytes: int | None = None  # of the weights that stay on each chip, if the others stream
     overlapped_inputs: frozenset[int] = frozenset()  # those that go by way of the I/O tiles
     overlapped_outputs: frozenset[int] = frozenset()
 
@@ -105,6 +128,9 @@ class Settings:
     @property
     def accumulation(self) -> int:
         return self.training.accumulation if self.training else 1
+
+    def location(self, category: Category) -> Location:
+        return self.locations.get(category, Location())
 
     def temp_limit(self, hints: Hints) -> int:
         proportion = self.memory_proportion if hints.memory_proportion is None else hints.memory_proportion

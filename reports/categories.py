@@ -16,7 +16,7 @@ def training_categories(program: Program) -> dict[Buffer, str]:
         for buffer in (buffer for step, _ in leaves(op.steps) for buffer in buffers_of(step)):
             if buffer.category in ("activation", "temporary"):
                 users.setdefault(buffer, []).append(role)
-    found = {}
+    found = {buffer: "kept_activation" for buffer in program.addresses if buffer.category == "stash"}
     for buffer, (maker, *readers) in users.items():
         if maker in ("backward", "update") and buffer.category == "activation":
             found[buffer] = "gradient"

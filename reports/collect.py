@@ -9,13 +9,23 @@ import numpy as np
 from ..simulator.counting.trace import StepTrace, Trace
 from ..tiles.costs.contraction import peak_macs_per_cycle
 from ..tiles.origin import role_of
-from ..tiles.program.steps import Compute, Exchange, Leaf, Op, ProgramStage, VertexSet, leaves
+from ..tiles.program.steps import (
+    Collective,
+    Compute,
+    Exchange,
+    Leaf,
+    Op,
+    ProgramStage,
+    RemoteCopy,
+    VertexSet,
+    leaves,
+)
 from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
 from .accuracy import accuracy_section, is_close
 from .memory import memory_section, origin_entries, temp_bytes
 from .profile import SCHEMA, Adviser, Profile, Remedies
-from .system import cycles_section, system_section
+from .system import cycles_section, outside_section, system_section
 from .target import target_section
 from .timeline import balance, step_entries, tiles_per_band, transfer_entries
 from .training import training_section
@@ -71,6 +81,7 @@ def collect(
         "samples": samples,
         "samples_per_second": samples / seconds if seconds else 0.0,
         "system": system_section(trace, list(split)),
+        **outside_section(trace),
         "memory": memory,
         "ops": ops,
         "steps": schedule,
@@ -108,6 +119,16 @@ def _op_entry(target: Target, op: Op, runs: int, steps: list[StepTrace], tempora
         "peak_macs_per_cycle": peak,
         "utilisation": op.macs * runs / (cycles * peak) if cycles * peak else 0.0,
         "balance": balance(steps),
+        **(
+            {
+                "offchip": {
+                    "cycles": sum(step.offchip for step in steps),
+                    "bytes": sum(step.outside_bytes for step in steps),
+                }
+            }
+            if any(step.offchip for step in steps)
+            else {}
+        ),
         "exchange_bytes": sum(step.exchanged_bytes for step in steps),
         "tiles": _tile_ranges(target, op, sets),
         "temp_bytes": temporary,
@@ -119,6 +140,10 @@ def _tile_ranges(target: Target, op: Op, sets: list[VertexSet]) -> list[list[int
     """The tiles that compute. For an op that only moves data, those that receive it."""
     exchanges = [step for step, _ in leaves(op.steps) if isinstance(step, Exchange)]
     layouts = [vertices.layout for vertices in sets]
+    for step in (step for step, _ in leaves(op.steps) if isinstance(step, Collective | RemoteCopy)):
+        layouts += [
+            region.layout for region in (step.on_tiles if isinstance(step, RemoteCopy) else step.wholes)
+        ]
     used = np.zeros(target.tiles + 2, np.int8)
     for layout in layouts or [t.destination.layout for step in exchanges for t in step.transfers]:
         used[layout.tiles + 1] = 1

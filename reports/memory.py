@@ -22,7 +22,7 @@ def origin_entries(origins: Origins) -> list[dict[str, str]]:
 
 
 def memory_section(trace: Trace, spans: dict[Buffer, Lifetime], trains: bool) -> dict[str, Any]:
-    """The lists by tile cover every replica. The buffers are those of one."""
+    """The lists by tile cover every replica and shard. The buffers are those of one."""
     program, peaks, tiles = trace.program, trace.peak_bytes(), trace.program.target.tiles
     moments, finer = trace.peaks.moments, training_categories(program) if trains else {}
     categories: dict[str, Ints] = defaultdict(lambda: np.zeros_like(peaks))
@@ -39,8 +39,8 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime], trains: bool) ->
     numbers = {buffer: number for number, buffer in enumerate(spans)}
     return {
         "tile_bytes": program.target.tile_bytes,
-        "peak_by_tile": peaks.tolist() * program.replicas,
-        "by_category": {kind: sizes.tolist() * program.replicas for kind, sizes in categories.items()},
+        "peak_by_tile": peaks.tolist() * program.copies,
+        "by_category": {kind: sizes.tolist() * program.copies for kind, sizes in categories.items()},
         "fullest_tile": {
             "tile": tile,
             "bytes": int(peaks[tile]),

@@ -5,8 +5,10 @@ from .text import Data
 
 
 def chip_count(data: Data) -> int:
-    """Of one replica."""
-    return int(len(data["cycles"]["chips"]) // data["system"]["replicas"])
+    """Of one shard of one replica."""
+    return int(
+        len(data["cycles"]["chips"]) // data["system"]["replicas"] // data["system"].get("tensor_parallel", 1)
+    )
 
 
 def stage_count(data: Data) -> int:

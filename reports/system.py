@@ -1,18 +1,24 @@
 """How a call's time divides among chips and stages."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..simulator.counting.system import PHASES, Cycles
+from ..simulator.counting.replica import Cycles
+from ..simulator.counting.steady_state import STEADY_ITERATIONS
 from ..simulator.counting.trace import Trace
 from ..tiles.program.steps import Op
-
-_STEADY_STEPS = 4  # kept after the fill and before the drain; those between look the same
 
 
 def cycles_section(trace: Trace) -> dict[str, Any]:
     def by_phase(cycles: Cycles) -> dict[str, int]:
-        return {"total": cycles.total(), **{phase: cycles[phase] for phase in PHASES}}
+        return {
+            "total": cycles.total(),
+            "compute": cycles["compute"],
+            "exchange": cycles["exchange"] + cycles["link"],
+            "sync": cycles["sync"],
+            "host": cycles["host"] + cycles["offchip"],
+        }
 
     times = trace.times
     chips = [{**by_phase(own), "idle": times.total_cycles - own.total()} for own in times.chips]
@@ -21,21 +27,20 @@ def cycles_section(trace: Trace) -> dict[str, Any]:
 
 def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
     program, times, stages = trace.program, trace.times, trace.program.stages
-    # Pipeline steps, or else iterations.
-    lag = int(program.is_pipelined)
-    steps, kept = program.iterations + lag * (len(stages) - 1), lag * (len(stages) - 1) + _STEADY_STEPS
+    # In pipeline steps, or else iterations. Those after the fill and before the drain look the same.
+    lag = max(0, len(program.pipeline) - 1)
+    steps, kept = program.iterations + lag, lag + STEADY_ITERATIONS
 
     def is_kept(stage: int, iteration: int) -> bool:
-        return not kept <= iteration + lag * stage < steps - kept
+        return not kept <= iteration + min(lag, stage) < steps - kept
 
     def cycles(ops: Sequence[Op]) -> int:
         return sum(step.cycles + step.host for op in ops for step in trace.steps[op])
 
-    taken = [0] * len(stages)
-    for turn in times.turns:
-        taken[turn.stage] += turn.end - turn.start
+    taken = [own.total() for own in times.stages]
     return {
         "replicas": program.replicas,
+        "tensor_parallel": program.shards,
         "is_pipelined": program.is_pipelined,
         "split": split,
         "stages": [
@@ -47,6 +52,7 @@ def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
                 "link_cycles": cycles(stage.links),
                 "link_bytes": sum(step.exchanged_bytes for op in stage.links for step in trace.steps[op]),
                 **({"period": stage.period} if stage.period > 1 else {}),
+                **({"is_update": True} if stage.wave else {}),
             }
             for stage in stages
         ],
@@ -54,6 +60,33 @@ def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
         "receipts": [
             {"stage": stage, "iteration": iteration, **span._asdict()}
             for stage, iteration, span in times.link_spans
-            if is_kept(stage - 1, iteration)
+            if is_kept(stage - (stage <= lag or not lag), iteration)
         ],
+    }
+
+
+def outside_section(trace: Trace) -> dict[str, Any]:
+    """What passes the links and the off-chip memory in a call, for one shard of one replica."""
+    program, path = trace.program, trace.times.critical_path
+    found = {kind: {"cycles": path[kind], "bytes": 0, "use": 0.0} for kind in ("link", "offchip")}
+    busy: dict[str, Counter[object]] = {kind: Counter() for kind in found}
+    for stage in program.stages:
+        runs = program.iterations // stage.period
+        for step in (step for op in (*stage.links, *stage.ops) for step in trace.steps[op] if step.streaming):
+            kind = "link" if step.wires else "offchip"
+            found[kind]["bytes"] += runs * step.outside_bytes
+            busy[kind].update(dict.fromkeys(step.wires or [stage.chip], runs * step.streaming))
+    for kind, own in busy.items():
+        found[kind]["use"] = min(1.0, max(own.values(), default=0) / max(1, path.total()))
+    held = program.buffers_by_chip(program.remote_buffers)
+    memory = {
+        "held_bytes": max(sum(buffer.tile_bytes for buffer in own) for own in held),
+        "capacity_bytes": program.target.offchip_bytes,
+    }
+    on_chip = path["compute"] + path["exchange"] + path["sync"]
+    shares = {"chip": on_chip, "links": path["link"], "offchip": path["offchip"], "host": path["host"]}
+    return {
+        "links": found["link"],
+        "offchip": found["offchip"] | memory,
+        "bound": max(shares, key=shares.__getitem__),
     }

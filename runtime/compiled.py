@@ -53,7 +53,11 @@ class CompiledCall(abc.ABC):
 
 def count(program: Program) -> Counts:
     traced = trace(program)
-    cycles = {op: sum(step.cycles + step.host for step in traced.steps[op]) for op in program.ops}
+    cycles = {
+        op: sum(step.cycles + step.host for step in traced.steps[op]) // stage.period
+        for stage in program.stages
+        for op in (*stage.links, *stage.ops)
+    }
     return Counts(cycles, traced.peak_bytes())
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tiles.numbers import Ints
+from ..tiles.numbers import DType, Ints
 from ..tiles.program.vertices import Vertex
 from .routes import RoutePlan
 
@@ -29,6 +29,11 @@ class Move(Task):
         sources: Ints,
         destinations: Ints,
         cache: RouteCache | None = None,
+    ) -> None: ...
+
+class RunTransfer(Task):
+    def __init__(
+        self, runs: Ints, source: tuple[int, int], destination: tuple[int, int], dtype: DType, adds: bool
     ) -> None: ...
 
 class Vertices(Task):

@@ -19,6 +19,7 @@ from ..tiles.program.layout import Layout
 from ..tiles.program.schedule import pipeline_steps
 from ..tiles.program.steps import (
     Branch,
+    Collective,
     Compute,
     Exchange,
     HostCall,
@@ -26,6 +27,7 @@ from ..tiles.program.steps import (
     Op,
     Program,
     Region,
+    RemoteCopy,
     Repeat,
     Step,
     Transfer,
@@ -52,11 +54,15 @@ class _Audit:
         """An overlapped input may land as soon as it is asked for, and an output leave at the last moment."""
         program, shadow = self._program, self._shadow
         # By then every stage has worked beside every other, and later iterations are the same.
-        iterations = min(program.iterations, len(program.stages) + 1 if program.is_pipelined else 2)
+        enough = len(program.pipeline) + 1 if program.pipeline else 2
+        period = min(program.stages[-1].period, enough)
+        iterations = min(program.iterations // program.stages[-1].period, max(2, enough // period)) * period
         self._copy_in((*program.weights, *_overlapped(program.inputs, True)), 0)
-        stages = tuple(replace(stage, period=1) for stage in program.stages)
+        stages = tuple(replace(stage, period=min(stage.period, period)) for stage in program.stages)
         for step in pipeline_steps(replace(program, stages=stages, iterations=iterations)):
-            for stage, iteration in step.working:
+            links = [(link.steps[0], n) for stage, n in step for link in stage.links]
+            self._at_once([(self._exchange(link, 0), n) for link, n in links])
+            for stage, iteration in step:
                 self._copy_in(_overlapped(stage.inputs, False), iteration)
                 self._run(_steps(stage.from_io_tiles), iteration)
                 if iteration + 1 < iterations:
@@ -66,8 +72,6 @@ class _Audit:
                     self._copy_out(_overlapped(stage.outputs, True), iteration - 1)
                 self._run(_steps(stage.to_io_tiles), iteration)
                 self._copy_out(_overlapped(stage.outputs, False), iteration)
-            links = [(link.steps[0], n) for stage, n in step.receiving for link in stage.links]
-            self._at_once([(self._exchange(link, 0), n) for link, n in links])
         self._copy_out(_overlapped(program.outputs, True), iterations - 1)
         # The next call does not load them again.
         shadow.read([shadow.pieces(copy.region.buffer, copy.region.layout) for copy in program.weights], 0)
@@ -76,12 +80,14 @@ class _Audit:
         shadow = self._shadow
         for step in steps:
             match step:
-                case Exchange():
+                case Exchange() | RemoteCopy():
                     self._at_once([(self._exchange(step, trip), iteration)])
+                case Collective():
+                    self._at_once([(self._collective(step), iteration)])
                 case Compute():
                     self._at_once([(self._compute(step, trip), iteration)])
                 case Repeat():
-                    for inner_trip in range(step.trips):
+                    for inner_trip in step.trips_in(iteration):
                         self._run(step.body, iteration, inner_trip)
                 case Branch():
                     shadow.read([shadow.pieces(step.flag.buffer, step.flag.layout)], iteration)
@@ -117,7 +123,14 @@ class _Audit:
             writes.append(output)
         return reads, writes
 
-    def _exchange(self, step: Exchange, trip: int) -> _Access:
+    def _collective(self, step: Collective) -> _Access:
+        wholes, part, landing = (
+            [self._shadow.pieces(region.buffer, region.layout) for region in regions if region]
+            for regions in (step.wholes, [step.part], [step.landing])
+        )
+        return (part, wholes) if step.kind == "all-gather" else (wholes, [*part, *landing])
+
+    def _exchange(self, step: Exchange | RemoteCopy, trip: int) -> _Access:
         by_destination: dict[Region, list[Transfer]] = {}
         for transfer in step.transfers:
             by_destination.setdefault(transfer.destination, []).append(transfer)
@@ -129,8 +142,8 @@ class _Audit:
             parts = [(t.source.layout, self._routes.of(t), t.index, t.pads) for t in transfers]
             own_trip = trip if any(t.shift for t in transfers) else 0
             masks = self._walk(parts, region, region.layout, own_trip)
-            reads += [self._some(t.source, mask) for t, mask in zip(transfers, masks, strict=True)]
-        return reads, [self._shadow.pieces(region.buffer, region.layout) for region in by_destination]
+            reads += [self._some(t.source, mask, trip) for t, mask in zip(transfers, masks, strict=True)]
+        return reads, [self._some(region, slice(None), trip) for region in by_destination]
 
     def _copy_in(self, copies: Iterable[HostCopy], iteration: int) -> None:
         for copy in copies:
@@ -146,8 +159,9 @@ class _Audit:
             (mask,) = self._walk([(region.layout, route, copy.index, True)], region, host, 0)
             self._shadow.read([self._some(region, mask)], iteration)
 
-    def _some(self, region: Region, mask: _Mask) -> Pieces:
-        return Pieces(region.buffer, self._shadow.pieces(region.buffer, region.layout).numbers[mask])
+    def _some(self, region: Region, mask: _Mask | slice, trip: int = 0) -> Pieces:
+        pieces = self._shadow.pieces(region.buffer, region.layout, trip * region.buffer.is_remote)
+        return Pieces(region.buffer, pieces.numbers[mask])
 
     def _walk(
         self,

@@ -1,15 +1,15 @@
-"""The chips of one replica, with a program loaded. They run its steps, and take and give host copies."""
+"""One copy of a program's chips, with a program loaded. They run its steps, and take and give host copies."""
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..tiles.checks.invariants import check_inside_tiles, data_bytes_by_tile
 from ..tiles.errors import Error, InvalidProgramError, TrapError
-from ..tiles.program.steps import Branch, HostCall, HostCopy, Op, Program, Step, executions
+from ..tiles.program.steps import Branch, HostCall, HostCopy, Program, RemoteCopy, Step, executions
 from . import _engine
 from .memory import Memory
 from .routes import Routes, fills, host_layout
@@ -21,6 +21,11 @@ _BATCH_TASKS = 2**16  # given to the engine at once, so that a long loop takes n
 Host: TypeAlias = Callable[[int, list[NDArray[Any]]], Sequence[NDArray[Any]]]
 
 
+class Seeds(NamedTuple):
+    own: int  # of the steps that run together
+    iteration: int  # for the random numbers that are drawn again
+
+
 class Chips:
     def __init__(self, program: Program) -> None:
         check_inside_tiles(program)
@@ -30,26 +35,28 @@ class Chips:
         self._use(Memory(program, int(used.max()), is_dense=bool(2 * used.mean() > used.max())))
 
     def _use(self, memory: Memory) -> None:
-        self._memory, self._tasks = memory, Tasks(self._program, memory, self._routes)
+        self.memory, self._tasks = memory, Tasks(self._program, memory, self._routes)
 
     def sram(self, tile: int) -> NDArray[np.uint8]:
         """Tiles are numbered chip after chip."""
-        if self._memory.held_bytes < self._program.target.tile_bytes:
+        if self.memory.held_bytes < self._program.target.tile_bytes:
             whole = Memory(self._program, self._program.target.tile_bytes, is_dense=False)
             for old, new, used in zip(
-                self._memory.tiles, whole.tiles, data_bytes_by_tile(self._program), strict=True
+                self.memory.tiles, whole.tiles, data_bytes_by_tile(self._program), strict=True
             ):
                 new[:used] = old[:used]
+            whole.remote = self.memory.remote
             self._use(whole)
-        return cast(NDArray[np.uint8], self._memory.tiles[tile])
+        return cast(NDArray[np.uint8], self.memory.tiles[tile])
 
-    def run(self, ops: Sequence[Op], threads: int, iteration_seed: int, host: Host, stage: int = 0) -> None:
-        """Run some of the program's ops. A later call may go on from where this one ends."""
-        seed = (iteration_seed + stage) % 2**64
+    def run(self, steps: Sequence[Step], threads: int, seeds: Seeds, host: Host, iteration: int = 0) -> None:
+        """Run some steps that need no other copy. A later call may go on from where this one ends."""
+        seed, iteration_seed = seeds
         pending: list[tuple[_engine.Task, int]] = []
-        steps = executions([step for op in ops for step in op.steps], self._side_taken)
-        for number, (step, trip) in enumerate(steps, 1):
-            pending += [(task, trip) for task in self._tasks.of_step[step]]
+        for number, (step, trip) in enumerate(executions(steps, self._side_taken, iteration), 1):
+            is_remote = isinstance(step, RemoteCopy)
+            tasks = self._tasks.remote_copy(step, trip) if is_remote else self._tasks.of_step[step]
+            pending += [(task, trip) for task in tasks]
             if isinstance(step, Branch | HostCall) or len(pending) > _BATCH_TASKS:
                 self._perform(pending, threads, hash((seed, number)) % 2**64, iteration_seed)
                 pending = []
@@ -68,7 +75,7 @@ class Chips:
             raise TrapError(f"{op.origins[0] if op.origins else op.name}: {message}")
 
     def _side_taken(self, branch: Branch) -> Sequence[Step]:
-        flags = self._memory.first_bytes(branch.flag)
+        flags = self.memory.first_bytes(branch.flag)
         if flags.any() != flags.all():
             raise InvalidProgramError(f"The tiles disagree about {branch.flag.buffer.name} at a branch.")
         return branch.then if flags.all() else branch.otherwise
@@ -79,7 +86,7 @@ class Chips:
         if array.size != prod(copy.shape) or array.dtype != region.dtype:
             raise Error(f"{region.buffer.name} needs {region.dtype}{list(copy.shape)}, not {array.shape}.")
         route = self._routes.between(host_layout((array.size,)), region.layout, copy.index)
-        ends = np.array([array.ctypes.data], np.int64), self._memory.pieces(region)
+        ends = np.array([array.ctypes.data], np.int64), self.memory.pieces(region)
         _engine.run(
             [(_engine.Move(route, fills(copy.index, region.dtype), array.itemsize, *ends), 0)], threads
         )
@@ -88,7 +95,7 @@ class Chips:
         region = copy.region
         array = np.empty(copy.shape, region.dtype)
         route = self._routes.between(region.layout, host_layout(copy.shape), copy.index)
-        ends = self._memory.pieces(region).ravel(), np.array([[array.ctypes.data]], np.int64)
+        ends = self.memory.pieces(region).ravel(), np.array([[array.ctypes.data]], np.int64)
         _engine.run(
             [(_engine.Move(route, fills(copy.index, region.dtype), array.itemsize, *ends), 0)], threads
         )

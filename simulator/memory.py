@@ -1,4 +1,4 @@
-"""The tiles' memories, as one array on the host."""
+"""The tiles' memories, as one array on the host, and those off the chips as another."""
 
 import mmap
 from contextlib import suppress
@@ -23,16 +23,24 @@ class Memory:
     def __init__(self, program: Program, held_bytes: int, is_dense: bool) -> None:
         """Memory that is mostly in use gets huge pages, which the host looks up faster."""
         self.held_bytes = held_bytes
-        stride = round_up(held_bytes, _PAGE_BYTES) + _STAGGER_BYTES
+        self._stride = stride = round_up(held_bytes, _PAGE_BYTES) + _STAGGER_BYTES
         self._bytes = _map_lazily(program.chips * program.target.tiles * stride, is_dense)
-        firsts = (self._bytes.ctypes.data + stride * np.arange(len(self._bytes) // stride)).reshape(
-            program.chips, -1
-        )
+        firsts = self._bytes.ctypes.data + stride * np.arange(len(self._bytes) // stride)
+        self._firsts = firsts = firsts.reshape(program.chips, -1)
         self._starts = lru_cache(16)(lambda buffer: firsts[buffer.chip] + program.address_by_tile(buffer))
         self.tiles = self._bytes.reshape(-1, stride)[:, :held_bytes]
+        ends = np.cumsum([0, *(buffer.tile_bytes for buffer in program.remote_buffers)])
+        self._remote_starts = dict(zip(program.remote_buffers, ends, strict=False))
+        self.remote = _map_lazily(int(ends[-1]) + 1, False)
+
+    def of_chip(self, chip: int, offset: int = 0) -> tuple[int, int]:
+        """The host address of a place on its first tile, and how far apart its tiles are."""
+        return int(self._firsts[chip, 0]) + offset, self._stride
 
     def addresses(self, buffer: Buffer, layout: Layout) -> Ints:
         """The host address of each piece, as `[shard, block]`."""
+        if buffer.is_remote:
+            return np.array([[self.remote.ctypes.data + self._remote_starts[buffer]]], np.int64)
         on_host = self._starts(buffer)[layout.tiles] + layout.slots * buffer.piece_bytes
         return np.ascontiguousarray(on_host.reshape(layout.shards, -1))
 
@@ -51,7 +59,7 @@ def _map_lazily(size: int, with_huge_pages: bool) -> NDArray[np.uint8]:
         pages = mmap.mmap(-1, size, flags=flags)
     except OSError as error:
         raise Error(
-            f"The host cannot map {size:,} bytes for the tiles' memories ({error.strerror}). "
+            f"The host cannot map {size:,} bytes for the chips' memories ({error.strerror}). "
             "Use a smaller target, or tilesim.estimate, which needs none."
         ) from None
     with suppress(AttributeError, OSError):  # not every kernel has them

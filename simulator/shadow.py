@@ -24,14 +24,19 @@ class Shadow:
     """Steps write whole pieces. So memory is cut at the edges of every piece, into cells that never split."""
 
     def __init__(self, program: Program) -> None:
-        self._buffers = list(program.addresses)
+        self._buffers = [*program.addresses, *program.remote_buffers]
         self._numbers = {buffer: number for number, buffer in enumerate(self._buffers)}
         self._loaded = {copy.region.buffer for copy in program.weights}
         self._pieces: dict[tuple[Buffer, Layout], Ints] = {}
         self._first_edges: dict[Buffer, int] = {}
         edges, count, target = [np.zeros(0, np.int64)], 0, program.target
-        for buffer, addresses in program.addresses.items():
-            starts = (buffer.chip * target.tiles + buffer.tiles) * (target.tile_bytes + 1) + addresses
+        off_chip = program.chips * target.tiles * (target.tile_bytes + 1)
+        for buffer in self._buffers:
+            if buffer.is_remote:
+                starts, off_chip = np.array([off_chip]), off_chip + buffer.tile_bytes
+            else:
+                tiles = buffer.chip * target.tiles + buffer.tiles
+                starts = tiles * (target.tile_bytes + 1) + program.addresses[buffer]
             edges.append(np.add.outer(starts, np.arange(buffer.slots + 1) * buffer.piece_bytes).ravel())
             self._first_edges[buffer], count = count, count + edges[-1].size
         cells, self._edges = np.unique(np.concatenate(edges), return_inverse=True)

@@ -15,6 +15,7 @@ from ..tiles.program.steps import (
     Leaf,
     Op,
     Program,
+    RemoteCopy,
     Repeat,
     Step,
     Transfer,
@@ -57,9 +58,10 @@ _ROUTE_CACHE_BYTES = 2**28  # of host memory for the rows of routes; beyond that
 class Tasks:
     def __init__(self, program: Program, memory: Memory, routes: Routes) -> None:
         self._memory, self._routes, self._tiles = memory, routes, program.target.tiles
-        allowance = np.array([_ROUTE_CACHE_BYTES // program.replicas], np.int64)
+        allowance = np.array([_ROUTE_CACHE_BYTES // program.copies], np.int64)
         self._route_cache = cache(partial(_engine.RouteCache, allowance=allowance))
         self.lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}  # the tasks that may trap
+        self.remote_copy = cache(self._remote_copy)
         self.of_step: dict[Leaf, list[_engine.Task]] = {}
         owners = {step: op for op in with_members(program.ops) for step, _ in leaves(op.steps)}
         for op in program.ops:
@@ -71,13 +73,20 @@ class Tasks:
                     transfers = step.transfers if isinstance(step, Exchange) else ()
                     self.of_step[step] = [self._move(transfer, transfer in late) for transfer in transfers]
 
-    def _move(self, transfer: Transfer, to_first_receivers: bool) -> _engine.Task:
-        destinations, route = self._memory.pieces(transfer.destination), self._routes.of(transfer)
+    def _remote_copy(self, step: RemoteCopy, trip: int) -> list[_engine.Task]:
+        return [self._move(transfer, False, trip) for transfer in step.transfers]
+
+    def _move(self, transfer: Transfer, to_first_receivers: bool, remote_slot: int = 0) -> _engine.Task:
+        sources, destinations = (
+            self._memory.pieces(end) + end.buffer.is_remote * remote_slot * end.buffer.piece_bytes
+            for end in (transfer.source, transfer.destination)
+        )
+        route = self._routes.of(transfer)
         return _engine.Move(
             route,
             fills(transfer.index, transfer.source.dtype, transfer.pads),
             transfer.source.dtype.itemsize,
-            self._memory.pieces(transfer.source).ravel(),
+            sources.ravel(),
             destinations[:1].copy() if to_first_receivers else destinations,
             self._route_cache(route),
         )

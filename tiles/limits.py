@@ -4,9 +4,10 @@ from .errors import SettingError
 
 MOST_TILES = 2**16  # of one chip
 MOST_TILE_BYTES = 2**30
-MOST_CHIPS = 64  # replicas included, as in the next two
-MOST_SYSTEM_TILES = 2**18
+MOST_CHIPS = 256  # replicas included, as in the next two
+MOST_SYSTEM_TILES = 2**19
 MOST_SYSTEM_BYTES = 2**44  # an eighth of a process's address space
+MOST_OFFCHIP_BYTES = 2**44  # of one chip
 MOST_OPS = 20_000  # as captured
 MOST_ELEMENTS = 2**34  # of one tensor
 MOST_TRIPS = 2**20

@@ -11,10 +11,12 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from .errors import Error
-from .limits import MOST_TILE_BYTES, MOST_TILES
+from .limits import MOST_OFFCHIP_BYTES, MOST_TILE_BYTES, MOST_TILES
 from .target_file import read_settings
 
 _LIMITS = {"tiles": MOST_TILES, "tile_bytes": MOST_TILE_BYTES, "workers": 1024, "tiles_per_bus": 64}
+_LIMITS["offchip_bytes"] = MOST_OFFCHIP_BYTES
+_TOPOLOGIES = ("ladder", "torus", "row")
 _LARGEST_SETTING = 1_000_000
 _SMALLEST_RATE = 0.001
 _NEVER_ZERO = ("tile_bytes", "issue_cycles", "exchange_word_bytes")
@@ -70,6 +72,14 @@ class Target:
     link_gigabytes_per_second: float
     link_latency_microseconds: float
     link_hop_microseconds: float
+    topology: str
+    chips_per_rack: int
+    chips_per_gateway: int
+    gateway_gigabytes_per_second: float
+    gateway_hop_microseconds: float
+    offchip_bytes: int
+    offchip_gigabytes_per_second: float
+    offchip_latency_microseconds: float
     amp_units_half: int
     amp_units_mixed: int
     amp_units_float: int
@@ -151,6 +161,8 @@ class Target:
             _require_known(key, kinds)
             if key == "element_cycles":
                 checked[key] = _Rates({**self.element_cycles, **self._checked_rates(value)})
+            elif key == "topology":
+                checked[key] = _checked_topology(value)
             elif key != "name":
                 checked[key] = _checked_number(key, value, whole=kinds[key] == "int")
             elif isinstance(value, str) and value:
@@ -191,6 +203,12 @@ def _require_known(key: str, known: Collection[str]) -> None:
         close = difflib.get_close_matches(key, known, n=1)
         hint = f"Did you mean '{close[0]}'?" if close else "`tilesim targets mk2` lists them all."
         raise Error(f"'{key}' is not a parameter of a target. {hint}")
+
+
+def _checked_topology(value: Any) -> str:
+    if (name := str(value).strip().lower()) not in _TOPOLOGIES:
+        raise Error(f"'topology' must be one of {', '.join(_TOPOLOGIES)}, not {value!r}.")
+    return name
 
 
 def _checked_number(key: str, value: Any, whole: bool) -> Any:

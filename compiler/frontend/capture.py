@@ -133,7 +133,9 @@ def _captured(model: torch.nn.Module, model_name: str, arguments: Arguments, run
     if recorded := run.backward:
         weights = tuple(names[x] for x in recorded.gradients)
         checkpoints = assembly.labels(recorded.checkpoints)
-        backward = Backward(weights, TILE_TYPES[recorded.loss_type], checkpoints, recorded.notes)
+        backward = Backward(
+            weights, TILE_TYPES[recorded.loss_type], checkpoints, recorded.notes, assembly.served()
+        )
         after_results += len(weights)
     results = run.whole.outputs[: len(run.whole.outputs) - after_results]
     return CapturedModel(

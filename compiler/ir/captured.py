@@ -45,6 +45,10 @@ class CapturedGraph:
         """The first axis of the first tensor is taken for the batch."""
         return next((shape[0] for shape in self.batched_inputs.values() if shape), 1)
 
+    def forward_ops(self) -> list[Node]:
+        served = self.backward.served if self.backward else {}
+        return [node for node in self.graph.ops() if node not in served]
+
     def every_name_of(self, buffers: Sequence[str]) -> tuple[str, ...]:
         return tuple(name for buffer in buffers for name in self.buffer_names[buffer])
 

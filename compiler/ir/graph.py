@@ -21,6 +21,7 @@ class Place(NamedTuple):
     stage: int
     chip: int
     period: int = 1  # it works after every so many iterations
+    wave: int = 0  # from 1 for an optimizer's step, if that follows the stages of the micro-batches
 
 
 FIRST_PLACE = Place(0, 0)
@@ -115,6 +116,23 @@ class Graph:
             tuple((new[state], new[value]) for state, value in self.updates),
             tuple(new[node] for node in self.checks),
         )
+
+    def with_ends(
+        self, nodes: Iterable[Node], outputs: Iterable[Node], updates: Iterable[tuple[Node, Node]]
+    ) -> Graph:
+        """In the order of `nodes`. Whatever they and the new ends need comes just before its first reader."""
+        order: dict[Node, None] = {}
+
+        def visit(node: Node) -> None:
+            if node not in order:
+                for operand in node.inputs:
+                    visit(operand)
+                order[node] = None
+
+        outputs, updates = tuple(outputs), tuple(updates)
+        for node in (*nodes, *outputs, *(node for pair in updates for node in pair), *self.checks):
+            visit(node)
+        return Graph(tuple(order), outputs, updates, self.checks).pruned()
 
     def pruned(self) -> Graph:
         """Without the nodes that no result needs."""

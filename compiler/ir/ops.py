@@ -10,9 +10,11 @@ import numpy as np
 
 from ...tiles.numbers import DType, Shape
 from ...tiles.program.index_map import IndexMap
-from ...tiles.program.steps import Category
+from ...tiles.program.rings import CollectiveKind
+from ...tiles.program.steps import Category, Sharding
 from ...tiles.program.vector_program import Instruction, VectorProgram
 from ...tiles.program.vertices import Combine, Window
+from ...tiles.topology import Among
 from .hints import NO_HINTS, Group, Hints
 from .known import KnownIndices
 from .recipe import ModelTensor, Recipe
@@ -41,16 +43,23 @@ class Constant:
     recipe: Recipe
     recipe_shape: Shape
     packing: IndexMap | None = None  # reorders the recipe's result on its way to the tiles
+    shardings: tuple[Sharding, ...] = ()  # which cut that result down to `recipe_shape` before
+    is_remote: bool = False  # it lies off the chip, and only a `Load` reads it
 
 
 @dataclass(frozen=True)
 class State:
-    """A tensor that calls change, or that can be loaded alone. It stays on the tiles between calls."""
+    """A tensor that calls change, or that can be loaded alone. It stays on the tiles between calls.
+
+    Nodes with one name on one chip are one tensor, each as some stage finds it.
+    """
 
     name: str
     category: Category = "state"
     initial: Recipe | None = None  # unless it is the model's own
     laid_out_like: str | None = None  # the weight on whose tiles it is updated, which may be itself
+    shardings: tuple[Sharding, ...] = ()
+    is_remote: bool = False
 
     @property
     def recipe(self) -> Recipe:
@@ -249,6 +258,38 @@ class Link:
 
 
 @dataclass(frozen=True)
+class Collective:
+    """A whole has a first axis with each member's part, but for that of an all-reduce."""
+
+    kind: CollectiveKind
+    among: Among
+    overwrites: int | None = None  # 0, if an all-reduce may work in its input's memory
+
+
+@dataclass(frozen=True)
+class Stash:
+    """Keeps its input for an `Unstash` in a later stage. It has room for so many iterations."""
+
+    slots: int
+    is_remote: bool = False
+
+
+@dataclass(frozen=True)
+class Unstash:
+    """What its input, a `Stash`, has kept of this iteration."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """Its input, brought from the off-chip memory just before the first op that reads it."""
+
+
+@dataclass(frozen=True)
+class Store:
+    """Inputs are a state in the off-chip memory, and its new value."""
+
+
+@dataclass(frozen=True)
 class Control:
     """An op with graphs of its own. `Member` nodes give the results."""
 
@@ -310,6 +351,11 @@ Operation: TypeAlias = (
     | Sort
     | Parameter
     | Link
+    | Collective
+    | Stash
+    | Unstash
+    | Load
+    | Store
     | Loop
     | Branch
     | HostCall
@@ -318,7 +364,7 @@ Operation: TypeAlias = (
 
 
 # No op computes these, so their first reader chooses their layout.
-Source: TypeAlias = Input | Constant | State | Parameter | Link
+Source: TypeAlias = Input | Constant | State | Parameter | Link | Load
 
 
 def bias_epilogue(dtype: DType, has_bias: bool) -> VectorProgram:

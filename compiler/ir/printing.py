@@ -45,12 +45,14 @@ def _comment(node: Node) -> str:
 def _describe(node: Node, names: tuple[str, ...]) -> str:
     op = node.op
     match op:
-        case ops.Input() | ops.State():
-            return f"{type(op).__name__.lower()} {op.name}"
+        case ops.Input():
+            return f"input {op.name}"
+        case ops.State():
+            return f"state {op.name}{_where(op)}"
         case ops.Constant():
             name = main_tensor(op.recipe)
             made = name if isinstance(op.recipe, ModelTensor) else f"folded{f' from {name}' if name else ''}"
-            return f"constant {made}{', packed' if op.packing else ''}"
+            return f"constant {made}{', packed' if op.packing else ''}{_where(op)}"
         case ops.Aten():
             args = ", ".join(map(repr, op.bind(names)))
             return f"aten.{op.name}({args}){'' if op.result is None else [op.result]}"
@@ -84,7 +86,11 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call(kind, names, axes=list(op.axes)) + (f" * {op.factor:g}" if op.factor != 1 else "")
         case ops.Concat():
             return _call("concat", names, axis=op.axis)
-        case ops.Copy() | ops.Gather() | ops.Link():
+        case ops.Collective():
+            return _call(op.kind.replace("-", "_").replace(" ", "_"), names, among=op.among)
+        case ops.Stash():
+            return _call("stash", names, slots=op.slots) + _where(op)
+        case ops.Copy() | ops.Gather() | ops.Link() | ops.Unstash() | ops.Load() | ops.Store():
             return _call(type(op).__name__.lower(), names)
         case ops.Scatter():
             in_place = "" if op.overwrites is None else f" in place of {names[0]}"
@@ -103,6 +109,11 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call("print" if isinstance(op, ops.Print) else "on_host", names, function=op.function)
         case ops.BatchNorm():
             return _call("batch_norm", names)
+
+
+def _where(op: ops.Constant | ops.State | ops.Stash) -> str:
+    shared = "".join(f", sharded over {own.among}" for own in getattr(op, "shardings", ()))
+    return shared + ", off the chip" * op.is_remote
 
 
 def _convolution(op: ops.Conv, names: tuple[str, ...]) -> str:

@@ -1,11 +1,13 @@
 """What shapes a training program, as plain data. Numbers that may change between calls are not here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ...tiles.numbers import FLOAT, HALF, DType
+from .graph import Node
 
-Recomputation: TypeAlias = Literal["none", "checkpoints", "norms"]
+Recomputation: TypeAlias = Literal["none", "checkpoints", "norms", "stages"]  # the last in pipelines
 
 OPTIMIZER = "optimizer:"  # begins the names of its ops, and of the states that belong to no weight
 
@@ -13,7 +15,7 @@ OPTIMIZER = "optimizer:"  # begins the names of its ops, and of the states that 
 LOSS_SCALE = "optimizer:loss_scaling"
 LOSS_SCALE_FACTOR = "optimizer:loss_scale_factor"  # which automatic loss scaling adjusts
 MAX_GRAD_NORM = "optimizer:max_grad_norm"
-MICRO_BATCH = "optimizer:micro_batch"  # how many are in the accumulators
+MICRO_BATCH = "optimizer:micro_batch"  # how many are in the accumulators; later stages add their number
 
 # A group's states: how many steps each weight has taken, and the factor with which velocities are stored.
 STEPS, VELOCITY_SCALE = "steps", "velocity_scale"
@@ -77,3 +79,4 @@ class Backward:
     loss_type: DType
     checkpoints: frozenset[str]  # the labels of the values that the model asks to keep
     notes: tuple[str, ...]
+    served: Mapping[Node, Node]  # for each op of the backward pass, the forward op that it belongs to

@@ -25,11 +25,13 @@ class Buffers:
 
     def host_copy(self, move: HostMove) -> HostCopy:
         region = self.region(move.tensor)
-        return HostCopy(move.key, move.shape, region, move.index, overlaps=move.overlaps)
+        return HostCopy(
+            move.key, move.shape, region, move.index, overlaps=move.overlaps, shardings=move.shardings
+        )
 
     def exchange(self, moves: Iterable[Move]) -> list[Exchange]:
         """None, if every value is where it is wanted."""
-        transfers = tuple(self._transfer(move) for move in moves if move.is_needed)
+        transfers = tuple(self.transfer(move) for move in moves if move.is_needed)
         return [Exchange(transfers)] if transfers else []
 
     def compute(self, kernels: Iterable[Kernel | None]) -> list[Compute]:
@@ -44,7 +46,7 @@ class Buffers:
         output = self.port(kernel.result, int(kernel.result.trips > 1))
         return self._vertices.setdefault(kernel, VertexSet(kernel.vertex, kernel.layout, inputs, output))
 
-    def _transfer(self, move: Move) -> Transfer:
+    def transfer(self, move: Move) -> Transfer:
         source, destination = self.region(move.source.tensor), self.region(move.destination)
         shift = None if move.serial_axis is None else destination.layout.trip_shift(move.serial_axis)
         return Transfer(source, destination, move.source.index, shift, move.pads)
@@ -59,4 +61,4 @@ def _buffer(tensor: Tensor) -> Buffer:
     layout = tensor.layout
     tiles, slots = np.flatnonzero(np.bincount(layout.tiles.ravel())), max(tensor.trips, layout.slot_count)
     sizes = tensor.dtype.itemsize, layout.chunk, slots
-    return Buffer(tensor.name, tensor.category, tiles, *sizes, tensor.origins, tensor.chip)
+    return Buffer(tensor.name, tensor.category, tiles, *sizes, tensor.origins, tensor.chip, tensor.is_remote)

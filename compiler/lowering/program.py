@@ -35,6 +35,7 @@ def lower(
         settings.rounds_stochastically,
         iterations=settings.batching.iterations,
         replicas=settings.batching.replicas,
+        shards=settings.shards,
         times_host_copies=not settings.is_synthetic,
         is_pipelined=settings.is_pipelined and len(stages) > 1,
     )
@@ -42,7 +43,13 @@ def lower(
     def read(node: Node) -> HostCopy:
         root, index = node.through_views()
         found = plans.placements[root.place.chip][root].viewed(index)
-        return HostCopy(0, node.shape, buffers.region(found.tensor), found.index)
+        return HostCopy(
+            0,
+            node.shape,
+            buffers.region(found.tensor),
+            found.index,
+            shardings=getattr(node.op, "shardings", ()),
+        )
 
     # Accumulators are empty between calls.
     states = {
@@ -84,4 +91,5 @@ def _stage(buffers: Buffers, plans: Plans, plan: StagePlan, periods: Sequence[in
         to_io_tiles,
         outputs,
         plan.place.period,
+        plan.place.wave,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ...tiles.program.steps import Branch, HostCall, Op, Repeat, Step, VertexSet
+from ...tiles.program.steps import Branch, Collective, HostCall, Op, RemoteCopy, Repeat, Step, VertexSet
 from ..planning import plans
 from ..planning.plans import ContractionPlan, Kernel, LoopPlan, Move, OpPlan, copier
 from ..planning.problem import INPUTS
@@ -20,6 +20,22 @@ def lower_op(buffers: Buffers, plan: OpPlan) -> Op:
     match plan:
         case plans.MovePlan():
             steps = buffers.exchange(plan.moves)
+        case plans.RemotePlan():
+            copy = RemoteCopy(tuple(map(buffers.transfer, plan.moves)), plan.overlaps)
+            steps = [Repeat(plan.slots, (copy,), rotates=True) if plan.slots > 1 else copy]
+        case plans.StashPlan():
+            tensor = plan.tensor
+            ends = buffers.port(tensor), buffers.port(plan.stash, tensor.layout.slot_count)
+            source, result = ends[::-1] if plan.restores else ends
+            copying = together([VertexSet(copier(tensor), tensor.layout, (source,), result)])
+            steps = [Repeat(plan.slots, tuple(copying), rotates=True)]
+        case plans.CollectivePlan():
+            part, landing = (own and buffers.region(own) for own in (plan.part, plan.landing))
+            wholes = tuple(map(buffers.region, plan.wholes))
+            steps = [
+                *buffers.exchange(plan.moves),
+                Collective(plan.kind, plan.among, plan.method, wholes, part, landing),
+            ]
         case plans.KernelPlan():
             steps = [step for kernel in plan.kernels for step in _run(buffers, [kernel])]
         case plans.SideBySidePlan():

@@ -48,7 +48,7 @@ def places_of_blocks(captured: CapturedGraph, settings: Settings) -> dict[Node, 
     graph, marks = captured.graph, {} if settings.chips else captured.blocks
     if not marks:
         return {}
-    ops = graph.ops()
+    ops = captured.forward_ops()
     for node in graph.pruned().all_nodes():
         if node in marks and marks[node].name == NO_BLOCK:
             raise Error(
@@ -75,6 +75,11 @@ def places_of_blocks(captured: CapturedGraph, settings: Settings) -> dict[Node, 
     # The model returns to an earlier stage's chip, which is then one more stage.
     visits = groupby(ops, lambda node: places[node].chip)
     return {node: Place(number, chip) for number, (chip, own) in enumerate(visits) for node in own}
+
+
+def most_pipeline_stages(settings: Settings) -> int:
+    """Of the forward pass, so that there are micro-batches enough to fill the pipeline."""
+    return (settings.accumulation + 1) // 2 if settings.training else settings.batching.iterations
 
 
 def stage_count(places: Mapping[Node, Place]) -> int:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tiles.costs.exchange import host_trip_cycles, link_wire_cycles
+from ...tiles.costs.links import host_trip_cycles, link_wire_cycles
 from ...tiles.numbers import Ints
-from ...tiles.origin import Origins
+from ...tiles.origin import Origins, role_of
 from ...tiles.program.liveness import lifetimes, live_bytes
 from ...tiles.program.steps import Buffer, Op, Program, buffers_of, leaves
 from ..ir.captured import CapturedGraph, module_entries
-from ..ir.graph import Graph, Node
-from ..ir.ops import Aten, Constant
+from ..ir.graph import Node
+from ..ir.ops import Aten, Constant, State
 
 _MOST_CUTS = 512
 _INSIDE_A_MODULE = 1000  # deeper than any module
@@ -44,11 +44,13 @@ class Pieces:
 
 
 def possible_cuts(captured: CapturedGraph, is_pipelined: bool) -> list[Cut]:
-    ops = captured.graph.ops()
+    ops = captured.forward_ops()
     starts = list(module_entries(ops))
     entered = Counter(path for _, paths in starts for path in paths)
     markable = {path for path in captured.called_modules if entered[path] == 1}
-    is_bound = _bound_together(captured.graph, ops, is_pipelined)
+    trained = captured.backward.weights if captured.backward else ()
+    buffers = {x: new for x, new in captured.graph.updates if getattr(x.op, "name", None) not in trained}
+    is_bound = _bound_together(buffers, ops, is_pipelined)
     cuts = [Cut(0, 0, None)]
     for number, (node, paths) in enumerate(starts):
         if number and not is_bound[number] and node.origins[0] is not ops[number - 1].origins[0]:
@@ -57,9 +59,11 @@ def possible_cuts(captured: CapturedGraph, is_pipelined: bool) -> list[Cut]:
     return cuts
 
 
-def _bound_together(graph: Graph, ops: Sequence[Node], is_pipelined: bool) -> NDArray[np.bool_]:
+def _bound_together(
+    changed: Mapping[Node, Node], ops: Sequence[Node], is_pipelined: bool
+) -> NDArray[np.bool_]:
     """Whether each op must stay with the one before: in a MultiConv, or before a state has its new value."""
-    numbers, changed = {node: number for number, node in enumerate(ops)}, dict(graph.updates)
+    numbers = {node: number for number, node in enumerate(ops)}
     groups: dict[object, list[int]] = defaultdict(list)
     for number, node in enumerate(ops):
         if isinstance(node.op, Aten) and node.op.hints.group:
@@ -74,11 +78,19 @@ def _bound_together(graph: Graph, ops: Sequence[Node], is_pipelined: bool) -> ND
 
 def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts: Counts) -> Pieces:
     """The program has the whole model on one chip, which it need not fit."""
-    target, ops = program.target, captured.graph.ops()
-    numbers = {id(node.origins[0]): number for number, node in reversed(list(enumerate(ops)))}
+    target, ops = program.target, captured.forward_ops()
+    positions = {node: number for number, node in enumerate(ops)}
+    positions |= {
+        node: positions.get(own, 0)
+        for node, own in (captured.backward.served if captured.backward else {}).items()
+    }
+    numbers = {id(node.origins[0]): number for node, number in reversed(positions.items())}
+    # Updates and recomputed ops have only the line and the module of the op that they serve.
+    by_place = {node.origins[0].place: positions[node] for node in reversed(ops)}
 
     def number_of(origins: Origins) -> int:
-        return next((numbers[id(origin)] for origin in origins if id(origin) in numbers), 0)
+        known = [numbers[id(origin)] for origin in origins if id(origin) in numbers]
+        return known[0] if known else next((by_place.get(origin.place, 0) for origin in origins), 0)
 
     cuts = _worth_trying(cuts, [number_of(op.origins) for op in program.ops])
     starts, count = [cut.start for cut in cuts], len(cuts)
@@ -87,9 +99,15 @@ def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts:
         return int(np.searchsorted(starts, number_of(origins), side="right")) - 1
 
     spans = lifetimes(program)
-    passing = live_bytes({b: span for b, span in spans.items() if not b.is_resident}, target.tiles).max(
-        axis=1
-    )
+    # What waits for the backward pass adds up along a stage, as weights do.
+    roles = [role_of(op.origins) for op in program.ops for _ in leaves(op.steps)]
+    turn = max((moment for moment, role in enumerate(roles, 1) if role == "forward"), default=0)
+    held = {
+        b
+        for b, span in spans.items()
+        if b.is_resident or (captured.backward and span.first <= turn < span.last)
+    }
+    passing = live_bytes({b: span for b, span in spans.items() if b not in held}, target.tiles).max(axis=1)
     cycles, working, moment = np.zeros(count), np.zeros(count), 0
     weights: list[set[Buffer]] = [set() for _ in cuts]
     for op in program.ops:
@@ -98,7 +116,7 @@ def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts:
         for step, _ in leaves(op.steps):
             moment += 1
             working[piece] = max(working[piece], passing[min(moment, len(passing) - 1)])
-            weights[piece] |= {buffer for buffer in buffers_of(step) if buffer.is_resident}
+            weights[piece] |= {buffer for buffer in buffers_of(step) if buffer in held}
     for copy in (*program.inputs, *program.outputs) if program.times_host_copies else ():
         if not copy.overlaps:
             cycles[piece_of(copy.region.buffer.origins)] += host_trip_cycles(target, [copy.size_bytes])
@@ -137,7 +155,7 @@ def _crossing_bytes(ops: Sequence[Node]) -> Ints:
     """For each op, about how much that was made before it is still needed."""
     made, last_read, fixed = dict[Node, int](), dict[Node, int](), set[Node]()
     for number, node in enumerate(ops):
-        passing = [x for x in node.inputs if not isinstance(x.op, Constant) and x not in fixed]
+        passing = [x for x in node.inputs if not isinstance(x.op, Constant | State) and x not in fixed]
         fixed |= set() if passing else {node}
         made[node] = number
         for operand in passing:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -31,12 +30,11 @@ def search(
     tile_bytes: int,
     measure: Callable[[float | None], Pieces],
     attempt: Callable[[list[Cut], float | None], Trial[_Built]],
-) -> _Built:
+) -> Trial[_Built]:
     """The first of `counts` that fits, at the first proportion that does. Otherwise the nearest miss.
 
     Pieces only predict a chip's memory, so each choice is compiled, and its error corrects the next.
     """
-    measure = cache(measure)
     tried: dict[tuple[tuple[int, ...], float | None], Trial[_Built]] = {}
 
     def trial(ends: list[int], proportion: float | None) -> Trial[_Built]:
@@ -53,12 +51,12 @@ def search(
                 ends = _balanced(pieces, count, max(leanest, budget) if left else leanest)
                 peaks = trial(ends, proportion).peaks
                 if peaks.max() <= tile_bytes:
-                    return trial(ends, proportion).built
+                    return trial(ends, proportion)
                 budget = pieces.tile_bytes[[0, *ends[:-1]], ends].max() - (peaks.max() - tile_bytes)
     if not tried:
         peaks_by_count = [_least_peak(usual.tile_bytes, count) for count in counts]
         trial(_balanced(usual, counts[int(np.argmin(peaks_by_count))], min(peaks_by_count)), proportions[0])
-    return min(tried.values(), key=lambda own: int(own.peaks.max())).built
+    return min(tried.values(), key=lambda own: int(own.peaks.max()))
 
 
 def _worthwhile(pieces: Pieces, counts: range, tile_bytes: int) -> Iterator[int]:

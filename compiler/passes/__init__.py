@@ -5,6 +5,7 @@ from functools import partial
 
 from ..ir.graph import Graph, everywhere
 from ..settings import Settings
+from ..sharding import shard_layers, shard_over_replicas
 from ..translate import translate
 from .attention import cut_attention
 from .batch_norm import fold_batch_norm
@@ -16,20 +17,26 @@ from .fusion import fuse_bias_and_clamp, fuse_elementwise, fuse_squares
 from .grouping import group_convolutions
 from .in_place import update_in_place
 from .links import link_stages
+from .off_chip import move_off_chip
 from .ordering import order_for_memory
 from .packing import pack_weights
 from .segments import segment_loops
 
 
 def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
+    locations = settings.locations.values()
+    is_sharded = settings.batching.replicas > 1 and any(own.sharded_from is not None for own in locations)
+    is_remote = settings.resident_bytes is not None or any(own.remote_from is not None for own in locations)
     local: dict[str, Callable[[Graph], Graph]] = {
         "dead_code": Graph.pruned,
         "fold_constants": fold_constants,
         **({"check_floats": check_floats} if settings.checks_floats else {}),
         "split_complex": split_complex,
         "translate": partial(translate, settings=settings),
-        "cut_attention": partial(cut_attention, settings=settings),
         "fold_batch_norm": fold_batch_norm,
+        **({"shard_layers": partial(shard_layers, shards=settings.shards)} if settings.shards > 1 else {}),
+        **({"shard_over_replicas": partial(shard_over_replicas, settings=settings)} if is_sharded else {}),
+        "cut_attention": partial(cut_attention, settings=settings),
         "fuse_bias_and_clamp": fuse_bias_and_clamp,
         "conv1d_as_conv2d": conv1d_as_conv2d,
         "transposed_as_conv": transposed_as_conv,
@@ -39,14 +46,18 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "fuse_elementwise": fuse_elementwise,
         "segment_loops": partial(segment_loops, settings=settings),
         "link_stages": partial(link_stages, is_pipelined=settings.is_pipelined),
-        **(
-            {"order_for_memory": partial(order_for_memory, accumulation=settings.accumulation)}
-            if settings.training
-            else {}
-        ),
+        **({"order_for_memory": order_for_memory} if settings.training else {}),
+        **({"move_off_chip": partial(move_off_chip, settings=settings)} if is_remote else {}),
         "update_in_place": update_in_place,
     }
     # Translation visits the bodies itself, so that one error can list every unsupported op.
-    # A body has no stages.
-    whole = ("translate", "link_stages", "order_for_memory")
+    # A body has no stages, and reaches nothing outside its chip.
+    whole = (
+        "translate",
+        "shard_layers",
+        "shard_over_replicas",
+        "link_stages",
+        "order_for_memory",
+        "move_off_chip",
+    )
     return {name: run if name in whole else partial(everywhere, run) for name, run in local.items()}

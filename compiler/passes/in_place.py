@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
-from ..ir.ops import Constant, Elementwise, Link, Parameter, Scatter, State, View
+from ..ir.ops import Collective, Constant, Elementwise, Link, Parameter, Scatter, State, View
+from .stages import is_accumulator
 
 
 def update_in_place(graph: Graph) -> Graph:
-    """Let an elementwise op or a scatter overwrite an input that nothing reads after it."""
+    """Let an elementwise op, a scatter or an all-reduce overwrite an input that nothing reads after it."""
     last_reader: dict[Node, Node | None] = {}
     for node in graph.nodes:
         if not isinstance(node.op, View):
@@ -22,14 +23,14 @@ def update_in_place(graph: Graph) -> Graph:
             return False
         if root not in new_value:
             # In a pipeline, a link's buffer is filled again while the result is still being sent.
-            return not isinstance(root.op, Constant | State | Parameter | Link)
+            return is_accumulator(root) or not isinstance(root.op, Constant | State | Parameter | Link)
         # A state keeps one layout, so it is overwritten only element for element.
         maker, final = new_value[root].through_views()
         return maker is node and final.then(index) == root.index
 
     def choice(node: Node) -> int | None:
         roots = [operand.through_views()[0] for operand in node.inputs]
-        if isinstance(node.op, Scatter):
+        if isinstance(node.op, Scatter | Collective):
             return 0 if roots.count(roots[0]) == 1 and may_overwrite(node, node.inputs[0]) else None
         candidates = [
             (root not in new_value, not root.inputs, position)
@@ -42,7 +43,7 @@ def update_in_place(graph: Graph) -> Graph:
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         position = next(choices)
-        if isinstance(node.op, Elementwise | Scatter):
+        if isinstance(node.op, Elementwise | Scatter | Collective):
             return replace(node, op=replace(node.op, overwrites=position))
         return None
 

@@ -9,59 +9,64 @@ from dataclasses import replace
 from itertools import groupby
 
 from ...tiles.origin import role_of
-from ..ir.graph import FIRST_PLACE, Graph, Node, Place
-from ..ir.ops import Control, Copy, HostCall, Member, MultiConv, Print, Source, State, View
+from ..ir.graph import Graph, Node, Place
+from ..ir.ops import (
+    Collective,
+    Control,
+    Copy,
+    HostCall,
+    Member,
+    MultiConv,
+    Print,
+    Source,
+    Stash,
+    State,
+    Unstash,
+    View,
+)
 from ..ir.training import OPTIMIZER
 
-_FORWARD, _PREPARATION, _BACKWARD, _STEP = range(4)
+_FORWARD, _REDUCTION, _PREPARATION, _BACKWARD = range(4)
 
 
-def order_for_memory(graph: Graph, accumulation: int) -> Graph:
-    """With accumulation, the optimizer's step becomes a stage of its own, which has that period."""
+def order_for_memory(graph: Graph) -> Graph:
     graph = _with_copied_states(graph)
-    phases, order = _phases(graph, accumulation > 1), _Order(graph)
-    for phase, nodes in groupby(sorted(phases, key=phases.__getitem__), phases.__getitem__):
-        order.extend(list(nodes), is_fixed=phase == _FORWARD)
-
-    # A state's own place says where it is overwritten.
-    phases |= {state: phases.get(value.root, _FORWARD) for state, value in graph.updates}
-    new: dict[Node, Node] = {}
-
-    def placed(node: Node) -> Node:
-        if node not in new:
-            place = Place(1, 0, accumulation) if phases.get(node.root) == _STEP else FIRST_PLACE
-            new[node] = replace(node, inputs=tuple(map(placed, node.inputs)), place=place)
-        return new[node]
-
-    for node in (*order.done, *graph.nodes):
-        placed(node)
-    return graph.with_nodes(new.values(), new)
+    phases, order = _phases(graph), _Order(graph)
+    for (_, phase), nodes in groupby(sorted(phases, key=phases.__getitem__), phases.__getitem__):
+        # All-reduces of one type become one, if they are neighbours.
+        own = sorted(nodes, key=lambda node: node.dtype.name * (phase == _REDUCTION))
+        order.extend(own, is_fixed=phase <= _REDUCTION)
+    return graph.with_ends((*order.done, *graph.nodes), graph.outputs, graph.updates)
 
 
 def _with_copied_states(graph: Graph) -> Graph:
     """An output that is a weight is copied early, so that its update can work in place."""
+    places = sorted({node.place for node in graph.nodes}, reverse=True)
+    firsts = {place.chip: place for place in places}
     copies = {
-        x: Node(Copy(), (x,), x.shape, x.dtype, x.origins)
+        x: Node(Copy(), (x,), x.shape, x.dtype, x.origins, place=firsts[at.chip] if at.wave else at)
         for x in graph.outputs
-        if isinstance(x.root.op, State)
+        if isinstance(x.root.op, State) and (at := x.root.place)
     }
     return replace(
         graph, nodes=(*graph.nodes, *copies.values()), outputs=tuple(copies.get(x, x) for x in graph.outputs)
     )
 
 
-def _phases(graph: Graph, accumulates: bool) -> dict[Node, int]:
+def _phases(graph: Graph) -> dict[Node, tuple[Place, int]]:
     """For each op. The optimizer prepares what needs no gradient before the backward pass."""
-    phases: dict[Node, int] = {}
+    phases: dict[Node, tuple[Place, int]] = {}
     for node in (node for node in graph.nodes if not isinstance(node.op, Source | View)):
-        role = role_of(node.origins)
-        if role == "update" and accumulates:
-            own = _STEP
-        elif role == "forward":
+        earlier = [phases[x.root] for x in node.inputs if x.root in phases]
+        if isinstance(node.op, Unstash):
+            own = _BACKWARD
+        elif role_of(node.origins) == "forward":
             own = _FORWARD
+        elif node.place.wave and node.op == Collective("all-reduce", "replicas"):
+            own = _REDUCTION if all(place != node.place for place, _ in earlier) else _PREPARATION
         else:
             own = _PREPARATION if all(x.op.startswith(OPTIMIZER) for x in node.origins) else _BACKWARD
-        phases[node] = max([own, *(phases.get(x.root, _FORWARD) for x in node.inputs)])
+        phases[node] = max([(node.place, own), *earlier])
     return phases
 
 
@@ -77,7 +82,7 @@ class _Order:
         self._replaced = {value.root: state for state, value in graph.updates}
 
     def extend(self, nodes: list[Node], is_fixed: bool) -> None:
-        movable = set[Node]() if is_fixed else set(nodes)
+        movable = {node for node in nodes if not is_fixed or isinstance(node.op, Stash)}
         for node in nodes:
             waiting = self._run(node) if node not in self.done else []
             while waiting:
@@ -100,7 +105,7 @@ class _Order:
         return [*self._readers[node][::-1], *lasts]
 
     def _frees_memory(self, node: Node) -> bool:
-        if isinstance(node.op, Member | MultiConv | Control | HostCall | Print):
+        if isinstance(node.op, Member | MultiConv | Control | HostCall | Print | Unstash):
             return isinstance(node.op, Member)
         dying = [x for x in _operands(node) if self._reads_left[x] == 1 and x not in self._results]
         if self._replaced.get(node) in dying:

@@ -28,7 +28,12 @@ class Outputs:
         self._captured, self._settings, batching = captured, settings, settings.batching
         if unknown := [name for name in settings.updatable_buffers if name not in captured.buffer_names]:
             raise Error(f"updatableNamedBuffers names {unknown[0]!r}, but the model has no such buffer.")
-        if settings.broadcasts_buffers and batching.replicas > 1 and captured.graph.updates:
+        trained = captured.backward.weights if captured.backward else ()
+        if (
+            settings.broadcasts_buffers
+            and batching.replicas > 1
+            and len(captured.graph.updates) > len(trained)
+        ):
             raise Error(
                 "PopTorch does not support broadcasting buffers, and nor does tilesim. The model changes a "
                 "buffer, of which each replica has its own. Use broadcastBuffers(False)."
@@ -52,9 +57,8 @@ class Outputs:
     def totals(self, graph: Graph) -> tuple[str, ...]:
         """The states in which outputs or micro-batches add up, which each call starts at zero."""
         sums = (total_name(index) for index in self._summed if graph.outputs[index].size)
-        return *sums, *(
-            MICRO_BATCH for state, _ in graph.updates if getattr(state.op, "name", "") == MICRO_BATCH
-        )
+        names = (state.op.name for state, _ in graph.updates if isinstance(state.op, State))
+        return *sums, *(name for name in names if name.startswith(MICRO_BATCH))
 
     def passes(self) -> dict[str, Callable[[Graph], Graph]]:
         """Those that the options call for."""
@@ -62,7 +66,11 @@ class Outputs:
         if (training := settings.training) and (backward := self._captured.backward):
             anchors = [name for name, _ in settings.anchors.values()]
             passes["add_updates"] = partial(
-                add_updates, backward=backward, training=training, anchors=anchors
+                add_updates,
+                backward=backward,
+                training=training,
+                anchors=anchors,
+                replicas=settings.batching.replicas,
             )
         if settings.computes_in_half and not self._captured.is_quantized:
             passes["in_half"] = partial(_in_half, clips=settings.clips_half)

@@ -3,16 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from math import ceil
 from typing import Any
 
-from ...tiles.costs.exchange import link_latency_cycles, link_wire_cycles
+from ...tiles.costs.links import link_latency_cycles, link_wire_cycles
 from ...tiles.origin import Origins, merge_origins, role_of
 from ..ir import ops
 from ..ir.graph import FIRST_PLACE, Graph, Node, Place
 from ..ir.value import Value
 from ..settings import Settings
+from .collectives import joined_all_reduces, plan_collective
 from .contraction import plan_contraction
 from .control import plan_branch, plan_host_call, plan_loop, plan_print
 from .elementwise import plan_elementwise
@@ -26,6 +28,7 @@ from .pooling import plan_pool
 from .reduction import plan_reduce
 from .resident import place_for_matmuls
 from .side_by_side import side_by_side
+from .stashes import plan_loads, plan_stash, plan_store, plan_unstash
 from .sweep import plan_sweep
 
 _PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
@@ -40,9 +43,14 @@ _PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
     ops.Scatter: plan_scatter,
     ops.HostCall: plan_host_call,
     ops.Print: plan_print,
+    ops.Collective: plan_collective,
+    ops.Stash: plan_stash,
+    ops.Unstash: plan_unstash,
+    ops.Store: plan_store,
 }
 # Other ops go by the name of their class.
 _KINDS: dict[type, str] = {ops.MaxPoolIndices: "pool", ops.Unpool: "pool", ops.Copy: "concat"}
+_KINDS[ops.Unstash] = "stash"
 
 
 def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None]) -> Plans:
@@ -52,7 +60,12 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
     readers = graph.readers()
     chips = {
         chip: _Planner(
-            replace(Placer.empty(settings, chip), inputs=inputs, weights=weights, readers=readers),
+            replace(
+                Placer.empty(settings, chip, 1 + max(place.chip for place in places)),
+                inputs=inputs,
+                weights=weights,
+                readers=readers,
+            ),
             names,
             makers,
         )
@@ -61,6 +74,7 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
     stages, outputs, done = [], [], count()
     for place in places:
         planner, work = chips[place.chip], list[OpPlan]()
+        planner.placer.find_states(graph)
         for node in (node for node in graph.nodes if node.place == place):
             progress(next(done), len(graph.nodes))
             work += planner.add(node)
@@ -78,6 +92,7 @@ class _Planner:
 
     def __init__(self, placer: Placer, names: Counter[str], makers: dict[Node, OpPlan]) -> None:
         self.placer, self._names, self._makers = placer, names, makers
+        self._loaded: set[Node] = set()
 
     def add(self, node: Node) -> list[OpPlan]:
         """The op that computes a node, if it needs one."""
@@ -87,9 +102,14 @@ class _Planner:
             self._makers[node] = self._makers[node.inputs[0]]
             self.placer.placements[node] = self._makers[node].results[node.op.index]
             return []
+        loads = [x for x in dict.fromkeys(x.root for x in node.inputs) if isinstance(x.op, ops.Load)]
+        loads = [x for x in loads if x not in self._loaded]
+        self._loaded.update(loads)  # before any body is planned, since that would load them in each trip
         self._makers[node] = made = self._plan(self.placer.at(self._site_of(node)), node)
         if not isinstance(node.op, ops.MultiConv | ops.Control | ops.HostCall):
             (self.placer.placements[node],) = made.results
+        if loads:
+            return [plan_loads(self.placer.at(self._site("load", made.site.origins)), loads), made]
         return [made]
 
     def _plan(self, placer: Placer, node: Node) -> OpPlan:
@@ -117,9 +137,11 @@ class _Planner:
         return tuple(made), outputs
 
     def shared_steps(self, work: list[OpPlan]) -> list[OpPlan]:
-        joined = {old: new for new, run in side_by_side(self.placer.target, work) for old in run}
-        self._makers |= {node: joined[op] for node, op in self._makers.items() if op in joined}
-        return list(dict.fromkeys(joined.values()))
+        for join in (partial(side_by_side, self.placer.target), partial(joined_all_reduces, self.placer)):
+            joined = {old: new for new, run in join(work) for old in run}
+            self._makers |= {node: joined[op] for node, op in self._makers.items() if op in joined}
+            work = list(dict.fromkeys(joined.values()))
+        return work
 
     def updates_of(self, graph: Graph, place: Place = FIRST_PLACE) -> list[OpPlan]:
         """Copy each new value into its state's tensor, unless it was computed there."""
@@ -162,12 +184,14 @@ class _Planner:
             here, there = self.placer.at(site), chips[sender].placer.at(site)
             link = plan_moves(target, site, [here.assign(x, Value.of(x.inputs[0]), there) for x in nodes])
             size = sum(node.size_bytes for node in nodes)
-            wire = target.sync_cycles + link_wire_cycles(target, size)
-            latency = link_latency_cycles(target, sender, place.chip)
+            routes = self.placer.topology.routes_between(sender, place.chip)
+            wire = target.sync_cycles + link_wire_cycles(target, size, routes)
+            latency = link_latency_cycles(target, routes)
             yield replace(link, cycles=latency + max(link.cycles, ceil(wire)))
 
     def _site_of(self, node: Node) -> Site:
         kind = _KINDS.get(type(node.op), type(node.op).__name__.lower())
+        kind = "shard" if getattr(node.op, "kind", "") == "own part" else kind
         return self._site(kind, merge_origins(node.origins, *map(_view_origins, node.inputs)))
 
     def _site(self, kind: str, origins: Origins) -> Site:

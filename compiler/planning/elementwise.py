@@ -94,7 +94,9 @@ def _required(placer: Placer, node: Node, op: Elementwise) -> _Candidate | None:
     found = [placer.random_layouts[key] for key in op.program.random_keys if key in placer.random_layouts]
     state = None if op.overwrites is None else node.inputs[op.overwrites].op
     if not found and isinstance(state, State) and (weight := placer.states.get(state.laid_out_like or "")):
-        found = [(placer.placements[weight].tensor.layout, placer.placements[weight].index)]
+        stored = placer.placements[weight]
+        is_alike = weight.shape == node.shape and not stored.tensor.is_remote
+        found = [(stored.tensor.layout, stored.index)] * is_alike
     inverse = found[0][1].inverse(found[0][0].shape) if found else None
     return _Candidate(*found[0], inverse) if inverse else None
 

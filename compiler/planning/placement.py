@@ -14,8 +14,9 @@ from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
 from ...tiles.program.steps import ALIGNMENT_BYTES, Category
 from ...tiles.target import Target
-from ..ir.graph import Node
-from ..ir.ops import Constant, Copy, Input, Link, Parameter, Source, State
+from ...tiles.topology import Topology
+from ..ir.graph import Graph, Node
+from ..ir.ops import Constant, Copy, Input, Link, Load, Parameter, Source, State
 from ..ir.recipe import main_tensor
 from ..ir.value import Value
 from ..settings import Settings
@@ -43,6 +44,7 @@ class Placer:
     settings: Settings
     chip: int
     resident_bytes: Ints
+    topology: Topology
     inputs: list[HostMove] = field(default_factory=list)  # of all chips, as are the weights
     weights: list[tuple[Node, HostMove]] = field(default_factory=list)
     site: Site = field(default=Site("", "", ()))  # the op that new tensors belong to
@@ -59,9 +61,10 @@ class Placer:
     _usual_cuts: dict[object, Layout] = field(default_factory=dict)
 
     @staticmethod
-    def empty(settings: Settings, chip: int) -> Placer:
+    def empty(settings: Settings, chip: int, chips: int = 1) -> Placer:
+        topology = Topology(settings.target, chips, settings.shards, settings.batching.replicas)
         settings = settings.for_planning(chip)
-        return Placer(settings, chip, np.zeros(settings.target.tiles, np.int64))
+        return Placer(settings, chip, np.zeros(settings.target.tiles, np.int64), topology)
 
     def at(self, site: Site) -> Placer:
         """The same placements, for another op."""
@@ -74,6 +77,12 @@ class Placer:
     @property
     def tiles(self) -> Ints:
         return np.arange(self.target.tiles)
+
+    def find_states(self, graph: Graph) -> None:
+        """Those that an earlier stage has placed, as a node of its own."""
+        for node in graph.nodes:
+            if isinstance(node.op, State) and node.op.name in self.states:
+                self.placements.setdefault(node, self.placements[self.states[node.op.name]])
 
     def forget_copies(self) -> None:
         self.copies.clear()
@@ -161,7 +170,7 @@ class Placer:
         fills_trips = not loop or whole.grid[loop.axis] == loop.trips * layout.grid[loop.axis]
         # Vertices also compute on padding, and may leave anything there.
         is_padded = any(layout.shape[axis] % layout.block[axis] for axis in zeroed)
-        is_clean = isinstance(value.root.op, Input | Constant | Link) or value.root in self.zero_padded
+        is_clean = isinstance(value.root.op, Input | Constant | Link | Load) or value.root in self.zero_padded
         there = [found.tensor for found in self.find_all(value) if is_stored_as(found, whole)]
         if there and fills_trips and (is_clean or not is_padded):
             source, destination = Placement(there[0], IndexMap.identity(whole.shape)), there[0]
@@ -212,17 +221,18 @@ class Placer:
 
     def _place(self, value: Value, layout: Layout) -> None:
         root, op, index, shape = value.root, value.root.op, value.index, value.root.shape
-        origins = merge_origins(self.site.origins, root.origins)
+        origins, is_remote = merge_origins(self.site.origins, root.origins), getattr(op, "is_remote", False)
+        layout = remote_layout(value.shape) if is_remote else layout
 
         def named(name: str, category: Category) -> Tensor:
-            return Tensor(name, origins, category, layout, root.dtype, self.chip)
+            return Tensor(name, origins, category, layout, root.dtype, self.chip, is_remote=is_remote)
 
         if isinstance(op, Input):
             tensor = named(op.name, "input")
             self.inputs.append(HostMove(op.index, shape, tensor, index, root.place.stage))
-        elif isinstance(op, Parameter | Link):
-            role = "carried" if isinstance(op, Parameter) else "received"
-            tensor = named(f"{self.site.name}:{role}", "activation")
+        elif isinstance(op, Parameter | Link | Load):
+            role = {Parameter: "carried", Link: "received", Load: "loaded"}[type(op)]
+            tensor = named(f"{self.site.name}:{role}", "loaded" if isinstance(op, Load) else "activation")
         else:
             assert isinstance(op, Constant | State)
             if isinstance(op, State):
@@ -231,12 +241,19 @@ class Placer:
                 tensor = named(main_tensor(op.recipe) or f"{self.site.name}:constant", "weight")
             if isinstance(op, Constant) and op.packing:
                 index, shape = index.then(op.packing), op.recipe_shape
-            self.weights.append((root, HostMove(len(self.weights), shape, tensor, index)))
+            self.weights.append(
+                (root, HostMove(len(self.weights), shape, tensor, index, shardings=op.shardings))
+            )
             held = layout.chunk * layout.slot_count * root.dtype.itemsize
-            self.resident_bytes[layout.tiles] += round_up(held, ALIGNMENT_BYTES)
+            self.resident_bytes[layout.tiles] += round_up(held, ALIGNMENT_BYTES) * (not is_remote)
         inverse = value.index.inverse(root.shape)
         assert inverse is not None
         self.placements[root] = Placement(tensor, inverse)
+
+
+def remote_layout(shape: Shape) -> Layout:
+    """Off the chip, a tensor is one dense block."""
+    return Layout.of(shape, shape, np.zeros((1,) * (len(shape) + 1), np.int64))
 
 
 def dithered(target: Target, sizes: Shape) -> Ints:

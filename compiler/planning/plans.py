@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 from ...tiles.numbers import DType, Shape
 from ...tiles.origin import Origins
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
-from ...tiles.program.steps import Category
+from ...tiles.program.rings import CollectiveKind, RingMethod
+from ...tiles.program.steps import Category, Sharding
 from ...tiles.program.vector_program import VectorProgram
 from ...tiles.program.vertices import Gather, Map, Reduce, Scatter, Vertex
+from ...tiles.topology import Among
 from ..ir.graph import Node, Place
 from ..ir.hints import Group
 from .problem import Candidate
@@ -39,6 +42,7 @@ class Tensor:
     chip: int
     trips: int = 1  # of the loop that writes it, each into a slot of its own
     alias_of: Tensor | None = None  # whose buffer it takes
+    is_remote: bool = False
 
     @property
     def owner(self) -> Tensor:
@@ -80,6 +84,7 @@ class HostMove:
     index: IndexMap
     stage: int = 0
     overlaps: bool = False
+    shardings: tuple[Sharding, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +119,45 @@ class MovePlan(OpPlan):
     """One exchange: a concatenation, a copy, an update, a link, or a move to or from the I/O tiles."""
 
     moves: tuple[Move, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class RemotePlan(OpPlan):
+    """Loads from the off-chip memory, or stores there."""
+
+    moves: tuple[Move, ...]
+    slots: int = 1  # of a stash, which the iterations take in turn
+    overlaps: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class StashPlan(OpPlan):
+    """Copies a tensor, on its own tiles, into its iteration's slots of a stash or out of them."""
+
+    tensor: Tensor
+    stash: Tensor
+    slots: int
+    restores: bool
+
+    def summary(self) -> dict[str, Any]:
+        return {"slots": self.slots}
+
+
+@dataclass(frozen=True, eq=False)
+class CollectivePlan(OpPlan):
+    kind: CollectiveKind
+    among: Among
+    method: RingMethod
+    chips: int
+    moves: tuple[Move, ...]  # that lay the data out for it
+    wholes: tuple[Tensor, ...]
+    part: Tensor | None
+    landing: Tensor | None
+
+    def summary(self) -> dict[str, Any]:
+        size = sum(prod(whole.layout.shape) * whole.dtype.itemsize for whole in self.wholes)
+        method = {} if self.kind == "own part" else {"method": self.method}
+        return {"type": self.kind, "among": self.among, "chips": self.chips, "bytes": size, **method}
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,5 +2,6 @@
 
 from .recomputation import recompute
 from .step import add_updates
+from .writer import STEP_STAGE
 
-__all__ = ["add_updates", "recompute"]
+__all__ = ["STEP_STAGE", "add_updates", "recompute"]

@@ -1,30 +1,88 @@
 """Gradient accumulation. A step's first micro-batch overwrites what is there, so nothing clears it."""
 
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
 from ...tiles.numbers import BOOL
 from ..ir.expression import call
-from ..ir.graph import Node
+from ..ir.graph import Node, Place
+from ..ir.ops import Aten
 from ..ir.training import MICRO_BATCH, Training, weight_state
-from .writer import Weight, Writer, minus, over, plus, weighted
+from .writer import Weight, Writer, as_found_later, minus, over, plus, times, weighted
+
+
+class Counter(NamedTuple):
+    """Each stage of a pipeline is at another micro-batch."""
+
+    writer: Writer
+    is_first: Node
+    share: Node  # of this micro-batch in a running mean
+    rest: Node
+
+
+def contributions(gradient: Node) -> list[Node]:
+    """From each stage that uses the weight, in order. Summing them here would keep the earlier ones waiting."""
+    op = gradient.op
+    is_sum = (
+        isinstance(op, Aten) and op.name == "add.Tensor" and op.args[2] == 1 and len(gradient.inputs) == 2
+    )
+    if is_sum and all((x.shape, x.dtype) == (gradient.shape, gradient.dtype) for x in gradient.inputs):
+        parts = [part for x in gradient.inputs for part in contributions(x)]
+        if any(part.place != gradient.place for part in parts):
+            return sorted(parts, key=lambda part: part.place)
+    return [gradient]
+
+
+def by_stage(step: Writer, gradient: Node) -> dict[Place, Node]:
+    sums: dict[Place, Node] = {}
+    for part in contributions(gradient):
+        known = sums.get(part.place)
+        sums[part.place] = step.in_stage(part.place).compute(plus(known, part), part.dtype) if known else part
+    return sums
 
 
 class Accumulator:
-    def __init__(self, writer: Writer, training: Training) -> None:
-        self._writer, self._training = writer, training
-        count = writer.state(MICRO_BATCH)
-        self.is_first = writer.compute(call("eq", count, 0), BOOL)
-        self._share = writer.compute(over(1, plus(count, 1)))
-        self._rest = writer.compute(minus(1, self._share))
-        writer.update(count, call("remainder", plus(count, 1), training.accumulation))
+    def __init__(self, step: Writer, training: Training, replicas: int) -> None:
+        self._step, self._training, self._replicas = step, training, replicas
+        self.counter = cache(self._counter)
+        self.is_mean = training.averages and training.keeps_running_mean  # over the replicas too
 
-    def of(self, weight: Weight) -> Node:
-        """The sum of its gradients so far, or their running mean."""
-        writer, training, gradient = self._writer.at(weight.origin), self._training, weight.gradient
-        name, dtype = weight_state(weight.name, "accumulator"), training.optimizer.accumulator_type
-        state = writer.state(name, weight.state.shape, dtype, category="accumulator", like=weight.name)
-        is_mean = training.averages and training.keeps_running_mean
-        later = weighted((state, self._rest), (gradient, self._share)) if is_mean else plus(state, gradient)
-        return writer.update(state, call("where", self.is_first, gradient, later))
+    def _counter(self, place: Place) -> Counter:
+        writer = self._step.in_stage(place)
+        count = writer.state(MICRO_BATCH + f":{place.stage}" * bool(place.stage))
+        share = writer.compute(over(1, plus(count, 1)))
+        writer.update(count, call("remainder", plus(count, 1), self._training.accumulation))
+        return Counter(
+            writer, writer.compute(call("eq", count, 0), BOOL), share, writer.compute(minus(1, share))
+        )
 
-    def total(self, name: str, scalar: Node) -> Node:
-        state = self._writer.state(name, category="accumulator")
-        return self._writer.update(state, call("where", self.is_first, scalar, plus(state, scalar)))
+    def of(self, weight: Weight) -> list[Node]:
+        """The sums of its gradients, or their running means.
+
+        The stages of a chip share a sum. They cannot share a mean, which each would weigh by its own count.
+        """
+        states: dict[object, Node] = {}
+        for place, gradient in by_stage(self._step, weight.gradient).items():
+            counter, key = self.counter(place), place if self.is_mean else place.chip
+            writer = counter.writer.at(weight)
+            if key in states:
+                state = as_found_later(states[key], place)
+                writer.update(state, plus(state, gradient))
+                continue
+            name = weight_state(weight.name, "accumulator" + f" {len(states) + 1}" * bool(states))
+            dtype = self._training.optimizer.accumulator_type
+            state = writer.state(name, weight.state.shape, dtype, category="accumulator", like=weight.name)
+            term = times(gradient, 1 / self._replicas) if self.is_mean and self._replicas > 1 else gradient
+            mean = weighted((state, counter.rest), (term, counter.share))
+            writer.update(
+                state, call("where", counter.is_first, term, mean if self.is_mean else plus(state, term))
+            )
+            states[key] = replace(state, place=place)
+        return [as_found_later(state, state.place) for state in states.values()]
+
+    def total(self, name: str, scalar: Node, place: Place) -> Node:
+        writer, is_first, *_ = self.counter(place)
+        state = writer.state(name + f":{place.stage}" * bool(place.stage), category="accumulator")
+        writer.update(state, call("where", is_first, scalar, plus(state, scalar)))
+        return as_found_later(state, place)

@@ -1,19 +1,20 @@
 """Recomputation: the backward pass computes forward values again, so that they need not wait in memory.
 
 Checkpoints cut the forward pass into segments. Only what passes from one segment to a later one is kept.
-A copy of an op has its random key, and none of its effects on buffers.
+A stage whose backward pass comes in a later one keeps only that and its inputs. A copy of an op has its random key, and none of its effects on buffers.
 """
 
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from math import isqrt
 
 import numpy as np
 
 from ...tiles.origin import role_of
-from ..ir.graph import Graph, Node
+from ..ir.graph import Graph, Node, Place
 from ..ir.ops import Aten
 from ..ir.training import Recomputation
 from ..translate import FREE_OPS
@@ -41,9 +42,20 @@ def recompute(graph: Graph, checkpoints: Collection[str], mode: Recomputation) -
         cheap |= {node for node in ops if _name(node) in _ACTIVATIONS and _base(node.inputs[0]) in cheap}
     else:
         marked = {_base(node) for node in forward if node.label in checkpoints}
-        cheap = _inside_segments(graph, ops, marked)
+        stages = [list(own) for _, own in groupby(sorted(ops, key=lambda x: x.place), lambda x: x.place)]
+        cheap = set()
+        for own in stages:
+            is_last = own[0].place.stage == _turning_stage(graph)
+            cheap |= _inside_segments(graph, own, marked, is_last, mode == "checkpoints" and is_last)
     kept = {_base(node) for node in graph.results}
     return _with_copies(graph, {node for node in cheap - kept if isinstance(node.op, Aten)}, set(forward))
+
+
+def _turning_stage(graph: Graph) -> int:
+    """The last of the forward pass, and the first of the backward pass."""
+    return max(
+        (x.place.stage for x in graph.nodes if x.origins and role_of(x.origins) == "forward"), default=0
+    )
 
 
 def _name(node: Node) -> str:
@@ -64,8 +76,10 @@ def _base(node: Node) -> Node:
     return node
 
 
-def _inside_segments(graph: Graph, ops: Sequence[Node], marked: set[Node]) -> set[Node]:
-    """But for the last segment, whose backward pass follows at once."""
+def _inside_segments(
+    graph: Graph, ops: Sequence[Node], marked: set[Node], is_last: bool, may_choose: bool
+) -> set[Node]:
+    """Of one stage. Not the last segment of the last stage, whose backward pass follows at once."""
     # The results of one call share a position.
     calls: dict[object, int] = {}
     positions = {node: calls.setdefault(getattr(node.op, "call", node), len(calls)) for node in ops}
@@ -77,12 +91,14 @@ def _inside_segments(graph: Graph, ops: Sequence[Node], marked: set[Node]) -> se
             else:
                 saved.add(operand)
     cuts = sorted({positions[node] for node in marked if node in positions})
-    cuts = cuts or _best_cuts(positions, last_reads, saved)
+    cuts = (cuts or _best_cuts(positions, last_reads, saved)) if may_choose else cuts
     segments = {node: bisect_left(cuts, position) for node, position in positions.items()}
     return {
         node
         for node, segment in segments.items()
-        if segment < len(cuts) and bisect_left(cuts, last_reads[node]) == segment and node not in marked
+        if segment < len(cuts) + (not is_last)
+        and bisect_left(cuts, last_reads[node]) == segment
+        and node not in marked
     }
 
 
@@ -115,33 +131,39 @@ def _with_copies(graph: Graph, repeated: set[Node], forward: set[Node]) -> Graph
     again: dict[Node, Node] = {}
     new: dict[Node, Node] = {}
     nodes: list[Node] = []
-    other_group = cache(replace)
+    other_group, turn = cache(replace), _turning_stage(graph)
 
-    def copy(node: Node) -> Node:
+    def repeats(node: Node, place: Place) -> bool:
+        """Only for the backward pass of its own stage."""
+        return node in repeated and _base(node).place.stage + place.stage == 2 * turn
+
+    def inputs_of(node: Node, place: Place) -> tuple[Node, ...]:
+        return tuple(again[x] if repeats(x, place) else new[x] for x in node.inputs)
+
+    def copy(node: Node, place: Place) -> Node:
         op = node.op
         assert isinstance(op, Aten)
         hints = replace(op.hints, group=other_group(op.hints.group)) if op.hints.group else op.hints
         op = replace(op, call=f"{op.call} again", hints=hints)
         origins = tuple(replace(origin, role="recompute") for origin in node.origins)
-        inputs = tuple(again.get(x) or new[x] for x in node.inputs)
-        return replace(node, op=op, inputs=inputs, origins=origins, label=None)
+        return replace(node, op=op, inputs=inputs_of(node, place), origins=origins, label=None, place=place)
 
     for node in graph.nodes:
         if node in forward or not node.inputs:
             new[node] = replace(node, inputs=tuple(new[x] for x in node.inputs)) if node.inputs else node
         else:
-            for missing in sorted(_missing(node, repeated, again), key=numbers.__getitem__):
-                again[missing] = copy(missing)
+            for missing in sorted(_missing(node, repeats, again), key=numbers.__getitem__):
+                again[missing] = copy(missing, node.place)
                 nodes.append(again[missing])
-            new[node] = replace(node, inputs=tuple(again.get(x) or new[x] for x in node.inputs))
+            new[node] = replace(node, inputs=inputs_of(node, node.place))
         nodes.append(new[node])
     return graph.with_nodes(nodes, new).pruned()
 
 
-def _missing(node: Node, repeated: set[Node], done: Collection[Node]) -> set[Node]:
+def _missing(node: Node, repeats: Callable[[Node, Place], bool], done: Collection[Node]) -> set[Node]:
     found, waiting = set[Node](), list(node.inputs)
     while waiting:
-        if (operand := waiting.pop()) in repeated and operand not in done and operand not in found:
+        if repeats(operand := waiting.pop(), node.place) and operand not in done and operand not in found:
             found.add(operand)
             waiting += operand.inputs
     return found

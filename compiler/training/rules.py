@@ -10,7 +10,7 @@ from ..ir.graph import Node
 from ..ir.ops import Constant
 from ..ir.recipe import computed
 from ..ir.training import STEPS, VELOCITY_SCALE, Optimizer, ParameterGroup, group_state, weight_state
-from .writer import Weight, Writer, minus, over, plus, times, weighted
+from .writer import Weight, Writer, as_found_later, minus, over, plus, times, weighted
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Group:
         return call("max", mean, times(square, self[f"1 - {rate}"])) if state.dtype == HALF else mean
 
     def update(self, weight: Weight, state: Node, term: Term) -> Node:
-        return self.writer.at(weight.origin).update(state, term)
+        return self.writer.at(weight).update(state, term)
 
     def count_step(self) -> Node:
         """Weights without a gradient take none."""
@@ -107,17 +107,24 @@ def _sgd(group: Group) -> None:
         group.update(w, w.state, call("fma", velocity, by_velocity, rest))
 
 
-def accumulate_in_velocities(group: Group, step: Writer, is_first: Node) -> None:
-    """SGD without accumulators. The group writes for each micro-batch, and `step` for each step."""
+def accumulate_in_velocities(group: Group, step: Writer, is_first: Node, replicas: int) -> None:
+    """SGD without accumulators. The group writes for each micro-batch, and `step` for each step.
+
+    The replicas add up their velocities, so each takes only its share of what they have in common.
+    """
     kept, by_gradient, by_weight = _velocity_factors(group, step)
+    if replicas > 1:
+        kept, by_weight = (group.writer.compute(over(x, replicas)) for x in (kept, by_weight))
     kept = group.writer.compute(call("where", is_first, kept, 1))
     by_weight = group.writer.compute(call("where", is_first, by_weight, 0))
     by_velocity = step.compute(over(times(group["lr"], -1), group["velocity_scaling"]))
     for w in group.weights:
         old = _velocity(group, w)
         term = weighted((old, kept), (w.gradient, by_gradient), (w.value, by_weight))
-        velocity = group.writer.at(w.origin).update(old, term)
-        step.at(w.origin).update(w.state, call("fma", velocity, by_velocity, w.value))
+        group.writer.at(w).update(old, term)
+        found = as_found_later(old, group.writer.place)
+        velocity = step.updates[found] = step.at(w).all_reduce(found, replicas)
+        step.at(w).update(w.state, call("fma", velocity, by_velocity, w.value))
 
 
 def _adam_directions(group: Group, rate: Term) -> list[Term]:
@@ -149,7 +156,7 @@ def _adam(group: Group) -> None:
 
 def _lamb(group: Group) -> None:
     for w, term in zip(group.weights, _adam_directions(group, 1), strict=True):
-        writer = group.writer.at(w.origin)
+        writer = group.writer.at(w)
         direction = writer.compute(call("fma", w.value, group["weight_decay"], term))
         size, length = (call("sqrt", writer.total(x, squares=True)) for x in (w.value, direction))
         size = call("min", size, group["max_weight_norm"])

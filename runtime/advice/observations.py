@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from ...reports.ops import mean_cycles
 from ...reports.text import Data, counted
-from ...tiles.costs.exchange import host_stream_cycles
+from ...tiles.costs.links import host_stream_cycles
 from ...tiles.target import Target
 from .changes import costliest
 

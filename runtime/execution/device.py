@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, TypeAlias
 
 import torch
@@ -33,26 +34,34 @@ class Device:
         self.compiled, self._executable = compiled, compiled.executable
         self._program = compiled.executable.program
         self._machine = Machine(self._program)
-        self.replicas = self._machine.replicas
+        self.copies = self._machine.copies
         self._is_blank = True  # the tiles' memories start as zeros
 
     def load_weights(self, states: States, only: Collection[str] | None = None) -> None:
         """As they are now, but for `states`, which take the place of the model's own."""
-        by_replica = [dict(zip(states, own, strict=True)) for own in zip(*states.values(), strict=True)]
+        by_replica = [
+            {name: own[replica % len(own)] for name, own in states.items()}
+            for replica in range(max(map(len, states.values()), default=1))
+        ]
         was_blank, self._is_blank = self._is_blank, False
         for copy in self._program.weights:
             name = self._executable.state_names[copy.key]
             if was_blank and name and name not in states and self.compiled.is_zeros(copy.key):
                 continue
             if only is None or name in only:
-                values = [_weight(self.compiled, copy, own) for own in by_replica or [{}]]
-                for replica in range(len(self.replicas)):
+                values = [_weight(self.compiled, copy, own) for own in by_replica]
+                for replica in range(self._program.replicas):
                     self._write(copy, values[replica % len(values)], replica)
 
     def read_states(self, only: Collection[str] | None = None) -> States:
-        states, totals, replicas = self._executable.states, self._executable.totals, range(len(self.replicas))
+        states, totals, replicas = (
+            self._executable.states,
+            self._executable.totals,
+            range(self._program.replicas),
+        )
+        # What an optimizer changes is equal in all replicas.
         return {
-            name: [self.read(copy, n) for n in replicas]
+            name: [self.read(copy, n) for n in (replicas if copy.region.buffer.category == "state" else [0])]
             for name, copy in states.items()
             if name not in totals and (only is None or name in only)
         }
@@ -89,22 +98,23 @@ class Device:
         tensors = [joined(key).to(getattr(torch, name)) for key, name in enumerate(executable.result_types)]
         return Outcome(tensors, {name: joined(key) for key, name in anchors})
 
-    def send(self, inputs: Sequence[HostCopy], tensors: Sequence[torch.Tensor], replica: int = 0) -> None:
-        for copy in inputs:
+    def send(self, inputs: Sequence[HostCopy], tensors: Sequence[torch.Tensor]) -> None:
+        """To every replica."""
+        for copy, replica in product(inputs, range(self._program.replicas)):
             self._write(copy, tensors[copy.key], replica)
 
-    def run(self, ops: Sequence[Op], seed: int, replica: int = 0) -> None:
-        self.replicas[replica].run(ops, torch.get_num_threads(), seed, self._on_host)
+    def run(self, ops: Sequence[Op], seed: int) -> None:
+        self._machine.run(ops, torch.get_num_threads(), [seed] * self._program.replicas, self._on_host)
 
     def _on_host(self, number: int, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         results = self.compiled.host_function(number)(*map(torch.from_numpy, arrays))
         return [as_array(x, TILE_TYPES[x.dtype], "A CPU function's result") for x in results]
 
     def read(self, copy: HostCopy, replica: int = 0) -> torch.Tensor:
-        return torch.from_numpy(self.replicas[replica].read(copy, torch.get_num_threads()))
+        return torch.from_numpy(self._machine.read(copy, replica, torch.get_num_threads()))
 
     def _write(self, copy: HostCopy, tensor: torch.Tensor, replica: int) -> None:
-        self.replicas[replica].write(copy, _as_copied(copy, tensor), torch.get_num_threads())
+        self._machine.write(copy, _as_copied(copy, tensor), replica, torch.get_num_threads())
 
 
 def as_array(tensor: torch.Tensor, dtype: DType, name: str) -> NDArray[Any]:
@@ -122,7 +132,7 @@ def _as_copied(copy: HostCopy, tensor: torch.Tensor) -> NDArray[Any]:
 def _weight(compiled: CompiledCall, copy: HostCopy, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
     name = compiled.executable.state_names[copy.key]
     if name in compiled.executable.totals:
-        return torch.zeros(copy.shape)
+        return torch.zeros(copy.whole_shape)
     return compiled.weight(copy.key, states)
 
 

@@ -125,18 +125,19 @@ class Executor:
     def sram(self, tile: int) -> NDArray[np.uint8]:
         """A writable view of one tile's memory, until a call needs another program. Chip follows chip."""
         program = self._compiled().executable.program
-        tiles = program.target.tiles * program.chips * program.replicas
+        tiles = program.target.tiles * program.chips * program.copies
         if not 0 <= operator.index(tile) < tiles:
             raise Error(f"There is no tile {tile}. This system has tiles 0 to {tiles - 1}.")
-        replica, own = divmod(tile, tiles // program.replicas)
+        copy, own = divmod(tile, tiles // program.copies)
         with self._lock:
-            return self._loaded().replicas[replica].sram(own)
+            return self._loaded().copies[copy].sram(own)
 
     def getPerfCounters(self) -> dict[str, list[list[float]]]:
         """When each host copy was asked for and done, in simulated seconds from the last call's start."""
         if not self._has_run:
             return latency.counters(None, 1)
-        return latency.counters(self._compiled().times, self._compiled().executable.program.target.clock_mhz)
+        times = self._compiled().times
+        return latency.counters(times.in_full, times.program.target.clock_mhz)
 
     def getHostIpuLatency(self) -> tuple[float, float, float]:
         return self._latency("input", "input_complete")
@@ -182,7 +183,7 @@ class Executor:
             if isinstance(current := self._compiled(), CompiledFromModel):
                 names = current.captured.every_name_of(names)
                 # Kept as states, since other programs may hold them too.
-                self._states |= {name: [self._copy_of_buffer(name)] * len(device.replicas) for name in names}
+                self._states |= {name: [self._copy_of_buffer(name)] for name in names}
             else:
                 self._states = {name: values for name, values in self._states.items() if name not in names}
             device.load_weights(self._states, only=names)

@@ -44,6 +44,8 @@ class Options(OptionGroup):
     deviceIterations = Setting("device_iterations", int, 1, has_effect=True, check=at_least_one)
     replicationFactor = Setting("replication_factor", int, 1, has_effect=True, check=at_least_one)
     setChips = Setting("chips", (int, str, _NONE), has_effect=True, check=_check_chips)
+    setTensorParallel = Setting("tensor_parallel", int, 1, has_effect=True, check=at_least_one)
+    enableWeightStreaming = Setting("weight_streaming", bool, False, has_effect=True, omitted=(True,))
     setExecutionStrategy = Setting("execution_strategy", ExecutionStrategy, has_effect=True)
     enableOverlappedIO = Setting("overlapped_io", bool, False, has_effect=True, omitted=(True,))
     enableSyntheticData = Setting("synthetic_data", bool, False, has_effect=True)

@@ -9,9 +9,10 @@ from ...compiler.executable import Executable
 from ...compiler.frontend import TILE_TYPES
 from ...compiler.ir.training import Optimizer, Recomputation, Training
 from ...compiler.passes.outputs import period_of, total_name
-from ...compiler.settings import Batching, OutputPolicy, Settings
+from ...compiler.settings import Batching, Location, OutputPolicy, Settings
 from ...tiles.errors import Error, SettingError
 from ...tiles.limits import MOST_CHIPS, MOST_TRIPS, require_possible_system
+from ...tiles.program.steps import Category
 from ...tiles.target import Target
 from .back_end import back_end_settings
 from .enums import MeanReductionStrategy, OutputMode, ReductionType
@@ -51,7 +52,13 @@ def settings_of(
     target, io_tiles = target or options.target, options.TensorLocations.io_tiles
     if io_tiles >= target.tiles:
         raise SettingError(f"numIOTiles({io_tiles}) leaves none of the {target.tiles} tiles to compute on.")
-    chips = options.chips if isinstance(options.chips, int) else 1
+    chips = options.chips if isinstance(options.chips, int) else options.tensor_parallel
+    if chips % options.tensor_parallel:
+        sizes = ", ".join(str(size) for size in range(1, chips + 1) if chips % size == 0)
+        raise SettingError(
+            f"setChips({chips}) cannot be divided into groups of setTensorParallel({options.tensor_parallel}). "
+            f"These sizes would work: {sizes}."
+        )
     require_possible_system(chips * options.replication_factor, target.tiles, target.tile_bytes)
     accumulation = options.Training.gradient_accumulation
     if options.device_iterations * accumulation > MOST_TRIPS:
@@ -103,11 +110,30 @@ def settings_of(
         overlaps_all=options.overlapped_io,
         chips=options.chips,
         stages=options.execution_strategy._rules(),
+        shards=options.tensor_parallel,
+        recomputes_stages=back_end.recomputation is None and options.Training.recomputation is None,
+        locations=_locations(options),
+        streams_weights=options.weight_streaming,
         cache_folder=Path(options.executable_cache) if options.executable_cache else None,
         report_folder=Path(str(engine.get(_DIRECTORY, "."))) / name if reports else None,
         allows_overflow=_is_true(engine.get(_OVERFLOW)),
         ignored=(*ignored, *back_end.ignored),
     )
+
+
+def _locations(options: Options) -> dict[Category, Location]:
+    kinds: dict[Category, str] = {
+        "weight": "weight", "stash": "activation", "optimizer_state": "optimizer", "accumulator": "accumulator"
+    }  # fmt: skip
+    return {
+        category: Location(
+            None if own.on_chip else own.min_elements_for_off_chip,
+            own.min_elements_for_replicated_tensor_sharding if own.replicated_tensor_sharding else None,
+            own.io_tiles_to_load is not False,
+        )
+        for category, kind in kinds.items()
+        if (own := getattr(options.TensorLocations, f"{kind}_location"))
+    }
 
 
 def _training(options: Options, optimizer: Optimizer, recomputation: Recomputation | None) -> Training:

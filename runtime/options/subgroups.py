@@ -51,7 +51,7 @@ class TrainingOptions(OptionGroup):
         "accumulation_and_replication_reduction_type", object, ReductionType.Mean, check=_check_reduction
     )
     setAutomaticLossScaling = Setting("automatic_loss_scaling", bool, False)
-    enableRecomputation = Setting("recomputation", bool, False, omitted=(True,))
+    enableRecomputation = Setting("recomputation", bool, None, omitted=(True,))
     setConvolutionDithering = Setting("convolution_dithering", bool, False)
     setMeanAccumulationAndReplicationReductionStrategy = Setting(
         "mean_accumulation_and_replication_reduction_strategy",
@@ -99,19 +99,23 @@ class DistributedOptions(OptionGroup):
 
 
 class TensorLocationSettings(OptionGroup):
-    useOnChipStorage = Setting("on_chip", bool, True, omitted=(True,))
-    useReplicatedTensorSharding = Setting("replicated_tensor_sharding", bool, False, omitted=(True,))
-    useIOTilesToLoad = Setting("io_tiles_to_load", bool, False, omitted=(True,))
+    useOnChipStorage = Setting("on_chip", bool, True, has_effect=True, omitted=(True,))
+    useReplicatedTensorSharding = Setting(
+        "replicated_tensor_sharding", bool, False, has_effect=True, omitted=(True,)
+    )
+    useIOTilesToLoad = Setting("io_tiles_to_load", bool, None, has_effect=True, omitted=(True,))
     useIOTilesToStore = Setting("io_tiles_to_store", bool, False, omitted=(True,))
-    minElementsForOffChip = Setting("min_elements_for_off_chip", int)
-    minElementsForReplicatedTensorSharding = Setting("min_elements_for_replicated_tensor_sharding", int)
+    minElementsForOffChip = Setting("min_elements_for_off_chip", int, 2, has_effect=True)
+    minElementsForReplicatedTensorSharding = Setting(
+        "min_elements_for_replicated_tensor_sharding", int, 8192, has_effect=True
+    )
 
 
 class TensorLocationOptions(OptionGroup):
-    setWeightLocation = Setting("weight_location", TensorLocationSettings)
-    setActivationLocation = Setting("activation_location", TensorLocationSettings)
-    setOptimizerLocation = Setting("optimizer_location", TensorLocationSettings)
-    setAccumulatorLocation = Setting("accumulator_location", TensorLocationSettings)
+    setWeightLocation = Setting("weight_location", TensorLocationSettings, has_effect=True)
+    setActivationLocation = Setting("activation_location", TensorLocationSettings, has_effect=True)
+    setOptimizerLocation = Setting("optimizer_location", TensorLocationSettings, has_effect=True)
+    setAccumulatorLocation = Setting("accumulator_location", TensorLocationSettings, has_effect=True)
     numIOTiles = Setting("io_tiles", int, 0, has_effect=True, check=_check_io_tiles)
 
 

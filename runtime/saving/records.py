@@ -36,7 +36,7 @@ RECORDS = {
     "Executable": record(
         Executable,
         "program outputs result_types changed_inputs anchors state_names states totals printers "
-        "model_name samples notes split input_groups recipes training",
+        "model_name samples notes split input_groups recipes training resident_bytes",
         graph_digest="model_digest",
     ),
     "Training": record(
@@ -49,7 +49,7 @@ RECORDS = {
     ),
     "ParameterGroup": record(ParameterGroup, "names has_momentum is_nesterov decouples_decay is_centered"),
     "Output": record(Output, "shape period"),
-    "Split": record(Split, "starts memory_proportion is_pipelined lines"),
+    "Split": record(Split, "starts memory_proportion is_pipelined lines shards"),
     "Printer": record(
         Printer,
         "title summarise_threshold edge_items max_line_width digits float_format separator open_bracket "
@@ -75,25 +75,28 @@ RECORDS = {
     "Scatter": record(vertices.Scatter, f"{_LOOKUP} combine all_picks", complaint="message"),
     "Scan": record(vertices.Scan, "outer depth inner dtype combine"),
     "Sort": record(vertices.Sort, "outer depth inner dtype run"),
-    "Buffer": record(steps.Buffer, "name category tiles itemsize chunk slots origins chip"),
+    "Buffer": record(steps.Buffer, "name category tiles itemsize chunk slots origins chip is_remote"),
     "Region": record(steps.Region, "buffer layout dtype"),
     "Transfer": record(steps.Transfer, "source destination index shift pads"),
     "Port": record(steps.Port, "buffer slots_per_trip"),
     "VertexSet": record(steps.VertexSet, "vertex layout inputs output"),
     "Compute": record(steps.Compute, "sets"),
     "Exchange": record(steps.Exchange, "transfers"),
-    "Repeat": record(steps.Repeat, "trips body"),
+    "Repeat": record(steps.Repeat, "trips body rotates"),
+    "RemoteCopy": record(steps.RemoteCopy, "transfers overlaps"),
+    "Collective": record(steps.Collective, "kind among method wholes part landing"),
+    "Sharding": record(steps.Sharding, "among step whole"),
     "Branch": record(steps.Branch, "flag then otherwise"),
     "HostCall": record(steps.HostCall, "function sends receives"),
-    "HostCopy": record(steps.HostCopy, "key shape region index period overlaps"),
+    "HostCopy": record(steps.HostCopy, "key shape region index period overlaps shardings"),
     "Op": record(steps.Op, _OP),
     "Link": record(steps.Link, _OP),
     "Stage": record(
-        steps.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs period"
+        steps.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs period wave"
     ),
     "Program": record(
         steps.Program,
         "target weights stages addresses rounds_stochastically iterations times_host_copies "
-        "is_pipelined replicas",
+        "is_pipelined replicas shards",
     ),
 }

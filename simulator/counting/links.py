@@ -1,58 +1,40 @@
-"""The wires of a system, as SimPy resources: to the host, and from chip to chip."""
+"""The wires of a system, as SimPy resources: from chip to chip, to off-chip memory, and to the host."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Hashable, Iterable
 from contextlib import ExitStack
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import simpy
-
-from ...tiles.costs.exchange import host_latency_cycles, host_stream_cycles
-from ...tiles.target import Target
-from ...tiles.topology import Topology, Wire
 
 Process: TypeAlias = Generator[simpy.Event, Any, None]
 
 
-class Span(NamedTuple):
-    """In cycles from the start of the call."""
+class Wires:
+    """Transfers wait out their latency side by side, and then take turns on the wires."""
 
-    start: int
-    end: int
+    def __init__(self, clock: simpy.Environment) -> None:
+        self._clock = clock
+        self._wires: dict[Hashable, simpy.Resource] = defaultdict(lambda: simpy.Resource(clock))
 
-
-class HostLink:
-    """One direction of it. Streams wait out their latency side by side, and then take turns on the wire."""
-
-    def __init__(self, clock: simpy.Environment, target: Target, is_timed: bool) -> None:
-        self._clock, self._target, self._is_timed = clock, target, is_timed
-        self._wire = simpy.Resource(clock)
-
-    def carry(self, streams: Iterable[tuple[int, list[Span]]]) -> list[simpy.Process]:
-        """Start to copy so many bytes for each stream, and log when."""
-        return [self._clock.process(self._stream(*stream)) for stream in streams]
-
-    def _stream(self, size: int, log: list[Span]) -> Process:
-        start = int(self._clock.now)
-        if self._is_timed:
-            yield self._clock.timeout(host_latency_cycles(self._target))
-            with self._wire.request() as turn:
-                yield turn
-                yield self._clock.timeout(host_stream_cycles(self._target, size))
-        log.append(Span(start, int(self._clock.now)))
-
-
-class ChipLinks:
-    """A transfer holds, in its direction, every link that it crosses."""
-
-    def __init__(self, clock: simpy.Environment, topology: Topology) -> None:
-        self._clock, self._topology = clock, topology
-        self._wires: dict[Wire, simpy.Resource] = defaultdict(lambda: simpy.Resource(clock))
-
-    def carry(self, sender: int, receiver: int, latency: int, streaming: int) -> Process:
+    def carry(self, wires: Iterable[Any], latency: int, streaming: int) -> Process:
+        """A transfer holds every wire that it crosses."""
         yield self._clock.timeout(latency)
         with ExitStack() as held:
             # All take them in one order, so no two wait for each other.
-            for wire in sorted(self._topology.route(sender, receiver)):
+            for wire in sorted(set(wires)):
                 yield held.enter_context(self._wires[wire].request())
             yield self._clock.timeout(streaming)
+
+
+class Barrier:
+    def __init__(self, clock: simpy.Environment, members: int) -> None:
+        self._clock, self._members = clock, members
+        self._waiting, self._opening = 0, clock.event()
+
+    def wait(self) -> simpy.Event:
+        opening, self._waiting = self._opening, (self._waiting + 1) % self._members
+        if not self._waiting:
+            self._opening = self._clock.event()
+            opening.succeed()
+        return opening

@@ -1,30 +1,56 @@
 """Counts the cycles and the code of a program, from the same steps that make its values."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress
+from math import prod
 
 import numpy as np
 
+from ...tiles.costs.collective import adder, collective_cost
 from ...tiles.costs.control import branch_test_cycles, control_code_bytes
 from ...tiles.costs.exchange import (
+    Traffic,
     copy_state_bytes,
     exchange_code_bytes,
     exchange_cycles,
+    local_copy_cycles,
+    transfer_code_key,
+)
+from ...tiles.costs.links import (
     host_trip_cycles,
     link_latency_cycles,
     link_stream_cycles,
-    local_copy_cycles,
-    transfer_code_key,
+    offchip_latency_cycles,
+    offchip_stream_cycles,
 )
 from ...tiles.costs.scratch import packing_bytes, vertex_scratch_bytes
 from ...tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
 from ...tiles.numbers import Ints
-from ...tiles.program.steps import Branch, Compute, Exchange, HostCall, Link, Op, Program, Repeat, Step
+from ...tiles.program.steps import (
+    Branch,
+    Buffer,
+    Collective,
+    Compute,
+    Exchange,
+    HostCall,
+    Link,
+    Op,
+    Program,
+    RemoteCopy,
+    Repeat,
+    Step,
+    buffers_of,
+    leaves,
+)
+from ...tiles.topology import Wire
 from .memory import Peaks, find_peaks
-from .system import PHASES, CallTimes, Cycles, time_call
+from .replica import Cycles, OpTime
+from .system import CallTimes, time_call
 from .traffic import TrafficCounts
+
+_ONE_MESSAGE = Traffic(received_messages=1)
 
 
 @dataclass(frozen=True)
@@ -35,9 +61,13 @@ class StepTrace:
     exchange: int = 0
     sync: int = 0
     exchanged_bytes: int = 0  # as received
-    host: int = 0  # waiting for a call of the host, which is no part of `cycles`
+    host: int = 0  # waiting for a call of the host or for off-chip memory, which is no part of `cycles`
     busy: Ints | None = None  # the cycles for which each tile computes, or sends or receives
     scratch: Ints | None = None  # the bytes that each tile needs meanwhile, besides buffers
+    wires: tuple[Wire, ...] = ()  # if its exchange is between chips
+    offchip: int = 0  # the cycles of a load or a store, whether the chip waits for that or not
+    streaming: int = 0  # those in which it holds the wires or the memory
+    outside_bytes: int = 0  # that pass through those
 
     @property
     def cycles(self) -> int:
@@ -63,10 +93,7 @@ def trace(program: Program) -> Trace:
     for stage in program.stages:
         steps |= {link: [_link(program, counts, counters, link, stage.chip)] for link in stage.links}
         steps |= {op: counters[stage.chip].count(op.steps, 1) for op in stage.ops}
-    costs = {
-        op: Cycles({phase: sum(getattr(step, phase) for step in own) for phase in PHASES})
-        for op, own in steps.items()
-    }
+    costs = dict(_op_times(steps))
     by_chip = [counter.overhead_bytes() for counter in counters]
     overhead_bytes = {kind: np.concatenate([own[kind] for own in by_chip]) for kind in by_chip[0]}
 
@@ -84,6 +111,26 @@ def trace(program: Program) -> Trace:
     return Trace(program, steps, overhead_bytes, time_call(program, costs), find_peaks(program, scratch))
 
 
+def _op_times(steps: Mapping[Op, list[StepTrace]]) -> Iterator[tuple[Op, OpTime]]:
+    """No op has more than one step that reaches outside its chip."""
+    loads: dict[Buffer, Op] = {}  # the overlapped ones, until their first reader
+    for op, own in steps.items():
+        cycles, time = Cycles(), OpTime()
+        for (leaf, _), step in zip(leaves(op.steps), own, strict=True):
+            cycles.update({"compute": step.compute, "sync": step.sync})
+            cycles["link" if step.wires else "exchange"] += step.exchange
+            cycles["offchip" if step.offchip else "host"] += step.offchip or step.host
+            awaited = [loads.pop(buffer) for buffer in buffers_of(leaf) if buffer in loads] if loads else []
+            time = replace(time, awaits=(*time.awaits, *awaited)) if awaited else time
+            if step.streaming:
+                joins = isinstance(leaf, Collective) and leaf.among == "replicas"
+                time = replace(time, streaming=step.streaming, wires=step.wires, joins_replicas=joins)
+            if isinstance(leaf, RemoteCopy):
+                time = replace(time, is_load=leaf.is_load, overlaps=leaf.overlaps)
+                loads |= {region.buffer: op for region in leaf.on_tiles if leaf.overlaps}
+        yield op, replace(time, cycles=cycles)
+
+
 def _link(
     program: Program, counts: TrafficCounts, counters: list["_Counter"], link: Link, receiver: int
 ) -> StepTrace:
@@ -92,9 +139,13 @@ def _link(
     chips = link.sender, receiver
     for chip, code in zip(chips, np.split(exchange_code_bytes(target, traffic), 2), strict=True):
         counters[chip].add_link(code)
-    cycles = link_latency_cycles(target, *chips) + link_stream_cycles(target, traffic)
+    routes = program.topology.routes_between(*chips)
+    streaming = link_stream_cycles(target, traffic, routes)
+    cycles = link_latency_cycles(target, routes) + streaming
     received = np.sum([part.received_bytes for part in traffic], axis=0)[target.tiles :]
-    return StepTrace(0, cycles, target.sync_cycles, int(received.sum()), busy=cycles * (received > 0))
+    size, wires = int(received.sum()), tuple(wire for route in routes for wire in route)
+    step = StepTrace(0, cycles, target.sync_cycles, size, busy=cycles * (received > 0))
+    return replace(step, wires=wires, streaming=streaming, outside_bytes=size)
 
 
 def _duration(steps: list[StepTrace]) -> int:
@@ -106,6 +157,7 @@ class _Counter:
 
     def __init__(self, program: Program, counts: TrafficCounts) -> None:
         self._target = target = program.target
+        self._topology = program.topology
         self._times_host_copies = program.times_host_copies
         self._traffic = counts
         self._steps = 0
@@ -125,7 +177,11 @@ class _Counter:
                 case Exchange():
                     traced.append(self._exchange(step, runs))
                 case Repeat():
-                    traced += self.count(step.body, runs * step.trips)
+                    traced += self.count(step.body, runs * len(step.trips_in(0)))
+                case RemoteCopy():
+                    traced.append(self._remote_copy(step))
+                case Collective():
+                    traced.append(self._collective(step))
                 case Branch():
                     traced.append(StepTrace(compute=runs * branch_test_cycles(self._target)))
                     sides = self.count(step.then, runs), self.count(step.otherwise, runs)
@@ -175,6 +231,34 @@ class _Counter:
             for kernel, size in kernel_code(target, vertices.vertex).items():
                 self._kernels[kernel][count > 0] = size
         return StepTrace(compute=trips * int(busy.max()), busy=trips * busy, scratch=scratch)
+
+    def _remote_copy(self, step: RemoteCopy) -> StepTrace:
+        target, held = self._target, np.zeros(self._target.tiles, np.int64)
+        for region in step.on_tiles:
+            held[region.buffer.tiles] += region.buffer.tile_bytes
+            is_new = self._is_new((step.is_load, region.layout.key))
+            self._exchange_code[region.buffer.tiles] += is_new * exchange_code_bytes(target, [_ONE_MESSAGE])
+        size = sum(prod(t.destination.layout.shape) * t.destination.dtype.itemsize for t in step.transfers)
+        streaming = offchip_stream_cycles(target, size, int(held.max()))
+        cycles = offchip_latency_cycles(target) + streaming
+        return StepTrace(
+            host=cycles * (not step.overlaps), offchip=cycles, streaming=streaming, outside_bytes=size
+        )
+
+    def _collective(self, step: Collective) -> StepTrace:
+        """The hops are a loop, with one message each way for each direction."""
+        target, whole = self._target, step.wholes[0]
+        elements = step.elements_by_tile(target.tiles)
+        totals, chip = elements.sum(axis=0), whole.buffer.chip
+        cost = collective_cost(self._topology, step.among, chip, step.kind, step.method, whole.dtype, totals)
+        self._vertex_state += (elements > 0).sum(axis=0) * target.vertex_pointer_bytes
+        if cost.wires and self._is_new((step.kind, step.among, step.method, totals.tobytes())):
+            self._exchange_code += (totals > 0) * exchange_code_bytes(target, [_ONE_MESSAGE] * 4)
+        for kernel, size in kernel_code(target, adder(whole.dtype, 1)).items() if cost.landing else ():
+            self._kernels[kernel][totals > 0] = size
+        moving = cost.latency + cost.streaming
+        traced = StepTrace(cost.compute, moving, cost.sync, cost.sent_bytes, busy=moving * (totals > 0))
+        return replace(traced, wires=cost.wires, streaming=cost.streaming, outside_bytes=cost.sent_bytes)
 
     def _exchange(self, step: Exchange, trips: int) -> StepTrace:
         """One piece of exchange code serves every trip of a loop, so each costs as the first does."""

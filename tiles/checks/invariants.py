@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from ..costs.collective import collective_cost
 from ..errors import InvalidProgramError
 from ..numbers import Ints, ceil_div
 from ..program.index_map import IndexMap
@@ -13,6 +14,7 @@ from ..program.liveness import Lifetime, lifetimes
 from ..program.steps import (
     Branch,
     Buffer,
+    Collective,
     Compute,
     Exchange,
     HostCall,
@@ -20,6 +22,7 @@ from ..program.steps import (
     Program,
     ProgramStage,
     Region,
+    RemoteCopy,
     Transfer,
     VertexSet,
     buffers_of,
@@ -36,6 +39,15 @@ def check_program(program: Program) -> None:
             case Exchange():
                 for transfer in step.transfers:
                     _check_transfer(program, transfer)
+            case RemoteCopy():
+                for transfer in step.transfers:
+                    _check_transfer(program, transfer)
+                    ends = transfer.source.buffer.is_remote, transfer.destination.buffer.is_remote
+                    _require(ends == (step.is_load, not step.is_load), "a load or store has the wrong ends")
+                    remote = (transfer.source if step.is_load else transfer.destination).buffer
+                    _require(trips <= remote.slots, f"a step reaches outside {remote.name}")
+            case Collective():
+                _check_collective(program, step)
             case Compute():
                 for vertices in step.sets:
                     _check_vertices(program, vertices, trips)
@@ -43,6 +55,11 @@ def check_program(program: Program) -> None:
                 _check_region(program, step.flag)
             case HostCall():
                 check_copies(program, step.sends, step.receives)
+        is_off_chip = any(buffer.is_remote for buffer in buffers_of(step))
+        _require(isinstance(step, RemoteCopy) or not is_off_chip, "a step reaches off the chip")
+    _require(
+        not any(c.region.buffer.is_remote for c in (*program.inputs, *program.outputs)), "a remote input"
+    )
     _check_stages(program)
     spans = lifetimes(program)
     for buffers in program.buffers_by_chip(spans):
@@ -78,9 +95,13 @@ def check_copies(program: Program, to_host: Sequence[HostCopy], from_host: Seque
 
 
 def _check_pieces(program: Program, buffer: Buffer, layout: Layout, size: int, travel: int = 0) -> None:
-    on_chip = buffer.tiles.min() >= 0 and buffer.tiles.max() < program.target.tiles
-    _require(on_chip and buffer in program.addresses, f"{buffer.name} has no place on the chip")
-    present = program.address_by_tile(buffer)[layout.tiles] >= 0
+    if buffer.is_remote:
+        _require(buffer in program.remote_buffers, f"{buffer.name} has no place off the chip")
+        present = (layout.tiles == 0) & (layout.slots == 0)
+    else:
+        on_chip = buffer.tiles.min() >= 0 and buffer.tiles.max() < program.target.tiles
+        _require(on_chip and buffer in program.addresses, f"{buffer.name} has no place on the chip")
+        present = program.address_by_tile(buffer)[layout.tiles] >= 0
     _require(present.all(), f"{buffer.name} is used on a tile that does not hold it")
     inside = size == buffer.piece_bytes and 0 <= travel < buffer.slots - layout.slots.max()
     _require(inside, f"a step reaches outside {buffer.name}")
@@ -117,6 +138,27 @@ def _check_transfer(program: Program, transfer: Transfer) -> None:
     _require(source.buffer is not destination.buffer, f"{source.buffer.name} is sent to itself")
 
 
+def _check_collective(program: Program, step: Collective) -> None:
+    whole, members = step.wholes[0], program.topology.members(step.among)
+    for region in step.regions:
+        _check_region(program, region)
+        _require(region.dtype == whole.dtype, f"{region.buffer.name} changes type in a collective")
+    _require(len(set(buffers_of(step))) == len(step.regions), "a collective uses a buffer twice")
+    _require((step.kind == "all-reduce") == (step.part is None), "a collective has the wrong parts")
+    elements = step.elements_by_tile(program.target.tiles).sum(axis=0)
+    chip = whole.buffer.chip
+    cost = collective_cost(program.topology, step.among, chip, step.kind, step.method, whole.dtype, elements)
+
+    def held(region: Region | None) -> Ints:
+        sizes = np.zeros(program.target.tiles, np.int64)
+        if region:
+            sizes[region.buffer.tiles] = region.buffer.chunk * region.buffer.slots
+        return sizes
+
+    _require(not step.part or (held(step.part) * members == elements).all(), "parts do not make up a whole")
+    _require((held(step.landing) >= cost.landing * (elements > 0)).all(), "a collective overruns a buffer")
+
+
 def _check_vertices(program: Program, vertices: VertexSet, trips: int) -> None:
     for port, size in zip(vertices.ports, vertices.vertex.operand_bytes, strict=True):
         _check_pieces(program, port.buffer, vertices.layout, size, (trips - 1) * port.slots_per_trip)
@@ -128,8 +170,9 @@ def _check_stages(program: Program) -> None:
 
     def use(buffer: Buffer, stage: ProgramStage) -> None:
         _require(buffer.chip == stage.chip, f"{buffer.name} is used on another chip")
-        is_own = stage_of.setdefault(buffer, stage) is stage
-        _require(is_own or buffer.is_resident or not program.is_pipelined, f"two stages use {buffer.name}")
+        first = stage_of.setdefault(buffer, stage)
+        is_own = first is stage or first.wave or not program.is_pipelined
+        _require(is_own or buffer.is_resident, f"two stages use {buffer.name}")
 
     for stage in program.stages:
         for copy in (*stage.inputs, *stage.outputs):
@@ -139,11 +182,11 @@ def _check_stages(program: Program) -> None:
                 use(buffer, stage)
         for transfer in (transfer for link in stage.links for transfer in link.transfers):
             use(transfer.destination.buffer, stage)
-            if program.is_pipelined:
+            if program.is_pipelined and not stage.wave:
                 use(transfer.source.buffer, program.stages[stage.number - 1])
-    links = program.link_transfers
+    links = program.pipeline_transfers
     passed_on = {t.source.buffer for t in links} & {t.destination.buffer for t in links}
-    _require(not (program.is_pipelined and passed_on), "a buffer is sent while it receives")
+    _require(not passed_on, "a buffer is sent while it receives")
 
 
 def _check_no_overlap(program: Program, spans: dict[Buffer, Lifetime]) -> None:

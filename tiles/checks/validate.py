@@ -9,17 +9,20 @@ import numpy as np
 
 from ..costs.vector import RATE_OF
 from ..errors import InvalidProgramError
-from ..limits import MOST_ELEMENTS, MOST_NESTED_TRIPS, MOST_TRIPS, most_chips
+from ..limits import MOST_ELEMENTS, MOST_NESTED_TRIPS, MOST_OFFCHIP_BYTES, MOST_TRIPS, most_chips
 from ..numbers import FLOAT, HALF, INT, LONG, DType
 from ..program.index_map import IndexMap
 from ..program.layout import Layout
+from ..program.rings import SUMMABLE
 from ..program.steps import (
     ALIGNMENT_BYTES,
     Branch,
+    Collective,
     Exchange,
     HostCall,
     HostCopy,
     Program,
+    RemoteCopy,
     Repeat,
     Step,
     with_members,
@@ -57,18 +60,26 @@ def validate(program: Program) -> None:
         )
         is_placed = (addresses >= 0) & (addresses < _LARGEST_SIZE) & (addresses % ALIGNMENT_BYTES == 0)
         _require(addresses.shape == buffer.tiles.shape and is_placed.all(), "a buffer's addresses")
+    for buffer in program.remote_buffers:
+        sized = _are_sizes(buffer.itemsize, buffer.chunk, buffer.slots) and buffer not in program.addresses
+        _require(sized and 0 <= buffer.chip < program.chips, "a buffer off the chip")
+    _require(
+        sum(b.tile_bytes for b in program.remote_buffers) <= MOST_OFFCHIP_BYTES, "the bytes off the chip"
+    )
     validate_copies(program, *program.weights, *program.inputs, *program.outputs)
     for op in with_members(program.ops):
         _require(0 < op.member_runs <= MOST_TRIPS, "a loop's trips")
-        _validate_steps(program, op.steps, 1)
+        _validate_steps(program, op.steps, 0)
 
 
 def _validate_stages(program: Program) -> None:
     most = most_chips(program.target.tiles, program.target.tile_bytes)
     has_chips = min((stage.chip for stage in program.stages), default=-1) >= 0
-    _require(has_chips and 0 < program.chips * program.replicas <= most, "the number of chips")
+    is_copied = min(program.replicas, program.shards) > 0
+    _require(has_chips and is_copied and program.chips * program.copies <= most, "the number of chips")
     for number, stage in enumerate(program.stages):
-        _require(stage.number == number, "the stages")
+        follows = stage.wave >= (program.stages[number - 1].wave if number else 0)
+        _require(stage.number == number and follows, "the stages")
         divides = stage.period > 0 and program.iterations % stage.period == 0
         _require(
             divides and all(copy.period % stage.period == 0 for copy in stage.outputs), "a stage's period"
@@ -84,6 +95,11 @@ def validate_copies(program: Program, *copies: HostCopy) -> None:
         _require(_are_sizes(*copy.shape, copy.period) and prod(copy.shape) <= MOST_ELEMENTS, "a host copy")
         _validate_layout(program, copy.region.layout)
         _validate_map(copy.index)
+        size = prod(copy.shape)
+        for sharding in reversed(copy.shardings):
+            divides = _are_sizes(sharding.step, *sharding.whole) and size % sharding.step == 0
+            size *= program.topology.members(sharding.among)
+            _require(divides and prod(sharding.whole) == size <= MOST_ELEMENTS, "a weight's shards")
 
 
 def _require(holds: object, what: str) -> None:
@@ -96,18 +112,24 @@ def _are_sizes(*sizes: int) -> bool:
 
 
 def _validate_steps(program: Program, steps: tuple[Step, ...], trips: int) -> None:
+    """`trips` is 0 outside all loops and branches."""
     for step in steps:
         if isinstance(step, Repeat):
-            _require(
-                0 < step.trips <= MOST_TRIPS and trips * step.trips <= MOST_NESTED_TRIPS, "a loop's trips"
-            )
-            _validate_steps(program, step.body, trips * step.trips)
+            nested = max(1, trips) * step.trips
+            _require(0 < step.trips <= MOST_TRIPS and nested <= MOST_NESTED_TRIPS, "a loop's trips")
+            _validate_steps(program, step.body, nested)
+        elif isinstance(step, Collective):
+            is_summable = step.wholes and ("reduce" not in step.kind or step.wholes[0].dtype in SUMMABLE)
+            _require(is_summable and not trips and program.topology.members(step.among) > 1, "a collective")
+            for region in step.regions:
+                _validate_layout(program, region.layout)
         elif isinstance(step, Branch):
             _validate_layout(program, step.flag.layout)
-            _validate_steps(program, (*step.then, *step.otherwise), trips)
+            _validate_steps(program, (*step.then, *step.otherwise), max(1, trips))
         elif isinstance(step, HostCall):
             validate_copies(program, *step.sends, *step.receives)
-        elif isinstance(step, Exchange):
+        elif isinstance(step, Exchange | RemoteCopy):
+            _require(step.transfers or isinstance(step, Exchange), "a load or store")
             for transfer in step.transfers:
                 _validate_layout(program, transfer.source.layout)
                 _validate_layout(program, transfer.destination.layout)

@@ -1,6 +1,5 @@
-"""What moving bytes costs: between tiles, inside one, between chips, and to or from the host."""
+"""What moving bytes costs: between tiles, and inside one."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +9,6 @@ from ..numbers import Count
 from ..program.layout import Layout
 from ..program.steps import Transfer
 from ..target import Target
-from ..topology import Topology
 
 
 @dataclass(frozen=True)
@@ -108,34 +106,3 @@ def transfer_code_key(transfer: Transfer) -> tuple[object, ...]:
     """Transfers that differ only in their addresses share their exchange code and descriptors."""
     source, destination = transfer.source, transfer.destination
     return source.layout.key, destination.layout.key, transfer.index, transfer.pads, source.dtype
-
-
-def host_latency_cycles(target: Target) -> int:
-    return math.ceil(target.host_latency_microseconds * target.clock_mhz)
-
-
-def host_stream_cycles(target: Target, size: int) -> int:
-    return math.ceil(size * target.clock_mhz / (1000 * target.host_gigabytes_per_second))
-
-
-def host_trip_cycles(target: Target, sizes: list[int]) -> int:
-    """Some copies in one direction, on an idle link."""
-    return host_latency_cycles(target) * bool(sizes) + sum(host_stream_cycles(target, size) for size in sizes)
-
-
-def link_latency_cycles(target: Target, sender: int, receiver: int) -> int:
-    """The measured time of the smallest transfer includes its barrier, which is counted apart."""
-    hops = len(Topology(target).route(sender, receiver))
-    microseconds = target.link_latency_microseconds + (hops - 1) * target.link_hop_microseconds
-    return max(0, math.ceil(microseconds * target.clock_mhz) - target.sync_cycles)
-
-
-def link_wire_cycles(target: Target, size: Count) -> Count:
-    return size * target.clock_mhz / (1000 * target.link_gigabytes_per_second)
-
-
-def link_stream_cycles(target: Target, transfers: list[Traffic]) -> int:
-    """The link sets the pace, unless the bytes start or end on few tiles."""
-    size = sum(int(np.sum(traffic.received_bytes)) for traffic in transfers)
-    at_ends = (sum(cycles(target, t) for t in transfers) for cycles in (send_cycles, receive_cycles))
-    return math.ceil(float(max(link_wire_cycles(target, size), *map(np.max, at_ends))))

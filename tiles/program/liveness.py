@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def lifetimes(program: Program) -> dict[Buffer, Lifetime]:
     moment = 0
 
     def use(buffers: Sequence[Buffer]) -> None:
-        for buffer in buffers:
+        for buffer in (buffer for buffer in buffers if not buffer.is_remote):
             spans[buffer] = Lifetime(spans[buffer].first if buffer in spans else moment, moment)
 
     def visit(steps: Sequence[Step]) -> None:
@@ -40,14 +41,18 @@ def lifetimes(program: Program) -> dict[Buffer, Lifetime]:
                     visit((*step.then, *step.otherwise))
 
     use([copy.region.buffer for copy in (*program.weights, *program.inputs)])
-    for op in program.ops:
-        visit(op.steps)
+    for _, wave in groupby(program.stages, lambda stage: stage.wave or stage):
+        stages = list(wave)
+        for op in (op for stage in stages for op in (*stage.links, *stage.ops)):
+            visit(op.steps)
+        # The links of a wave work at once, though some come after other stages here.
+        use([t.source.buffer for s in stages if len(stages) > 1 for link in s.links for t in link.transfers])
     moment += 1
     use([copy.region.buffer for copy in program.outputs])
 
     # These hold one iteration's values while the chip works on another.
     waiting = {copy.region.buffer for copy in (*program.inputs, *program.outputs) if copy.overlaps}
-    for transfer in program.link_transfers if program.is_pipelined else ():
+    for transfer in program.pipeline_transfers:
         waiting |= {transfer.source.buffer, transfer.destination.buffer}
 
     for buffer, span in spans.items():

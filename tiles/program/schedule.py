@@ -1,33 +1,33 @@
 """The order in which a program's stages work. Values and times both follow it.
 
-Chips move together. In a pipeline step some stages each work on one iteration, and then the links
-carry their results to the stages that come next.
+Chips move together. In a pipeline step the links bring some stages their operands, and then each of those
+works on one iteration. A pipeline that trains drains before every update, and fills again after it.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeAlias
 
 from .steps import Program, ProgramStage
 
-
-@dataclass(frozen=True)
-class PipelineStep:
-    working: list[tuple[ProgramStage, int]]  # each with its iteration
-    receiving: list[tuple[ProgramStage, int]]
+PipelineStep: TypeAlias = list[tuple[ProgramStage, int]]  # each stage with its iteration
 
 
 def pipeline_steps(program: Program) -> Iterator[PipelineStep]:
-    """In a pipeline each stage is one iteration behind the one before. Otherwise one works at a time."""
-    stages, iterations = program.stages, range(program.iterations)
-    if program.is_pipelined:
-        turns = (
-            [(stage, step - stage.number) for stage in stages if step - stage.number in iterations]
-            for step in range(len(iterations) + len(stages) - 1)
-        )
-    else:
-        turns = (
-            [(stage, iteration)] for iteration in iterations for stage in stages if stage.works_in(iteration)
-        )
-    for working in turns:
-        following = ((stages[stage.number + 1], n) for stage, n in working if stage is not stages[-1])
-        yield PipelineStep(working, [(stage, n) for stage, n in following if stage.works_in(n)])
+    return (step for iteration in range(program.iterations) for step in steps_from(program, iteration))
+
+
+def steps_from(program: Program, iteration: int) -> Iterator[PipelineStep]:
+    """From the start of an iteration to that of the next. Each stage of a pipeline lags the one before."""
+    pipeline, last = program.pipeline, program.stages[-1]
+    if pipeline:
+        length = last.period if last.wave else program.iterations
+        first = iteration - iteration % length
+        between_drains = range(first, first + length)
+        for beat in range(iteration, iteration + (len(pipeline) if iteration == between_drains[-1] else 1)):
+            yield [
+                (stage, beat - stage.number) for stage in pipeline if beat - stage.number in between_drains
+            ]
+    due = (stage for stage in program.stages[len(pipeline) :] if stage.works_in(iteration))
+    for _, stages in groupby(due, lambda stage: stage.wave or stage):
+        yield [(stage, iteration) for stage in stages]

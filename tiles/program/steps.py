@@ -3,6 +3,7 @@
 A chip alternates between two kinds of step. In a compute step every tile works on its own memory.
 In an exchange the tiles meet at a barrier, and then move bytes between their memories.
 On several chips a program is a series of stages, each on one chip. Each chip numbers its tiles from 0.
+Every replica, and every shard of a tensor-parallel group, runs the same program on chips of its own.
 """
 
 from __future__ import annotations
@@ -11,20 +12,23 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from ..numbers import DType, Ints, Shape, round_up
 from ..origin import Origins
 from ..target import Target
+from ..topology import Among, Topology
 from .index_map import IndexMap
 from .layout import Layout
+from .rings import CollectiveKind, RingMethod
 from .vertices import Vertex
 
 Category: TypeAlias = Literal[
-    "weight", "state", "optimizer_state", "accumulator", "input", "activation", "temporary"
+    "weight", "state", "optimizer_state", "accumulator", "stash", "loaded", "input", "activation", "temporary"
 ]
+_RESIDENT = get_args(Category)[:5]
 
 ALIGNMENT_BYTES = 8
 
@@ -41,6 +45,7 @@ class Buffer:
     slots: int
     origins: Origins
     chip: int = 0
+    is_remote: bool = False  # in the chip's off-chip memory, as one dense piece for each slot
 
     @property
     def piece_bytes(self) -> int:
@@ -52,8 +57,8 @@ class Buffer:
 
     @property
     def is_resident(self) -> bool:
-        """Whether it keeps its contents from one call to the next."""
-        return self.category in ("weight", "state", "optimizer_state", "accumulator")
+        """Whether it keeps its contents from one iteration to the next."""
+        return self.category in _RESIDENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +114,55 @@ class Exchange:
 
 
 @dataclass(frozen=True, eq=False)
+class RemoteCopy:
+    """Loads from the off-chip memory, or stores there. Each trip of a loop takes the next slot of that."""
+
+    transfers: tuple[Transfer, ...]
+    overlaps: bool = False  # a load into the I/O tiles, for which only its reader waits
+
+    @property
+    def is_load(self) -> bool:
+        return self.transfers[0].source.buffer.is_remote
+
+    @property
+    def on_tiles(self) -> list[Region]:
+        return [transfer.destination if self.is_load else transfer.source for transfer in self.transfers]
+
+
+@dataclass(frozen=True, eq=False)
+class Collective:
+    """The same chip of every replica, or of every shard, takes part. Each tile talks to its like.
+
+    An all-reduce works in place. The other kinds have one whole, with a run of slots for each member's part.
+    """
+
+    kind: CollectiveKind
+    among: Among
+    method: RingMethod
+    wholes: tuple[Region, ...]
+    part: Region | None = None
+    landing: Region | None = None  # where what arrives waits to be added
+
+    @property
+    def regions(self) -> list[Region]:
+        return [*self.wholes, *filter(None, (self.part, self.landing))]
+
+    def elements_by_tile(self, tiles: int) -> Ints:
+        """As `[whole, tile]`."""
+        elements = np.zeros((len(self.wholes), tiles), np.int64)
+        for row, region in zip(elements, self.wholes, strict=True):
+            row[region.buffer.tiles] = region.buffer.chunk * region.buffer.slots
+        return elements
+
+
+@dataclass(frozen=True, eq=False)
 class Repeat:
     trips: int
     body: tuple[Step, ...]
+    rotates: bool = False  # each iteration of the call makes just one of the trips, in turn
+
+    def trips_in(self, iteration: int) -> range:
+        return range(self.trips)[iteration % self.trips :][:1] if self.rotates else range(self.trips)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +172,15 @@ class Branch:
     flag: Region
     then: tuple[Step, ...]
     otherwise: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """The members of a group take runs of `step` elements of a dense tensor in turn."""
+
+    among: Among
+    step: int
+    whole: Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +196,11 @@ class HostCopy:
     index: IndexMap
     period: int = 1  # an output is copied after every so many iterations
     overlaps: bool = False  # its region is on the I/O tiles, so the other tiles need not wait for it
+    shardings: tuple[Sharding, ...] = ()  # by which the host cuts a weight down to `shape`, in order
+
+    @property
+    def whole_shape(self) -> Shape:
+        return self.shardings[0].whole if self.shardings else self.shape
 
     @property
     def size_bytes(self) -> int:
@@ -151,7 +216,9 @@ class HostCall:
     receives: tuple[HostCopy, ...]
 
 
-Leaf: TypeAlias = Compute | Exchange | Branch | HostCall  # of a branch, just its test
+Leaf: TypeAlias = (
+    Compute | Exchange | Branch | HostCall | RemoteCopy | Collective
+)  # of a branch, just its test
 Step: TypeAlias = Leaf | Repeat
 
 
@@ -197,6 +264,7 @@ class ProgramStage:
     to_io_tiles: tuple[Op, ...] = ()
     outputs: tuple[HostCopy, ...] = ()
     period: int = 1  # it works after every so many iterations, as an optimizer does that accumulates
+    wave: int = 0  # from 1 for an optimizer's stages. Those of a wave work at once, after all before them
 
     @property
     def ops(self) -> tuple[Op, ...]:
@@ -223,6 +291,7 @@ class Program:
     times_host_copies: bool = True  # False leaves them out, to benchmark the chip alone
     is_pipelined: bool = False  # the stages work at once, each on another iteration
     replicas: int = 1  # copies of all the chips, which take the micro-batches in turn
+    shards: int = 1  # copies within a replica, which each hold a part of every layer
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:
@@ -237,13 +306,33 @@ class Program:
         return sorted((copy for stage in self.stages for copy in stage.outputs), key=lambda copy: copy.key)
 
     @property
-    def link_transfers(self) -> list[Transfer]:
-        return [transfer for stage in self.stages for link in stage.links for transfer in link.transfers]
+    def pipeline(self) -> list[ProgramStage]:
+        """The stages that work at once, each on another iteration."""
+        return [stage for stage in self.stages if self.is_pipelined and not stage.wave]
+
+    @property
+    def pipeline_transfers(self) -> list[Transfer]:
+        return [transfer for stage in self.pipeline for link in stage.links for transfer in link.transfers]
+
+    @cached_property
+    def remote_buffers(self) -> list[Buffer]:
+        steps = (step for op in self.ops for step, _ in leaves(op.steps) if isinstance(step, RemoteCopy))
+        used = (*(copy.region.buffer for copy in self.weights), *(b for s in steps for b in buffers_of(s)))
+        return [buffer for buffer in dict.fromkeys(used) if buffer.is_remote]
 
     @cached_property
     def chips(self) -> int:
-        """Of one replica."""
+        """Of one shard of one replica."""
         return max(stage.chip for stage in self.stages) + 1
+
+    @property
+    def copies(self) -> int:
+        """Of those chips: shard after shard, and then replica after replica."""
+        return self.shards * self.replicas
+
+    @property
+    def topology(self) -> Topology:
+        return Topology(self.target, self.chips, self.shards, self.replicas)
 
     @property
     def micro_batches(self) -> int:
@@ -280,25 +369,27 @@ def leaves(steps: Sequence[Step], trips: int = 1) -> Iterator[tuple[Leaf, int]]:
 
 
 def executions(
-    steps: Sequence[Step], choose: Callable[[Branch], Sequence[Step]], trip: int = 0
+    steps: Sequence[Step], choose: Callable[[Branch], Sequence[Step]], iteration: int, trip: int = 0
 ) -> Iterator[tuple[Leaf, int]]:
     """Each step as often as it runs, with the current trip of the innermost loop that holds it."""
     for step in steps:
         if isinstance(step, Repeat):
-            for inner_trip in range(step.trips):
-                yield from executions(step.body, choose, inner_trip)
+            for inner_trip in step.trips_in(iteration):
+                yield from executions(step.body, choose, iteration, inner_trip)
             continue
         yield step, trip
         if isinstance(step, Branch):
-            yield from executions(choose(step), choose, trip)
+            yield from executions(choose(step), choose, iteration, trip)
 
 
 def buffers_of(step: Leaf) -> list[Buffer]:
     match step:
         case Compute():
             return [port.buffer for vertices in step.sets for port in vertices.ports]
-        case Exchange():
+        case Exchange() | RemoteCopy():
             return [region.buffer for t in step.transfers for region in (t.source, t.destination)]
+        case Collective():
+            return [region.buffer for region in step.regions]
         case Branch():
             return [step.flag.buffer]
         case HostCall():

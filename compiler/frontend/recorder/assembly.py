@@ -1,5 +1,6 @@
 """Makes the graph from the entries of the tape that are needed, with a body for each loop and branch."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -77,6 +78,19 @@ class Assembly:
         return frozenset(
             filter(None, (self._nodes[entry].label for entry in entries if entry in self._nodes))
         )
+
+    def served(self) -> dict[Node, Node]:
+        """For each op of the backward pass, the last forward op up to the call that it serves."""
+        numbers, forward, served, number = list[int](), list[Node](), dict[Node, Node](), 0
+        for entry, node in self._nodes.items():
+            if entry.call and node.origins:
+                number = number if entry.call.number is None else entry.call.number
+                if forward and (served or entry.call.is_backward):
+                    served[node] = forward[max(0, bisect_right(numbers, number) - 1)]
+                else:
+                    numbers.append(max([number, *numbers[-1:]]))
+                    forward.append(node)
+        return served
 
     def _add_op(self, entry: Entry) -> None:
         op, call = entry.op, entry.call

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import torch
@@ -39,7 +40,7 @@ class AutogradNotes:
         self._ends: list[int] = []  # of the numbers of each call's nodes
         self._calls: list[Call] = []
         self._backward_calls: dict[int, Call] = {}
-        self._latest = Call()
+        self._latest, self._numbers = Call(is_backward=True), count()
 
     def note_loss(self, x: torch.Tensor, line: str) -> None:
         with no_function_modes():
@@ -48,12 +49,14 @@ class AutogradNotes:
 
     def note_call(self, call: Call) -> None:
         """It also gets the nodes since the last call, as that of a custom function which it is part of."""
+        call.is_backward = self.is_in_backward  # as when a checkpoint runs its forward again
+        call.number = self.current_call().number if self.is_in_backward else next(self._numbers)
         if call.site and (not self._ends or next_node_number() > self._ends[-1]):
             self._ends.append(next_node_number())
             self._calls.append(call)
 
     def start_backward(self, loss: GradientEdge) -> None:
-        self.is_in_backward, self._latest = True, self._backward_call(loss.node) or Call()
+        self.is_in_backward, self._latest = True, self._backward_call(loss.node) or self._latest
 
     def current_call(self) -> Call:
         """Of the node that is running. One that stores a weight's gradient belongs to the node before."""
@@ -69,7 +72,8 @@ class AutogradNotes:
             assert site is not None
             site = site._replace(origin=replace(site.origin, role="backward"))
             # A loop's axis is one of the forward product. The memory proportion cuts the other two.
-            self._backward_calls[number] = Call(site, replace(hints, serial=None, is_kept=False))
+            hints = replace(hints, serial=None, is_kept=False)
+            self._backward_calls[number] = Call(site, hints, self._calls[number].number, True)
         return self._backward_calls[number]
 
 

@@ -45,6 +45,8 @@ class Call:
 
     site: CallSite | None = None  # found when it makes its first value
     hints: Hints = NO_HINTS
+    number: int | None = None  # in training, of the forward call that it is or serves
+    is_backward: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,41 @@
+"""Shards optimizer state, and weights, over the replicas.
+
+A gradient's all-reduce becomes a reduce-scatter, each replica updates its part, and a weight is gathered:
+after its update, or, if it is sharded itself, wherever it is read.
+"""
+
+from ...tiles.numbers import row_major
+from ..ir import ops
+from ..ir.graph import Graph, Node
+from ..settings import Settings
+from .rebuild import one_members_graph
+from .rules import RESULT, Cut
+from .spread import Spreader, is_optimizers
+
+
+def shard_over_replicas(graph: Graph, settings: Settings) -> Graph:
+    spreader, replicas = Spreader(graph), settings.batching.replicas
+    # What each micro-batch adds to differs from replica to replica.
+    local = {
+        state.op.name
+        for state, new in graph.updates
+        if isinstance(state.op, ops.State) and not new.place.wave
+    }
+
+    def is_chosen(node: Node) -> bool:
+        if isinstance(op := node.op, ops.State):
+            is_alike = op.laid_out_like and op.name not in local
+            return bool(is_alike) and settings.location(op.category).is_sharded(node.size)
+        return isinstance(op, ops.Constant) and settings.location("weight").is_sharded(node.size)
+
+    def allows(node: Node, cut: Cut) -> bool:
+        if isinstance(node.op, ops.Source):
+            return is_chosen(node)
+        return bool(node.place.wave) and is_optimizers(node)
+
+    for node in filter(is_chosen, graph.nodes):
+        axes = zip(node.shape, row_major(node.shape), strict=True)
+        steps = [size // replicas * stride for size, stride in axes if size % replicas == 0]
+        if steps and node not in spreader.cuts:
+            spreader.cuts |= spreader.spread((node, RESULT, steps[0]), replicas, allows, lambda _: True)
+    return one_members_graph(graph, spreader.cuts, "replicas", replicas)
