@@ -72,9 +72,12 @@ def _sharding_notes(settings: Settings, graph: Graph) -> Iterator[str]:
             for x in n.inputs[1:2]
         }
         if not any(op.shardings for _, op in stored):
-            yield "setTensorParallel finds no layer to share, outside loops and branches. Each chip does all the work."
+            yield (
+                "setTensorParallel finds no layer to share, outside loops and branches. Each chip does all "
+                "the work."
+            )
         elif names := whole((pair for pair in stored if pair[0] in read), "shards"):
-            yield f"Each chip of a tensor-parallel group holds all of {names}, which {settings.shards} chips cannot share."
+            yield f"Each chip of a group holds all of {names}, which {settings.shards} chips cannot share."
     if (replicas := settings.batching.replicas) > 1:
         kinds = ((node, op, op.category if isinstance(op, State) else "weight") for node, op in stored)
         asked = ((node, op) for node, op, kind in kinds if settings.location(kind).is_sharded(node.size))

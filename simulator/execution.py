@@ -44,7 +44,8 @@ class Machine:
         self, feed: Feed, host: Host, rng: RngState, threads: int, before: Callable[[int], None] | None = None
     ) -> dict[int, list[NDArray[Any]]]:
         """For each output's key, its copies in order. `before` is told of each iteration as it starts."""
-        program, outputs, replicas = self._program, defaultdict(list), range(self._program.replicas)
+        program, replicas = self._program, range(self._program.replicas)
+        outputs: dict[int, list[NDArray[Any]]] = defaultdict(list)
         seeds = [[rng.draw() for _ in replicas] for _ in range(program.iterations)]
         for step in pipeline_steps(program):
             if links := [op for stage, _ in step for op in stage.links]:

@@ -30,7 +30,7 @@ def lower_op(buffers: Buffers, plan: OpPlan) -> Op:
             copying = together([VertexSet(copier(tensor), tensor.layout, (source,), result)])
             steps = [Repeat(plan.slots, tuple(copying), rotates=True)]
         case plans.CollectivePlan():
-            part, landing = (own and buffers.region(own) for own in (plan.part, plan.landing))
+            part, landing = (buffers.region(own) if own else None for own in (plan.part, plan.landing))
             wholes = tuple(map(buffers.region, plan.wholes))
             steps = [
                 *buffers.exchange(plan.moves),

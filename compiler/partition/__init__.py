@@ -54,7 +54,7 @@ def _too_few_micro_batches(settings: Settings, stages: int) -> SettingError:
         )
     return SettingError(
         "poptorch.Options().Training.gradientAccumulation must be greater than or equal to the number of "
-        f"pipeline stages ({2 * stages - 1}) when using poptorch.PipelinedExecution. Please note that a model "
-        f"with {stages} pipeline stages in PopTorch will have an additional {stages - 1} stages when "
+        f"pipeline stages ({2 * stages - 1}) when using poptorch.PipelinedExecution. Please note that a "
+        f"model with {stages} pipeline stages in PopTorch will have an additional {stages - 1} stages when "
         f"training. {advice}"
     )

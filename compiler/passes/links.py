@@ -71,7 +71,7 @@ class _Linker:
         return (is_fixed and not is_accumulator(root)) or self._is_trained(root)
 
     def _held(self, root: Node, chip: int) -> Node:
-        """Each chip's copy of a trained state is overwritten once it has the new value and is read no more."""
+        """A chip's copy of a trained state is overwritten once it has the new value and is read no more."""
         if not self._is_trained(root):
             return self._new[root]
         if (root, chip) not in self._copies:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from ...tiles.errors import Error
+from ...tiles.numbers import ceil_div
 from ...tiles.origin import role_of
 from ...tiles.program.steps import Category
 from ..ir import ops
@@ -169,7 +170,7 @@ def _require_room(graph: Graph, settings: Settings) -> None:
         if totals[-1] > room:
             first = next(name for (name, _), total in zip(own, totals, strict=True) if total > room)
             raise Error(
-                f"The off-chip memory of chip {chip} has {room:,} bytes, and is full at {first}. It would need "
-                f"{totals[-1]:,}. Use target.replace(offchip_bytes={totals[-1]}), or spread the model over "
-                f"{-(-totals[-1] // room)} times as many chips."
+                f"The off-chip memory of chip {chip} has {room:,} bytes, and is full at {first}. It would "
+                f"need {totals[-1]:,}. Use target.replace(offchip_bytes={totals[-1]}), or spread the model "
+                f"over {ceil_div(totals[-1], room)} times as many chips."
             )

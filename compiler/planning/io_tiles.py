@@ -1,4 +1,4 @@
-"""Overlapped host copies and loads: they land on tiles that compute nothing, and an exchange takes them from there."""
+"""Overlapped host copies and loads land on tiles that compute nothing. An exchange takes them from there."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -99,5 +99,6 @@ def _alone(spreader: Spreader, layer: Node, shards: int) -> Mapping[Node, Cut]:
 def _refusal(layer: Node, what: str, shards: int, sizes: list[int]) -> GroupSizeError:
     advice = f"These sizes would work: {', '.join(map(str, sizes))}." if sizes else "No group size would."
     return GroupSizeError(
-        f"setTensorParallel({shards}): {layer.origins[0]} cannot share {what} evenly among {shards} chips. {advice}"
+        f"setTensorParallel({shards}): {layer.origins[0]} cannot share {what} evenly among {shards} chips. "
+        + advice
     )

@@ -70,7 +70,7 @@ class _Rebuilder:
                 groups = op.groups // members if op.groups > 1 and cut.inputs[1] else op.groups
                 macs = op.useful_macs and op.useful_macs // members
                 node = replace(node, op=replace(op, groups=groups, useful_macs=macs))
-            case ops.Lookup() if node.inputs[0].shape[1] < old.inputs[0].shape[1]:
+            case ops.Gather() | ops.Scatter() if node.inputs[0].shape[1] < old.inputs[0].shape[1]:
                 node = self._among_own_rows(node, op)
         return self._summed(node, old) if cut.is_partial else node
 
@@ -87,7 +87,7 @@ class _Rebuilder:
         inputs = self._collective("all-reduce", terms, terms.shape, old), *vectors
         return replace(old, op=ops.Elementwise(op.epilogue), inputs=inputs)
 
-    def _among_own_rows(self, node: Node, op: ops.Lookup) -> Node:
+    def _among_own_rows(self, node: Node, op: ops.Gather | ops.Scatter) -> Node:
         """An index of another member's row gives zeros, or writes a spare row. One of no row still traps."""
 
         def compute(term: Term, dtype: DType | None = None) -> Node:
@@ -122,7 +122,7 @@ class _Rebuilder:
         return compute(call("where", is_own, found, 0), node.dtype)
 
     def wanted(self, old: Node, step: int | None, reader: Node) -> Node:
-        """A value with that cut. A weight is converted for each pass that reads it, and anything else once."""
+        """A value with that cut. A weight is converted for each pass that reads it, anything else once."""
         if (own := self.step(old)) == step:
             return self.new[old]
         is_stored = isinstance(old.root.op, ops.Source)

@@ -22,7 +22,7 @@ class Counter(NamedTuple):
 
 
 def contributions(gradient: Node) -> list[Node]:
-    """From each stage that uses the weight, in order. Summing them here would keep the earlier ones waiting."""
+    """From each stage that uses the weight, in order. A sum here would keep the earlier ones waiting."""
     op = gradient.op
     is_sum = (
         isinstance(op, Aten) and op.name == "add.Tensor" and op.args[2] == 1 and len(gradient.inputs) == 2

@@ -1,7 +1,8 @@
 """Recomputation: the backward pass computes forward values again, so that they need not wait in memory.
 
 Checkpoints cut the forward pass into segments. Only what passes from one segment to a later one is kept.
-A stage whose backward pass comes in a later one keeps only that and its inputs. A copy of an op has its random key, and none of its effects on buffers.
+A stage whose backward pass comes in a later one keeps only that and its inputs.
+A copy of an op has its random key, and none of its effects on buffers.
 """
 
 from bisect import bisect_left

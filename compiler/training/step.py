@@ -139,10 +139,7 @@ def _add_step(
 
 def _with_total(step: Writer, weight: Weight, accumulator: Accumulator | None, replicas: int) -> Weight:
     """Its gradient over all micro-batches, replicas and chips."""
-    if accumulator:
-        parts = accumulator.of(weight)
-    else:
-        parts = list(by_stage(step, weight.gradient).values())
+    parts = accumulator.of(weight) if accumulator else list(by_stage(step, weight.gradient).values())
     writer, (first, *others) = step.at(weight), parts
     total = writer.compute(plus(first, *others), first.dtype) if others else first
     return replace(weight, gradient=writer.all_reduce(total, replicas))

@@ -44,7 +44,7 @@ class Writer:
     updates: dict[Node, Node] = field(default_factory=dict)
 
     def at(self, weight: Weight) -> Writer:
-        """For one weight's ops. In a step of its own, each chip has a stage for those after the shared one."""
+        """For one weight's ops. In a step of its own, each chip has a stage for them after the shared one."""
         origin, place = replace(weight.origin, op=self.origin.op, role=self.origin.role), self.place
         own = place._replace(stage=STEP_STAGE + 1, chip=weight.chip)
         return replace(self, origin=origin, place=own if place.wave else place)

@@ -16,7 +16,7 @@ from ...tiles.topology import Wire
 from .links import Barrier, Process, Wires
 from .steady_state import Sample, Skip
 
-# By phase. "link" is the part of the exchange between chips, and "offchip" that of "host" spent on the memory.
+# By phase. "link" is the exchange between chips, and "offchip" the part of "host" spent on that memory.
 Cycles: TypeAlias = Counter[str]
 _Activity: TypeAlias = Generator[simpy.Event, Any, Cycles]  # gives where all of its time went
 _IN, _OUT = "in", "out"

@@ -22,7 +22,7 @@ class Skip(NamedTuple):
 
 def condensed(program: Program) -> Iterator[int | Sample | Skip]:
     """Iterations differ only near the multiples of some period: a stage's, an output's, or the call's."""
-    periods = {part.period for part in (*program.stages, *program.outputs)}
+    periods = {stage.period for stage in program.stages} | {copy.period for copy in program.outputs}
     lag = max(1, len(program.pipeline))
 
     def around_changes(span: range, periods: list[int]) -> Iterator[int | Sample | Skip]:

@@ -45,7 +45,7 @@ def time_call(program: Program, costs: Mapping[Op, OpTime], in_full: bool = Fals
     """`costs` has what each op takes when nothing is in its way."""
     clock, numbers = simpy.Environment(), _representatives(program)
     host_links, walk = Wires(clock), range(program.iterations) if in_full else list(condensed(program))
-    barriers: dict[Op, Barrier] = defaultdict(lambda: Barrier(clock, len(simulated)))
+    barriers: dict[Op, Barrier] = defaultdict(lambda: Barrier(clock, len(set(numbers))))
     simulated = {n: Replica(clock, program, costs, n, host_links, barriers) for n in sorted(set(numbers))}
     for replica in simulated.values():
         clock.process(replica.call(walk))

@@ -21,7 +21,7 @@ def host_latency_cycles(target: Target) -> int:
 
 
 def host_stream_cycles(target: Target, size: int) -> int:
-    return math.ceil(_cycles(target, size, target.host_gigabytes_per_second))
+    return math.ceil(float(_cycles(target, size, target.host_gigabytes_per_second)))
 
 
 def host_trip_cycles(target: Target, sizes: list[int]) -> int:
