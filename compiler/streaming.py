@@ -12,7 +12,7 @@ _ATTEMPTS = 4
 def with_most_resident(
     build: Callable[[int | None], tuple[_Built, int]], weight_bytes: int, target: Target
 ) -> _Built:
-    """`build` takes the bytes that may stay on each chip, or None for all. It also gives the fullest tile's."""
+    """`build` takes the bytes that may stay on each chip, or None for all. It also gives the peak."""
     if weight_bytes < target.tiles * target.tile_bytes:
         built, peak = build(None)
         if peak <= target.tile_bytes:
