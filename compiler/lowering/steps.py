@@ -1,6 +1,7 @@
 """Builds the steps of each kind of plan."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from ...tiles.program.steps import Branch, Collective, HostCall, Op, RemoteCopy, Repeat, Step, VertexSet
 from ..planning import plans
@@ -39,7 +40,7 @@ def lower_op(buffers: Buffers, plan: OpPlan) -> Op:
         case plans.KernelPlan():
             steps = [step for kernel in plan.kernels for step in _run(buffers, [kernel])]
         case plans.SideBySidePlan():
-            steps = _run(buffers, plan.kernels)
+            steps = [step for kernels in plan.stages for step in _run(buffers, kernels)]
         case plans.LookupPlan():
             once, moving = _once_and_each_trip(plan.moves)
             body = (*buffers.exchange(moving), *buffers.compute([plan.lookup]), *_run(buffers, [plan.add]))
@@ -82,7 +83,8 @@ def _side_by_side(buffers: Buffers, group: Sequence[ContractionPlan]) -> list[St
     """The steps of contractions on different tiles: one barrier, and one compute step, serves them all."""
 
     def finish(ready: list[ContractionPlan]) -> list[Step]:
-        return [*_run(buffers, [plan.add for plan in ready]), *buffers.compute(p.epilogue for p in ready)]
+        adds = (step for stage in zip_longest(*(p.adds for p in ready)) for step in _run(buffers, stage))
+        return [*adds, *buffers.compute(p.epilogue for p in ready)]
 
     trips = group[0].chosen.choice.trips
     # A loop over the input channels has its sums only after the last trip.

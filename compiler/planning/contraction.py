@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from ...tiles.numbers import Ints, inverse_order
+from ...tiles.numbers import Ints
 from ...tiles.program.layout import Layout
 from ...tiles.program.vertices import Map
 from ..ir.graph import Node
@@ -23,7 +23,9 @@ from .operands import Operands, operands_of
 from .partials import add_partials
 from .placement import Placer, SerialLoop, dithered
 from .plans import ContractionPlan, Kernel, Move, Placement
+from .pricing import sum_teams
 from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Candidate, Problem, sum_chunk
+from .relayout import with_relayouts
 
 _SERIAL_AXES = {"rows": 0, "depth": INPUTS, "columns": OUTPUTS}
 
@@ -43,7 +45,7 @@ def plan_contraction(placer: Placer, node: Node, op: Conv | Matmul) -> Contracti
     chosen = placer.choices.get(node) or choose_contraction(placer, op, operands)
     sizes = operands.problem(op, placer.settings, placer.can_place).sizes if op.hints.dithers else None
     return place_contraction(
-        placer, op, operands, chosen, dithered(placer.target, sizes) if sizes else placer.tiles, {}
+        placer, op, operands, chosen, dithered(placer.target, sizes) if sizes else placer.tiles, None
     )
 
 
@@ -75,12 +77,11 @@ def place_contraction(
     operands: Operands,
     chosen: Candidate,
     tiles: Ints,
-    copies: dict[Value, Value],
+    copies: dict[Value, Value] | None,
 ) -> ContractionPlan:
     """All that follows from a choice. `copies` has the relayouts that the members of a group share."""
     problem, choice = chosen.problem, chosen.choice
-    operands, relayouts = _relayouts(placer, operands, chosen, copies)
-    operands = operands.unrolled(choice.unrolled_axes)
+    given, operands = operands, operands.unrolled(choice.unrolled_axes)
     x_layout, w_layout, partials_layout, layout = operand_layouts(operands, chosen, tiles)
     shapes = (operands.activations.shape, operands.weights.shape, operands.sums)
     # With no loop of its own, it must not follow the trips of one around it.
@@ -90,6 +91,9 @@ def place_contraction(
         for axis, shape in zip(_LOOP_AXES[serial_axis], shapes, strict=True)
     )
 
+    operands, relayouts = with_relayouts(
+        placer, given, chosen, (x_layout, x_loop), (w_layout, w_loop), copies
+    )
     w = placer.fetch("weights", operands.weights, w_layout, w_loop, zeroed=(-2,))
     placer.suit(operands.activations, x_layout, x_loop)
     placer.spread(operands.image)
@@ -103,7 +107,8 @@ def place_contraction(
     result = sums = placer.tensor("activation", stored, problem.epilogue.result, trips=trips)
     if problem.partials != result.dtype:
         sums, sum_loop = placer.tensor("temporary", layout, problem.partials, "sums"), None
-    partials, add = add_partials(placer, partials_layout, layout, sums)
+    teams = int(sum_teams(placer.target, partials_layout.shards, problem.partials))
+    partials, adds = add_partials(placer, partials_layout, layout, sums, teams)
     epilogue = None
     if problem.finish.instructions:
         finish = Map(problem.finish, stored.block, stored.chunk, (None, *(block for _, block in vectors)))
@@ -115,7 +120,7 @@ def place_contraction(
     macs = (op.useful_macs if isinstance(op, Conv) else None) or problem.macs
     results, limit = (Placement(result, operands.result),), placer.settings.temp_limit(op.hints)
     return ContractionPlan(
-        placer.site, results, chosen.cost.cycles, chosen, limit, macs, relayouts, multiply, add, epilogue
+        placer.site, results, chosen.cost.cycles, chosen, limit, macs, relayouts, multiply, adds, epilogue
     )
 
 
@@ -124,28 +129,6 @@ def _run_bytes(placer: Placer, value: Value) -> int:
     if not (found := placer.find(value)) or prod(value.shape) == 1:
         return LONG_RUN_BYTES
     return min(1 << (run_length(found) * value.dtype.itemsize).bit_length() - 1, LONG_RUN_BYTES)
-
-
-def _relayouts(
-    placer: Placer, operands: Operands, chosen: Candidate, copies: dict[Value, Value]
-) -> tuple[Operands, tuple[Move, ...]]:
-    """An operand that is stored in another order is transposed once, and not by every tile that reads it."""
-    moves, unrolls = [], operands.window.along(chosen.choice.unrolled_axes).taps > 1
-
-    def copied(role: str, value: Value, groups_axis: int) -> Value:
-        # Unrolled taps join the channels of their own group, so the groups go outside them.
-        axes = range(len(value.shape))
-        order = sorted(axes, key=lambda axis: not (unrolls and axis == axes[groups_axis]))
-        if (ordered := value.permute(order)) not in copies:
-            copies[ordered], move = placer.relayout(role, ordered)
-            moves.append(move)
-        return copies[ordered].permute(inverse_order(order))
-
-    if chosen.cost.relayouts_activations:
-        operands = replace(operands, image=copied("relayout of activations", operands.image, -2))
-    if chosen.cost.relayouts_weights:
-        operands = replace(operands, weights=copied("relayout of weights", operands.weights, -3))
-    return operands, tuple(moves)
 
 
 def operand_layouts(

@@ -137,7 +137,7 @@ class _Planner:
         return tuple(made), outputs
 
     def shared_steps(self, work: list[OpPlan]) -> list[OpPlan]:
-        for join in (partial(side_by_side, self.placer.target), partial(joined_all_reduces, self.placer)):
+        for join in (partial(side_by_side, self.placer.settings), partial(joined_all_reduces, self.placer)):
             joined = {old: new for new, run in join(work) for old in run}
             self._makers |= {node: joined[op] for node, op in self._makers.items() if op in joined}
             work = list(dict.fromkeys(joined.values()))

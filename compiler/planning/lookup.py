@@ -74,7 +74,8 @@ def plan_gather(placer: Placer, node: Node, op: ops.Gather) -> LookupPlan:
     sums = found.cut(sum_chunk(found.chunk, found.shards, node.dtype))
     stored = sums.unrolled(arranged.axis) if choice.trips > 1 else sums
     result = placer.tensor("activation", stored, node.dtype, trips=choice.trips)
-    partials, add = add_partials(placer, found, sums, result)
+    partials, adds = add_partials(placer, found, sums, result)
+    add = adds[0] if adds else None
     cycles, lookup = _price(placer.target, choice, moves, add), Kernel(choice.vertex, found, moves, partials)
     return LookupPlan(placer.site, (Placement(result, index),), cycles, whole, choice, moves, lookup, add)
 

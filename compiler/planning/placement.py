@@ -123,12 +123,14 @@ class Placer:
         return [placement.viewed(value.index) for placement in found if placement]
 
     def store(self, node: Node, result: Placement) -> Placement:
-        """A result that several tiles made alike is sent from the first. Each can also read its own."""
+        """A result that several tiles made alike is sent from one of them. Each can also read its own."""
         layout = result.tensor.layout
         if layout.is_stored:
             return result
         self.copies[node] = result
-        return Placement(alias(result.tensor, layout.first_copy, node.dtype), result.index)
+        # In training a norm's weights and states follow this copy. They must not all be on the first tiles.
+        number = zlib.crc32(repr(layout.geometry).encode()) % layout.shards if self.settings.training else 0
+        return Placement(alias(result.tensor, layout.one_copy(number), node.dtype), result.index)
 
     def source_order(self, value: Value) -> Shape:
         """A value's axes in the order in which it is stored, or would be."""

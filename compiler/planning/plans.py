@@ -176,9 +176,13 @@ class KernelPlan(OpPlan):
 
 @dataclass(frozen=True, eq=False)
 class SideBySidePlan(OpPlan):
-    """Independent elementwise ops in one exchange and one compute step."""
+    """Independent ops of one kind. The kernels of a stage have one exchange and one compute step."""
 
-    kernels: tuple[Kernel, ...]
+    stages: tuple[tuple[Kernel, ...], ...]
+    first: OpPlan
+
+    def summary(self) -> dict[str, Any]:
+        return self.first.summary()
 
 
 @dataclass(frozen=True)
@@ -211,7 +215,7 @@ class ContractionPlan(OpPlan):
     macs: int
     relayouts: tuple[Move, ...]
     multiply: Kernel
-    add: Kernel | None  # where the input channels are split
+    adds: tuple[Kernel, ...]  # where the input channels are split, one for each stage
     epilogue: Kernel | None
 
     def summary(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Predicts the cost of many splits of one contraction at once. It mirrors `contraction.py`."""
 
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -13,7 +14,7 @@ from ...tiles.program.steps import ALIGNMENT_BYTES
 from ...tiles.program.vertices import Map, Reduce
 from ...tiles.target import Target
 from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Choice, Cost, Problem, sum_chunk
-from .splits import exchange_price, incoming, phase_cycles
+from .splits import code_price, exchange_price, incoming, phase_cycles
 
 
 def price(target: Target, problem: Problem, choice: Choice) -> Cost:
@@ -66,7 +67,7 @@ def price(target: Target, problem: Problem, choice: Choice) -> Cost:
 
     depth = parts[INPUTS]
     chunk = sum_chunk(prod(vertex.blocks[-1]), depth, problem.partials)
-    reduce, gathered = price_sum(target, depth, chunk, problem.partials)
+    reduce, gathered = _price_staged_sum(target, depth, prod(vertex.blocks[-1]), chunk, problem.partials)
 
     finish = problem.finish
     channels = vertex.groups * vertex.outputs
@@ -115,3 +116,30 @@ def price_sum(target: Target, depth: Count, chunk: Count, dtype: DType) -> tuple
     gathered, summed = adder.operand_bytes
     cycles = phase_cycles(target, [incoming(gathered, summed)]) + vertex_cycles(target, adder)
     return (depth > 1) * cycles, (depth > 1) * gathered
+
+
+def sum_teams(target: Target, depth: Count, dtype: DType) -> Count:
+    """Into how many teams the tiles that share a sum fall. A second stage spares each tile many messages."""
+    teams = np.sqrt(depth).astype(np.int64)
+    spared = depth - teams - ceil_div(depth, teams)
+    saved = spared * (target.exchange_run_cycles + 2 * code_price(target))  # it sends as many as it receives
+    return np.where(saved > _least_stage_cycles(target, dtype), teams, 1)
+
+
+@lru_cache(maxsize=64)
+def _least_stage_cycles(target: Target, dtype: DType) -> int:
+    return int(price_sum(target, 2, 1, dtype)[0])
+
+
+def _price_staged_sum(
+    target: Target, depth: Count, size: Count, chunk: Count, dtype: DType
+) -> tuple[Count, Count]:
+    teams = sum_teams(target, depth, dtype)
+    cycles, gathered = price_sum(target, np.where(teams > 1, teams, depth), chunk, dtype)
+    if (deep := np.flatnonzero(teams > 1)).size:
+        depth, teams = depth[deep], teams[deep]
+        first, gathered[deep] = price_sum(
+            target, ceil_div(depth, teams), sum_chunk(size[deep], depth // teams, dtype), dtype
+        )
+        cycles[deep] += first
+    return cycles, gathered

@@ -12,6 +12,8 @@ import numpy as np
 
 from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import FLOAT, Count, Shape, ceil_div, inverse_order
+from ...tiles.origin import role_of
+from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
 from ...tiles.program.vector_program import VectorProgram
 from ...tiles.program.vertices import Map, Reduce, neutral
@@ -21,7 +23,7 @@ from ..ir.graph import Node
 from ..ir.value import Value
 from .moves import plan_kernels
 from .placement import Placer, alias
-from .plans import Kernel, KernelPlan, Placement
+from .plans import Kernel, KernelPlan, Move, Placement
 from .splits import block_choices, channel_grain, incoming, phase_cycles
 
 
@@ -59,17 +61,54 @@ def plan_reduce(placer: Placer, node: Node, op: ops.Reduce) -> KernelPlan:
         op.factor,
         op.rounds_squares,
     )
-    kernels = reduce_in_stages(placer, x, whole, _sequel(placer, node))
+    # What an optimizer does with a norm stays on the weight's tiles, wherever the norm is taken.
+    sequel = _NO_SEQUEL if role_of(node.origins) == "update" else _sequel(placer, node)
+    pieces = _piece_by_piece(placer, x, whole) if node.size == 1 and not sequel.maps else None
+    kernels = pieces or reduce_in_stages(placer, x, whole, sequel)
     index = placer.as_value(kernels[-1].result).index
     index = index.reshape([node.shape[axis] for axis in order]).permute(inverse_order(order))
     return plan_kernels(placer, node, whole, index, *kernels)
 
 
+def _piece_by_piece(placer: Placer, x: Value, whole: Reduce) -> list[Kernel] | None:
+    """A total takes its elements in any order, so each tile can start with those that it holds."""
+    found = placer.read(x)
+    layout = found.tensor.layout
+    if layout.slot_count > 1 or not found.index.inverse(layout.shape):
+        return None
+    index = _in_pieces(layout, neutral(whole.combine, x.dtype))
+    whole, block = replace(whole, depth=prod(index.shape)), (1, layout.chunk, 1)
+    if _best_block(placer.target, whole, _NO_SEQUEL, block)[0] != block:
+        return None
+    pieces = placer.as_value(found.tensor).through(index.reshape((1, whole.depth, 1)))
+    tiles = np.moveaxis(layout.tiles, 0, -1).reshape(1, 1, -1, 1)
+    return reduce_in_stages(placer, pieces, whole, layout=Layout.of(pieces.shape, block, tiles))
+
+
+def _in_pieces(layout: Layout, fill: float) -> IndexMap:
+    """A stored tensor as `[block, element]`, with `fill` for the padding of its blocks and pieces."""
+    index, rank = IndexMap.identity(layout.shape), len(layout.shape)
+    for axis, (size, parts, block) in enumerate(zip(layout.shape, layout.grid, layout.block, strict=True)):
+        index = index.pad(axis, 0, parts * block - size, fill)
+    index = index.reshape([size for pair in zip(layout.grid, layout.block, strict=True) for size in pair])
+    index = index.permute([*range(0, 2 * rank, 2), *range(1, 2 * rank, 2)])
+    index = index.reshape((prod(layout.grid), prod(layout.block)))
+    return index.pad(1, 0, layout.shards * layout.chunk - prod(layout.block), fill)
+
+
 def reduce_in_stages(
-    placer: Placer, x: Value, whole: Reduce, sequel: _Sequel = _NO_SEQUEL, dither_by: Shape | None = None
+    placer: Placer,
+    x: Value,
+    whole: Reduce,
+    sequel: _Sequel = _NO_SEQUEL,
+    dither_by: Shape | None = None,
+    layout: Layout | None = None,
 ) -> list[Kernel]:
-    """Each stage leaves a partial result for each block, until one block has the whole depth."""
-    layout = _block_layout(placer, x)
+    """Each stage leaves a partial result for each block, until one block has the whole depth.
+
+    `layout` is one that `x` can take without leaving its tiles.
+    """
+    layout = layout or _block_layout(placer, x)
     block, goes_to_all = _best_block(placer.target, whole, sequel, layout and layout.block)
     parts = tuple(map(ceil_div, x.shape, block))
     tiles, is_last = (
@@ -79,7 +118,8 @@ def reduce_in_stages(
     vertex = _stage(whole, block, is_last)
 
     padded = x.index.pad(1, 0, parts[1] * vertex.depth - whole.depth, neutral(whole.combine, x.dtype))
-    fetched = placer.fetch("input", x.viewed(padded), Layout.of(padded.shape, block, tiles))
+    wanted = Layout.of(padded.shape, block, tiles)
+    fetched = _fetched_before(placer, x, wanted) or placer.fetch("input", x.viewed(padded), wanted)
     if sequel.maps and fetched.is_needed and (root := x.index.inverse(x.root.shape)):
         copy = alias(fetched.destination, Layout.of(x.shape, block, tiles), x.dtype)
         placer.copies[x.root] = Placement(copy, root)
@@ -103,6 +143,16 @@ def reduce_in_stages(
         first,
         Kernel(vertex, everywhere, (fetched,), placer.tensor("activation", everywhere, whole.result)),
     ]
+
+
+def _fetched_before(placer: Placer, x: Value, wanted: Layout) -> Move | None:
+    """The copy that another reduction has made, if it is padded with the same value."""
+    if x.root not in placer.copies or not (copy := placer.find_all(x)[0]).index.is_identity:
+        return None
+    tensor = copy.tensor.owner
+    combines = {own.op.combine for own in placer.readers[x.root] if isinstance(own.op, ops.Reduce)}
+    is_same = tensor.layout.key == wanted.key and len(combines) == 1
+    return Move(Placement(tensor, IndexMap.identity(wanted.shape)), tensor) if is_same else None
 
 
 def _stage(whole: Reduce, block: tuple[Count, ...], is_last: bool) -> Reduce:

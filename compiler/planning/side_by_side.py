@@ -1,24 +1,29 @@
-"""Lets the elementwise ops after a parallel MultiConv share their steps, as its members do."""
+"""Lets ops share their steps: the elementwise ones after a parallel MultiConv, and siblings in training."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...tiles.origin import merge_origins
 from ...tiles.program.vertices import Map
-from ...tiles.target import Target
+from ..settings import Settings
 from .moves import price_side_by_side
 from .plans import Kernel, KernelPlan, MultiConvPlan, OpPlan, SideBySidePlan, Tensor
+from .siblings import join_siblings
 
 
-def side_by_side(target: Target, work: Sequence[OpPlan]) -> Iterator[tuple[OpPlan, Sequence[OpPlan]]]:
+def side_by_side(settings: Settings, work: Sequence[OpPlan]) -> Iterator[tuple[OpPlan, Sequence[OpPlan]]]:
     """Each op, with those that it stands for."""
-    for run in _runs(work):
+    for run in join_siblings(_runs(work)) if settings.training else _runs(work):
         if len(run) == 1:
             yield run[0], run
             continue
         site = replace(run[0].site, origins=merge_origins(*(op.site.origins for op in run)))
-        kernels = tuple(kernel for op in run if (kernel := _map_kernel(op)))
-        yield SideBySidePlan(site, (), price_side_by_side(target, kernels), kernels), run
+        stages = list(zip(*(op.kernels for op in run if isinstance(op, KernelPlan)), strict=True))
+        if len(stages) > 1:
+            # Reductions take their inputs in turn, so that only one needs room for a copy.
+            stages[:1] = [(kernel,) for kernel in stages[0]]
+        cycles = sum(price_side_by_side(settings.target, kernels) for kernels in stages)
+        yield SideBySidePlan(site, (), cycles, tuple(stages), run[0]), run
 
 
 def _runs(work: Sequence[OpPlan]) -> list[list[OpPlan]]:

@@ -10,6 +10,7 @@ from ...tiles.numbers import Count, DType, Ints, ceil_div, round_up
 from ...tiles.target import Target
 
 _CHANNEL_GROUP_BYTES = 32  # kept together, so that the next op also moves runs and not elements
+_CYCLES_PER_CODE_BYTE = 2  # code stays on the tile, so without a price a long program fills it
 
 
 def channel_grain(channels: int, dtype: DType) -> int:
@@ -65,3 +66,8 @@ def phase_cycles(target: Target, transfers: list[Traffic]) -> Count:
 def exchange_price(target: Target, size: int) -> int:
     """The cycles of a phase in which each tile receives so many bytes in one run."""
     return int(phase_cycles(target, [incoming(size, size)]))
+
+
+def code_price(target: Target) -> float:
+    """The cycles that are worth spending to spare a tile the code of one message."""
+    return target.exchange_message_code_bytes * _CYCLES_PER_CODE_BYTE

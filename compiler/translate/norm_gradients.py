@@ -19,7 +19,12 @@ def _gradients(
     whitened = call("mul", call("sub", x, mean), scale, dtype=FLOAT)
 
     def make() -> tuple[Node, list[Node]]:
-        products = b.compute(call("mul", gradient, whitened, dtype=FLOAT), x.dtype)
+        term = whitened
+        if axes == shared_axes:
+            # One factor and one offset for each channel, as in the forward pass.
+            offset = b.compute(call("neg", call("mul", mean, scale, dtype=FLOAT)), FLOAT)
+            term = call("fma", x, scale, offset, dtype=FLOAT)
+        products = b.compute(call("mul", gradient, term, dtype=FLOAT), x.dtype)
         return products, [b.reduce("add", y, shared_axes, FLOAT) for y in (products, gradient)]
 
     products, of_parameters = b.shared(make)

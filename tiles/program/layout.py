@@ -62,9 +62,9 @@ class Layout:
         """Equal for layouts that put every element in the same place."""
         return self.geometry, self.tiles.tobytes(), self.slots.tobytes()
 
-    @property
-    def first_copy(self) -> Layout:
-        return self if self.is_cut else replace(self, tiles=self.tiles[:1], slots=self.slots[:1])
+    def one_copy(self, number: int) -> Layout:
+        own = slice(number, number + 1)
+        return self if self.is_cut else replace(self, tiles=self.tiles[own], slots=self.slots[own])
 
     def cut(self, chunk: int, preference: Ints | None = None) -> Layout:
         """Hold each block once, in pieces of `chunk` elements on the tiles that had copies of it.
