@@ -47,7 +47,8 @@ def best_lookup(target: Target, whole: Gather | Scatter, limit: int) -> LookupCh
         cycles, memory, held = cycles + joining, np.maximum(memory, gathered), np.maximum(held, gathered)
 
     # A loop helps to meet the limit. But it is slow, so the memory that counts is that without it.
-    excess = np.maximum(part.table_bytes + held - max(limit, 2 * _LEAST_ROOM * target.tile_bytes), 0)
+    least = np.min(part.table_bytes) + 2 * _LEAST_ROOM * target.tile_bytes
+    excess = np.maximum(part.table_bytes + held - max(limit, least), 0)
     best = lowest(excess, np.maximum(part.table_bytes + memory, _NEGLIGIBLE * target.tile_bytes), cycles)
     outer, rows, _, inner = blocks[:, best].tolist()
     vertex = replace(whole, outer=outer, rows=rows, picks=int(looped.picks[best]), inner=inner)
