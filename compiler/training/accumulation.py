@@ -23,15 +23,22 @@ class Counter(NamedTuple):
 
 def contributions(gradient: Node) -> list[Node]:
     """From each stage that uses the weight, in order. A sum here would keep the earlier ones waiting."""
-    op = gradient.op
-    is_sum = (
-        isinstance(op, Aten) and op.name == "add.Tensor" and op.args[2] == 1 and len(gradient.inputs) == 2
-    )
-    if is_sum and all((x.shape, x.dtype) == (gradient.shape, gradient.dtype) for x in gradient.inputs):
-        parts = [part for x in gradient.inputs for part in contributions(x)]
+    terms = _terms(gradient)
+    if all((x.shape, x.dtype) == (gradient.shape, gradient.dtype) for x in terms):
+        parts = [part for x in terms for part in contributions(x)]
         if any(part.place != gradient.place for part in parts):
             return sorted(parts, key=lambda part: part.place)
     return [gradient]
+
+
+def _terms(node: Node) -> tuple[Node, ...]:
+    """Of a sum. Autograd may then copy it, to give it the weight's strides."""
+    match node.op:
+        case Aten(name="add.Tensor", args=(_, _, 1)) if len(node.inputs) == 2:
+            return node.inputs
+        case Aten(name="copy.default" | "clone.default" | "detach.default"):
+            return node.inputs[-1:]
+    return ()
 
 
 def by_stage(step: Writer, gradient: Node) -> dict[Place, Node]:

@@ -109,6 +109,7 @@ def _softmax(b: Builder, x: Node, dim: int, *_: Any) -> Node:
 @translates("_log_softmax")
 def _log_softmax(b: Builder, x: Node, dim: int, *_: Any) -> Node:
     axes = axes_of(x, dim)
-    shifted = b.compute(call("sub", x, b.reduce("max", x, axes)), FLOAT)
-    total = b.reduce("add", b.compute(call("exp", shifted), FLOAT), axes)
+    # Shifting twice is cheaper than keeping a vocabulary's scores in float32.
+    shifted = call("sub", x, b.reduce("max", x, axes))
+    total = b.reduce("add", b.compute(call("exp", shifted, dtype=FLOAT)), axes, FLOAT)
     return b.compute(call("sub", shifted, b.compute(call("log", total), FLOAT), dtype=FLOAT))
