@@ -46,6 +46,7 @@ class OutputPolicy:
 class NamedStage(NamedTuple):
     blocks: tuple[str, ...]
     chip: int | None
+    default_chip: int | None = None  # if its blocks name none either
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """How far to trust a profile: which cycles published figures back, and whether the verdict is close."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from .evidence import BY_KIND, MEMORY_MARGIN
 from .ops import CHIP_PHASES, period, role, row_by_step, rows
-from .text import Data
+from .text import Data, group_size
 
 _LISTED_CHANGES = 4
 
@@ -32,7 +33,7 @@ def accuracy_section(data: Data) -> Data:
 
 def _kind(op: Data) -> str:
     """Every published contraction is of floats, and no figure times an optimizer by itself."""
-    if role(op) == "update":
+    if role(op) == "update" and op["kind"] != "collective":
         return "optimizer"
     if op["kind"] not in ("conv", "matmul", "multiconv"):
         return str(op["kind"])
@@ -67,13 +68,20 @@ def accuracy_text(data: Data) -> str:
     return " ".join(filter(None, [text, training_note(data), changed_target_note(data)]))
 
 
+def unvalidated_notes(data: Data) -> Iterator[str]:
+    if group_size(data) > 1:
+        yield "Tensor parallelism is not validated: no published measurement backs its figures."
+    if data["offchip"]["bytes"]:
+        yield "The latency of off-chip memory is not validated: no published measurement backs it."
+
+
 def training_note(data: Data) -> str:
     """Empty for inference."""
     if not data.get("training"):
         return ""
     return (
         "The figures are of single layers, most of them timed together with their gradients. Of whole "
-        "training steps, only ResNet-50's have been compared."
+        "training steps, those of ResNet-50, BERT and GPT-2 have been compared."
     )
 
 

@@ -22,7 +22,7 @@ from ..tiles.program.steps import (
 )
 from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
-from .accuracy import accuracy_section, is_close
+from .accuracy import accuracy_section, is_close, unvalidated_notes
 from .memory import memory_section, origin_entries, temp_bytes
 from .profile import SCHEMA, Adviser, Profile, Remedies
 from .system import cycles_section, outside_section, system_section
@@ -54,7 +54,7 @@ def collect(
         own = _op_entry(target, op, runs, trace.steps[op], temp_bytes(op, timeline, spans, target))
         chip = stage.chip
         own["chip"], own["tiles"] = chip, [[chip * target.tiles + n for n in pair] for pair in own["tiles"]]
-        own["period"] = stage.period
+        own["stage"], own["period"] = stage.number, stage.period
         own["steps"] = [min(timeline, default=0), max(timeline, default=0)]
         own["start"] = schedule[min(timeline) - 1]["start"] if timeline else 0
         members = [entry(member, stage, timeline, runs * op.member_runs) for member in op.members]
@@ -94,6 +94,7 @@ def collect(
     }
     if training:
         data["training"] = training_section(data, training)
+    data["notes"] += unvalidated_notes(data)
     data["accuracy"] = accuracy_section(data)
     if remedies and not data["fits"]:
         data["remedies"] = remedies(data)

@@ -17,11 +17,12 @@ from .ops import (
     step_name,
     tile_count,
 )
+from .outside import bound_text, outside_rows
 from .palette import stacked
 from .plots import PLOTS, SYSTEM_PLOTS
-from .stages import chip_count, is_system, manner, stage_count, stage_rows
+from .stages import chip_count, is_system, is_update, listed_stages, manner, stage_count
 from .templating import rendered
-from .text import Data, batching, source_line
+from .text import Data, batching, group_size, source_line
 from .training import cycles_by_role, without_accumulation
 
 _LISTED_BUFFERS = 200
@@ -68,7 +69,11 @@ def report_page(data: Data, pictures: dict[str, Picture]) -> str:
         pictures=pictures,
         batching=batching(data),
         kinds=kind_rows(data),
-        stages=stage_rows(data),
+        stages=listed_stages(data),
+        is_update=is_update,
+        outside=outside_rows(data),
+        bound=bound_text(data),
+        group_size=group_size(data),
         stage_count=stage_count(data),
         trains=bool(data.get("training")),
         accumulates=any(period(op) > 1 for op in data["ops"]),
@@ -99,7 +104,7 @@ def notebook_frame(data: Data) -> str:
 
 
 def _script_data(data: Data, pictures: dict[str, Picture]) -> Data:
-    found = rows(data)
+    found, drawn_tiles = rows(data), chip_count(data) * data["target"]["tiles"]
     numbers = {id(row.op): number for number, row in enumerate(found)}
     return {
         "ops": [
@@ -131,7 +136,7 @@ def _script_data(data: Data, pictures: dict[str, Picture]) -> Data:
             for step in without_accumulation(data)["steps"]
         ],
         "op_by_step": row_by_step(data),
-        "peak_by_tile": data["memory"]["peak_by_tile"],
-        "by_category": data["memory"]["by_category"],
+        "peak_by_tile": data["memory"]["peak_by_tile"][:drawn_tiles],
+        "by_category": {kind: own[:drawn_tiles] for kind, own in data["memory"]["by_category"].items()},
         "panels": {name: picture.panels for name, picture in pictures.items()},
     }

@@ -16,6 +16,7 @@ CATEGORIES = {
     "state": "#8a5cc9",
     "optimizer_state": "#56399e",
     "accumulator": "#9c2a5c",
+    "loaded": "#8fb4ea",
     "input": "#7cc7e8",
     "kept_activation": "#14654e",
     "activation": "#2aa581",

@@ -53,16 +53,19 @@ def trace_json(data: Data) -> bytes:
     return json.dumps({"displayTimeUnit": "ns", "traceEvents": events.entries}).encode()
 
 
+def _on_chip(op: Data) -> str:
+    """Chips can work at once, so each has its own tracks."""
+    return f" on chip {op['chip']}" if op.get("chip") else ""
+
+
 def _add_roles(events: _Events, data: Data) -> None:
-    def turn(step: Data) -> tuple[str, int, int]:
+    def turn(step: Data) -> tuple[str, str, int]:
         op = data["ops"][step["op"]]
-        return role(op), op.get("chip", 0), period(op)
+        return role(op), _on_chip(op), op.get("stage", period(op))
 
     for (name, chip, _), own in groupby(data["steps"], turn):
         steps = list(own)
-        events.span(
-            f"Roles on chip {chip}" if chip else "Roles", name, steps[0]["start"], step_end(steps[-1]), {}
-        )
+        events.span("Roles" + chip, name, steps[0]["start"], step_end(steps[-1]), {})
     if span := accumulation_span(data):
         events.span("Roles", "the step's other micro-batches", *span, {})
 
@@ -83,14 +86,15 @@ def _add_ops(events: _Events, data: Data) -> None:
         if not (steps := steps_of(data, op)):
             continue
         track, start, end = (
-            f"Members, level {row.depth}" if row.depth else "Ops",
+            (f"Members, level {row.depth}" if row.depth else "Ops") + _on_chip(op),
             op["start"],
             step_end(steps[-1]),
         )
         if row.parent is not None and found[row.parent].op["plan"].get("type") == "parallel":
-            track, end = f"MultiConv member {number - row.parent}", start + op["cycles"]
+            track, end = f"MultiConv member {number - row.parent}{_on_chip(op)}", start + op["cycles"]
         figures = {key: op[key] for key in _OP_FIGURES}
         figures |= {"tiles": tile_ranges(op), "plan": plan_text(op["plan"]), "source": source(op)}
+        figures |= {f"offchip_{key}": own for key, own in op.get("offchip", {}).items()}
         figures |= {"role": role(op), "period": period(op)} if data.get("training") else {}
         events.span(track, op["name"], start, end, figures)
 
@@ -104,5 +108,5 @@ def _add_steps(events: _Events, data: Data) -> None:
         for phase in STEP_PHASES:
             if cycles := step[phase]:
                 figures = {"op": data["ops"][step["op"]]["name"], "step": number, "cycles": cycles}
-                events.span("Phases", phase, start, start + cycles, figures)
+                events.span("Phases" + _on_chip(data["ops"][step["op"]]), phase, start, start + cycles, figures)
                 start += cycles

@@ -74,6 +74,7 @@ class _Stage(_Part):
     link_cycles: _Count
     link_bytes: _Count
     period: _Positive = 1
+    is_update: bool = False
 
 
 class _Receipt(_Part):
@@ -90,11 +91,23 @@ class _Turn(_Receipt):
 
 class _System(_Part):
     replicas: _Positive
+    tensor_parallel: _Positive = 1
     is_pipelined: bool
     split: list[str]
     stages: Annotated[list[_Stage], Field(min_length=1)]
     turns: list[_Turn]
     receipts: list[_Receipt]
+
+
+class _Links(_Part):
+    cycles: _Count
+    bytes: _Count
+    use: _Share
+
+
+class _OffChip(_Links):
+    held_bytes: _Count
+    capacity_bytes: _Count
 
 
 class _Origin(_Part):
@@ -148,6 +161,7 @@ class _Op(_Part):
     temp_bytes: _Count
     plan: dict[str, Any]
     chip: _Count = 0
+    stage: _Count = 0
     start: _Count
     steps: _Range
     members: list["_Op"] = []
@@ -225,6 +239,9 @@ class ProfileFile(_Part):
     samples: _Count
     samples_per_second: _Amount
     system: _System
+    links: _Links = _Links(cycles=0, bytes=0, use=0)
+    offchip: _OffChip = _OffChip(cycles=0, bytes=0, use=0, held_bytes=0, capacity_bytes=0)
+    bound: str = ""
     memory: _Memory
     ops: list[_Op]
     steps: list[_Step]
@@ -245,7 +262,9 @@ class ProfileFile(_Part):
         system, chips = self.system, len(self.cycles.chips)
         agreements = {
             "cycles.chips and the tiles": chips * self.target.tiles == tiles,
-            "the stages and the chips": all(own.chip < chips // system.replicas for own in system.stages),
+            "the stages and the chips": all(
+                own.chip < chips // system.replicas // system.tensor_parallel for own in system.stages
+            ),
             "the turns and the stages": all(
                 own.stage < len(system.stages) for own in (*system.turns, *system.receipts)
             ),

@@ -1,19 +1,26 @@
 """The stages and chips of a profile, as rows to list and to draw."""
 
+from collections import Counter
+from itertools import pairwise
+
 from .ops import period
-from .text import Data
+from .text import Data, group_size
+
+_SUMMED = ("cycles", "host_cycles", "link_cycles", "link_bytes")
 
 
 def chip_count(data: Data) -> int:
     """Of one shard of one replica."""
-    return int(
-        len(data["cycles"]["chips"]) // data["system"]["replicas"] // data["system"].get("tensor_parallel", 1)
-    )
+    return int(len(data["cycles"]["chips"]) // data["system"]["replicas"] // group_size(data))
+
+
+def is_update(stage: Data) -> bool:
+    return bool(stage.get("is_update") or period(stage) > 1)
 
 
 def stage_count(data: Data) -> int:
-    """Those that every iteration goes through. An update that waits for several is no stage to the user."""
-    return sum(period(stage) == 1 for stage in data["system"]["stages"])
+    """Those that every iteration goes through. An update is no stage to the user."""
+    return sum(not is_update(stage) for stage in data["system"]["stages"])
 
 
 def is_system(data: Data) -> bool:
@@ -27,22 +34,58 @@ def on_chip(data: Data, by_tile: list[int], chip: int) -> list[int]:
 
 
 def stage_rows(data: Data) -> list[Data]:
-    stages, peaks = data["system"]["stages"], data["memory"]["peak_by_tile"]
-    slowest = max(stages, key=lambda stage: (stage["cycles"] + stage["host_cycles"]) / period(stage))
+    """In a pipeline the stages of a chip take turns, so they are the slowest together."""
+    system, peaks, count = data["system"], data["memory"]["peak_by_tile"], stage_count(data)
+    keys = [own["chip"] if system["is_pipelined"] else n for n, own in enumerate(system["stages"])]
+    taken = Counter[int]()
+    for key, stage in zip(keys, system["stages"], strict=True):
+        taken[key] += (stage["cycles"] + stage["host_cycles"]) * (not is_update(stage))
+    slowest = max(taken, key=taken.__getitem__)
     return [
         {
             **stage,
             "number": number,
-            "is_slowest": stage is slowest and stage_count(data) > 1,
-            "note": f"the update, once in {period(stage):,} iterations" if period(stage) > 1 else "",
+            "is_slowest": keys[number] == slowest and count > 1 and not is_update(stage),
+            "note": _note(data, number, count),
             "fullest_bytes": max(on_chip(data, peaks, stage["chip"])),
         }
-        for number, stage in enumerate(stages)
+        for number, stage in enumerate(system["stages"])
     ]
 
 
+def listed_stages(data: Data) -> list[Data]:
+    """With one row for each chip's update, however often that has to wait for other chips."""
+    listed: dict[object, Data] = {}
+    for row in stage_rows(data):
+        first = listed.setdefault(("update", row["chip"]) if is_update(row) else row["number"], row)
+        if first is not row:
+            first |= {key: first[key] + row[key] for key in _SUMMED}
+            first["first_op"] = first["first_op"] or row["first_op"]
+    return list(listed.values())
+
+
+def _note(data: Data, number: int, count: int) -> str:
+    stage = data["system"]["stages"][number]
+    if is_update(stage):
+        return "the update" + (f", once in {period(stage):,} iterations" if period(stage) > 1 else "")
+    if not data.get("training") or count == 1:
+        return ""
+    roles = {op.get("role") for op in data["ops"] if op.get("stage") == number}
+    return " and ".join(role for role in ("forward", "backward") if role in roles)
+
+
 def manner(data: Data) -> str:
-    system, count = data["system"], stage_count(data)
+    system, count, group = data["system"], stage_count(data), group_size(data)
+    if count <= 1 and group > 1:
+        return f"{group} chips share each layer"
     if count <= 1:
         return "Each replica is one chip" if system["replicas"] > 1 else "There is one stage"
-    return f"{count} stages work {'at once, as a pipeline' if system['is_pipelined'] else 'one at a time'}"
+    how = "at once, as a pipeline" if system["is_pipelined"] else "one at a time"
+    if not system["is_pipelined"] and _overlap(system["turns"], count):
+        how = "as soon as they have their inputs"
+    return f"{count} stages work {how}" + (f", each on a group of {group} chips" if group > 1 else "")
+
+
+def _overlap(turns: list[Data], count: int) -> bool:
+    spans = sorted((turn["start"], turn["end"]) for turn in turns if turn["stage"] < count)
+    return any(later[0] < earlier[1] for earlier, later in pairwise(spans))

@@ -7,12 +7,14 @@ from typing import Any
 
 from .accuracy import accuracy_text, close_note, percent
 from .ops import CHIP_PHASES, mean_cycles, period, tile_count
-from .stages import chip_count, manner, stage_count, stage_rows
+from .outside import bound_text, outside_rows, outside_text
+from .stages import chip_count, is_update, listed_stages, manner, stage_count
 from .text import (
     batching,
     closeness,
     counted,
     duration,
+    group_size,
     layer,
     oversized_note,
     printable,
@@ -46,9 +48,13 @@ def summary(data: dict[str, Any]) -> str:
         f"at {batching(data)}",
         "Cycles": f"{cycles['total']:,} ({', '.join(phases)})",
         "Roles": _roles(data),
+        **{row["name"]: outside_text(row) for row in outside_rows(data)},
+        "Bound": bound_text(data) and f"by {bound_text(data)}",
+        "Groups": manner(data) if group_size(data) > 1 and stage_count(data) == 1 else "",
         "Work": f"{sum(op['macs'] for op in data['ops']):,} multiply-accumulates in "
         + counted(len(data["ops"]), "op")
-        + (", per iteration" if iterations * data["system"]["replicas"] > 1 else ""),
+        + (", per iteration" if iterations * data["system"]["replicas"] > 1 else "")
+        + (", on each chip of a group" if group_size(data) > 1 else ""),
         "Memory": f"{size(sum(peaks))} of {size(len(peaks) * target['tile_bytes'])} over all tiles",
         "Holds": _holdings(data),
         "Fullest": f"{_tile_name(data)} with {size(fullest['bytes'])} "
@@ -97,14 +103,14 @@ def _tile_name(data: dict[str, Any]) -> str:
 def _stages(data: dict[str, Any]) -> list[str]:
     rows = [
         (
-            str(row["number"]),
+            "-" if is_update(row) else str(row["number"]),
             str(row["chip"]),
             *(f"{row[key]:,}" for key in ("cycles", "host_cycles", "link_cycles")),
             share(row["fullest_bytes"], data["memory"]["tile_bytes"]),
             shortened(row["first_op"], _NAME_WIDTH)
             + "".join(f" ({note})" for note in (row["note"], "slowest" * row["is_slowest"]) if note),
         )
-        for row in stage_rows(data)
+        for row in listed_stages(data)
     ]
     return table(("Stage", "Chip", "Cycles", "Host", "Link", "Fullest", "First op"), rows, numeric=range(6))
 

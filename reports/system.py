@@ -7,7 +7,7 @@ from typing import Any
 from ..simulator.counting.replica import Cycles
 from ..simulator.counting.steady_state import STEADY_ITERATIONS
 from ..simulator.counting.trace import Trace
-from ..tiles.program.steps import Op
+from ..tiles.program.steps import Op, ProgramStage
 
 
 def cycles_section(trace: Trace) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def cycles_section(trace: Trace) -> dict[str, Any]:
 
 
 def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
-    program, times, stages = trace.program, trace.times, trace.program.stages
+    program, times = trace.program, trace.times
     # In pipeline steps, or else iterations. Those after the fill and before the drain look the same.
     lag = max(0, len(program.pipeline) - 1)
     steps, kept = program.iterations + lag, lag + STEADY_ITERATIONS
@@ -37,25 +37,28 @@ def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
     def cycles(ops: Sequence[Op]) -> int:
         return sum(step.cycles + step.host for op in ops for step in trace.steps[op])
 
-    taken = [own.total() for own in times.stages]
+    def stage_entry(stage: ProgramStage) -> dict[str, Any]:
+        runs, taken = program.iterations // stage.period, times.stages[stage.number]
+        # A CPU function counts as the stage's own work, and waiting for busy links as its collectives'.
+        calls = sum(step.host for op in stage.ops for step in trace.steps[op] if not step.offchip)
+        waits = (taken["host"] + taken["offchip"]) // runs - calls
+        return {
+            "chip": stage.chip,
+            "first_op": stage.work[0].name if stage.work else "",
+            "cycles": taken.total() // runs - waits,
+            "host_cycles": waits,
+            "link_cycles": cycles(stage.links),
+            "link_bytes": sum(step.exchanged_bytes for op in stage.links for step in trace.steps[op]),
+            **({"period": stage.period} if stage.period > 1 else {}),
+            **({"is_update": True} if stage.wave else {}),
+        }
+
     return {
         "replicas": program.replicas,
         "tensor_parallel": program.shards,
         "is_pipelined": program.is_pipelined,
         "split": split,
-        "stages": [
-            {
-                "chip": stage.chip,
-                "first_op": stage.work[0].name if stage.work else "",
-                "cycles": cycles(stage.ops),
-                "host_cycles": taken[stage.number] * stage.period // program.iterations - cycles(stage.ops),
-                "link_cycles": cycles(stage.links),
-                "link_bytes": sum(step.exchanged_bytes for op in stage.links for step in trace.steps[op]),
-                **({"period": stage.period} if stage.period > 1 else {}),
-                **({"is_update": True} if stage.wave else {}),
-            }
-            for stage in stages
-        ],
+        "stages": list(map(stage_entry, program.stages)),
         "turns": [turn._asdict() for turn in times.turns if is_kept(turn.stage, turn.iteration)],
         "receipts": [
             {"stage": stage, "iteration": iteration, **span._asdict()}

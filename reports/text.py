@@ -40,6 +40,11 @@ def chip(target: Data) -> str:
     return f"{target['name']} ({tiles}, {target['clock_mhz']:g} MHz)"
 
 
+def group_size(data: Data) -> int:
+    """The chips that share each layer."""
+    return int(data["system"].get("tensor_parallel", 1))
+
+
 def system(data: Data) -> str:
     chips = len(data["cycles"]["chips"])
     return (f"{chips} chips of " if chips > 1 else "") + chip(data["target"])
@@ -68,7 +73,7 @@ def oversized_note(data: Data) -> str:
         return ""
     return (
         f"One weight exceeds a chip: {weight['name']} takes {size(weight['bytes'])}, and a chip has "
-        f"{size(_chip_bytes(data))}. A layer cannot span chips, so more of them do not help."
+        f"{size(_chip_bytes(data))}. It has to be sharded over a group of chips."
     )
 
 

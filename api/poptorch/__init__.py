@@ -38,12 +38,8 @@ from tilesim.runtime.compat.functions import (
     registerCustomArgParser,
 )
 from tilesim.runtime.compat.load import load
-from tilesim.runtime.compat.missing import (
-    ParallelPhasedExecution,
-    Phase,
-    SerialPhasedExecution,
-    ctc_beam_search_decoder,
-)
+from tilesim.runtime.compat.missing import ctc_beam_search_decoder
+from tilesim.runtime.options.phases import ParallelPhasedExecution, Phase, SerialPhasedExecution
 from tilesim.runtime.compat.point_clouds import fps, nearest
 from tilesim.runtime.compat.printing import module_repr
 from tilesim.runtime.compat.training import trainingModel

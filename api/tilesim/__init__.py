@@ -27,9 +27,12 @@ _HOMES = {
     "OutOfMemoryError": "tiles.errors",
     "OutputMode": "runtime.options.enums",
     "OverlapMode": "runtime.options.enums",
+    "ParallelPhasedExecution": "runtime.options.phases",
+    "Phase": "runtime.options.phases",
     "PipelinedExecution": "runtime.options.strategies",
     "Profile": "reports.profile",
     "ReductionType": "runtime.options.enums",
+    "SerialPhasedExecution": "runtime.options.phases",
     "ShardedExecution": "runtime.options.strategies",
     "Stage": "runtime.options.strategies",
     "Sweep": "reports.sweep",
@@ -106,6 +109,9 @@ if _TYPE_CHECKING:
     from tilesim.runtime.options.enums import OverlapMode as OverlapMode
     from tilesim.runtime.options.enums import ReductionType as ReductionType
     from tilesim.runtime.options.options import Options as Options
+    from tilesim.runtime.options.phases import ParallelPhasedExecution as ParallelPhasedExecution
+    from tilesim.runtime.options.phases import Phase as Phase
+    from tilesim.runtime.options.phases import SerialPhasedExecution as SerialPhasedExecution
     from tilesim.runtime.options.strategies import PipelinedExecution as PipelinedExecution
     from tilesim.runtime.options.strategies import ShardedExecution as ShardedExecution
     from tilesim.runtime.options.strategies import Stage as Stage

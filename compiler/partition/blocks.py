@@ -9,7 +9,7 @@ from ..ir.captured import CapturedGraph
 from ..ir.graph import FIRST_PLACE, Graph, Node, Place
 from ..ir.hints import NO_BLOCK, Mark
 from ..ir.ops import Control
-from ..settings import Settings, StageRules
+from ..settings import NamedStage, Settings, StageRules
 
 
 def unknown_block_error(name: str, line: str, rules: StageRules) -> Error:
@@ -23,8 +23,8 @@ def _places_of_marks(marks: Iterable[Mark], rules: StageRules, first_number: int
     firsts: dict[str, Mark] = {}
     places = {}
     for mark in marks:
-        named_chip = rules.named[numbers[mark.name]].chip if mark.name in numbers else None
-        chips = (named_chip, mark.chip, firsts.setdefault(mark.name, mark).chip)
+        stage = rules.named[numbers[mark.name]] if mark.name in numbers else NamedStage((), None)
+        chips = (stage.chip, mark.chip, firsts.setdefault(mark.name, mark).chip, stage.default_chip)
         chip = next((chip for chip in chips if chip is not None), None)
         if rules.numbering == "as named":
             if mark.name not in numbers:

@@ -5,9 +5,8 @@ from itertools import pairwise
 
 from matplotlib.axes import Axes
 
-from ..ops import period
 from ..palette import FAINT, INK, PHASES, ROLES, RULE
-from ..stages import chip_count, manner, stage_count, stage_rows
+from ..stages import chip_count, is_update, manner, stage_count, stage_rows
 from ..text import Data, counted
 from .canvas import SMALL, Plot, blank, legend, nothing, panel
 
@@ -45,7 +44,7 @@ def pipeline_plot(data: Data) -> Plot:
         stage = stages[turn["stage"]]
         kinds = (
             "waiting for the host",
-            "update" if period(stage) > 1 else "slowest stage" if stage["is_slowest"] else "stage",
+            "update" if is_update(stage) else "slowest stage" if stage["is_slowest"] else "stage",
             "waiting for the host",
         )
         edges = [turn[key] for key in ("start", "first_op", "last_op", "end")]
@@ -93,14 +92,18 @@ def _left_out(turns: list[Data], links: list[Data]) -> tuple[int, int]:
 
 def _periods(axes: Axes, data: Data, x: Callable[[float], float], top: float) -> list[int]:
     """Names them above the first chip, and gives the cycles between them."""
-    system, total, last = data["system"], data["cycles"]["total"], len(data["system"]["stages"]) - 1
+    system, total, last = data["system"], data["cycles"]["total"], stage_count(data) - 1
     starts = {(turn["stage"], turn["iteration"]): turn["start"] for turn in system["turns"]}
     edges, names = [0, total], [counted(data["iterations"], "iteration")]
-    if system["is_pipelined"]:
+    steps = data["training"]["steps"] if data.get("training") else 1
+    if steps > 1:
+        names = [f"{counted(steps, 'step')} of {data['iterations'] // steps:,} micro-batches"]
+    elif system["is_pipelined"]:
         full = starts.get((last, 0), 0)
         draining = starts.get((1, data["iterations"] - 1), total)
         edges = [0, full, max(full, draining), total]
-        names = ["fill", f"all stages busy for {counted(data['iterations'] - last, 'step')}", "drain"]
+        busy = f"all stages busy for {counted(data['iterations'] - last, 'step')}"
+        names = ["fill", busy, "drain and update" if data.get("training") else "drain"]
     for name, (first, end) in zip(names, pairwise(edges), strict=True):
         axes.axvline(x(first), color=RULE if not first else FAINT, linewidth=0.8, linestyle=(0, (3, 2)))
         share = (x(end) - x(first)) / axes.get_xlim()[1]

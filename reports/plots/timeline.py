@@ -25,7 +25,7 @@ _LATER = "#66707f"
 def timeline_plot(data: Data) -> Plot:
     skipped, data = accumulation_span(data), without_accumulation(data)
     steps = data["steps"]
-    start, end = (steps[0]["start"], step_end(steps[-1])) if steps else (0, 0)
+    start, end = (steps[0]["start"], max(map(step_end, steps))) if steps else (0, 0)
     if not start < end < 2**53:
         return nothing("Timeline", "No step takes any time on the chip.")
     is_crowded = len(steps) > 4 * _CLOSE_UP_STEPS
@@ -130,9 +130,18 @@ def _whole_call(axes: Axes, data: Data, start: int, end: int, skipped: tuple[int
     legend(axes, {"host transfers": PHASES["host"], "on the chip": INK})
 
 
+def _one_at_a_time(steps: list[Data]) -> list[Data]:
+    """Where chips work at once, only one of them can be drawn."""
+    kept: list[Data] = []
+    for step in sorted(steps, key=lambda step: step["start"]):
+        kept += [step] if not kept or step["start"] >= step_end(kept[-1]) else []
+    return kept
+
+
 def _picture(steps: list[Data], start: int, end: int) -> NDArray[np.float64]:
     """A pixel has its main phase's colour, paler for its waiting. Mixed colours would match no legend."""
     edges = np.linspace(0, end - start, _COLUMNS + 1)
+    steps = _one_at_a_time(steps)
     busy = np.array([step["busy"] for step in steps], float).clip(0, 100) / 100
     begins = np.array([step["start"] - start for step in steps], float)
     cover = np.zeros((len(STEP_PHASES), busy.shape[1], _COLUMNS))

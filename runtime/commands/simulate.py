@@ -47,6 +47,12 @@ ChipCount = Annotated[
     str | None,
     typer.Option(metavar="N|auto", help="Split the model among N chips, or the fewest that hold it."),
 ]
+GroupSize = Annotated[
+    int, typer.Option(min=1, metavar="N", help="Shard each layer over a group of N chips. --chips counts them all.")
+]
+Streaming = Annotated[
+    bool, typer.Option("--stream-weights", help="Keep on the chip what fits, and load the rest when it is used.")
+]
 Iterations = Annotated[
     int,
     typer.Option(
@@ -118,6 +124,8 @@ def simulation(name: str) -> Callable[..., None]:
         memory_proportion: Proportion = None,
         auto_multiconv: Grouping = False,
         chips: ChipCount = None,
+        tensor_parallel: GroupSize = 1,
+        stream_weights: Streaming = False,
         iterations: Iterations = 1,
         replicas: Replicas = 1,
         io_tiles: IoTiles = None,
@@ -159,6 +167,7 @@ def simulation(name: str) -> Callable[..., None]:
             tolerance = given_tolerance(rtol, atol)
             options = Options().setTarget(chip).deviceIterations(iterations).replicationFactor(replicas)
             options.setChips(int(chips) if chips and chips.isdecimal() else chips and chips.lower())
+            options.setTensorParallel(tensor_parallel).enableWeightStreaming(stream_weights)
             options.enableSyntheticData(synthetic_data)
             if memory_proportion is not None:
                 options.setAvailableMemoryProportion(on_every_chip(memory_proportion))

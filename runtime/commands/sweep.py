@@ -32,6 +32,8 @@ def sweep(
     partials: Annotated[Values, _axis("The types in which float16 accumulates.", metavar="TYPE,...")] = None,
     memory_proportion: Annotated[Values, _axis("Shares of a tile for temporaries.", metavar="P,...")] = None,
     chips: Annotated[Values, _axis("Numbers of chips to split the model over, or auto.")] = None,
+    tensor_parallel: Annotated[Values, _axis("Chips that share each layer.")] = None,
+    weight_streaming: Annotated[Values, _axis("Whether weights may stream.", metavar="on,off")] = None,
     replicas: Annotated[Values, _axis("Replication factors.")] = None,
     iterations: Annotated[Values, _axis("Device iterations.")] = None,
     target: Annotated[Values, _axis("Presets, or target files.", metavar="NAME,...")] = None,
@@ -52,6 +54,9 @@ def sweep(
     auto_multiconv: Annotated[bool, typer.Option("--auto-multiconv", help="As for `tilesim run`.")] = False,
     io_tiles: Annotated[int | None, typer.Option(metavar="N", help="As for `tilesim run`.")] = None,
     synthetic_data: Annotated[bool, typer.Option("--synthetic-data", help="As for `tilesim run`.")] = False,
+    stream_weights: Annotated[
+        bool, typer.Option("--stream-weights", help="The same as `--weight-streaming on`.")
+    ] = False,
     train: Annotated[bool, typer.Option("--train", help="As for `tilesim run`.")] = False,
     recompute: Annotated[bool, typer.Option("--recompute", help="The same as `--recomputation on`.")] = False,
     output: Annotated[
@@ -78,6 +83,8 @@ def sweep(
         "partials": partials,
         "memory_proportion": memory_proportion,
         "chips": chips,
+        "tensor_parallel": tensor_parallel,
+        "weight_streaming": [*(weight_streaming or []), *["on"] * stream_weights],
         "replicas": replicas,
         "iterations": iterations,
         "target": target,

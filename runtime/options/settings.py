@@ -17,6 +17,8 @@ from ...tiles.target import Target
 from .back_end import back_end_settings
 from .enums import MeanReductionStrategy, OutputMode, ReductionType
 from .options import Options, OutputRule
+from .phases import PhasedExecution
+from .subgroups import TensorLocationSettings
 
 _REPORT, _DIRECTORY, _OVERFLOW = "autoReport.all", "autoReport.directory", "debug.allowOutOfMemory"
 # These have no effect on inference.
@@ -52,11 +54,12 @@ def settings_of(
     target, io_tiles = target or options.target, options.TensorLocations.io_tiles
     if io_tiles >= target.tiles:
         raise SettingError(f"numIOTiles({io_tiles}) leaves none of the {target.tiles} tiles to compute on.")
-    chips = options.chips if isinstance(options.chips, int) else options.tensor_parallel
-    if chips % options.tensor_parallel:
+    shards = options.tensor_parallel
+    chips = options.chips if isinstance(options.chips, int) else shards
+    if chips % shards:
         sizes = ", ".join(str(size) for size in range(1, chips + 1) if chips % size == 0)
         raise SettingError(
-            f"setChips({chips}) cannot be divided into groups of setTensorParallel({options.tensor_parallel}). "
+            f"setChips({chips}) cannot be divided into groups of setTensorParallel({shards}). "
             f"These sizes would work: {sizes}."
         )
     require_possible_system(chips * options.replication_factor, target.tiles, target.tile_bytes)
@@ -110,21 +113,26 @@ def settings_of(
         overlaps_all=options.overlapped_io,
         chips=options.chips,
         stages=options.execution_strategy._rules(),
-        shards=options.tensor_parallel,
+        shards=shards,
         recomputes_stages=back_end.recomputation is None and options.Training.recomputation is None,
         locations=_locations(options),
         streams_weights=options.weight_streaming,
         cache_folder=Path(options.executable_cache) if options.executable_cache else None,
         report_folder=Path(str(engine.get(_DIRECTORY, "."))) / name if reports else None,
         allows_overflow=_is_true(engine.get(_OVERFLOW)),
-        ignored=(*ignored, *back_end.ignored),
+        ignored=(*ignored, *back_end.ignored, *options.execution_strategy._ignored),
     )
 
 
 def _locations(options: Options) -> dict[Category, Location]:
     kinds: dict[Category, str] = {
-        "weight": "weight", "stash": "activation", "optimizer_state": "optimizer", "accumulator": "accumulator"
-    }  # fmt: skip
+        "weight": "weight",
+        "stash": "activation",
+        "optimizer_state": "optimizer",
+        "accumulator": "accumulator",
+    }
+    is_phased = isinstance(options.execution_strategy, PhasedExecution)
+    default = TensorLocationSettings().useOnChipStorage(False) if is_phased else None
     return {
         category: Location(
             None if own.on_chip else own.min_elements_for_off_chip,
@@ -132,7 +140,7 @@ def _locations(options: Options) -> dict[Category, Location]:
             own.io_tiles_to_load is not False,
         )
         for category, kind in kinds.items()
-        if (own := getattr(options.TensorLocations, f"{kind}_location"))
+        if (own := getattr(options.TensorLocations, f"{kind}_location") or default)
     }
 
 

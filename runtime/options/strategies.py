@@ -50,6 +50,7 @@ class Stage:
 
 class ExecutionStrategy:
     _overlaps_stages: ClassVar[bool]
+    _ignored: tuple[str, ...] = ()  # its settings that have no effect here
 
     def __init__(self, *args: AutoStage | Stage | str | Sequence[str]) -> None:
         self._auto: AutoStage | None = None
@@ -99,6 +100,6 @@ class PipelinedExecution(ExecutionStrategy):
 
 
 class ShardedExecution(ExecutionStrategy):
-    """One stage works at a time. It takes the same arguments as `PipelinedExecution`."""
+    """Each stage waits for those whose results it needs. It takes the arguments of `PipelinedExecution`."""
 
     _overlaps_stages = False

@@ -22,7 +22,7 @@ TRAINING_AXES = ("optimizer", "state_type", "accumulation", "recomputation")
 
 _ANY_CHIP = Target.load()  # a field has the same limits on all
 _LARGEST_COUNT = 1_000_000
-_BYTE_UNITS = {"kib": 2**10, "mib": 2**20}
+_BYTE_UNITS = {"kib": 2**10, "mib": 2**20, "gib": 2**30}
 _FLOAT_TYPES = {
     **dict.fromkeys(("float32", "float", "fp32"), "float32"),
     **dict.fromkeys(("float16", "half", "fp16"), "float16"),
@@ -43,6 +43,7 @@ _OTHER_WORDS = {
     "memory_per_tile": "tile_bytes",
     "preset": "target",
     "replication_factor": "replicas",
+    "stream_weights": "weight_streaming",
 }
 
 
@@ -117,6 +118,14 @@ def _chips(value: Any) -> Any:
     return Options().setChips("auto" if is_auto else _count(value)).chips
 
 
+def _group_size(value: Any) -> int:
+    return settings_of(Options().setTensorParallel(_count(value))).shards
+
+
+def _topology(value: Any) -> str:
+    return _ANY_CHIP.replace(topology=str(value).strip().lower()).topology
+
+
 def _replicas(value: Any) -> Any:
     return settings_of(Options().replicationFactor(_count(value))).batching.replicas
 
@@ -135,6 +144,9 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "partials": _float_type,
     "memory_proportion": _proportion,
     "chips": _chips,
+    "tensor_parallel": _group_size,
+    "weight_streaming": _switch,
+    "topology": _topology,
     "replicas": _replicas,
     "iterations": _count,
     "target": _target,

@@ -31,7 +31,7 @@ class Point:
 
     def options(self, base: Options) -> Options:
         options, values = base.clone(), self.values
-        fields = {name: value for name, value in values.items() if name in TARGET_FIELDS}
+        fields = {name: value for name, value in values.items() if name in (*TARGET_FIELDS, "topology")}
         options.setTarget((values.get("target") or base.target).replace(**fields))
         if "memory_proportion" in values:
             options.setAvailableMemoryProportion(on_every_chip(values["memory_proportion"]))
@@ -39,6 +39,10 @@ class Point:
             options.Precision.setPartialsType(getattr(torch, values["partials"]))
         if "chips" in values:
             options.setChips(values["chips"])
+        if "tensor_parallel" in values:
+            options.setTensorParallel(values["tensor_parallel"])
+        if "weight_streaming" in values:
+            options.enableWeightStreaming(values["weight_streaming"])
         if "replicas" in values:
             options.replicationFactor(values["replicas"])
         if "iterations" in values:
@@ -117,7 +121,7 @@ def _target_names(targets: list[Target]) -> dict[Target, str]:
     names = {}
     for name in {target.name for target in targets}:
         namesakes = [target for target in targets if target.name == name]
-        fields = [field for field in TARGET_FIELDS if len({getattr(t, field) for t in namesakes}) > 1]
+        fields = [field for field in (*TARGET_FIELDS, "topology") if len({getattr(t, field) for t in namesakes}) > 1]
         for target in namesakes:
             names[target] = " ".join([name, *(f"{field}={getattr(target, field)}" for field in fields)])
     return names

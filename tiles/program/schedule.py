@@ -5,7 +5,6 @@ works on one iteration. A pipeline that trains drains before every update, and f
 """
 
 from collections.abc import Iterator
-from itertools import groupby
 from typing import TypeAlias
 
 from .steps import Program, ProgramStage
@@ -28,6 +27,6 @@ def steps_from(program: Program, iteration: int) -> Iterator[PipelineStep]:
             yield [
                 (stage, beat - stage.number) for stage in pipeline if beat - stage.number in between_drains
             ]
-    due = (stage for stage in program.stages[len(pipeline) :] if stage.works_in(iteration))
-    for _, stages in groupby(due, lambda stage: stage.wave or stage):
-        yield [(stage, iteration) for stage in stages]
+    for stages in program.stage_groups:
+        if stages[0].works_in(iteration):
+            yield [(stage, iteration) for stage in stages]

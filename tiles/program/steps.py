@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from math import prod
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -274,6 +275,17 @@ class ProgramStage:
     def works_in(self, iteration: int) -> bool:
         return (iteration + 1) % self.period == 0
 
+    def may_join(self, earlier: ProgramStage) -> bool:
+        """Whether they can work at once, on one iteration."""
+        if (self.wave, self.period) != (earlier.wave, earlier.period) or self.chip == earlier.chip:
+            return False
+        if self.wave:
+            return True
+        sent = {transfer.source.buffer for link in self.links for transfer in link.transfers}
+        steps = (step for op in (*earlier.links, *earlier.ops) for step, _ in leaves(op.steps))
+        used = chain((copy.region.buffer for copy in earlier.inputs), *map(buffers_of, steps))
+        return sent.isdisjoint(used)
+
     def outputs_after(self, iteration: int) -> list[HostCopy]:
         return [copy for copy in self.outputs if (iteration + 1) % copy.period == 0]
 
@@ -309,6 +321,17 @@ class Program:
     def pipeline(self) -> list[ProgramStage]:
         """The stages that work at once, each on another iteration."""
         return [stage for stage in self.stages if self.is_pipelined and not stage.wave]
+
+    @cached_property
+    def stage_groups(self) -> list[list[ProgramStage]]:
+        """The other stages, in turn. Those of a group have a chip each, and need nothing of each other."""
+        groups: list[list[ProgramStage]] = []
+        for stage in self.stages[len(self.pipeline) :]:
+            if groups and all(stage.may_join(other) for other in groups[-1]):
+                groups[-1].append(stage)
+            else:
+                groups.append([stage])
+        return groups
 
     @property
     def pipeline_transfers(self) -> list[Transfer]:
