@@ -108,7 +108,8 @@ class _Order:
         if isinstance(node.op, Member | MultiConv | Control | HostCall | Print | Unstash):
             return isinstance(node.op, Member)
         dying = [x for x in _operands(node) if self._reads_left[x] == 1 and x not in self._results]
-        if self._replaced.get(node) in dying:
+        state = self._replaced.get(node)
+        if state in dying or (state and isinstance(node.op, Collective) and not self._reads_left[state]):
             return True
         return sum(x.size_bytes for x in dying if not isinstance(x.op, Source)) >= node.size_bytes
 

@@ -1,7 +1,7 @@
 """Plans a graph stage by stage, and node by node. Each op sees the placements that those before it chose."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -57,7 +57,7 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
     places = sorted({node.place for node in graph.nodes}) or [FIRST_PLACE]
     inputs, weights = list[HostMove](), list[tuple[Node, HostMove]]()
     names, makers = Counter[str](), dict[Node, OpPlan]()
-    readers = graph.readers()
+    readers, gathered = graph.readers(), _gathered_states(graph)
     chips = {
         chip: _Planner(
             replace(
@@ -78,6 +78,7 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
         for node in (node for node in graph.nodes if node.place == place):
             progress(next(done), len(graph.nodes))
             work += planner.add(node)
+            work += planner.assignments(gathered.get(node, ()))
         work = planner.shared_steps(work)
         outputs += planner.end_stage(graph, place, work)
         stages.append(StagePlan(place, tuple(planner.links(graph, place, chips)), tuple(work)))
@@ -87,12 +88,24 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
     return through_io_tiles(plans, settings)
 
 
+def _gathered_states(graph: Graph) -> dict[Node, list[tuple[Node, Node]]]:
+    """Each can be overwritten right after its all-gather, so that no chip holds all weights twice."""
+    positions, readers = {node: n for n, node in enumerate(graph.nodes)}, graph.readers()
+    results, found = {node.root for node in graph.results}, defaultdict(list)
+    for state, new in graph.updates:
+        if isinstance(new.root.op, ops.Collective) and new.root.place == state.place and state not in results:
+            last = max([new.root, *readers[state]], key=positions.__getitem__)
+            found[last] += [(state, new)] * (last.place == state.place)
+    return found
+
+
 class _Planner:
     """For one chip."""
 
     def __init__(self, placer: Placer, names: Counter[str], makers: dict[Node, OpPlan]) -> None:
         self.placer, self._names, self._makers = placer, names, makers
         self._loaded: set[Node] = set()
+        self._assigned: set[Node] = set()
 
     def add(self, node: Node) -> list[OpPlan]:
         """The op that computes a node, if it needs one."""
@@ -146,8 +159,14 @@ class _Planner:
     def updates_of(self, graph: Graph, place: Place = FIRST_PLACE) -> list[OpPlan]:
         """Copy each new value into its state's tensor, unless it was computed there."""
         made = list[OpPlan]()
-        own = [(state, new) for state, new in graph.updates if state.place == place]
-        for state, new in [(state, self._apart_from_states(graph, new, made)) for state, new in own]:
+        own = [(x, new) for x, new in graph.updates if x.place == place and x not in self._assigned]
+        own = [(state, self._apart_from_states(graph, new, made)) for state, new in own]
+        return made + self.assignments(own)
+
+    def assignments(self, updates: Iterable[tuple[Node, Node]]) -> list[OpPlan]:
+        made = list[OpPlan]()
+        for state, new in updates:
+            self._assigned.add(state)
             value = Value.of(new)
             origins = merge_origins(value.root.origins, _view_origins(new))
             placer = self.placer.at(self._site("update", origins))

@@ -8,17 +8,17 @@ from functools import partial
 import torch
 
 from ...compiler.request import CompileRequest
-from ...compiler.settings import Settings, proportion_code
+from ...compiler.settings import proportion_code
 from ...reports.categories import PER_SAMPLE, RESIDENT
 from ...reports.ops import mean_cycles, rows, shares
 from ...reports.stages import chip_count
-from ...reports.text import Data, micro_batch, oversized_weight
+from ...reports.text import Data, micro_batch
 from ...tiles.numbers import HALF, round_up
 
 WORTHWHILE_GAIN = 1.03
 LOW_UTILISATION = 0.4
 _LOWER_PROPORTIONS = (0.3, 0.15, 0.05)
-_IO_TILES = 32
+IO_TILES = 32
 _NAMED_LAYERS = 3
 _NAMED_INPUTS = 3
 
@@ -167,36 +167,20 @@ def part_counts(samples: int, now: int, fewest: float) -> list[int]:
     return list(dict.fromkeys([*counts[:2], *counts[3:4], *counts[-1:]])) if fewest < math.inf else []
 
 
-def more_chips(request: CompileRequest, data: Data) -> Iterator[Change]:
-    if may_split(request.settings, data):
-        yield Change(
-            "Split the model among more chips",
-            'options.setChips("auto")',
-            lambda own: own.with_settings(chips="auto"),
-            f"Weights take {held(data, *RESIDENT):,} bytes of the fullest tile.",
-            largest_buffers(data, *RESIDENT),
-        )
-
-
-def may_split(settings: Settings, data: Data) -> bool:
-    """Whether more chips could help. Training has only one."""
-    return settings.chips != "auto" and not settings.training and not oversized_weight(data)
-
-
 def _overlap(request: CompileRequest, data: Data) -> Iterator[Change]:
     settings, cycles = request.settings, data["cycles"]
-    waits = cycles["host"] > (WORTHWHILE_GAIN - 1) * cycles["total"]
+    waits = (cycles["host"] - data["offchip"]["cycles"]) / (cycles["total"] or 1)
     if (
-        waits
+        waits > WORTHWHILE_GAIN - 1
         and settings.batching.iterations > 1
         and not settings.io_tiles
-        and settings.target.tiles > _IO_TILES
+        and settings.target.tiles > IO_TILES
     ):
         yield Change(
             "Overlap the host's transfers with the work",
-            f"options.enableOverlappedIO(True).TensorLocations.numIOTiles({_IO_TILES})",
-            lambda own: own.with_settings(overlaps_all=True, io_tiles=_IO_TILES),
-            f"The chip waits for the host for {cycles['host'] / cycles['total']:.0%} of a call.",
+            f"options.enableOverlappedIO(True).TensorLocations.numIOTiles({IO_TILES})",
+            lambda own: own.with_settings(overlaps_all=True, io_tiles=IO_TILES),
+            f"The chip waits for the host for {waits:.0%} of a call.",
         )
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from ...compiler.frontend import CapturedModel
 from ...compiler.ir.ops import Constant, Input, State
 from ...compiler.settings import Settings, proportion_code
-from ...reports.categories import PER_SAMPLE
+from ...reports.categories import PER_SAMPLE, RESIDENT
 from ...reports.ops import rows
 from ...reports.stages import chip_count
 from ...reports.text import Data, micro_batch, oversized_weight, size
 from ...tiles.numbers import FLOAT, round_up
-from .changes import held, may_split
+from .changes import held
+from .systems import STREAMING_CODE, may_stream, optimizer_location_code, optimizer_locations
 from .training import accumulation_code, float_states
 
 _WEIGHTS = ("weight", "state")
@@ -38,18 +39,17 @@ def remedies(captured: CapturedModel, settings: Settings, data: Data) -> list[st
         *_batch(settings, data),
         *_training(settings, data),
         *_chips(settings, data),
+        *_off_chip(settings, data),
     ]
     possible.sort(key=lambda remedy: -remedy.freed)
     chosen = [remedy.text for remedy in possible if remedy.freed >= excess]
     partial = [remedy for remedy in possible if remedy.freed >= _WORTHWHILE_SHARE * excess]
     if not chosen and sum(remedy.freed for remedy in partial) >= excess:
         chosen = ["together: " + "; and ".join(remedy.text for remedy in partial)]
-    if weight := oversized_weight(data):
-        layer = f"in place of the one that holds {weight['name']}"
+    if (weight := oversized_weight(data)) and settings.chips != "auto":
         chosen.append(
-            f"a smaller layer {layer}"
-            if settings.training
-            else f"several smaller layers {layer}, on more chips"
+            f"a group of chips for {weight['name']}, with options.setTensorParallel(n), or with "
+            'options.setChips("auto"), which finds its size'
         )
     larger = f"options.target.replace(tile_bytes={round_up(fullest, 2**14)})"
     return [*chosen, f"a larger target: {larger} or more, as plans take more of larger tiles"]
@@ -113,12 +113,23 @@ def _training(settings: Settings, data: Data) -> Iterator[_Remedy]:
 
 
 def _chips(settings: Settings, data: Data) -> Iterator[_Remedy]:
-    if not may_split(settings, data):
+    if settings.chips == "auto" or oversized_weight(data):
         return
-    memory = data["memory"]
-    buffers = (memory["buffers"][number] for number in memory["fullest_tile"]["buffers"])
-    # A layer stays on one chip, so only the weights of the others can leave.
-    largest = max((own["bytes_per_tile"] for own in buffers if own["category"] in _WEIGHTS), default=0)
-    freed = held(data, *_WEIGHTS, "code", "exchange_code", "vertex_state") - largest
+    freed = held(data, *RESIDENT, "code", "exchange_code", "vertex_state") - _largest_weight(data)
     if len(data["ops"]) > 1:
         yield _Remedy('more chips, with options.setChips("auto")', freed)
+
+
+def _off_chip(settings: Settings, data: Data) -> Iterator[_Remedy]:
+    for location in optimizer_locations(settings)[-1:] if settings.training else ():
+        text = f"less optimizer state on the chip, with {optimizer_location_code(location)}"
+        yield _Remedy(text, held(data, "optimizer_state"))
+    if may_stream(settings, data):
+        # It is the slowest, so it comes after more chips.
+        yield _Remedy(f"streamed weights, with {STREAMING_CODE}", held(data, *RESIDENT) - _largest_weight(data))
+
+
+def _largest_weight(data: Data) -> int:
+    """On the fullest tile. Only the other layers' weights can leave."""
+    buffers = (data["memory"]["buffers"][number] for number in data["memory"]["fullest_tile"]["buffers"])
+    return max((own["bytes_per_tile"] for own in buffers if own["category"] in _WEIGHTS), default=0)

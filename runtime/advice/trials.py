@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 from ...compiler.frontend import CapturedModel, is_from_forward
 from ...compiler.request import CompileRequest
-from ...reports.stages import chip_count
 from ...reports.text import Data, rate
 from ...tiles.errors import Error, InvalidProgramError
 from .changes import (
@@ -15,13 +14,13 @@ from .changes import (
     Change,
     larger_tiles,
     lower_proportions,
-    more_chips,
     more_iterations,
     to_half,
     ways_to_speed,
 )
 from .multiconv import parallel_scopes, serial_change, slower_than, with_loss
 from .observations import observations
+from .systems import more_chips, state_elsewhere, streaming, ways_to_wait_less
 from .training import half_state, more_accumulation, recomputation, ways_to_train_faster
 
 Replan: TypeAlias = Callable[[CompileRequest], tuple[CapturedModel, Data]]
@@ -62,7 +61,7 @@ _Attempt: TypeAlias = Callable[[_Trial, Change], _Trial | None]
 
 def _faster(start: _Trial, attempt: _Attempt) -> list[_Trial]:
     enough = WORTHWHILE_GAIN * start.data["samples_per_second"]
-    ways = (ways_to_speed, ways_to_train_faster)
+    ways = (ways_to_speed, ways_to_train_faster, ways_to_wait_less)
     trials = (attempt(start, change) for way in ways for change in way(start.request, start.data))
     return [t for t in trials if t and t.data["fits"] and t.data["samples_per_second"] > enough]
 
@@ -86,10 +85,10 @@ def _serial(start: _Trial, attempt: _Attempt) -> Iterator[_Trial]:
 
 
 def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
-    """Each remedy alone. If none is enough, one on top of the other; then more chips, or larger ones."""
+    """Each remedy alone. If none is enough, all together; then more chips or streaming; then larger tiles."""
     # More device iterations would change the batch of a training step.
     own = (
-        [recomputation, more_accumulation, half_state]
+        [recomputation, more_accumulation, half_state, state_elsewhere]
         if start.request.settings.training
         else [more_iterations]
     )
@@ -103,9 +102,9 @@ def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
         best = best if best.data["fits"] else _until_it_fits(best, remedy(best.request, best.data), attempt)
     if best.data["fits"]:
         return [best]
-    split = _until_it_fits(start, more_chips(start.request, start.data), attempt)
-    if split.data["fits"]:
-        return [split]
+    wider = [_until_it_fits(start, way(start.request, start.data), attempt) for way in (more_chips, streaming)]
+    if fitting := [trial for trial in wider if trial.data["fits"]]:
+        return fitting
     larger = _until_it_fits(start, larger_tiles(start.data), attempt)
     return [trial for trial in (larger, best) if trial.changes]
 
@@ -132,9 +131,10 @@ def _entry(before: Data, trial: _Trial) -> Data:
     after, memory = trial.data, trial.data["memory"]
     speed = f"{rate(after['samples_per_second'])} samples/s"
     gain = after["samples_per_second"] / before["samples_per_second"] if before["samples_per_second"] else 1
-    on_chips = f" on {chip_count(after)} chips" if chip_count(after) != chip_count(before) else ""
+    chips = [len(own["cycles"]["chips"]) for own in (before, after)]
+    on_chips = f" on {chips[1]} chips" if chips[0] != chips[1] else ""
     outcome = (
-        f"It then runs {speed}, {gain:.2f} times as many"
+        f"It then runs {speed}{on_chips}, {gain:.2f} times as many"
         if before["fits"]
         else f"It then fits{on_chips}, and runs {speed}"
         if after["fits"]
