@@ -79,9 +79,10 @@ class Twins:
     def train(self, data=None):
         training = self.options.Training
         averages = training.accumulation_and_replication_reduction_type == tilesim.ReductionType.Mean
-        for batch in data or batches(size=4 * training.gradient_accumulation):
+        parts = training.gradient_accumulation * self.options.replication_factor
+        for batch in data or batches(size=4 * parts):
             self.executor(*batch)
-            step_on_cpu(self.twin, self.twin_optimizer, batch, training.gradient_accumulation, averages)
+            step_on_cpu(self.twin, self.twin_optimizer, batch, parts, averages)
         return self
 
     def check(self, tolerance=2e-5):
