@@ -108,5 +108,7 @@ def _add_steps(events: _Events, data: Data) -> None:
         for phase in STEP_PHASES:
             if cycles := step[phase]:
                 figures = {"op": data["ops"][step["op"]]["name"], "step": number, "cycles": cycles}
-                events.span("Phases" + _on_chip(data["ops"][step["op"]]), phase, start, start + cycles, figures)
+                events.span(
+                    "Phases" + _on_chip(data["ops"][step["op"]]), phase, start, start + cycles, figures
+                )
                 start += cycles

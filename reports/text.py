@@ -73,7 +73,7 @@ def oversized_note(data: Data) -> str:
         return ""
     return (
         f"One weight exceeds a chip: {weight['name']} takes {size(weight['bytes'])}, and a chip has "
-        f"{size(_chip_bytes(data))}. It has to be sharded over a group of chips."
+        f"{size(_chip_bytes(data))}. It has to be sharded, or streamed."
     )
 
 

@@ -39,7 +39,6 @@ from tilesim.runtime.compat.functions import (
 )
 from tilesim.runtime.compat.load import load
 from tilesim.runtime.compat.missing import ctc_beam_search_decoder
-from tilesim.runtime.options.phases import ParallelPhasedExecution, Phase, SerialPhasedExecution
 from tilesim.runtime.compat.point_clouds import fps, nearest
 from tilesim.runtime.compat.printing import module_repr
 from tilesim.runtime.compat.training import trainingModel
@@ -61,6 +60,7 @@ from tilesim.runtime.options.enums import (
     VariableRetrievalMode,
 )
 from tilesim.runtime.options.file import ConfigFileError
+from tilesim.runtime.options.phases import ParallelPhasedExecution, Phase, SerialPhasedExecution
 from tilesim.runtime.options.strategies import PipelinedExecution, ShardedExecution, Stage
 from tilesim.runtime.options.subgroups import TensorLocationSettings
 from tilesim.tiles.errors import Error

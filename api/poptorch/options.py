@@ -1,8 +1,8 @@
 """PopTorch's options."""
 
 from tilesim.runtime.compat.environment import Options
-from tilesim.runtime.options.phases import ParallelPhasedExecution, Phase, SerialPhasedExecution
 from tilesim.runtime.options.file import ConfigFileError
+from tilesim.runtime.options.phases import ParallelPhasedExecution, Phase, SerialPhasedExecution
 from tilesim.runtime.options.strategies import PipelinedExecution, ShardedExecution, Stage
 from tilesim.runtime.options.subgroups import TensorLocationSettings
 

@@ -16,6 +16,7 @@ from .float_checks import check_floats
 from .fusion import fuse_bias_and_clamp, fuse_elementwise, fuse_squares
 from .grouping import group_convolutions
 from .in_place import update_in_place
+from .large_weights import cut_large_weights
 from .links import link_stages
 from .off_chip import move_off_chip
 from .ordering import order_for_memory
@@ -26,7 +27,8 @@ from .segments import segment_loops
 def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
     locations = settings.locations.values()
     is_sharded = settings.batching.replicas > 1 and any(own.sharded_from is not None for own in locations)
-    is_remote = settings.resident_bytes is not None or any(own.remote_from is not None for own in locations)
+    streams = settings.resident_bytes is not None or settings.location("weight").remote_from is not None
+    is_remote = streams or any(own.remote_from is not None for own in locations)
     local: dict[str, Callable[[Graph], Graph]] = {
         "dead_code": Graph.pruned,
         "fold_constants": fold_constants,
@@ -37,6 +39,7 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         **({"shard_layers": partial(shard_layers, shards=settings.shards)} if settings.shards > 1 else {}),
         **({"shard_over_replicas": partial(shard_over_replicas, settings=settings)} if is_sharded else {}),
         "cut_attention": partial(cut_attention, settings=settings),
+        **({"cut_large_weights": partial(cut_large_weights, settings=settings)} if streams else {}),
         "fuse_bias_and_clamp": fuse_bias_and_clamp,
         "conv1d_as_conv2d": conv1d_as_conv2d,
         "transposed_as_conv": transposed_as_conv,
@@ -56,6 +59,7 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "translate",
         "shard_layers",
         "shard_over_replicas",
+        "cut_large_weights",
         "link_stages",
         "order_for_memory",
         "move_off_chip",

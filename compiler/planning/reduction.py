@@ -42,8 +42,9 @@ def plan_reduce(placer: Placer, node: Node, op: ops.Reduce) -> KernelPlan:
     """Keep the axes in the order in which they are stored, so that the exchange moves long runs."""
     x = Value.of(node.inputs[0])
     placer.spread(x)
-    stored = [axis for axis in placer.source_order(x) if x.shape[axis] > 1]
-    innermost = max(stored.index(axis) for axis in op.axes)
+    axes = [axis for axis in op.axes if x.shape[axis] > 1] or op.axes  # a shard may have one element
+    stored = [axis for axis in placer.source_order(x) if x.shape[axis] > 1 or axis in axes]
+    innermost = max(stored.index(axis) for axis in axes)
     outer = [axis for axis in range(len(x.shape)) if axis not in stored]
     outer += [axis for axis in stored[:innermost] if axis not in op.axes]
     groups = (outer, [axis for axis in stored if axis in op.axes], stored[innermost + 1 :])

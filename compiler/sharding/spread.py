@@ -13,7 +13,10 @@ class Spreader:
     def __init__(self, graph: Graph) -> None:
         self.cuts: dict[Node, Cut] = {}
         self._readers: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
+        self._namesakes: dict[str, list[Node]] = defaultdict(list)  # a state, as different stages find it
         for node in graph.nodes:
+            if isinstance(node.op, State):
+                self._namesakes[node.op.name].append(node)
             for port, operand in enumerate(node.inputs):
                 self._readers[operand].append((node, port))
 
@@ -47,6 +50,8 @@ class Spreader:
             found[node], goes_on = cut, not passes_on or passes_on(node)
             if cut.result and goes_on:
                 waiting += [(reader, position, cut.result) for reader, position in self._readers[node]]
+            if cut.result and isinstance(node.op, State):
+                waiting += [(own, RESULT, cut.result) for own in self._namesakes[node.op.name]]
             pairs = zip(node.inputs, cut.inputs, strict=True)
             waiting += [(x, RESULT, own) for x, own in pairs if own and (goes_on or is_weight(x))]
         return found

@@ -125,8 +125,9 @@ def _off_chip(settings: Settings, data: Data) -> Iterator[_Remedy]:
         text = f"less optimizer state on the chip, with {optimizer_location_code(location)}"
         yield _Remedy(text, held(data, "optimizer_state"))
     if may_stream(settings, data):
-        # It is the slowest, so it comes after more chips.
-        yield _Remedy(f"streamed weights, with {STREAMING_CODE}", held(data, *RESIDENT) - _largest_weight(data))
+        # A large weight comes in pieces, of a quarter of the chip.
+        staying = min(_largest_weight(data), data["memory"]["tile_bytes"] // 4)
+        yield _Remedy(f"streamed weights, with {STREAMING_CODE}", held(data, *RESIDENT) - staying)
 
 
 def _largest_weight(data: Data) -> int:

@@ -30,8 +30,9 @@ def more_chips(request: CompileRequest, data: Data) -> Iterator[Change]:
 
 
 def may_stream(settings: Settings, data: Data) -> bool:
-    """A weight is loaded whole."""
-    return not settings.streams_weights and not oversized_weight(data) and held(data, "weight") > 0
+    """A weight that is trained is loaded whole."""
+    is_too_large = settings.training and oversized_weight(data)
+    return not settings.streams_weights and not is_too_large and held(data, "weight") > 0
 
 
 def streaming(request: CompileRequest, data: Data) -> Iterator[Change]:

@@ -102,7 +102,9 @@ def _smaller(start: _Trial, attempt: _Attempt) -> list[_Trial]:
         best = best if best.data["fits"] else _until_it_fits(best, remedy(best.request, best.data), attempt)
     if best.data["fits"]:
         return [best]
-    wider = [_until_it_fits(start, way(start.request, start.data), attempt) for way in (more_chips, streaming)]
+    wider = [
+        _until_it_fits(start, way(start.request, start.data), attempt) for way in (more_chips, streaming)
+    ]
     if fitting := [trial for trial in wider if trial.data["fits"]]:
         return fitting
     larger = _until_it_fits(start, larger_tiles(start.data), attempt)

@@ -48,10 +48,14 @@ ChipCount = Annotated[
     typer.Option(metavar="N|auto", help="Split the model among N chips, or the fewest that hold it."),
 ]
 GroupSize = Annotated[
-    int, typer.Option(min=1, metavar="N", help="Shard each layer over a group of N chips. --chips counts them all.")
+    int,
+    typer.Option(
+        min=1, metavar="N", help="Shard each layer over a group of N chips. --chips counts them all."
+    ),
 ]
 Streaming = Annotated[
-    bool, typer.Option("--stream-weights", help="Keep on the chip what fits, and load the rest when it is used.")
+    bool,
+    typer.Option("--stream-weights", help="Keep on the chip what fits, and load the rest when it is used."),
 ]
 Iterations = Annotated[
     int,

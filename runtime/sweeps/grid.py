@@ -121,7 +121,9 @@ def _target_names(targets: list[Target]) -> dict[Target, str]:
     names = {}
     for name in {target.name for target in targets}:
         namesakes = [target for target in targets if target.name == name]
-        fields = [field for field in (*TARGET_FIELDS, "topology") if len({getattr(t, field) for t in namesakes}) > 1]
+        fields = [
+            field for field in (*TARGET_FIELDS, "topology") if len({getattr(t, field) for t in namesakes}) > 1
+        ]
         for target in namesakes:
             names[target] = " ".join([name, *(f"{field}={getattr(target, field)}" for field in fields)])
     return names

@@ -211,11 +211,6 @@ def test_half_state_takes_half_the_bytes_and_a_running_mean():
     assert (narrow, usual, forced) == (pytest.approx(wide / 2, rel=0.01), "Post", "Running")
 
 
-def test_several_chips_are_refused():
-    with pytest.raises(tilesim.Error, match="trains on one chip"):
-        Twins(perceptron(), options=chip().replicationFactor(2)).train()
-
-
 def test_io_tiles_and_float_checks_suit_an_accumulating_step():
     options = accumulating(2, chip(48)).enableOverlappedIO(True)
     options.TensorLocations.numIOTiles(32)

@@ -7,10 +7,11 @@ from unittest.mock import Mock
 
 import pytest
 import torch
+from system_support import location, system
 from torch import nn
 
 import tilesim
-from support import chip, figures, small_cnn
+from support import chip, figures, small_cnn, stack
 from tilesim.compiler import driver
 from tilesim.tiles.errors import InvalidProgramError
 
@@ -43,7 +44,25 @@ CASES = {
         ["Run the batch of 48"],
     ),
     "both": (nn.Linear(512, 400), torch.ones(512, 512), chip(4, tile_bytes=2**17), [", and "]),
-    "hopeless": (nn.Linear(2048, 2048), torch.ones(1, 2048), chip(4), ["Model a chip with"]),
+    "one layer": (
+        nn.Linear(2048, 2048),
+        torch.ones(1, 2048),
+        chip(4),
+        ["Shard the layers", "Stream weights"],
+    ),
+    "waiting": (
+        stack(8, 128).half(),
+        torch.ones(600, 128).half(),
+        system(tiles=100, Weight=location()).enableSyntheticData(True),
+        ["Load ahead"],
+    ),
+    "streamed": (
+        stack(12, 96),
+        torch.ones(1, 96),
+        chip(2, tile_bytes=2**17).enableWeightStreaming(True),
+        ["Keep all weights on more chips"],
+    ),
+    "hopeless": (nn.Tanh(), torch.ones(1, 2**21), chip(4), ["Model a chip with"]),
 }
 
 

@@ -25,10 +25,10 @@ def never_captured(x):
     [
         (lambda: chip(10**9), "65,536"),
         (lambda: chip(tile_bytes=2**40), "1,073,741,824"),
-        (lambda: chip().setChips(10**6), "64"),
-        (lambda: chip().setChips(16).replicationFactor(16), "64"),
-        (lambda: chip(2**16).setChips(5), "262,144 tiles"),
-        (lambda: chip(2**16).replicationFactor(64), "262,144 tiles"),
+        (lambda: chip().setChips(10**6), "256"),
+        (lambda: chip().setChips(16).replicationFactor(17), "256"),
+        (lambda: chip(2**16).setChips(9), "524,288 tiles"),
+        (lambda: chip(2**16).replicationFactor(64), "524,288 tiles"),
         (lambda: chip(2**16, tile_bytes=2**30), "16 TiB"),
         (lambda: chip(tile_bytes=2**30).deviceIterations(2**21), "1,048,576"),
     ],
@@ -39,8 +39,8 @@ def test_an_absurd_system(options, limit):
 
 
 def test_blocks_count_towards_the_system():
-    with pytest.raises(tilesim.Error, match=r"5 x 65,536 tiles.*262,144 tiles"):
-        tilesim.estimate(stack(5, chips=5), torch.ones(1, 32), options=sharded(chip(2**16)))
+    with pytest.raises(tilesim.Error, match=r"9 x 65,536 tiles.*524,288 tiles"):
+        tilesim.estimate(stack(9, chips=9), torch.ones(1, 32), options=sharded(chip(2**16)))
 
 
 def test_an_absurd_tensor_is_named():

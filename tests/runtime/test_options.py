@@ -60,7 +60,7 @@ def test_wrapping_freezes_the_options_and_copies_are_free():
         (lambda o: o.Training.accumulationAndReplicationReductionType(2), ValueError, "Mean or"),
         (lambda o: setattr(o, "device_iterations", 2), AttributeError, "can only be read"),
         (
-            lambda o: figures(nn.ReLU(), torch.ones(2), options=o.replicationFactor(65)),
+            lambda o: figures(nn.ReLU(), torch.ones(2), options=o.replicationFactor(257)),
             tilesim.Error,
             "Too many IPUs",
         ),
@@ -79,11 +79,11 @@ def test_wrong_settings(change, kind, message):
 def test_settings_without_effect_are_listed():
     options = chip().enableStableNorm(True).setAvailableMemoryProportion({"IPU1": 0.1})
     options._Popart.set("outlineThreshold", 10).setEngineOptions({"opt.x": "1"})
-    options.TensorLocations.setWeightLocation(poptorch.TensorLocationSettings())
+    options.Training.setConvolutionDithering(True)
     profile = tilesim.estimate(nn.ReLU(), torch.ones(1), options=options)
     assert profile.to_dict()["ignored_options"] == [
         "enableStableNorm",
-        "TensorLocations.setWeightLocation",
+        "Training.setConvolutionDithering",
         "_Popart.outlineThreshold",
         "engine option opt.x",
         "setAvailableMemoryProportion for IPU1",

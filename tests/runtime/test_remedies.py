@@ -7,7 +7,7 @@ from torch import nn
 import tilesim
 from support import chip, figures, stack
 
-KINDS = ("float16", "proportion", "batch", "inputs than", "setChips", "smaller layers")
+KINDS = ("float16", "proportion", "batch", "inputs than", "setChips", "setTensorParallel")
 
 
 def small(proportion=0.6):
@@ -26,7 +26,7 @@ CASES = {
     "too_many_for_half": (stack(12, 200), torch.ones(1, 200), small(), ["setChips"]),
     "half_batch": (nn.Tanh(), torch.ones(8, 2**16).half(), small(), ["batch"]),
     "one_sample": (nn.Tanh(), torch.ones(1, 2**19).half(), small().setChips("auto"), []),
-    "one_weight": (nn.Linear(1024, 1024), torch.ones(4, 1024), small(), ["smaller layers"]),
+    "one_weight": (nn.Linear(1024, 1024), torch.ones(4, 1024), small(), ["setChips", "setTensorParallel"]),
 }
 
 

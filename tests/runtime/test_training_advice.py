@@ -43,8 +43,16 @@ CASES = {
         ["Recompute", "batch of 2048 in micro-batches", "Use float16"],
     ),
     "velocities": (4, 128, 1, small(160), MOMENTUM, ["state in float16"]),
-    "moments": (4, 128, 1, small(192), CLIPPING, ["state in float16"]),
-    "hopeless": (1, 512, 1, small(64), torch.optim.RMSprop, ["Model a chip with"]),
+    "moments": (4, 128, 1, small(192), CLIPPING, ["state off the chip"]),
+    "replicas": (
+        4,
+        128,
+        4,
+        small(256).replicationFactor(4),
+        CLIPPING,
+        ["state in float16", "state in shards"],
+    ),
+    "one layer": (1, 512, 1, small(64), torch.optim.RMSprop, ["Shard the layers"]),
 }
 
 
@@ -80,8 +88,7 @@ def test_advice_comes_true(name):
         assert getattr(names["optimizer"], "loss_scaling", 1) == getattr(
             given["optimizer"], "loss_scaling", 1
         )
-    said = f"{profile} {profile.to_dict()['remedies']}"
-    assert not any(word in said for word in ("setChips", "more chips", "replica", "deviceIterations"))
+    assert "deviceIterations" not in f"{profile} {profile.to_dict()['remedies']}"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import tilesim
 from support import chip, program_of, sharded, small_cnn, stack
 from tilesim.compiler import allocation
 from tilesim.simulator.audit import audit
-from tilesim.simulator.chip import Chips
+from tilesim.simulator.chip import Chips, Seeds
 from tilesim.tiles.checks import invariants as check
 from tilesim.tiles.errors import InvalidProgramError
 from tilesim.tiles.program.liveness import Lifetime, lifetimes
@@ -187,4 +187,4 @@ def test_the_tiles_must_agree_at_a_branch(branching):
     chips, flag = Chips(branching), op.steps[-1].flag.buffer
     chips.sram(flag.tiles[-1])[branching.addresses[flag][-1]] = 1
     with pytest.raises(InvalidProgramError, match="tiles disagree"):
-        chips.run([replace(op, steps=op.steps[-1:])], 1, 0, None)
+        chips.run(op.steps[-1:], 1, Seeds(0, 0), None)

@@ -13,7 +13,8 @@ from torch import nn
 import tilesim
 from support import check, chip, figures, program_of, small_cnn
 from tilesim.simulator import _engine, tasks
-from tilesim.simulator.counting.system import Cycles, time_call
+from tilesim.simulator.counting.replica import Cycles, OpTime
+from tilesim.simulator.counting.system import time_call
 from tilesim.tiles.costs.vector import RATE_OF
 from tilesim.tiles.numbers import FLOAT, LONG
 from tilesim.tiles.program.vector_program import Instruction, VectorProgram
@@ -46,7 +47,7 @@ def test_late_multicasts_leave_the_same_bytes_as_plain_ones(proportion, monkeypa
 
     def memory():
         executor = check(model, x, options=chip(24, proportion))
-        steps = executor._device.replicas[0]._tasks.of_step.values()
+        steps = executor._device.copies[0]._tasks.of_step.values()
         is_late = any(isinstance(task, _engine.LateMulticast) for own in steps for task in own)
         return is_late, np.stack([executor.sram(tile) for tile in range(24)])
 
@@ -129,7 +130,7 @@ def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
     model, x = nn.Linear(512, 512), torch.randn(512, 512)
     executor = check(model, x, options=chip(64))
     hours_of_work = [
-        (task, 0) for own in executor._device.replicas[0]._tasks.of_step.values() for task in own
+        (task, 0) for own in executor._device.copies[0]._tasks.of_step.values() for task in own
     ] * 200_000
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
@@ -140,7 +141,7 @@ def test_ctrl_c_interrupts_the_engine_and_the_executor_still_works():
 def test_host_streams_overlap_their_latency_and_share_the_wire():
     options = chip(clock_mhz=1000, host_latency_microseconds=2, host_gigabytes_per_second=4)
     program = program_of(lambda x, y: x[:100] + y[:100], torch.ones(1000), torch.ones(2000), options=options)
-    times = time_call(program, {program.ops[0]: Cycles(compute=500)})
+    times = time_call(program, {program.ops[0]: OpTime(Cycles(compute=500))})
     assert (times.inputs, times.outputs) == ([[(0, 3000)], [(0, 5000)]], [[(5500, 7600)]])
     assert times.total_cycles == 7600
 

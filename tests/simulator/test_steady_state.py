@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from system_support import location, staged, system
 
 import tilesim
 from support import chip, program_of, sharded, stack
-from system_support import location, staged, system
 from tilesim.simulator.counting.steady_state import condensed
 from tilesim.simulator.counting.trace import trace
 
@@ -34,7 +34,7 @@ def training(options, steps):
         lambda: inference(chip().replicationFactor(5), 67, chips=3),
         lambda: inference(sharded().outputMode(tilesim.OutputMode.EveryN, 7), 140, chips=2),
         lambda: inference(overlapped(chip(40)).replicationFactor(3), 90, chips=2),
-        lambda: training(system(41, replicas=3, Optimizer=location()), 1),
+        lambda: training(system(41, replicas=3, Optimizer=location()).enableSyntheticData(True), 1),
         lambda: training(system(29).outputMode(tilesim.OutputMode.All), 23),
         lambda: training(sharded(system(2, group=2)), 50),
     ],
@@ -48,3 +48,10 @@ def test_the_same_as_every_iteration(make):
 @pytest.mark.parametrize("make", [lambda n: inference(chip(), n, 2), lambda n: training(system(n), 1)])
 def test_the_walk_does_not_grow(make):
     assert len(list(condensed(make(2**20)))) == len(list(condensed(make(2**8))))
+
+
+def test_replicas_that_drift_past_each_other_on_a_host_link():
+    """Their waits never repeat exactly, so the skipped ones are only like the sampled ones."""
+    times = trace(training(system(41, replicas=3), 1)).times
+    for ours, exact in zip(times.chips, times.in_full.chips, strict=True):
+        assert ours.total() == pytest.approx(exact.total(), rel=1e-3)

@@ -64,14 +64,14 @@ def test_links_have_the_published_latency_and_bandwidth():
         return data["system"]["stages"][1]["link_cycles"] / (CLOCK * 1e6)
 
     assert seconds(4, 1) == pytest.approx(524e-9, rel=0.01)
-    assert seconds(4, 3) - seconds(4, 1) == pytest.approx(2 * 160e-9, rel=0.01)
+    assert seconds(4, 5) - seconds(4, 1) == pytest.approx(2 * 160e-9, rel=0.01)
     assert 2 * 8 * 2**25 / seconds(2**25, 1) == pytest.approx(423.3e9, rel=0.01)
 
 
 def test_transfers_that_cross_one_link_in_one_direction_take_turns():
     def longest_receipt(*chips):
         strategy = tilesim.PipelinedExecution(tilesim.AutoStage.AutoIncrement)
-        options = chip(1472).deviceIterations(4).setExecutionStrategy(strategy)
+        options = chip(1472, topology="row").deviceIterations(4).setExecutionStrategy(strategy)
         data = figures(along(*chips), torch.ones(2**22), options=options)
         return max(own["end"] - own["start"] for own in data["system"]["receipts"])
 

@@ -57,7 +57,10 @@ def test_a_ring_on_a_ladder(members, kind, passes):
 @pytest.mark.parametrize("members", [4, 8, 64])
 def test_two_directions_halve_the_bytes_or_the_hops(members):
     one_way, opposed, meeting = (cost(members, method=method) for method in METHODS)
-    assert (2 * opposed.streaming, opposed.latency) == (pytest.approx(one_way.streaming, abs=4), one_way.latency)
+    assert (2 * opposed.streaming, opposed.latency) == (
+        pytest.approx(one_way.streaming, abs=4),
+        one_way.latency,
+    )
     assert meeting.latency == one_way.latency * (members // 2) // (members - 1)
     assert meeting.streaming == pytest.approx(cycles(BYTES), abs=2)
 
@@ -67,6 +70,7 @@ def test_racks_reduce_among_themselves_first():
     # Each gateway carries the fragments of its four chips.
     across = cycles(4 * 2 * 3 / 4 * BYTES / 64, MK2.gateway_gigabytes_per_second)
     assert cost(256).streaming == pytest.approx(within + across, abs=4)
+    assert cost(256, chips_per_gateway=2).streaming == pytest.approx(within + across / 2, abs=4)
 
 
 @given(shapes, st.integers(2, 40), st.integers(1, 6), st.sampled_from(METHODS))

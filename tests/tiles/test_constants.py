@@ -28,8 +28,19 @@ def conv(channels, outputs, kernel, size, stride=1, groups=1, dtype=torch.half):
 def far_apart(x):
     with tilesim.Block(ipu_id=0):
         x = x.relu()
-    with tilesim.Block(ipu_id=3):
+    with tilesim.Block(ipu_id=5):
         return x.exp()
+
+
+def across_racks(x):
+    x = x.relu()
+    with tilesim.Block(ipu_id=64):
+        return x.exp()
+
+
+def streamed(options):
+    options.TensorLocations.setWeightLocation(tilesim.TensorLocationSettings().useOnChipStorage(False))
+    return options
 
 
 def half_partials(options):
@@ -65,6 +76,16 @@ CASES = [
         "link_gigabytes_per_second link_latency_microseconds link_hop_microseconds",
         (far_apart, torch.ones(4096)),
         sharded,
+    ),
+    (
+        "chips_per_rack gateway_gigabytes_per_second gateway_hop_microseconds",
+        (across_racks, torch.ones(4096)),
+        sharded,
+    ),
+    (
+        "offchip_gigabytes_per_second offchip_latency_microseconds",
+        (torch.nn.Linear(8, 64), torch.ones(8)),
+        streamed,
     ),
     (
         "amp_units_mixed amp_panel_bytes amp_load_bytes_per_cycle amp_position_cycles_half "
@@ -113,6 +134,7 @@ WIDTHS = [
     "workers",
     "vector_bytes",
     "tiles_per_bus",
+    "chips_per_rack",
     "exchange_word_bytes",
     "amp_panel_bytes",
     "slic_channels",
@@ -166,6 +188,8 @@ def test_every_parameter_has_a_case():
         "name",
         "tile_bytes",
         "element_cycles",
+        *("topology", "chips_per_gateway"),  # in test_collectives.py
+        "offchip_bytes",  # in test_off_chip.py
     }
     assert set(RATE_OF.values()) <= set(MK2.element_cycles)
 

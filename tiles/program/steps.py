@@ -283,8 +283,7 @@ class ProgramStage:
             return True
         sent = {transfer.source.buffer for link in self.links for transfer in link.transfers}
         steps = (step for op in (*earlier.links, *earlier.ops) for step, _ in leaves(op.steps))
-        used = chain((copy.region.buffer for copy in earlier.inputs), *map(buffers_of, steps))
-        return sent.isdisjoint(used)
+        return sent.isdisjoint(chain((copy.region.buffer for copy in earlier.inputs), *map(_written, steps)))
 
     def outputs_after(self, iteration: int) -> list[HostCopy]:
         return [copy for copy in self.outputs if (iteration + 1) % copy.period == 0]
@@ -403,6 +402,16 @@ def executions(
         yield step, trip
         if isinstance(step, Branch):
             yield from executions(choose(step), choose, iteration, trip)
+
+
+def _written(step: Leaf) -> list[Buffer]:
+    """At most."""
+    match step:
+        case Compute():
+            return [vertices.output.buffer for vertices in step.sets]
+        case Exchange() | RemoteCopy():
+            return [transfer.destination.buffer for transfer in step.transfers]
+    return buffers_of(step)
 
 
 def buffers_of(step: Leaf) -> list[Buffer]:

@@ -316,16 +316,9 @@ def test_wrong_variables(monkeypatch, name, value, message):
         poptorch.inferenceModel(nn.ReLU())(ONE)
 
 
-@pytest.mark.parametrize(
-    ("use", "message"),
-    [
-        (lambda: poptorch.ctc_beam_search_decoder(), "no beam search"),
-        (lambda: poptorch.Phase("a").ipus(0), "phased execution"),
-    ],
-)
-def test_what_is_missing_says_so(use, message):
-    with pytest.raises(poptorch.Error, match=rf"test_poplar_executor\.py:\d+ uses .*{message}"):
-        use()
+def test_what_is_missing_says_so():
+    with pytest.raises(poptorch.Error, match=r"test_poplar_executor\.py:\d+ uses .*no beam search"):
+        poptorch.ctc_beam_search_decoder()
 
 
 def test_the_package_surface():

@@ -92,7 +92,7 @@ def test_the_simulator_passes_for_hardware_on_request(monkeypatch):
     with pytest.raises(AssertionError, match=r"No IPU hardware.*TILESIM_HARDWARE"):
         poptorch.ipuHardwareVersion()
     monkeypatch.setenv("TILESIM_HARDWARE", "1")
-    assert [poptorch.ipuHardwareIsAvailable(n) for n in (1, 64, 65)] == [True, True, False]
+    assert [poptorch.ipuHardwareIsAvailable(n) for n in (1, 256, 257)] == [True, True, False]
     assert poptorch.ipuHardwareVersion() == 2
     monkeypatch.setenv("POPTORCH_IPU_MODEL_VERSION", "ipu21")
     assert poptorch.ipuHardwareVersion() == 21

@@ -86,11 +86,12 @@ def test_the_proportion_is_lowered_only_if_the_user_has_not_set_it():
     assert not figures(model, x, options=chip(4, tile_bytes=112 * 1024).setChips(2))["fits"]
 
 
-def test_a_layer_that_no_chip_holds_is_out_of_memory():
-    with pytest.raises(tilesim.OutOfMemoryError, match=r"1\.0\.weight"):
-        tilesim.inferenceModel(nn.Sequential(nn.Linear(8, 512), *stack(1, 512)), small().setChips("auto"))(
-            torch.ones(8)
-        )
+def test_a_layer_that_no_chip_holds_needs_a_group():
+    model, x = nn.Sequential(nn.Linear(8, 512), *stack(1, 512)), torch.ones(8)
+    with pytest.raises(tilesim.OutOfMemoryError, match=r"(?s)1\.0\.weight.*setTensorParallel"):
+        tilesim.inferenceModel(model, small().setChips(2))(x)
+    executor = check(model, x, options=small().setChips("auto"))
+    assert executor.profile().to_dict()["system"]["tensor_parallel"] > 1
 
 
 def test_the_cache_and_a_saved_file_keep_the_split(tmp_path):
@@ -105,15 +106,16 @@ def test_the_cache_and_a_saved_file_keep_the_split(tmp_path):
     torch.testing.assert_close(executor(x), model(x))
 
 
-def test_advice_offers_more_chips():
-    (tip,) = tilesim.estimate(
+def test_advice_offers_more_chips_or_streaming():
+    tip, slower = tilesim.estimate(
         stack(8, 128).half(), torch.ones(1, 128).half(), options=chip(2, tile_bytes=2**16)
     ).advice()
     assert tip["code"] == ['options.setChips("auto")']
     assert "fits on 3 chips" in tip["text"]
+    assert slower["code"] == ["options.enableWeightStreaming(True)"]
 
 
-@pytest.mark.parametrize("chips", [0, 65, True, "many", 2.0])
+@pytest.mark.parametrize("chips", [0, 257, True, "many", 2.0])
 def test_a_wrong_number_of_chips_is_refused(chips):
     with pytest.raises(tilesim.Error):
         tilesim.Options().setChips(chips)

@@ -228,7 +228,7 @@ def split_multiconv(x):
     [
         (stray_op, chip(), "No active Block: aten::sin at " + line_of(stray_op, "sin")),
         (stack(chips=4), chip().deviceIterations(2), r"number of pipeline stages \(4\).*ShardedExecution"),
-        (stack(chips=4), sharded().replicationFactor(32), r"Too many IPUs requested \(128\)"),
+        (stack(chips=4), sharded().replicationFactor(128), r"Too many IPUs requested \(512\)"),
         (three_blocks, chip().setExecutionStrategy(ShardedExecution("0", "1")), "Unknown Block 'middle'"),
         (block_in_a_loop, sharded(), "A loop or a branch runs on one chip"),
         (split_multiconv, sharded(), "MultiConv must be in one stage"),
@@ -236,7 +236,7 @@ def split_multiconv(x):
 )
 def test_faults_are_named(model, options, message):
     with pytest.raises(tilesim.Error, match=message):
-        figures(model, torch.ones(32, 32), options=options)
+        figures(model, torch.ones(128, 32), options=options)
 
 
 @pytest.mark.parametrize(
@@ -247,7 +247,7 @@ def test_faults_are_named(model, options, message):
         (lambda: BeginBlock(nn.ReLU(), 1.0), "Give a chip as ipu_id="),
         (lambda: BeginBlock(nn.ModuleList(), ipu_id=1), "never called"),
         (lambda: Block(ipu_id=-1), "0 or more"),
-        (lambda: poptorch.SerialPhasedExecution("a"), "does not simulate phased execution"),
+        (lambda: poptorch.SerialPhasedExecution("a", "a"), "associated with more than one stage"),
     ],
 )
 def test_wrong_markers_are_refused_at_once(call, message):

@@ -1,13 +1,13 @@
 """Tensors that rest off the chip, and phased execution."""
 
-import poptorch
 import pytest
 import torch
+from system_support import location, staged, system
 from torch import nn
 
+import poptorch
 import tilesim
 from support import check, chip, figures, small_cnn, stack, stage_chips
-from system_support import location, staged, system
 from training_support import Deep, Twins, batch, trainer
 
 KINDS = "Weight", "Optimizer", "Accumulator", "Activation"
@@ -57,7 +57,10 @@ def test_loads_overlap_the_work_by_way_of_io_tiles():
     model, x = stack(8, 128), torch.randn(600, 128)
     waiting, overlapping = (remote_weights(chip(n).enableSyntheticData(True)) for n in (16, 48))
     overlapping.TensorLocations.numIOTiles(32)
-    before, after = figures(model, x, options=waiting), check(model, x, options=overlapping).profile().to_dict()
+    before, after = (
+        figures(model, x, options=waiting),
+        check(model, x, options=overlapping).profile().to_dict(),
+    )
     assert after["offchip"]["bytes"] == before["offchip"]["bytes"]
     assert after["offchip"]["cycles"] < 0.3 * before["offchip"]["cycles"]
 
@@ -96,7 +99,9 @@ def test_a_card_without_memory_streams_from_the_host():
     options = remote_weights(chip(64, preset="c600"))
     data = check(stack(width=256), torch.randn(1, 256), options=options).profile().to_dict()
     target = options.target
-    seconds = 4 * (target.host_latency_microseconds / 1e6 + 257 * 1024 / target.host_gigabytes_per_second / 1e9)
+    seconds = 4 * (
+        target.host_latency_microseconds / 1e6 + 257 * 1024 / target.host_gigabytes_per_second / 1e9
+    )
     assert data["offchip"]["cycles"] == pytest.approx(seconds * target.clock_mhz * 1e6, rel=1e-3)
 
 
@@ -122,14 +127,14 @@ class Halves(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(64, 32) for _ in range(4))
 
     def forward(self, x, target=None):
+        parts = [x]
         for phase in range(2):
-            parts = []
+            given, parts = parts, []
             for number, side in enumerate("ab"):
                 with tilesim.Block(f"{phase}{side}"):
-                    parts.append(self.layers[2 * phase + number](x).tanh())
-            with tilesim.Block(f"{phase + 1}a"):
-                x = torch.cat(parts, 1)
+                    parts.append(self.layers[2 * phase + number](torch.cat(given, 1)).tanh())
         with tilesim.Block("2a"):
+            x = torch.cat(parts, 1)
             return x if target is None else (x, nn.functional.mse_loss(x, target))
 
 
@@ -147,9 +152,8 @@ def test_the_stages_of_a_phase_work_at_once(kind, chips):
     data = check(Halves(), torch.randn(3, 64), options=options).profile().to_dict()
     assert stage_chips(data) == chips
     assert data["offchip"]["bytes"] == 4 * 65 * 32 * 4
-    assert data["cycles"]["total"] < sum(op["cycles"] for op in data["ops"]) + sum(
-        op["offchip"]["cycles"] for op in data["ops"] if "offchip" in op
-    )
+    starts = [turn["start"] for turn in data["system"]["turns"]]
+    assert starts[1] < starts[2] == starts[3] < starts[4]
 
 
 def test_phased_training_keeps_on_the_chip_only_what_the_user_says():
@@ -172,6 +176,8 @@ def test_phases_that_make_no_sense():
 
 def test_settings_of_phases_without_effect_are_listed():
     options = phased(poptorch.SerialPhasedExecution)
-    options.execution_strategy.setTensorsLiveness(poptorch.Liveness.OffChipAfterFwd).useSeparateBackwardPhase()
+    options.execution_strategy.setTensorsLiveness(
+        poptorch.Liveness.OffChipAfterFwd
+    ).useSeparateBackwardPhase()
     ignored = figures(Halves(), torch.ones(1, 64), options=options)["ignored_options"]
     assert ignored == ["setTensorsLiveness", "useSeparateBackwardPhase"]

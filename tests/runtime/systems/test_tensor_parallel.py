@@ -3,11 +3,11 @@
 import pytest
 import torch
 import transformers
+from system_support import gpt2, sentences, system
 from torch import nn
 
 import tilesim
 from support import check, chip, figures, kinds, small_cnn, stack
-from system_support import gpt2, sentences, system
 from training_support import Twins, ops_of
 
 
@@ -44,7 +44,7 @@ def test_a_column_split_and_a_row_split_need_one_all_reduce(size):
     model, x = nn.Sequential(nn.Linear(65, 240), nn.GELU(), nn.Linear(240, 67)), torch.randn(5, 65)
     executor = check(model, x, options=group(size))
     (collective,) = ops_of(executor, kind="collective")
-    assert collective["plan"]["collective"] == "all-reduce"
+    assert collective["plan"]["type"] == "all-reduce"
     assert weight_bytes(executor.profile().to_dict()) < 1.2 * weight_bytes(figures(model, x)) / size
 
 

@@ -4,12 +4,12 @@ import copy
 
 import pytest
 import torch
+from system_support import gpt2, location, sentences, staged, system
 from torch import nn
 
 import tilesim
 from support import chip, sharded, stage_chips
-from system_support import gpt2, location, sentences, staged, system
-from training_support import Deep, Twins, batch, batches, ops_of, perceptron, trainer
+from training_support import Deep, Trained, Twins, batch, batches, ops_of, perceptron, trainer
 
 OPTIMIZERS = {
     "momentum": lambda own: tilesim.optim.SGD(own, 0.1, momentum=0.9, use_combined_accum=False),
@@ -32,7 +32,6 @@ def trained_like_one_chip(model, options, make_optimizer, steps=3):
     parts = options.Training.gradient_accumulation * options.replication_factor
     alone, plain = copy.deepcopy(model), system(parts)
     tilesim.removeBlocks(alone)
-    plain.Training.setAutomaticLossScaling(options.Training.automatic_loss_scaling)
     executors = [
         tilesim.trainingModel(own, how, make_optimizer(own.parameters()))
         for own, how in ((model, options), (alone, plain))
@@ -57,9 +56,16 @@ def test_every_update_rule(kind, optimizer):
 
 
 def test_automatic_loss_scaling():
-    options = system(5, replicas=2)
-    options.Training.setAutomaticLossScaling(True)
-    trained_like_one_chip(staged(), options, OPTIMIZERS["momentum"])
+    def scales(model, options):
+        options.anchorTensor("scale", "finalLossScale").Training.setAutomaticLossScaling(True)
+        executor = tilesim.trainingModel(model.half(), options, OPTIMIZERS["momentum"](model.parameters()))
+        for x, labels in batches(6, 10):
+            executor(x.half(), labels)
+            yield executor.getAnchoredTensor("scale").flatten()[0].item()
+
+    found = list(scales(staged(), system(5, replicas=2)))
+    assert found == list(scales(staged(()), system(10)))
+    assert found[-1] > found[0]
 
 
 @pytest.mark.parametrize(("replicas", "shape"), [(5, "row"), (6, "torus"), (12, "ladder")])
@@ -103,13 +109,18 @@ def test_batch_norm_counts_each_micro_batch_once():
 
 
 def test_recomputed_dropout_has_the_mask_of_its_own_micro_batch():
-    def weights(recomputes):
-        torch.manual_seed(0)
-        options = system(6).randomSeed(3)
-        options.Training.enableRecomputation(recomputes)
-        return Twins(staged(middle=nn.Dropout), options=options).train().model.state_dict()
+    def product(own, x):
+        dropped = nn.functional.dropout((own.first * x).sin()).sin()
+        tilesim.Block.start(ipu_id=1)
+        return dropped * own.second
 
-    torch.testing.assert_close(weights(True), weights(False))
+    # The first gets its gradient from the recomputed mask, and the second from the original one.
+    model = Trained(product, first=torch.ones(300), second=torch.ones(300))
+    executor = tilesim.trainingModel(model, system(6), torch.optim.SGD(model.parameters(), 100))
+    executor(torch.randn(6, 300) / 1000)  # where a sine changes nothing
+    assert ops_of(executor, role="recompute")
+    assert model.first.std() > 0.1
+    torch.testing.assert_close(model.first, model.second, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("head_chip", [0, 2])
@@ -130,9 +141,8 @@ def test_replicas_round_their_updates_alike():
     executor = trainer(Deep().half(), options)
     for _ in range(3):
         executor(*(x.half() for x in batch(6)))
-    weight = next(copy for copy in executor._compiled().executable.program.weights if copy.shape == (32, 32))
-    machine = executor._loaded.device._machine
-    first, *others = (machine.read(weight, replica, 1) for replica in range(3))
+    weight = executor._compiled().executable.states["layers.0.weight"]
+    first, *others = (executor._device.read(weight, replica) for replica in range(3))
     assert all((other == first).all() for other in others)
 
 
