@@ -21,7 +21,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from workloads import BY_OP_KIND, KINDS, build, trainer
+from training_workloads import TRAINING_KINDS
+from workloads import BY_OP_KIND, INFERENCE_KINDS, build
 
 import tilesim
 from tilesim.reports.evidence import BY_KIND
@@ -32,6 +33,7 @@ RUN_COLUMNS = ("name", "target", "kind", "shape", "samples_per_second")
 # A table of whole runs gives a rate in place of cycles, and is in float16.
 DEFAULTS = {"dtype": "half", "cycles": "", "total_bytes": "", "gain": "", "samples_per_second": ""}
 SETTINGS = ("tiles", "memory_proportion", "partials")
+KINDS = INFERENCE_KINDS | TRAINING_KINDS
 
 
 @dataclass
@@ -105,7 +107,7 @@ def fault_of(row):
         return f"gain is {row['gain']!r}, but must be empty, or a positive number for an octave_step"
     try:
         shape = {key: value for key, value in json.loads(row["shape"]).items() if key not in SETTINGS}
-        inspect.signature(KINDS[row["kind"]]).bind(**shape)
+        inspect.signature(KINDS[row["kind"]]).bind(*[None] * (row["kind"] in TRAINING_KINDS), **shape)
     except (ValueError, AttributeError, TypeError) as error:
         return f"shape must be a JSON object with the arguments of {row['kind']} ({error})"
     return None
@@ -118,10 +120,12 @@ def profile_of(row, **changes):
     options.setAvailableMemoryProportion({"IPU0": shape.pop("memory_proportion", 0.6)})
     options.Precision.setPartialsType(getattr(torch, shape.pop("partials", "float")))
     options.enableSyntheticData(True).setExecutionStrategy(tilesim.ShardedExecution())
-    model, inputs = build(row["kind"], row["dtype"], shape)
     with warnings.catch_warnings(action="ignore"):
-        if "accumulation" in shape:
-            return trainer(model, options, shape).estimate(*inputs).to_dict()
+        if row["kind"] in TRAINING_KINDS:
+            with torch.device("meta"):
+                executor, inputs = TRAINING_KINDS[row["kind"]](options, **shape)
+            return executor.estimate(*inputs).to_dict()
+        model, inputs = build(row["kind"], row["dtype"], shape)
         return tilesim.estimate(model, *inputs, options=options).to_dict()
 
 

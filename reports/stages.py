@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import pairwise
 
-from .ops import period
+from .ops import period, role
 from .text import Data, group_size
 
 _SUMMED = ("cycles", "host_cycles", "link_cycles", "link_bytes")
@@ -70,8 +70,9 @@ def _note(data: Data, number: int, count: int) -> str:
         return "the update" + (f", once in {period(stage):,} iterations" if period(stage) > 1 else "")
     if not data.get("training") or count == 1:
         return ""
-    roles = {op.get("role") for op in data["ops"] if op.get("stage") == number}
-    return " and ".join(role for role in ("forward", "backward") if role in roles)
+    backward = (op.get("stage", 0) for op in data["ops"] if role(op) == "backward" and op["kind"] != "link")
+    turn = min(backward, default=count)
+    return "forward" if number < turn else "backward" if number > turn else "forward and backward"
 
 
 def manner(data: Data) -> str:

@@ -108,7 +108,11 @@ def _stages(data: dict[str, Any]) -> list[str]:
             *(f"{row[key]:,}" for key in ("cycles", "host_cycles", "link_cycles")),
             share(row["fullest_bytes"], data["memory"]["tile_bytes"]),
             shortened(row["first_op"], _NAME_WIDTH)
-            + "".join(f" ({note})" for note in (row["note"], "slowest" * row["is_slowest"]) if note),
+            + (
+                f" ({note})"
+                if (note := ", ".join(filter(None, [row["note"], "slowest" * row["is_slowest"]])))
+                else ""
+            ),
         )
         for row in listed_stages(data)
     ]

@@ -21,7 +21,11 @@ _OPTIMIZERS = {
     "rmsprop": "RMSprop",
     "lamb": "LAMB",
 }
-_RECOMPUTATIONS = {"none": "no recomputation", "norms": "recomputation of norms"}
+_RECOMPUTATIONS = {
+    "none": "no recomputation",
+    "norms": "recomputation of norms",
+    "stages": "recomputation of each stage",
+}
 
 
 def training_section(data: Data, setup: Data) -> Data:

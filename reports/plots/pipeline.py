@@ -13,6 +13,7 @@ from .canvas import SMALL, Plot, blank, legend, nothing, panel
 _COLOURS = {
     "stage": "#8fb4ea",
     "slowest stage": PHASES["compute"],
+    "backward stage": "#ecaec6",
     "update": ROLES["update"],
     "link": PHASES["exchange"],
     "waiting for the host": PHASES["host"],
@@ -42,17 +43,13 @@ def pipeline_plot(data: Data) -> Plot:
     boxes: dict[tuple[int, str], list[tuple[float, float]]] = {}
     for turn in turns:
         stage = stages[turn["stage"]]
-        kinds = (
-            "waiting for the host",
-            "update" if is_update(stage) else "slowest stage" if stage["is_slowest"] else "stage",
-            "waiting for the host",
-        )
+        kinds = ("waiting for the host", _kind(stage), "waiting for the host")
         edges = [turn[key] for key in ("start", "first_op", "last_op", "end")]
         for kind, (first, last) in zip(kinds, pairwise(edges), strict=True):
             boxes.setdefault((stage["chip"], kind), []).append((x(last) - (last - first), last - first))
-        label, (first, last) = str(turn["iteration"]), edges[1:3]
+        label, (first, last) = str(turn["iteration"]) * (not is_update(stage)), edges[1:3]
         if _DIGITS_ACROSS * (last - first) / width > len(label) + 0.3 and row > 0.15:
-            ink = INK if kinds[1] == "stage" else "white"
+            ink = "white" if stage["is_slowest"] else INK
             middle = x(last) - (last - first) / 2
             axes.text(middle, stage["chip"], label, ha="center", va="center", color=ink, fontsize=SMALL - 1)
     for link in system["receipts"]:
@@ -74,6 +71,18 @@ def pipeline_plot(data: Data) -> Plot:
     _ticks(axes, [total, 0, *marks, *(total * n // 5 for n in range(1, 5) if not gap)], x, width)
     legend(axes, {kind: colour for kind, colour in _COLOURS.items() if _is_drawn(boxes, kind)})
     return plot
+
+
+def _kind(stage: Data) -> str:
+    if is_update(stage):
+        return "update"
+    return (
+        "slowest stage"
+        if stage["is_slowest"]
+        else "backward stage"
+        if stage["note"] == "backward"
+        else "stage"
+    )
 
 
 def _is_drawn(boxes: dict[tuple[int, str], list[tuple[float, float]]], kind: str) -> bool:
@@ -102,7 +111,7 @@ def _periods(axes: Axes, data: Data, x: Callable[[float], float], top: float) ->
         full = starts.get((last, 0), 0)
         draining = starts.get((1, data["iterations"] - 1), total)
         edges = [0, full, max(full, draining), total]
-        busy = f"all stages busy for {counted(data['iterations'] - last, 'step')}"
+        busy = f"all stages busy for {counted(data['iterations'] - last, 'turn' if data.get('training') else 'step')}"
         names = ["fill", busy, "drain and update" if data.get("training") else "drain"]
     for name, (first, end) in zip(names, pairwise(edges), strict=True):
         axes.axvline(x(first), color=RULE if not first else FAINT, linewidth=0.8, linestyle=(0, (3, 2)))

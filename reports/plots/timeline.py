@@ -1,5 +1,6 @@
 """What the tiles do over time."""
 
+from bisect import bisect_right
 from itertools import groupby
 
 import numpy as np
@@ -66,7 +67,10 @@ def timeline_plot(data: Data) -> Plot:
 def _tiles_over_time(axes: Axes, data: Data, start: int, end: int, names_ops: bool) -> None:
     tiles = data["target"]["tiles"]
     banded = float(len(data["steps"][0]["busy"]) * data["tiles_per_band"])
-    picture, extent = _picture(data["steps"], start, end), (float(start), float(end), banded - 0.5, -0.5)
+    picture, extent = (
+        _picture(_one_at_a_time(data["steps"]), start, end),
+        (float(start), float(end), banded - 0.5, -0.5),
+    )
     axes.imshow(picture, extent=extent, aspect="auto", interpolation="nearest", origin="upper")
     shown = min(tiles, banded)
     strip = 0.06 * shown if data.get("training") else 0
@@ -131,17 +135,18 @@ def _whole_call(axes: Axes, data: Data, start: int, end: int, skipped: tuple[int
 
 
 def _one_at_a_time(steps: list[Data]) -> list[Data]:
-    """Where chips work at once, only one of them can be drawn."""
+    """Where chips work at once, the longer step is drawn."""
     kept: list[Data] = []
-    for step in sorted(steps, key=lambda step: step["start"]):
-        kept += [step] if not kept or step["start"] >= step_end(kept[-1]) else []
+    for step in sorted(steps, key=lambda step: step["start"] - step_end(step)):
+        at = bisect_right(kept, step["start"], key=step_end)
+        if at == len(kept) or step_end(step) <= kept[at]["start"]:
+            kept.insert(at, step)
     return kept
 
 
 def _picture(steps: list[Data], start: int, end: int) -> NDArray[np.float64]:
     """A pixel has its main phase's colour, paler for its waiting. Mixed colours would match no legend."""
     edges = np.linspace(0, end - start, _COLUMNS + 1)
-    steps = _one_at_a_time(steps)
     busy = np.array([step["busy"] for step in steps], float).clip(0, 100) / 100
     begins = np.array([step["start"] - start for step in steps], float)
     cover = np.zeros((len(STEP_PHASES), busy.shape[1], _COLUMNS))

@@ -57,7 +57,7 @@ def ways_to_train_faster(request: CompileRequest, data: Data) -> Iterator[Change
         yield Change(
             "Keep the activations",
             recomputation_code(False),
-            lambda own: own.with_training(recomputation="none"),
+            lambda own: own.with_training(recomputation="none").with_settings(recomputes_stages=False),
             f"Computing them again takes {shares['recompute']:.0%} of the chip's cycles, and they fit.",
             layers("recompute"),
         )

@@ -179,7 +179,9 @@ def simulation(name: str) -> Callable[..., None]:
                 options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
             options.enableAutoMultiConv(auto_multiconv).Precision.setPartialsType(getattr(torch, partials))
             if train:
-                options.Training.gradientAccumulation(accumulate or 1).enableRecomputation(recompute)
+                options.Training.gradientAccumulation(accumulate or 1)
+            if recompute:
+                options.Training.enableRecomputation(True)
             parts, precision = (
                 settings_of(options).batching.micro_batches,
                 getattr(torch, dtype) if dtype else None,

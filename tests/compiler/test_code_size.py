@@ -8,7 +8,7 @@ from torch import nn
 from support import check, chip, program_of
 from tilesim.simulator.counting.traffic import TrafficCounts
 from tilesim.tiles.program.steps import Compute, Exchange, Repeat
-from training_support import Trained, check_gradients, ops_of
+from training_support import Trained, Twins, accumulating, check_gradients, ops_of
 
 
 def leaves(steps):
@@ -93,7 +93,9 @@ def normalising(*widths):
 
 
 def test_the_sums_and_the_small_ops_of_a_norm_share_their_steps():
-    program = normalising(48)._compiled().executable.program
+    model = Trained(lambda m, x: m.norm(x)[:2], norm=nn.BatchNorm1d(48))
+    twins = Twins(model, options=accumulating(2, chip(64))).train([(torch.randn(1000, 48),)]).check(1e-3)
+    program = twins.executor._compiled().executable.program
     shared = {
         op.kind for op in program.ops for step in op.steps if isinstance(step, Compute) and len(step.sets) > 1
     }

@@ -134,7 +134,6 @@ WIDTHS = [
     "workers",
     "vector_bytes",
     "tiles_per_bus",
-    "chips_per_rack",
     "exchange_word_bytes",
     "amp_panel_bytes",
     "slic_channels",

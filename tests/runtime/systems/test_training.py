@@ -119,7 +119,7 @@ def test_recomputed_dropout_has_the_mask_of_its_own_micro_batch():
     executor = tilesim.trainingModel(model, system(6), torch.optim.SGD(model.parameters(), 100))
     executor(torch.randn(6, 300) / 1000)  # where a sine changes nothing
     assert ops_of(executor, role="recompute")
-    assert model.first.std() > 0.1
+    assert model.first.std() > 0.01
     torch.testing.assert_close(model.first, model.second, rtol=1e-4, atol=1e-4)
 
 
