@@ -7,6 +7,8 @@ from torch import nn
 
 import tilesim
 
+LIMIT = 2
+
 
 class Regression(nn.Sequential):
     def forward(self, x, target=None):
@@ -33,3 +35,5 @@ if __name__ == "__main__":
     for name, trains in (("Device iterations", False), ("Accumulation steps", True)):
         short, long = (min(seconds(count, trains) for _ in range(3)) for count in (2**8, 2**20))
         print(f"{name}: {long / short:.2f} times as long ({short:.2f} s and {long:.2f} s)")
+        if long > LIMIT * short:
+            raise SystemExit(f"That is over the limit of {LIMIT}.")

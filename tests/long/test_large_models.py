@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import BertConfig, BertModel
+from transformers import BertConfig, BertModel, LlamaConfig, LlamaForCausalLM
 
 import tilesim
 
@@ -44,11 +44,36 @@ def test_a_decoder_of_seven_billion_parameters_is_estimated_in_little_memory():
 
 
 @pytest.mark.usefixtures("_without_audit")
-@pytest.mark.parametrize("accumulation", [1, 8])
-def test_resnet_50_trains_on_one_chip_as_it_did_on_a_real_one(accumulation, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    from workloads import build, trainer
+@pytest.mark.parametrize(
+    ("sizes", "setting", "chips"),
+    [
+        ({}, ("enableWeightStreaming", True), 1),
+        ({"vocab_size": 128_256, "intermediate_size": 14_336, "num_key_value_heads": 8}, ("setChips", "auto"), 22),
+    ],
+)
+def test_a_decoder_that_streams_and_one_in_groups(sizes, setting, chips):
+    with torch.device("meta"):
+        model = LlamaForCausalLM(LlamaConfig(use_cache=False, **sizes)).half().eval()
+    options = getattr(tilesim.Options(), setting[0])(setting[1])
+    data = tilesim.estimate(model, torch.zeros(1, 128, dtype=torch.long), options=options).to_dict()
+    assert (data["fits"], len(data["cycles"]["chips"])) == (True, chips)
 
-    shape = {"batch": 16, "accumulation": accumulation, "replicas": 1}
-    model, inputs = build("resnet50_training", "half", shape)
-    assert trainer(model, tilesim.Options(), shape).estimate(*inputs).fits
+
+@pytest.mark.usefixtures("_without_audit")
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [
+        ("resnet50_training", (16, 1, 1)),
+        ("resnet50_training", (20, 2, 256)),
+        ("bert_pretraining", ("base", 128, 20, 32, 512, 4, [0, 4, 4, 4], 0.25)),
+        ("bert_squad", (384, 4, 32, 2, [2, 3, 3, 3, 3, 3, 3, 4], [0.08, 0.25, 0.32, 0.32, 0.36, 0.38, 0.4, 0.32])),
+        ("gpt2_training", (512, 1)),
+    ],
+)
+def test_a_training_run_fits_as_it_did_on_real_chips(kind, shape, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    from training_workloads import TRAINING_KINDS
+
+    with torch.device("meta"):
+        executor, inputs = TRAINING_KINDS[kind](tilesim.Options().enableSyntheticData(True), *shape)
+    assert executor.estimate(*inputs).fits
