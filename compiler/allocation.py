@@ -7,7 +7,8 @@ import numpy as np
 
 from ..tiles.numbers import Ints
 from ..tiles.program.liveness import Lifetime, lifetimes
-from ..tiles.program.steps import Buffer, Program
+from ..tiles.program.program import Program
+from ..tiles.program.steps import Buffer
 
 
 def allocate(program: Program) -> Program:

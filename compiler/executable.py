@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..tiles.numbers import Shape
-from ..tiles.program.steps import HostCopy, Program
+from ..tiles.program.program import Program
+from ..tiles.program.steps import HostCopy
 from .ir.printer import Printer
 from .ir.recipe import Recipe
 from .ir.training import Training

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ..tiles.origin import Origin
-from ..tiles.program.steps import Program
+from ..tiles.program.program import Program
 from ..tiles.target import Target
 from ..tiles.topology import Among
 from .ir.captured import CapturedGraph

@@ -1,7 +1,8 @@
 """What the bytes of a buffer are for."""
 
 from ..tiles.origin import Role, role_of
-from ..tiles.program.steps import Buffer, Program, buffers_of, leaves
+from ..tiles.program.program import Program
+from ..tiles.program.steps import Buffer, buffers_of, leaves
 
 RESIDENT = ("weight", "state", "optimizer_state", "accumulator")  # they stay from call to call
 PER_SAMPLE = ("input", "activation", "kept_activation", "gradient")  # most of these grow with the batch

@@ -9,17 +9,8 @@ import numpy as np
 from ..simulator.counting.trace import StepTrace, Trace
 from ..tiles.costs.contraction import peak_macs_per_cycle
 from ..tiles.origin import role_of
-from ..tiles.program.steps import (
-    Collective,
-    Compute,
-    Exchange,
-    Leaf,
-    Op,
-    ProgramStage,
-    RemoteCopy,
-    VertexSet,
-    leaves,
-)
+from ..tiles.program.program import ProgramStage
+from ..tiles.program.steps import Collective, Compute, Exchange, Leaf, Op, RemoteCopy, VertexSet, leaves
 from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
 from .accuracy import accuracy_section, is_close, unvalidated_notes

@@ -7,7 +7,8 @@ from typing import Any
 from ..simulator.counting.replica import Cycles
 from ..simulator.counting.steady_state import STEADY_ITERATIONS
 from ..simulator.counting.trace import Trace
-from ..tiles.program.steps import Op, ProgramStage
+from ..tiles.program.program import ProgramStage
+from ..tiles.program.steps import Op
 
 
 def cycles_section(trace: Trace) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ..simulator.audit import audit
 from ..simulator.counting.system import CallTimes
 from ..simulator.counting.trace import trace
 from ..tiles.errors import OutOfMemoryError
-from ..tiles.program.steps import Program
+from ..tiles.program.program import Program
 
 
 @dataclass(frozen=True, eq=False)

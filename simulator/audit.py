@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from ..tiles.errors import InvalidProgramError
 from ..tiles.program.index_map import IndexMap
 from ..tiles.program.layout import Layout
+from ..tiles.program.program import Program
 from ..tiles.program.schedule import pipeline_steps
 from ..tiles.program.steps import (
     Branch,
@@ -25,7 +26,6 @@ from ..tiles.program.steps import (
     HostCall,
     HostCopy,
     Op,
-    Program,
     Region,
     RemoteCopy,
     Repeat,

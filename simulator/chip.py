@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from ..tiles.checks.invariants import check_inside_tiles, data_bytes_by_tile
 from ..tiles.errors import Error, InvalidProgramError, TrapError
-from ..tiles.program.steps import Branch, HostCall, HostCopy, Program, RemoteCopy, Step, executions
+from ..tiles.program.program import Program
+from ..tiles.program.steps import Branch, HostCall, HostCopy, RemoteCopy, Step, executions
 from . import _engine
 from .memory import Memory
 from .routes import Routes, fills, host_layout

@@ -7,8 +7,9 @@ from functools import cache
 import numpy as np
 
 from ..tiles.numbers import Ints, ceil_div
+from ..tiles.program.program import Program
 from ..tiles.program.rings import Round, rounds
-from ..tiles.program.steps import Collective, Program
+from ..tiles.program.steps import Collective
 from . import _engine
 from .memory import Memory
 

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..tiles.program.program import Program
 from ..tiles.program.schedule import pipeline_steps
-from ..tiles.program.steps import Collective, HostCopy, Op, Program, Sharding
+from ..tiles.program.steps import Collective, HostCopy, Op, Sharding
 from ..tiles.topology import Among
 from .chip import Chips, Host, Seeds
 from .collectives import Fragments

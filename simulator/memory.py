@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ..tiles.errors import Error
 from ..tiles.numbers import Ints, round_up
 from ..tiles.program.layout import Layout
-from ..tiles.program.steps import Buffer, Program, Region
+from ..tiles.program.program import Program
+from ..tiles.program.steps import Buffer, Region
 from ._engine import MAP_NORESERVE
 
 _PAGE_BYTES = 4096

@@ -8,7 +8,8 @@ import numpy as np
 from ..tiles.errors import InvalidProgramError
 from ..tiles.numbers import Ints
 from ..tiles.program.layout import Layout
-from ..tiles.program.steps import Buffer, Program
+from ..tiles.program.program import Program
+from ..tiles.program.steps import Buffer
 from . import _engine
 
 _NOBODY, _DEPENDS = -1, -2  # the second where the sides of a branch differ

@@ -8,13 +8,13 @@ from math import prod
 import numpy as np
 
 from ..tiles.numbers import Ints
+from ..tiles.program.program import Program
 from ..tiles.program.steps import (
     Branch,
     Compute,
     Exchange,
     Leaf,
     Op,
-    Program,
     RemoteCopy,
     Repeat,
     Step,

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...tiles.errors import SettingError
-from ...tiles.program.steps import HostCopy, Link, Program, ProgramStage
+from ...tiles.program.program import Program, ProgramStage
+from ...tiles.program.steps import HostCopy, Link
 from ..ir.graph import Graph, Node
 from ..ir.ops import State
 from ..planning.plans import Plans, StagePlan

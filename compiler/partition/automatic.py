@@ -6,7 +6,7 @@ from functools import cache
 from typing import TypeAlias, TypeVar
 
 from ...tiles.limits import most_chips
-from ...tiles.program.steps import Program
+from ...tiles.program.program import Program
 from ..executable import Split
 from ..ir.captured import CapturedGraph
 from ..ir.ops import Constant, State

@@ -12,7 +12,8 @@ from ...tiles.costs.links import host_trip_cycles, link_wire_cycles
 from ...tiles.numbers import Ints
 from ...tiles.origin import Origins, role_of
 from ...tiles.program.liveness import lifetimes, live_bytes
-from ...tiles.program.steps import Buffer, Op, Program, buffers_of, leaves
+from ...tiles.program.program import Program
+from ...tiles.program.steps import Buffer, Op, buffers_of, leaves
 from ..ir.captured import CapturedGraph, module_entries
 from ..ir.graph import Node
 from ..ir.ops import Aten, Constant, State

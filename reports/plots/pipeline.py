@@ -111,8 +111,8 @@ def _periods(axes: Axes, data: Data, x: Callable[[float], float], top: float) ->
         full = starts.get((last, 0), 0)
         draining = starts.get((1, data["iterations"] - 1), total)
         edges = [0, full, max(full, draining), total]
-        busy = f"all stages busy for {counted(data['iterations'] - last, 'turn' if data.get('training') else 'step')}"
-        names = ["fill", busy, "drain and update" if data.get("training") else "drain"]
+        unit, ending = ("turn", "drain and update") if data.get("training") else ("step", "drain")
+        names = ["fill", f"all stages busy for {counted(data['iterations'] - last, unit)}", ending]
     for name, (first, end) in zip(names, pairwise(edges), strict=True):
         axes.axvline(x(first), color=RULE if not first else FAINT, linewidth=0.8, linestyle=(0, (3, 2)))
         share = (x(end) - x(first)) / axes.get_xlim()[1]

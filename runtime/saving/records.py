@@ -10,7 +10,7 @@ from ...compiler.executable import Executable, Output, Split
 from ...compiler.ir.printer import Printer
 from ...compiler.ir.training import Optimizer, ParameterGroup, Training
 from ...tiles.origin import Origin
-from ...tiles.program import steps, vertices
+from ...tiles.program import program, steps, vertices
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
 from ...tiles.program.vector_program import Instruction, VectorProgram
@@ -92,10 +92,10 @@ RECORDS = {
     "Op": record(steps.Op, _OP),
     "Link": record(steps.Link, _OP),
     "Stage": record(
-        steps.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs period wave"
+        program.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs period wave"
     ),
     "Program": record(
-        steps.Program,
+        program.Program,
         "target weights stages addresses rounds_stochastically iterations times_host_copies "
         "is_pipelined replicas shards",
     ),

@@ -8,7 +8,8 @@ import numpy as np
 from ...tiles.checks.invariants import data_bytes_by_tile
 from ...tiles.numbers import Ints
 from ...tiles.program.liveness import Lifetime, lifetimes, live_bytes
-from ...tiles.program.steps import Buffer, Program
+from ...tiles.program.program import Program
+from ...tiles.program.steps import Buffer
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import simpy
 
 from ...tiles.costs.links import host_latency_cycles, host_stream_cycles
+from ...tiles.program.program import Program, ProgramStage
 from ...tiles.program.schedule import PipelineStep, steps_from
-from ...tiles.program.steps import HostCopy, Op, Program, ProgramStage
+from ...tiles.program.steps import HostCopy, Op
 from ...tiles.topology import Wire
 from .links import Barrier, Process, Wires
 from .steady_state import Sample, Skip

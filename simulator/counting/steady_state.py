@@ -5,7 +5,7 @@ from math import lcm
 from typing import NamedTuple
 
 from ...tiles.numbers import ceil_div
-from ...tiles.program.steps import Program
+from ...tiles.program.program import Program
 
 STEADY_ITERATIONS = 4  # are walked to settle, again to measure, and again before the next change
 

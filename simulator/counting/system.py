@@ -10,7 +10,8 @@ from math import lcm
 
 import simpy
 
-from ...tiles.program.steps import HostCopy, Op, Program
+from ...tiles.program.program import Program
+from ...tiles.program.steps import HostCopy, Op
 from .links import Barrier, Wires
 from .replica import Cycles, OpTime, Replica, Span, Turn
 from .steady_state import condensed

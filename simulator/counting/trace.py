@@ -28,6 +28,7 @@ from ...tiles.costs.links import (
 from ...tiles.costs.scratch import packing_bytes, vertex_scratch_bytes
 from ...tiles.costs.vertex import kernel_code, vertex_cycles, vertex_state_bytes
 from ...tiles.numbers import Ints
+from ...tiles.program.program import Program
 from ...tiles.program.steps import (
     Branch,
     Buffer,
@@ -37,7 +38,6 @@ from ...tiles.program.steps import (
     HostCall,
     Link,
     Op,
-    Program,
     RemoteCopy,
     Repeat,
     Step,

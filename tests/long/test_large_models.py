@@ -48,7 +48,11 @@ def test_a_decoder_of_seven_billion_parameters_is_estimated_in_little_memory():
     ("sizes", "setting", "chips"),
     [
         ({}, ("enableWeightStreaming", True), 1),
-        ({"vocab_size": 128_256, "intermediate_size": 14_336, "num_key_value_heads": 8}, ("setChips", "auto"), 22),
+        (
+            {"vocab_size": 128_256, "intermediate_size": 14_336, "num_key_value_heads": 8},
+            ("setChips", "auto"),
+            22,
+        ),
     ],
 )
 def test_a_decoder_that_streams_and_one_in_groups(sizes, setting, chips):
@@ -66,7 +70,10 @@ def test_a_decoder_that_streams_and_one_in_groups(sizes, setting, chips):
         ("resnet50_training", (16, 1, 1)),
         ("resnet50_training", (20, 2, 256)),
         ("bert_pretraining", ("base", 128, 20, 32, 512, 4, [0, 4, 4, 4], 0.25)),
-        ("bert_squad", (384, 4, 32, 2, [2, 3, 3, 3, 3, 3, 3, 4], [0.08, 0.25, 0.32, 0.32, 0.36, 0.38, 0.4, 0.32])),
+        (
+            "bert_squad",
+            (384, 4, 32, 2, [2, 3, 3, 3, 3, 3, 3, 4], [0.08, 0.25, 0.32, 0.32, 0.36, 0.38, 0.4, 0.32]),
+        ),
         ("gpt2_training", (512, 1)),
     ],
 )

@@ -11,6 +11,7 @@ from ..numbers import Ints, ceil_div
 from ..program.index_map import IndexMap
 from ..program.layout import Layout
 from ..program.liveness import Lifetime, lifetimes
+from ..program.program import Program, ProgramStage
 from ..program.steps import (
     Branch,
     Buffer,
@@ -19,8 +20,6 @@ from ..program.steps import (
     Exchange,
     HostCall,
     HostCopy,
-    Program,
-    ProgramStage,
     Region,
     RemoteCopy,
     Transfer,

@@ -13,6 +13,7 @@ from ..limits import MOST_ELEMENTS, MOST_NESTED_TRIPS, MOST_OFFCHIP_BYTES, MOST_
 from ..numbers import FLOAT, HALF, INT, LONG, DType
 from ..program.index_map import IndexMap
 from ..program.layout import Layout
+from ..program.program import Program
 from ..program.rings import SUMMABLE
 from ..program.steps import (
     ALIGNMENT_BYTES,
@@ -21,7 +22,6 @@ from ..program.steps import (
     Exchange,
     HostCall,
     HostCopy,
-    Program,
     RemoteCopy,
     Repeat,
     Step,

@@ -7,7 +7,8 @@ from itertools import groupby
 import numpy as np
 
 from ..numbers import Ints
-from .steps import Branch, Buffer, Program, Repeat, Step, buffers_of
+from .program import Program
+from .steps import Branch, Buffer, Repeat, Step, buffers_of
 
 
 @dataclass(frozen=True)

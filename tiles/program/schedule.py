@@ -7,7 +7,7 @@ works on one iteration. A pipeline that trains drains before every update, and f
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from .steps import Program, ProgramStage
+from .program import Program, ProgramStage
 
 PipelineStep: TypeAlias = list[tuple[ProgramStage, int]]  # each stage with its iteration
 
