@@ -91,7 +91,8 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
 def _gathered_states(graph: Graph) -> dict[Node, list[tuple[Node, Node]]]:
     """Each can be overwritten right after its all-gather, so that no chip holds all weights twice."""
     positions, readers = {node: n for n, node in enumerate(graph.nodes)}, graph.readers()
-    results, found = {node.root for node in graph.results}, defaultdict(list)
+    results = {node.root for node in graph.results}
+    found: dict[Node, list[tuple[Node, Node]]] = defaultdict(list)
     for state, new in graph.updates:
         if isinstance(new.root.op, ops.Collective) and new.root.place == state.place and state not in results:
             last = max([new.root, *readers[state]], key=positions.__getitem__)

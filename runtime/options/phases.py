@@ -48,7 +48,7 @@ class PhasedExecution(ExecutionStrategy):
         if not phases:
             raise SettingError(f"{current_line()}: phased execution needs at least one phase.")
         self._phases = [
-            own if isinstance(own, Phase) else Phase(*own if isinstance(own, list | tuple) else [own])  # type: ignore[list-item]
+            own if isinstance(own, Phase) else Phase(*own if isinstance(own, list | tuple) else [own])
             for own in phases
         ]
         super().__init__(*(stage for phase in self._phases for stage in phase.stages))

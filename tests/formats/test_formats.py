@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import tilesim
-from formats import corrected, training
+from formats import corrected, groups, training
 from formats.fields import breaks, fields_of_record, saved_fields, upgraded_fields
 from formats.several_chips import Net, ramp
 from tilesim.runtime.saving import container
@@ -153,9 +153,10 @@ def test_executors_that_were_pickled_with_their_options_and_scopes():
         assert executor.getAnchoredTensor("x").equal(x)
 
 
-def test_a_training_run_goes_on():
-    loaded, fresh = tilesim.load(HERE / "training.tilesim"), training.trainer()
-    fresh(training.ramp())
+@pytest.mark.parametrize("run", [training, groups])
+def test_a_training_run_goes_on(run):
+    loaded, fresh = tilesim.load(Path(run.__file__).with_suffix(".tilesim")), run.trainer()
+    fresh(run.ramp())
     for _ in range(2):
-        torch.testing.assert_close(loaded(training.ramp()), fresh(training.ramp()))
+        torch.testing.assert_close(loaded(run.ramp()), fresh(run.ramp()))
     torch.testing.assert_close(loaded.state_dict(), dict(fresh.state_dict()))

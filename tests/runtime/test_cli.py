@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -218,6 +219,16 @@ def test_mistakes_get_a_message_and_no_traceback(tilesim, line, message):
 def test_a_printed_preset_is_a_valid_target_file(tilesim, tmp_path):
     (tmp_path / "copy.toml").write_text(tilesim("targets mk2")[1].replace("1472", "100"))
     assert tilesim("targets copy.toml")[1].split()[-7:-4] == ["mk2", "100", "624"]
+
+
+def test_the_flags_for_groups_streaming_and_pipelines_that_train(tilesim):
+    (tiny := Path("small.toml")).write_text("tiles = 8")
+    code, out, _ = tilesim(f"run cnn --target {tiny} --tensor-parallel 2 --stream-weights")
+    assert (code, "2 chips share each layer" in out, "Outputs match" in out) == (0, True, True)
+    code, out, _ = tilesim(f"run cnn --target {tiny} --train --chips 2 --accumulate 3 --replicas 2")
+    assert (code, "recomputation of each stage" in " ".join(out.split())) == (0, True)
+    code, _, err = tilesim("estimate cnn --chips 3 --tensor-parallel 2")
+    assert (code, "would work: 1, 3" in err) == (2, True)
 
 
 def test_the_flags_for_several_chips(tilesim):
