@@ -80,7 +80,12 @@ def _sharding_notes(settings: Settings, graph: Graph) -> Iterator[str]:
             yield f"Each chip of a group holds all of {names}, which {settings.shards} chips cannot share."
     if (replicas := settings.batching.replicas) > 1:
         kinds = ((node, op, op.category if isinstance(op, State) else "weight") for node, op in stored)
-        asked = ((node, op) for node, op, kind in kinds if settings.location(kind).is_sharded(node.size))
+        asked = (
+            (node, op)
+            for node, op, kind in kinds
+            if settings.location(kind).is_sharded(node.size)
+            and (isinstance(op, Constant) or op.laid_out_like)
+        )
         if names := whole(asked, "replicas"):
             yield (
                 f"Each replica holds all of {names}. Only a tensor with an axis that {replicas} divides is "

@@ -10,8 +10,8 @@ class Evidence(NamedTuple):
 
 
 BY_KIND = {
-    "conv": Evidence(0.042, 112, "training steps of convolutions"),
-    "matmul": Evidence(0.055, 86, "matrix products, and training steps of linear layers"),
+    "conv": Evidence(0.039, 112, "training steps of convolutions"),
+    "matmul": Evidence(0.048, 86, "matrix products, and training steps of linear layers"),
     "multiconv": Evidence(0.070, 24, "training steps of octave convolutions"),
     "reduce": Evidence(0.044, 18, "sums and maxima"),
     "pool": Evidence(0.077, 12, "max pooling with its gradient"),

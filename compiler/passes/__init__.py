@@ -28,6 +28,7 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
     locations = settings.locations.values()
     is_sharded = settings.batching.replicas > 1 and any(own.sharded_from is not None for own in locations)
     streams = settings.resident_bytes is not None or settings.location("weight").remote_from is not None
+    keeps_sums = settings.resident_bytes is None and settings.location("accumulator").remote_from is None
     is_remote = streams or any(own.remote_from is not None for own in locations)
     local: dict[str, Callable[[Graph], Graph]] = {
         "dead_code": Graph.pruned,
@@ -36,10 +37,10 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "split_complex": split_complex,
         "translate": partial(translate, settings=settings),
         "fold_batch_norm": fold_batch_norm,
+        **({"cut_large_weights": partial(cut_large_weights, settings=settings)} if streams else {}),
         **({"shard_layers": partial(shard_layers, shards=settings.shards)} if settings.shards > 1 else {}),
         **({"shard_over_replicas": partial(shard_over_replicas, settings=settings)} if is_sharded else {}),
         "cut_attention": partial(cut_attention, settings=settings),
-        **({"cut_large_weights": partial(cut_large_weights, settings=settings)} if streams else {}),
         "fuse_bias_and_clamp": fuse_bias_and_clamp,
         "conv1d_as_conv2d": conv1d_as_conv2d,
         "transposed_as_conv": transposed_as_conv,
@@ -49,7 +50,11 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "fuse_elementwise": fuse_elementwise,
         "segment_loops": partial(segment_loops, settings=settings),
         "link_stages": partial(link_stages, is_pipelined=settings.is_pipelined),
-        **({"order_for_memory": order_for_memory} if settings.training else {}),
+        **(
+            {"order_for_memory": partial(order_for_memory, reduces_first=keeps_sums)}
+            if settings.training
+            else {}
+        ),
         **({"move_off_chip": partial(move_off_chip, settings=settings)} if is_remote else {}),
         "update_in_place": update_in_place,
     }

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...tiles.numbers import ceil_div, with_item
+from ...tiles.numbers import ceil_div, round_up, with_item
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
 from ..ir.ops import Concat, Constant, Gather, Matmul
 from ..ir.recipe import computed
@@ -12,7 +12,7 @@ _LARGEST_SHARE = 1 / 4  # of a chip, which also needs room for temporaries and f
 
 
 def cut_large_weights(graph: Graph, settings: Settings) -> Graph:
-    room = int(_LARGEST_SHARE * settings.target.tiles * settings.target.tile_bytes)
+    room = int(_LARGEST_SHARE * settings.shards * settings.target.tiles * settings.target.tile_bytes)
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         if not isinstance(op := node.op, Matmul | Gather):
@@ -21,7 +21,7 @@ def cut_large_weights(graph: Graph, settings: Settings) -> Graph:
         weight, last = node.inputs[port], len(node.shape) - 1
         if weight.size_bytes <= room or (axis := _stored_axis(weight, columns)) is None:
             return None
-        width = ceil_div(node.shape[last], ceil_div(weight.size_bytes, room))
+        width = round_up(ceil_div(node.shape[last], ceil_div(weight.size_bytes, room)), settings.shards)
         parts = []
         for start in range(0, node.shape[last], width):
             size, inputs = min(width, node.shape[last] - start), list(node.inputs)
@@ -40,7 +40,7 @@ def cut_large_weights(graph: Graph, settings: Settings) -> Graph:
 def _stored_axis(weight: Node, axis: int) -> int | None:
     """Where a weight is a matrix of the model, or its transpose: that one's axis for one of its last two."""
     root, index = weight.through_views()
-    if not isinstance(root.op, Constant) or root.op.shardings or root.op.packing or len(root.shape) != 2:
+    if not isinstance(root.op, Constant) or len(root.shape) != 2:
         return None
     for order in ((0, 1), (1, 0)) if weight.size == root.size else ():
         matrix = root.index.permute(order)

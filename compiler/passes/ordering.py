@@ -29,9 +29,10 @@ from ..ir.training import OPTIMIZER
 _FORWARD, _REDUCTION, _PREPARATION, _BACKWARD = range(4)
 
 
-def order_for_memory(graph: Graph) -> Graph:
+def order_for_memory(graph: Graph, reduces_first: bool) -> Graph:
+    """`reduces_first` puts all all-reduces together, which needs all gradients on the tiles at once."""
     graph = _with_copied_states(graph)
-    phases, order = _phases(graph), _Order(graph)
+    phases, order = _phases(graph, reduces_first), _Order(graph)
     for (_, phase), nodes in groupby(sorted(phases, key=phases.__getitem__), phases.__getitem__):
         # All-reduces of one type become one, if they are neighbours.
         own = sorted(nodes, key=lambda node: node.dtype.name * (phase == _REDUCTION))
@@ -53,7 +54,7 @@ def _with_copied_states(graph: Graph) -> Graph:
     )
 
 
-def _phases(graph: Graph) -> dict[Node, tuple[Place, int]]:
+def _phases(graph: Graph, reduces_first: bool) -> dict[Node, tuple[Place, int]]:
     """For each op. The optimizer prepares what needs no gradient before the backward pass."""
     phases: dict[Node, tuple[Place, int]] = {}
     for node in (node for node in graph.nodes if not isinstance(node.op, Source | View)):
@@ -63,7 +64,8 @@ def _phases(graph: Graph) -> dict[Node, tuple[Place, int]]:
         elif role_of(node.origins) == "forward":
             own = _FORWARD
         elif node.place.wave and node.op == Collective("all-reduce", "replicas"):
-            own = _REDUCTION if all(place != node.place for place, _ in earlier) else _PREPARATION
+            is_first = reduces_first and all(place != node.place for place, _ in earlier)
+            own = _REDUCTION if is_first else _PREPARATION
         else:
             own = _PREPARATION if all(x.op.startswith(OPTIMIZER) for x in node.origins) else _BACKWARD
         phases[node] = max([(node.place, own), *earlier])

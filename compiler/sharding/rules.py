@@ -32,7 +32,13 @@ def cut_of(node: Node, port: int, step: int, members: int) -> Cut | None:
     if isinstance(node.op, ops.View):
         own = step if port == RESULT else step_above(node.op.index, step, members)
         found = cut_map(node.op.index, node.inputs[0].size, own, members) if own else None
-        return Cut(own, (found[1],)) if found and (port == RESULT or found[1] == step) else None
+        if not own or not found or (port != RESULT and found[1] != step):
+            return None
+        # A reshape can join axes that no one cut divides, as those of grouped heads.
+        ends = ((node.shape, own), (node.inputs[0].shape, found[1]))
+        return (
+            Cut(own, (found[1],)) if all(not n or axis_of(shape, n, members) for shape, n in ends) else None
+        )
     shapes = {RESULT: node.shape, **{n: x.shape for n, x in enumerate(node.inputs)}}
     if not node.size or not (located := axis_of(shapes[port], step, members)):
         return None

@@ -81,6 +81,8 @@ def settings_of(
     )
     name = "training" if optimizer and options.model_name == "inference" else options.model_name
     ignored = [own for own in options._ignored_settings() if not (optimizer and own in _TRAINING_SETTERS)]
+    locations = _locations(options)
+    ignored += dict.fromkeys(name for own in locations.values() for name in own._ignored_settings())
     anchors = options.anchored_tensors.items()
     reports = _is_true(engine.get(_REPORT))
     return Settings(
@@ -115,7 +117,7 @@ def settings_of(
         stages=options.execution_strategy._rules(),
         shards=shards,
         recomputes_stages=back_end.recomputation is None and options.Training.recomputation is None,
-        locations=_locations(options),
+        locations={category: _location(own) for category, own in locations.items()},
         streams_weights=options.weight_streaming,
         cache_folder=Path(options.executable_cache) if options.executable_cache else None,
         report_folder=Path(str(engine.get(_DIRECTORY, "."))) / name if reports else None,
@@ -124,7 +126,7 @@ def settings_of(
     )
 
 
-def _locations(options: Options) -> dict[Category, Location]:
+def _locations(options: Options) -> dict[Category, TensorLocationSettings]:
     kinds: dict[Category, str] = {
         "weight": "weight",
         "stash": "activation",
@@ -134,14 +136,18 @@ def _locations(options: Options) -> dict[Category, Location]:
     is_phased = isinstance(options.execution_strategy, PhasedExecution)
     default = TensorLocationSettings().useOnChipStorage(False) if is_phased else None
     return {
-        category: Location(
-            None if own.on_chip else own.min_elements_for_off_chip,
-            own.min_elements_for_replicated_tensor_sharding if own.replicated_tensor_sharding else None,
-            own.io_tiles_to_load is not False,
-        )
+        category: own
         for category, kind in kinds.items()
         if (own := getattr(options.TensorLocations, f"{kind}_location") or default)
     }
+
+
+def _location(own: TensorLocationSettings) -> Location:
+    return Location(
+        None if own.on_chip else own.min_elements_for_off_chip,
+        own.min_elements_for_replicated_tensor_sharding if own.replicated_tensor_sharding else None,
+        own.io_tiles_to_load is not False,
+    )
 
 
 def _training(options: Options, optimizer: Optimizer, recomputation: Recomputation | None) -> Training:
@@ -177,6 +183,7 @@ def require_honoured(options: Options, stored: Executable) -> None:
             or is_summed != (settings.outputs.is_summed and program.iterations > 1)
         ),
         "inputReplicaGrouping": settings.batching.input_groups not in ((), stored.input_groups),
+        "setTensorParallel": settings.shards not in (1, program.shards),
         "enableStochasticRounding": settings.rounds_stochastically > program.rounds_stochastically,
     }
     if names := [name for name, differs in contradicted.items() if differs]:

@@ -54,4 +54,8 @@ def step_on_tiles(
     device = Device(compiled)
     device.load_weights(states)
     outcome = device.call(request.arguments.cloned(), RngState(seed))
-    return outcome.tensors, [outcome.anchors[name] for name in weights]
+    shapes = [output.shape for output in compiled.executable.outputs[-len(weights) :]]
+    by_replica = (
+        outcome.anchors[name].reshape(-1, *shape) for name, shape in zip(weights, shapes, strict=True)
+    )
+    return outcome.tensors, [x.float().sum(0) for x in by_replica]

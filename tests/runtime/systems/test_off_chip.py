@@ -95,6 +95,25 @@ def test_a_weight_larger_than_the_chip_streams_in_pieces(tied):
         executor(torch.tensor([[0, 3001, 1, 1]]))
 
 
+def test_shards_stream_in_pieces_too():
+    options = chip(4, tile_bytes=2**17).enableWeightStreaming(True).setTensorParallel(2)
+    check(
+        nn.Sequential(nn.Embedding(6000, 64), nn.Linear(64, 6000)), torch.tensor([5999, 3]), options=options
+    )
+
+
+def test_replicas_reduce_streamed_accumulators_one_at_a_time():
+    options = system(3, replicas=2).setTarget(chip(4, tile_bytes=2**17).target).enableWeightStreaming(True)
+    model = Deep(16, 64)
+    model.register_forward_hook(lambda _module, _inputs, loss: (loss,))
+    Twins(model, options=options).train([batch(6, 64)]).check(2e-4)
+
+
+def test_a_setting_of_a_location_without_effect_is_listed():
+    options = system(Weight=location().useIOTilesToStore(True))
+    assert figures(stack(), torch.ones(1, 32), options=options)["ignored_options"] == ["useIOTilesToStore"]
+
+
 def test_a_card_without_memory_streams_from_the_host():
     options = remote_weights(chip(64, preset="c600"))
     data = check(stack(width=256), torch.randn(1, 256), options=options).profile().to_dict()

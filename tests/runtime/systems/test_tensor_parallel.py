@@ -6,6 +6,7 @@ import transformers
 from system_support import gpt2, sentences, system
 from torch import nn
 
+import poptorch
 import tilesim
 from support import check, chip, figures, kinds, small_cnn, stack
 from training_support import Twins, ops_of
@@ -53,6 +54,17 @@ def test_a_column_split_and_a_row_split_need_one_all_reduce(size):
 def test_transformers(make, blocks, size):
     executor = check(make(), torch.randint(44, (2, 6)), options=group(size))
     assert blocks <= kinds(executor).count("collective") <= blocks + 3  # tables and heads add some
+
+
+@pytest.mark.parametrize("size", [2, 4, 8])
+def test_grouped_heads(size):
+    """With more chips than heads of the keys, those are gathered."""
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 8, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=48, num_hidden_layers=1, use_cache=False, **sizes)
+    executor = check(
+        FirstOutput(transformers.LlamaModel(config)), torch.randint(48, (2, 5)), options=group(size)
+    )
+    assert kinds(executor).count("collective") == 3 + 2 * (size > 2)
 
 
 def test_torchs_own_attention():
@@ -135,3 +147,5 @@ def test_verify_and_save(tmp_path):
     assert tilesim.verify(model, words, options=group(2)).ok
     check(model, words, options=group(2)).save(tmp_path / "model.tilesim")
     torch.testing.assert_close(tilesim.load(tmp_path / "model.tilesim")(words), model(words))
+    with pytest.raises(tilesim.Error, match="other options: setTensorParallel"):
+        poptorch.load(tmp_path / "model.tilesim", lambda options: options.setTensorParallel(4))

@@ -195,3 +195,10 @@ def test_a_saved_step_goes_on_as_the_original(kind, tmp_path):
     for data in batches(2, 4 * options.Training.gradient_accumulation * options.replication_factor):
         torch.testing.assert_close(loaded(*data), twins.executor(*data), rtol=0, atol=0)
     assert loaded.profile().to_dict()["cycles"] == twins.executor.profile().to_dict()["cycles"]
+
+
+@pytest.mark.parametrize("kind", SYSTEMS)
+def test_verify(kind):
+    model, options = SYSTEMS[kind]()
+    data = batches(1, options.Training.gradient_accumulation * options.replication_factor)[0]
+    assert tilesim.verify(tilesim.trainingModel(model, options), *data).ok
