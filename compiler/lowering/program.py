@@ -37,6 +37,7 @@ def lower(
         iterations=settings.batching.iterations,
         replicas=settings.batching.replicas,
         shards=settings.shards,
+        joins_stages=True,
         times_host_copies=not settings.is_synthetic,
         is_pipelined=settings.is_pipelined and len(stages) > 1,
     )

@@ -15,6 +15,7 @@ from ..ir.ops import (
     Control,
     Copy,
     HostCall,
+    Link,
     Member,
     MultiConv,
     Print,
@@ -25,6 +26,7 @@ from ..ir.ops import (
     View,
 )
 from ..ir.training import OPTIMIZER
+from .stages import is_accumulator
 
 _FORWARD, _REDUCTION, _PREPARATION, _BACKWARD = range(4)
 
@@ -57,6 +59,14 @@ def _with_copied_states(graph: Graph) -> Graph:
 def _phases(graph: Graph, reduces_first: bool) -> dict[Node, tuple[Place, int]]:
     """For each op. The optimizer prepares what needs no gradient before the backward pass."""
     phases: dict[Node, tuple[Place, int]] = {}
+
+    def is_gradient(x: Node, reader: Place) -> bool:
+        """As it enters an update's stage."""
+        place, phase = phases.get(x, (reader, _PREPARATION))
+        return x.size > 1 and (
+            is_accumulator(x) or isinstance(x.op, Link) or place != reader or phase == _REDUCTION
+        )
+
     for node in (node for node in graph.nodes if not isinstance(node.op, Source | View)):
         earlier = [phases[x.root] for x in node.inputs if x.root in phases]
         if isinstance(node.op, Unstash):
@@ -65,9 +75,11 @@ def _phases(graph: Graph, reduces_first: bool) -> dict[Node, tuple[Place, int]]:
             own = _FORWARD
         elif node.place.wave and node.op == Collective("all-reduce", "replicas"):
             is_first = reduces_first and all(place != node.place for place, _ in earlier)
-            own = _REDUCTION if is_first else _PREPARATION
+            own = _REDUCTION if is_first else _BACKWARD
         else:
-            own = _PREPARATION if all(x.op.startswith(OPTIMIZER) for x in node.origins) else _BACKWARD
+            is_optimizers = all(x.op.startswith(OPTIMIZER) for x in node.origins)
+            has_gradient = node.place.wave and any(is_gradient(x.root, node.place) for x in node.inputs)
+            own = _PREPARATION if is_optimizers and not has_gradient else _BACKWARD
         phases[node] = max([(node.place, own), *earlier])
     return phases
 

@@ -137,7 +137,8 @@ def _choose(
 ) -> tuple[LookupChoice, Arrangement]:
     """The table stays in its blocks, unless it is cheaper to fetch it into others."""
     target, limit = placer.target, placer.settings.temp_limit(op.hints)
-    fetching, found = best_lookup(target, whole, limit), placer.find(table)
+    is_trained = isinstance(table.root.op, ops.State) and table.root.op.category == "weight"
+    fetching, found = best_lookup(target, whole, limit, is_trained), placer.find(table)
     if found and (arranged := arranged_in_place(found.tensor.layout, found.index, whole.picks)):
         outer, rows, inner = _around(arranged.block, arranged.axis)
         part = replace(whole, outer=outer, rows=rows, inner=inner, shares_indices=whole.outer == 1)

@@ -17,10 +17,13 @@ from .splits import block_choices, incoming, phase_cycles
 
 _NEGLIGIBLE = 1 / 128  # of a tile: among plans that need less, the fastest wins
 _LEAST_ROOM = 1 / 32  # of a tile, for one trip's picks, however large the table is
+_TRAINED_COPIES = 4  # a table, its gradient and two moments lie on the same tiles
 
 
 @lru_cache(maxsize=1024)
-def best_lookup(target: Target, whole: Gather | Scatter, limit: int) -> LookupChoice:
+def best_lookup(
+    target: Target, whole: Gather | Scatter, limit: int, is_trained: bool = False
+) -> LookupChoice:
     """For a table that has to be fetched. Tiles that share out the picks each get a copy of their rows."""
     sizes, itemsize = (whole.outer, whole.rows, whole.picks, whole.inner), whole.dtype.itemsize
     # Copies of a scatter's table have to be combined in the end.
@@ -49,7 +52,8 @@ def best_lookup(target: Target, whole: Gather | Scatter, limit: int) -> LookupCh
     # A loop helps to meet the limit. But it is slow, so the memory that counts is that without it.
     least = np.min(part.table_bytes) + 2 * _LEAST_ROOM * target.tile_bytes
     excess = np.maximum(part.table_bytes + held - max(limit, least), 0)
-    best = lowest(excess, np.maximum(part.table_bytes + memory, _NEGLIGIBLE * target.tile_bytes), cycles)
+    memory = memory + part.table_bytes * (_TRAINED_COPIES if is_trained else 1)
+    best = lowest(excess, np.maximum(memory, _NEGLIGIBLE * target.tile_bytes), cycles)
     outer, rows, _, inner = blocks[:, best].tolist()
     vertex = replace(whole, outer=outer, rows=rows, picks=int(looped.picks[best]), inner=inner)
     return LookupChoice(vertex, tuple(parts[:, best].tolist()), int(trips[best]), int(cycles[best]))

@@ -83,6 +83,11 @@ def settings_of(
     ignored = [own for own in options._ignored_settings() if not (optimizer and own in _TRAINING_SETTERS)]
     locations = _locations(options)
     ignored += dict.fromkeys(name for own in locations.values() for name in own._ignored_settings())
+    ignored += [
+        f"TensorLocations.set{kind.title()}Location"
+        for kind in ("activation", "optimizer", "accumulator")
+        if not optimizer and getattr(options.TensorLocations, f"{kind}_location")
+    ]
     anchors = options.anchored_tensors.items()
     reports = _is_true(engine.get(_REPORT))
     return Settings(

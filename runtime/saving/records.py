@@ -97,6 +97,6 @@ RECORDS = {
     "Program": record(
         program.Program,
         "target weights stages addresses rounds_stochastically iterations times_host_copies "
-        "is_pipelined replicas shards",
+        "is_pipelined replicas shards joins_stages",
     ),
 }

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
@@ -42,11 +41,10 @@ def lifetimes(program: Program) -> dict[Buffer, Lifetime]:
                     visit((*step.then, *step.otherwise))
 
     use([copy.region.buffer for copy in (*program.weights, *program.inputs)])
-    for _, wave in groupby(program.stages, lambda stage: stage.wave or stage):
-        stages = list(wave)
+    for stages in (*([stage] for stage in program.pipeline), *program.stage_groups):
         for op in (op for stage in stages for op in (*stage.links, *stage.ops)):
             visit(op.steps)
-        # The links of a wave work at once, though some come after other stages here.
+        # The links of a group work at once, though some come after other stages here.
         use([t.source.buffer for s in stages if len(stages) > 1 for link in s.links for t in link.transfers])
     moment += 1
     use([copy.region.buffer for copy in program.outputs])

@@ -82,6 +82,7 @@ class Program:
     is_pipelined: bool = False  # the stages work at once, each on another iteration
     replicas: int = 1  # copies of all the chips, which take the micro-batches in turn
     shards: int = 1  # copies within a replica, which each hold a part of every layer
+    joins_stages: bool = False  # those work at once that need nothing of each other, and not only a wave's
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:
@@ -105,7 +106,7 @@ class Program:
         """The other stages, in turn. Those of a group have a chip each, and need nothing of each other."""
         groups: list[list[ProgramStage]] = []
         for stage in self.stages[len(self.pipeline) :]:
-            if groups and all(stage.may_join(other) for other in groups[-1]):
+            if groups and (stage.wave or self.joins_stages) and all(map(stage.may_join, groups[-1])):
                 groups[-1].append(stage)
             else:
                 groups.append([stage])

@@ -8,6 +8,7 @@ from torch import nn
 import poptorch
 import tilesim
 from support import check, chip, figures, small_cnn, stack, stage_chips
+from tilesim.reports.liveness import live_bytes
 from training_support import Deep, Twins, batch, trainer
 
 KINDS = "Weight", "Optimizer", "Accumulator", "Activation"
@@ -110,8 +111,17 @@ def test_replicas_reduce_streamed_accumulators_one_at_a_time():
 
 
 def test_a_setting_of_a_location_without_effect_is_listed():
-    options = system(Weight=location().useIOTilesToStore(True))
-    assert figures(stack(), torch.ones(1, 32), options=options)["ignored_options"] == ["useIOTilesToStore"]
+    options = system(Weight=location().useIOTilesToStore(True), Optimizer=location())
+    ignored = figures(stack(), torch.ones(1, 32), options=options)["ignored_options"]
+    assert ignored == ["useIOTilesToStore", "TensorLocations.setOptimizerLocation"]
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("kinds", [KINDS, ["Optimizer"]], ids="+".join)
+def test_an_update_holds_one_layers_moments_at_a_time(replicas, kinds):
+    options = system(3, replicas, **dict.fromkeys(kinds, location()))
+    data = trainer(Deep(12, 64), options).estimate(*batch(6, 64)).to_dict()
+    assert max(live_bytes(data, on_fullest_tile=False)["loaded"]) < 6 * 64 * 64 * 4
 
 
 def test_a_card_without_memory_streams_from_the_host():

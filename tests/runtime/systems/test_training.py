@@ -202,3 +202,15 @@ def test_verify(kind):
     model, options = SYSTEMS[kind]()
     data = batches(1, options.Training.gradient_accumulation * options.replication_factor)[0]
     assert tilesim.verify(tilesim.trainingModel(model, options), *data).ok
+
+
+def test_links_of_stages_that_work_at_once_keep_their_buffers_apart():
+    def skipping(own, x, z):
+        first, passed = own.first(x), z.sin()
+        tilesim.Block.start(ipu_id=1)
+        second = own.second(passed)
+        tilesim.Block.start(ipu_id=2)
+        return first * second
+
+    model = Trained(skipping, first=nn.Linear(8, 8), second=nn.Linear(8, 8))
+    Twins(model, options=sharded(chip(1))).train([tuple(torch.randn(2, 64, 8))]).check(1e-4)
