@@ -1,4 +1,4 @@
-"""The run in groups.tilesim, which was saved after one call on `ramp`. It has every step that leaves a chip."""
+"""The run in groups.tilesim, saved after one call on `ramp`. It has every step that leaves a chip."""
 
 import torch
 from torch import nn
