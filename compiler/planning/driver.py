@@ -1,7 +1,7 @@
 """Plans a graph stage by stage, and node by node. Each op sees the placements that those before it chose."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -71,6 +71,7 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
         )
         for chip in dict.fromkeys(place.chip for place in places)
     }
+    early = {state for updates in gathered.values() for state, _ in updates}
     stages, outputs, done = [], [], count()
     for place in places:
         planner, work = chips[place.chip], list[OpPlan]()
@@ -80,7 +81,7 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
             work += planner.add(node)
             work += planner.assignments(gathered.get(node, ()))
         work = planner.shared_steps(work)
-        outputs += planner.end_stage(graph, place, work)
+        outputs += planner.end_stage(graph, place, work, early)
         stages.append(StagePlan(place, tuple(planner.links(graph, place, chips)), tuple(work)))
     outputs.sort(key=lambda output: output.key)
     placements = {chip: planner.placer.placements for chip, planner in chips.items()}
@@ -106,7 +107,6 @@ class _Planner:
     def __init__(self, placer: Placer, names: Counter[str], makers: dict[Node, OpPlan]) -> None:
         self.placer, self._names, self._makers = placer, names, makers
         self._loaded: set[Node] = set()
-        self._assigned: set[Node] = set()
 
     def add(self, node: Node) -> list[OpPlan]:
         """The op that computes a node, if it needs one."""
@@ -157,17 +157,18 @@ class _Planner:
             work = list(dict.fromkeys(joined.values()))
         return work
 
-    def updates_of(self, graph: Graph, place: Place = FIRST_PLACE) -> list[OpPlan]:
+    def updates_of(
+        self, graph: Graph, place: Place = FIRST_PLACE, done: Container[Node] = ()
+    ) -> list[OpPlan]:
         """Copy each new value into its state's tensor, unless it was computed there."""
         made = list[OpPlan]()
-        own = [(x, new) for x, new in graph.updates if x.place == place and x not in self._assigned]
+        own = [(x, new) for x, new in graph.updates if x.place == place and x not in done]
         own = [(state, self._apart_from_states(graph, new, made)) for state, new in own]
         return made + self.assignments(own)
 
     def assignments(self, updates: Iterable[tuple[Node, Node]]) -> list[OpPlan]:
         made = list[OpPlan]()
         for state, new in updates:
-            self._assigned.add(state)
             value = Value.of(new)
             origins = merge_origins(value.root.origins, _view_origins(new))
             placer = self.placer.at(self._site("update", origins))
@@ -177,15 +178,17 @@ class _Planner:
                 made.append(plan_moves(placer.target, placer.site, [move]))
         return made
 
-    def end_stage(self, graph: Graph, place: Place, made: list[OpPlan]) -> list[HostMove]:
-        """Adds the stage's updates to its ops, and gives the copies of its outputs."""
+    def end_stage(
+        self, graph: Graph, place: Place, made: list[OpPlan], done: Container[Node]
+    ) -> list[HostMove]:
+        """Adds the stage's updates to its ops, but for those that are `done`, and gives the copies of its outputs."""
         self.placer.forget_copies()
         outputs = {
             key: self._apart_from_states(graph, node, made)
             for key, node in enumerate(graph.outputs)
             if node.through_views()[0].place == place
         }
-        made += self.updates_of(graph, place)
+        made += self.updates_of(graph, place, done)
         return [
             self.placer.at(Site("output", "output", node.origins)).to_host(key, Value.of(node), place.stage)
             for key, node in outputs.items()

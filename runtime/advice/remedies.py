@@ -39,9 +39,10 @@ def remedies(captured: CapturedModel, settings: Settings, data: Data) -> list[st
         *_batch(settings, data),
         *_training(settings, data),
         *_chips(settings, data),
-        *_off_chip(settings, data),
+        *_state_elsewhere(settings, data),
     ]
     possible.sort(key=lambda remedy: -remedy.freed)
+    possible += _streaming(settings, data)  # the slowest
     chosen = [remedy.text for remedy in possible if remedy.freed >= excess]
     partial = [remedy for remedy in possible if remedy.freed >= _WORTHWHILE_SHARE * excess]
     if not chosen and sum(remedy.freed for remedy in partial) >= excess:
@@ -120,10 +121,13 @@ def _chips(settings: Settings, data: Data) -> Iterator[_Remedy]:
         yield _Remedy('more chips, with options.setChips("auto")', freed)
 
 
-def _off_chip(settings: Settings, data: Data) -> Iterator[_Remedy]:
+def _state_elsewhere(settings: Settings, data: Data) -> Iterator[_Remedy]:
     for location in optimizer_locations(settings)[-1:] if settings.training else ():
         text = f"less optimizer state on the chip, with {optimizer_location_code(location)}"
         yield _Remedy(text, held(data, "optimizer_state"))
+
+
+def _streaming(settings: Settings, data: Data) -> Iterator[_Remedy]:
     if may_stream(settings, data):
         # A large weight comes in pieces, of a quarter of the chip.
         staying = min(_largest_weight(data), data["memory"]["tile_bytes"] // 4)
