@@ -39,6 +39,8 @@ def timeline_plot(data: Data) -> Plot:
     axes = panel(plot, title, 1.55, 2.4 if is_crowded else 3.35, along="cycle")
     _tiles_over_time(axes, data, start, end, names_ops=not is_crowded)
     shown = {phase: colour for phase, colour in PHASES.items() if any(step[phase] for step in steps)}
+    if "host" in shown and data.get("offchip", {}).get("bytes"):
+        shown["host or off-chip"] = shown.pop("host")
     roles = {f"{name} (strip)": ROLES[name] for name in cycles_by_role(data)}
     legend(axes, {**shown, "waiting": "white", **roles})
     if is_crowded:

@@ -38,7 +38,9 @@ def observations(target: Target, data: Data) -> Iterator[Data]:
             "stages, or more work between two collectives would need them less.",
             costliest([op for op in data["ops"] if op["kind"] in ("collective", "link")]),
         )
-    others = [op for op in data["ops"] if not op["macs"] and op["kind"] not in ("collective", "link")]
+    others = [
+        op for op in data["ops"] if not op["macs"] and op["kind"] not in ("collective", "link", "prefetched")
+    ]
     on_chip, theirs = mean_cycles(data["ops"]), mean_cycles(others)
     if data["fits"] and any(op["macs"] for op in data["ops"]) and theirs > _LARGE_SHARE * on_chip:
         yield observed(

@@ -93,7 +93,7 @@ def ways_to_wait_less(request: CompileRequest, data: Data) -> Iterator[Change]:
     reason = f"The chip waits for off-chip memory for {share:.0%} of a call."
     waiting = sorted((op for op in data["ops"] if "offchip" in op), key=lambda op: op["offchip"]["cycles"])
     layers = costliest(waiting[::-1])
-    if not settings.io_tiles and settings.target.tiles > 2 * IO_TILES:
+    if not settings.io_tiles:
         for tiles in (count for count in (IO_TILES, 6 * IO_TILES) if 2 * count < settings.target.tiles):
             yield Change(
                 f"Load ahead by way of {tiles} I/O tiles",
@@ -105,6 +105,15 @@ def ways_to_wait_less(request: CompileRequest, data: Data) -> Iterator[Change]:
     if settings.training and (now := settings.location("optimizer_state")).remote_from is not None:
         sharded = now.sharded_from and _DEFAULTS.min_elements_for_replicated_tensor_sharding
         yield replace(_relocated("optimizer_state", Location(None, sharded)), reason=reason, layers=layers)
+    if (now := settings.location("weight")).remote_from is not None and now.sharded_from is None:
+        locations = {**settings.locations, "weight": Location()}
+        yield Change(
+            "Keep on the chip the weights that fit",
+            f"{STREAMING_CODE}.TensorLocations.setWeightLocation(tilesim.TensorLocationSettings())",
+            partial(CompileRequest.with_settings, streams_weights=True, locations=locations),
+            reason,
+            layers,
+        )
     if settings.streams_weights and settings.chips != "auto":
         yield Change(
             "Keep all weights on more chips",

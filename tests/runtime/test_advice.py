@@ -20,7 +20,7 @@ def followed(advice, model, x, options):
     options, model = options.clone(), copy.deepcopy(model)
     for code in advice["code"]:
         if code.startswith("options"):
-            eval(code, {"options": options, "torch": torch})
+            eval(code, {"options": options, "torch": torch, "tilesim": tilesim})
         elif code.startswith("model.half()"):
             model, x = model.half(), x.half()
         else:
@@ -54,7 +54,7 @@ CASES = {
         stack(8, 128).half(),
         torch.ones(600, 128).half(),
         system(tiles=100, Weight=location()).enableSyntheticData(True),
-        ["Load ahead"],
+        ["Load ahead", "the weights that fit"],
     ),
     "streamed": (
         stack(12, 96),
