@@ -181,7 +181,7 @@ class _Planner:
     def end_stage(
         self, graph: Graph, place: Place, made: list[OpPlan], done: Container[Node]
     ) -> list[HostMove]:
-        """Adds the stage's updates to its ops, but for those that are `done`, and gives the copies of its outputs."""
+        """Adds the updates that are not yet `done` to its ops, and gives the copies of its outputs."""
         self.placer.forget_copies()
         outputs = {
             key: self._apart_from_states(graph, node, made)
