@@ -41,12 +41,14 @@ def stage_rows(data: Data) -> list[Data]:
     for key, stage in zip(keys, system["stages"], strict=True):
         taken[key] += (stage["cycles"] + stage["host_cycles"]) * (not is_update(stage))
     slowest = max(taken, key=taken.__getitem__)
+    backward = (op.get("stage", 0) for op in data["ops"] if role(op) == "backward" and op["kind"] != "link")
+    first_backward = min(backward, default=count) if data.get("training") and count > 1 else None
     return [
         {
             **stage,
             "number": number,
             "is_slowest": keys[number] == slowest and count > 1 and not is_update(stage),
-            "note": _note(data, number, count),
+            "note": _note(stage, number, first_backward),
             "fullest_bytes": max(on_chip(data, peaks, stage["chip"])),
         }
         for number, stage in enumerate(system["stages"])
@@ -64,15 +66,14 @@ def listed_stages(data: Data) -> list[Data]:
     return list(listed.values())
 
 
-def _note(data: Data, number: int, count: int) -> str:
-    stage = data["system"]["stages"][number]
+def _note(stage: Data, number: int, first_backward: int | None) -> str:
     if is_update(stage):
         return "the update" + (f", once in {period(stage):,} iterations" if period(stage) > 1 else "")
-    if not data.get("training") or count == 1:
+    if first_backward is None:
         return ""
-    backward = (op.get("stage", 0) for op in data["ops"] if role(op) == "backward" and op["kind"] != "link")
-    turn = min(backward, default=count)
-    return "forward" if number < turn else "backward" if number > turn else "forward and backward"
+    if number == first_backward:
+        return "forward and backward"
+    return "forward" if number < first_backward else "backward"
 
 
 def manner(data: Data) -> str:

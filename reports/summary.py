@@ -101,18 +101,17 @@ def _tile_name(data: dict[str, Any]) -> str:
 
 
 def _stages(data: dict[str, Any]) -> list[str]:
+    def remarks(row: dict[str, Any]) -> str:
+        text = ", ".join(filter(None, [row["note"], "slowest" * row["is_slowest"]]))
+        return text and f" ({text})"
+
     rows = [
         (
             "-" if is_update(row) else str(row["number"]),
             str(row["chip"]),
             *(f"{row[key]:,}" for key in ("cycles", "host_cycles", "link_cycles")),
             share(row["fullest_bytes"], data["memory"]["tile_bytes"]),
-            shortened(row["first_op"], _NAME_WIDTH)
-            + (
-                f" ({note})"
-                if (note := ", ".join(filter(None, [row["note"], "slowest" * row["is_slowest"]])))
-                else ""
-            ),
+            shortened(row["first_op"], _NAME_WIDTH) + remarks(row),
         )
         for row in listed_stages(data)
     ]

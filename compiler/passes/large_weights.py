@@ -8,11 +8,11 @@ from ..ir.ops import Concat, Constant, Gather, Matmul
 from ..ir.recipe import computed
 from ..settings import Settings
 
-_LARGEST_SHARE = 1 / 4  # of a chip, which also needs room for temporaries and for the weights that stay
+LARGEST_PIECE = 1 / 4  # of a chip, which also needs room for temporaries and for the weights that stay
 
 
 def cut_large_weights(graph: Graph, settings: Settings) -> Graph:
-    room = int(_LARGEST_SHARE * settings.shards * settings.target.tiles * settings.target.tile_bytes)
+    room = int(LARGEST_PIECE * settings.shards * settings.target.tiles * settings.target.tile_bytes)
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         if not isinstance(op := node.op, Matmul | Gather):

@@ -57,7 +57,8 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
     places = sorted({node.place for node in graph.nodes}) or [FIRST_PLACE]
     inputs, weights = list[HostMove](), list[tuple[Node, HostMove]]()
     names, makers = Counter[str](), dict[Node, OpPlan]()
-    readers, gathered = graph.readers(), _gathered_states(graph)
+    readers = graph.readers()
+    gathered = _gathered_states(graph, readers)
     chips = {
         chip: _Planner(
             replace(
@@ -89,9 +90,9 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
     return through_io_tiles(plans, settings)
 
 
-def _gathered_states(graph: Graph) -> dict[Node, list[tuple[Node, Node]]]:
+def _gathered_states(graph: Graph, readers: Mapping[Node, list[Node]]) -> dict[Node, list[tuple[Node, Node]]]:
     """Each can be overwritten right after its all-gather, so that no chip holds all weights twice."""
-    positions, readers = {node: n for n, node in enumerate(graph.nodes)}, graph.readers()
+    positions = {node: n for n, node in enumerate(graph.nodes)}
     results = {node.root for node in graph.results}
     found: dict[Node, list[tuple[Node, Node]]] = defaultdict(list)
     for state, new in graph.updates:

@@ -90,9 +90,9 @@ def _traffic(target: Target, move: Move, writers: int) -> Traffic:
     is_alike = source.tiles.size == 1 or (
         index.is_identity and contiguous_size(source) == contiguous_size(wanted)
     )
-    # A total strings together the pieces that the tiles hold.
-    is_strung = wanted.shape == (1, source.tiles.size * source.chunk, 1)
-    if (is_alike or is_strung) and np.array_equal(held, received):
+    # A reduction to one element reads, end to end, the pieces that the tiles hold.
+    is_concatenated = wanted.shape == (1, source.tiles.size * source.chunk, 1)
+    if (is_alike or is_concatenated) and np.array_equal(held, received):
         return Traffic(copied_bytes=held, copied_runs=held // run)
     sent = held * min(1, min(prod(index.shape), prod(wanted.grid + wanted.block)) / (prod(source.shape) or 1))
     kept = held * _kept_share(target, move)

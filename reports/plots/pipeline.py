@@ -76,13 +76,9 @@ def pipeline_plot(data: Data) -> Plot:
 def _kind(stage: Data) -> str:
     if is_update(stage):
         return "update"
-    return (
-        "slowest stage"
-        if stage["is_slowest"]
-        else "backward stage"
-        if stage["note"] == "backward"
-        else "stage"
-    )
+    if stage["is_slowest"]:
+        return "slowest stage"
+    return "backward stage" if stage["note"] == "backward" else "stage"
 
 
 def _is_drawn(boxes: dict[tuple[int, str], list[tuple[float, float]]], kind: str) -> bool:

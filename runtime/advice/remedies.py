@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ...compiler.frontend import CapturedModel
 from ...compiler.ir.ops import Constant, Input, State
+from ...compiler.passes.large_weights import LARGEST_PIECE
 from ...compiler.settings import Settings, proportion_code
 from ...reports.categories import PER_SAMPLE, RESIDENT
 from ...reports.ops import rows
@@ -129,8 +130,7 @@ def _state_elsewhere(settings: Settings, data: Data) -> Iterator[_Remedy]:
 
 def _streaming(settings: Settings, data: Data) -> Iterator[_Remedy]:
     if may_stream(settings, data):
-        # A large weight comes in pieces, of a quarter of the chip.
-        staying = min(_largest_weight(data), data["memory"]["tile_bytes"] // 4)
+        staying = min(_largest_weight(data), int(LARGEST_PIECE * data["memory"]["tile_bytes"]))
         yield _Remedy(f"streamed weights, with {STREAMING_CODE}", held(data, *RESIDENT) - staying)
 
 

@@ -8,7 +8,6 @@ from ...compiler.request import CompileRequest
 from ...compiler.settings import Location, Settings
 from ...reports.categories import RESIDENT
 from ...reports.text import Data, oversized_weight
-from ...tiles.program.steps import Category
 from ..options.subgroups import TensorLocationSettings
 from .changes import IO_TILES, WORTHWHILE_GAIN, Change, costliest, held, largest_buffers
 
@@ -68,21 +67,22 @@ def optimizer_locations(settings: Settings) -> list[Location]:
     return found
 
 
-def _relocated(category: Category, location: Location) -> Change:
+def _relocated_state(location: Location, reason: str, layers: tuple[str, ...]) -> Change:
     def apply(request: CompileRequest) -> CompileRequest:
-        return request.with_settings(locations={**request.settings.locations, category: location})
+        return request.with_settings(locations={**request.settings.locations, "optimizer_state": location})
 
     where = "off the chip" if location.remote_from else "in shards over the replicas"
     where = where if location.remote_from or location.sharded_from else "on the chip"
-    return Change(f"Keep the optimizer's state {where}", optimizer_location_code(location), apply)
+    return Change(
+        f"Keep the optimizer's state {where}", optimizer_location_code(location), apply, reason, layers
+    )
 
 
 def state_elsewhere(request: CompileRequest, data: Data) -> Iterator[Change]:
     size = held(data, "optimizer_state")
     reason = f"It takes {size:,} bytes of the fullest tile, and is needed only once in a step."
     for location in optimizer_locations(request.settings) if size else ():
-        change = _relocated("optimizer_state", location)
-        yield replace(change, reason=reason, layers=largest_buffers(data, "optimizer_state"))
+        yield _relocated_state(location, reason, largest_buffers(data, "optimizer_state"))
 
 
 def ways_to_wait_less(request: CompileRequest, data: Data) -> Iterator[Change]:
@@ -104,7 +104,7 @@ def ways_to_wait_less(request: CompileRequest, data: Data) -> Iterator[Change]:
             )
     if settings.training and (now := settings.location("optimizer_state")).remote_from is not None:
         sharded = now.sharded_from and _DEFAULTS.min_elements_for_replicated_tensor_sharding
-        yield replace(_relocated("optimizer_state", Location(None, sharded)), reason=reason, layers=layers)
+        yield _relocated_state(Location(None, sharded), reason, layers)
     if (now := settings.location("weight")).remote_from is not None and now.sharded_from is None:
         locations = {**settings.locations, "weight": Location()}
         yield Change(

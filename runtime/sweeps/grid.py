@@ -21,6 +21,7 @@ from .axes import TARGET_FIELDS, axis_name, checked_value
 from .fingerprint import fingerprint
 
 MOST_POINTS = 10_000
+_TARGET_AXES = (*TARGET_FIELDS, "topology")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Point:
 
     def options(self, base: Options) -> Options:
         options, values = base.clone(), self.values
-        fields = {name: value for name, value in values.items() if name in (*TARGET_FIELDS, "topology")}
+        fields = {name: value for name, value in values.items() if name in _TARGET_AXES}
         options.setTarget((values.get("target") or base.target).replace(**fields))
         if "memory_proportion" in values:
             options.setAvailableMemoryProportion(on_every_chip(values["memory_proportion"]))
@@ -121,9 +122,7 @@ def _target_names(targets: list[Target]) -> dict[Target, str]:
     names = {}
     for name in {target.name for target in targets}:
         namesakes = [target for target in targets if target.name == name]
-        fields = [
-            field for field in (*TARGET_FIELDS, "topology") if len({getattr(t, field) for t in namesakes}) > 1
-        ]
+        fields = [field for field in _TARGET_AXES if len({getattr(t, field) for t in namesakes}) > 1]
         for target in namesakes:
             names[target] = " ".join([name, *(f"{field}={getattr(target, field)}" for field in fields)])
     return names

@@ -44,7 +44,7 @@ def lifetimes(program: Program) -> dict[Buffer, Lifetime]:
     for stages in (*([stage] for stage in program.pipeline), *program.stage_groups):
         for op in (op for stage in stages for op in (*stage.links, *stage.ops)):
             visit(op.steps)
-        # The links of a group work at once, though some come after other stages here.
+        # These stages' links work at once, though some come after other stages here.
         use([t.source.buffer for s in stages if len(stages) > 1 for link in s.links for t in link.transfers])
     moment += 1
     use([copy.region.buffer for copy in program.outputs])
