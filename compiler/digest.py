@@ -87,7 +87,7 @@ def model_digest(captured: CapturedGraph, settings: Settings) -> str:
         [(short, long, policy.is_summed) for short, (long, policy) in settings.anchors.items()],
         sorted(settings.updatable_buffers),
         (settings.checks_floats, settings.computes_in_half, settings.clips_half),
-        *filter(None, [settings.training]),
+        *filter(None, [settings.training, settings.float8, settings.integer_weights]),
     )
     return _release_prefix() + own
 

@@ -77,7 +77,10 @@ def compile_graph(
 def _weight_bytes_per_chip(captured: CapturedGraph, given: Settings, split: Split | None) -> int:
     graph, settings = partition(captured, given, split)
     chips = settings.shards * (1 + max((node.place.chip for node in graph.nodes), default=0))
-    return sum(node.size_bytes for node in graph.nodes if isinstance(node.op, Constant | State)) // chips
+    return (
+        sum(given.stored_bytes(node) for node in graph.nodes if isinstance(node.op, Constant | State))
+        // chips
+    )
 
 
 def _optimise(

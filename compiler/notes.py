@@ -123,9 +123,11 @@ def _check_notes(settings: Settings) -> Iterator[str]:
         )
 
 
-def _type_notes(captured: CapturedGraph) -> list[str]:
-    names = " and ".join(captured.approximated)
-    return [f"The tiles have no {names} arithmetic, and compute it in float32."] if names else []
+def _type_notes(captured: CapturedGraph) -> Iterator[str]:
+    if "float64" in captured.types:
+        yield "The tiles have no float64 arithmetic, and compute it in float32."
+    if "bfloat16" in captured.types:
+        yield "Real IPUs have no bfloat16. It rounds as in torch here, and is priced as float16."
 
 
 def _plan_notes(plans: Plans, target: Target) -> Iterator[str]:

@@ -10,7 +10,9 @@ from typing import Literal, NamedTuple
 from ..tiles.numbers import FLOAT, DType
 from ..tiles.program.steps import Category
 from ..tiles.target import Target
+from .ir.graph import Node
 from .ir.hints import Hints
+from .ir.ops import Constant
 from .ir.training import Training
 
 
@@ -74,6 +76,22 @@ class Location:
 
 
 @dataclass(frozen=True)
+class Float8:
+    """How contractions round their operands. Each is a float8 times a power of two."""
+
+    dtype: DType
+    activation_exponent: int = 0
+    weight_exponent: int = 0
+    skipped: tuple[str, ...] = ()  # the paths of modules
+
+
+@dataclass(frozen=True)
+class IntegerWeights:
+    bits: int
+    skipped: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Settings:
     target: Target
 
@@ -92,6 +110,8 @@ class Settings:
     computes_in_half: bool = False  # while float32 goes in and out
     clips_half: bool = False  # whether what is then out of range saturates
 
+    float8: Float8 | None = None
+    integer_weights: IntegerWeights | None = None
     training: Training | None = None
 
     # What goes in and out.
@@ -129,6 +149,12 @@ class Settings:
     @property
     def accumulation(self) -> int:
         return self.training.accumulation if self.training else 1
+
+    def stored_bytes(self, weight: Node) -> int:
+        """About what a weight of the model takes on the tiles."""
+        bits = self.integer_weights.bits if self.integer_weights else 8 if self.float8 else 0
+        is_narrowed = bits and isinstance(weight.op, Constant) and len(weight.shape) > 1
+        return weight.size * bits // 8 if is_narrowed else weight.size_bytes
 
     def location(self, category: Category) -> Location:
         return self.locations.get(category, Location())

@@ -18,8 +18,8 @@ from .tasks import Tasks
 
 _BATCH_TASKS = 2**16  # given to the engine at once, so that a long loop takes no more host memory
 
-# Runs the user's function of that number on some arrays, and gives its results.
-Host: TypeAlias = Callable[[int, list[NDArray[Any]]], Sequence[NDArray[Any]]]
+# Runs the user's function on some arrays, and gives its results.
+Host: TypeAlias = Callable[[HostCall, list[NDArray[Any]]], Sequence[NDArray[Any]]]
 
 
 class Seeds(NamedTuple):
@@ -62,7 +62,7 @@ class Chips:
                 self._perform(pending, threads, hash((seed, number)) % 2**64, iteration_seed)
                 pending = []
             if isinstance(step, HostCall):
-                results = host(step.function, [self.read(copy, threads) for copy in step.sends])
+                results = host(step, [self.read(copy, threads) for copy in step.sends])
                 for copy, array in zip(step.receives, results, strict=True):
                     self.write(copy, array, threads)
         self._perform(pending, threads, seed, iteration_seed)
@@ -84,7 +84,7 @@ class Chips:
     def write(self, copy: HostCopy, array: NDArray[Any], threads: int) -> None:
         region = copy.region
         array = np.ascontiguousarray(array)
-        if array.size != prod(copy.shape) or array.dtype != region.dtype:
+        if array.size != prod(copy.shape) or array.dtype != region.dtype.storage:
             raise Error(f"{region.buffer.name} needs {region.dtype}{list(copy.shape)}, not {array.shape}.")
         route = self._routes.between(host_layout((array.size,)), region.layout, copy.index)
         ends = np.array([array.ctypes.data], np.int64), self.memory.pieces(region)
@@ -94,7 +94,7 @@ class Chips:
 
     def read(self, copy: HostCopy, threads: int) -> NDArray[Any]:
         region = copy.region
-        array = np.empty(copy.shape, region.dtype)
+        array = np.empty(copy.shape, region.dtype.storage)
         route = self._routes.between(region.layout, host_layout(copy.shape), copy.index)
         ends = self.memory.pieces(region).ravel(), np.array([[array.ctypes.data]], np.int64)
         _engine.run(

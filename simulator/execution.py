@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..tiles.program.program import Program
 from ..tiles.program.schedule import pipeline_steps
-from ..tiles.program.steps import Collective, HostCopy, Op, Sharding
+from ..tiles.program.steps import Collective, HostCall, HostCopy, Op, Sharding
 from ..tiles.topology import Among
 from .chip import Chips, Host, Seeds
 from .collectives import Fragments
@@ -119,8 +119,8 @@ def _answering_once(host: Host, shards: int) -> Iterator[Host]:
     """For each shard of a group. The user's function runs for the first, and all get its results."""
     answers: list[Sequence[NDArray[Any]]] = []
 
-    def first(function: int, arrays: list[NDArray[Any]]) -> Sequence[NDArray[Any]]:
-        answers.append(host(function, arrays))
+    def first(call: HostCall, arrays: list[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+        answers.append(host(call, arrays))
         return answers[-1]
 
     yield first if shards > 1 else host

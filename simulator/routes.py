@@ -77,8 +77,7 @@ def host_layout(shape: Shape) -> Layout:
 
 def fills(index: IndexMap, dtype: DType, pads: bool = True) -> _engine.Fills:
     values = [*(view.fill for view in index.views), 0 if pads else None]
-    with np.errstate(over="ignore"):
-        patterns = np.array([[value or 0] for value in values], dtype).view(np.uint8)
+    patterns = _engine.encoded([value or 0 for value in values], dtype).reshape(len(values), -1)
     return _engine.Fills(patterns, np.array([value is not None for value in values], np.uint8))
 
 

@@ -84,6 +84,7 @@ class Target:
     amp_units_mixed: int
     amp_units_float: int
     amp_units_int8: int
+    amp_units_float8: int
     amp_min_units: int
     amp_panel_bytes: int
     amp_load_bytes_per_cycle: float
@@ -214,8 +215,8 @@ def _checked_topology(value: Any) -> str:
 def _checked_number(key: str, value: Any, whole: bool) -> Any:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise Error(f"'{key}' must be a plain number, without quotes or a unit, not {value!r}.")
-    # Overheads may be zero. Counts, widths and rates are divided by.
-    is_overhead = "_cycles" in key or key.endswith(("_microseconds", "_bytes"))
+    # Overheads and optional units may be zero. Counts, widths and rates are divided by.
+    is_overhead = "_cycles" in key or key.endswith(("_microseconds", "_bytes", "_float8"))
     lowest: float = 0 if is_overhead else 1 if whole else _SMALLEST_RATE
     lowest = 1 if key in _NEVER_ZERO else _WHOLE_VECTORS.get(key, lowest)
     highest = _LIMITS.get(key, _LARGEST_SETTING)

@@ -6,9 +6,9 @@ from .calls.objects import walk
 from .calls.quantized import Codes
 from .calls.structure import ICustomArgParser, TreeSpec, child_path, flatten, registerCustomArgParser
 from .capture import CapturedModel, capture
-from .dtypes import APPROXIMATED, TILE_TYPES, TORCH_TYPES, type_name
+from .dtypes import TILE_TYPES, TORCH_TYPES, from_storage, to_storage, type_name
 from .frames import NO_LINE, callers_stack_level, current_line, failing_line, model_lines
-from .module_state import Snapshot, model_lock, name_of, owner_of, reassigned_error, tensors_of
+from .module_state import Snapshot, model_lock, name_of, owner_of, plain_tensors, reassigned_error, tensors_of
 from .modules import Opening, is_container, opening_of
 from .recipes import call_op, evaluate
 from .recorder.autograd import LOSSES, nodes_before
@@ -22,7 +22,6 @@ from .sources.exported import as_module
 from .sources.script.replay import PROGRAM_PREFIX, Diverted, RealReplay, Replay
 
 __all__ = [
-    "APPROXIMATED",
     "IN_FORWARD",
     "LOSSES",
     "NO_LINE",
@@ -56,6 +55,7 @@ __all__ = [
     "evaluate",
     "failing_line",
     "flatten",
+    "from_storage",
     "is_container",
     "is_from_forward",
     "is_torchs",
@@ -70,12 +70,14 @@ __all__ = [
     "opening_of",
     "owner_of",
     "parameters_of",
+    "plain_tensors",
     "reassigned_error",
     "refuse_in_trace",
     "registerCustomArgParser",
     "require_independent",
     "shown_to_host",
     "tensors_of",
+    "to_storage",
     "type_name",
     "walk",
 ]  # fmt: skip

@@ -19,7 +19,7 @@ from ..ir.training import Backward
 from .calls.arguments import Arguments
 from .calls.quantized import Codes
 from .calls.structure import TreeSpec
-from .dtypes import APPROXIMATED, TILE_TYPES, type_name
+from .dtypes import TILE_TYPES, type_name
 from .frames import current_line
 from .module_state import model_lock, name_of, owner_of
 from .modules import blocks_by_path, is_container
@@ -145,7 +145,6 @@ def _captured(model: torch.nn.Module, model_name: str, arguments: Arguments, run
         batched_inputs={name: tuple(x.shape) for name, x in arguments.batched.items()},
         result_types=tuple(type_name(entry.dtype) for entry in results if entry.dtype),
         types=frozenset(map(type_name, types)),
-        approximated=tuple(type_name(dtype) for dtype in APPROXIMATED if dtype in types),
         changed_inputs=run.changed_inputs,
         printers=tuple(own if isinstance(own, Printer) else None for own in run.host_functions),
         blocks=assembly.blocks,

@@ -4,7 +4,7 @@ import functools
 import inspect
 import logging
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -59,6 +59,15 @@ def owner_of(model: Callable[..., Any]) -> torch.nn.Module:
 def tensors_of(owner: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Its parameters and buffers, each by its first name."""
     return dict([*owner.named_parameters(), *owner.named_buffers()])
+
+
+def plain_tensors(x: torch.Tensor, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """A tensor, or those that it wraps as torchao's do their codes and scales, each with its path."""
+    if not hasattr(x, "__tensor_flatten__"):
+        yield name, x
+        return
+    for inner in x.__tensor_flatten__()[0]:
+        yield from plain_tensors(getattr(x, inner), f"{name}.{inner}")
 
 
 def reassigned_error(kind: str, name: str) -> Error:

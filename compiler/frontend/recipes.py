@@ -4,10 +4,10 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from ...tiles.errors import Error
+from ...tiles.numbers import DType
 from ..ir.recipe import Computed, ModelTensor, Recipe, main_tensor
 from .dtypes import TORCH_TYPES
 from .torch_private import OpOverload
@@ -23,7 +23,7 @@ def evaluate(recipe: Recipe, tensors: Mapping[str, Callable[[], torch.Tensor]]) 
     def value(arg: Any) -> Any:
         if isinstance(arg, list):
             return [value(item) for item in arg]
-        if isinstance(arg, np.dtype):
+        if isinstance(arg, DType):
             return TORCH_TYPES[arg]
         if isinstance(arg, ModelTensor):
             return tensors[arg.name]().resolve_conj()

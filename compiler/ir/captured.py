@@ -28,7 +28,6 @@ class CapturedGraph:
     batched_inputs: Mapping[str, Shape]  # those that the caller passed, and not the model's defaults
     result_types: tuple[str, ...]  # torch's names, as all types here
     types: frozenset[str]  # of all its tensors
-    approximated: tuple[str, ...]  # those of them that the tiles compute as float32
     changed_inputs: tuple[int, ...]
     printers: tuple[Printer | None, ...]  # for each host function; None where it is Python code of the user's
     blocks: Mapping[Node, Mark]  # for the ops that are in one

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...tiles.numbers import BOOL, FLOAT, HALF, DType, Shape
+from ...tiles.numbers import BOOL, FLOAT, DType, Shape
 from ...tiles.origin import Origins
 from ...tiles.program.vector_program import RESULT_TYPES, Instruction, VectorProgram
 from .graph import Node
@@ -63,16 +63,16 @@ def elementwise(term: Term, dtype: DType, origins: Origins, shape: Shape | None 
     if not instructions:
         return inputs[0].view(inputs[0].index.broadcast(shape), origins)
     program = VectorProgram(tuple(dtypes[: len(inputs)]), tuple(instructions))
-    program = _at_half_rates(program) if dtype == HALF else program
+    program = _at_half_rates(program, dtype) if dtype.is_half else program
     return Node(Elementwise(program), tuple(inputs), shape, dtype, origins)
 
 
 def _scalar(value: float, dtype: DType) -> float:
     """An integer wraps to a narrow type, as in torch. A float stays as it is."""
-    return value if dtype.kind == "f" else np.array(value).astype(dtype).item()
+    return value if dtype.kind == "f" else np.array(value).astype(dtype.storage).item()
 
 
-def _at_half_rates(program: VectorProgram) -> VectorProgram:
+def _at_half_rates(program: VectorProgram, half: DType) -> VectorProgram:
     """Steps that torch takes in float on the way to a half are half instructions that do not round."""
     registers, instructions = list(range(len(program.inputs))), list[Instruction]()
     for instruction in program.instructions:
@@ -81,11 +81,12 @@ def _at_half_rates(program: VectorProgram) -> VectorProgram:
             if instruction.dtype == FLOAT:
                 registers.append(args[0])
                 continue
-            if instruction is program.instructions[-1] and instructions:
+            is_last = instruction is program.instructions[-1]
+            if is_last and instructions and instructions[-1].dtype == half:
                 instructions[-1] = replace(instructions[-1], rounds=True)
                 continue
         if instruction.dtype == FLOAT:
-            instruction = replace(instruction, dtype=HALF, rounds=False)
+            instruction = replace(instruction, dtype=half, rounds=False)
         registers.append(len(program.inputs) + len(instructions))
         instructions.append(replace(instruction, args=args))
     return VectorProgram(program.inputs, tuple(instructions))

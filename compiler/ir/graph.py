@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...tiles.numbers import DType, Shape
 from ...tiles.origin import Origins
 from ...tiles.program.index_map import IndexMap
-from .ops import Control, Operation, View
+from .ops import Concat, Constant, Control, Elementwise, Operation, View
 
 
 class Place(NamedTuple):
@@ -62,6 +62,13 @@ class Node:
         while isinstance(node.op, View):
             node = node.inputs[0]
         return node
+
+    def is_constant(self, steps: int = 8) -> bool:
+        """Whether it is a constant, or a few steps of arithmetic on some, as a widened weight is."""
+        root = self.root
+        if isinstance(root.op, Elementwise | Concat) and steps:
+            return all(x.is_constant(steps - 1) for x in root.inputs)
+        return isinstance(root.op, Constant)
 
     def through_views(self) -> tuple[Node, IndexMap]:
         """The node whose elements these are, and this one as a map of it."""

@@ -3,9 +3,9 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from ...tiles.errors import Error
+from ...tiles.errors import Error, SettingError
 from ...tiles.origin import Origin
 from .graph import Graph, Node
 from .ops import Constant, Control, HostCall, Input, State
@@ -36,6 +36,19 @@ def op_type(origin: Origin) -> str:
 
 def op_name(origin: Origin, kind: str) -> str:
     return f"{origin.path.replace('.', '/')}/{kind}".lstrip("/")
+
+
+def require_modules(graph: Graph, paths: Sequence[str], setter: str) -> None:
+    modules = {origin.module for node in graph.all_nodes() for origin in node.origins}
+    for path in (path for path in paths if not any(is_inside(module, [path]) for module in modules)):
+        parents = {module.rsplit(".", up)[0] for module in modules for up in range(module.count(".") + 1)}
+        close = difflib.get_close_matches(path, sorted(parents), n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else "Use the names of model.named_modules()."
+        raise SettingError(f"{setter} is to skip {path!r}, but the model runs no such module. {hint}")
+
+
+def is_inside(module: str, paths: Sequence[str]) -> bool:
+    return any(f"{module}.".startswith(f"{path}.") for path in paths)
 
 
 def tensor_names(captured: Graph) -> dict[str, Node]:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-import numpy as np
-
 from ...tiles.numbers import DType, Shape
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.rings import CollectiveKind
@@ -22,9 +20,6 @@ from .recipe import ModelTensor, Recipe
 if TYPE_CHECKING:
     from .graph import Graph, Node
 
-# Stands for any type that the tiles lack, such as a sparse one, until translation refuses it.
-FOREIGN: DType = np.dtype("object")
-COMPLEX: DType = np.dtype("complex64")  # until a pass splits it into floats
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]  # before and after each axis; negative crops
 ConvPass: TypeAlias = Literal["forward", "input gradient", "weight gradient"]
@@ -120,6 +115,7 @@ class Contraction:
 
     epilogue: VectorProgram
     packed: bool = False  # whether the weights are in the tiles' order, or still in torch's
+    exponent: int = field(default=0, repr=False)  # of the power of two that scales products of float8
     hints: Hints = NO_HINTS
 
 

@@ -26,9 +26,10 @@ class Printer:
         code = {"fixed": f".{self.digits}f", "scientific": f".{self.digits}e", "none": "g"}.get(
             self.float_format
         )
+        lacks_numpy_type = str(tensor.dtype).startswith(("torch.bfloat", "torch.float8"))
         heading = f"{self.title}: " if self.title else ""
         text = np.array2string(
-            tensor.numpy(),
+            (tensor.float() if lacks_numpy_type else tensor).numpy(),
             max_line_width=self.max_line_width or sys.maxsize,
             precision=self.digits,
             separator=self.separator,

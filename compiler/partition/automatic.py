@@ -58,7 +58,7 @@ def _group_sizes(captured: CapturedGraph, settings: Settings) -> list[int]:
     target = settings.target
     if settings.shards > 1 or settings.chips != "auto" or settings.streams_weights:
         return [settings.shards]
-    weights = (node.size_bytes for node in captured.graph.nodes if isinstance(node.op, Constant | State))
+    weights = (settings.stored_bytes(x) for x in captured.graph.nodes if isinstance(x.op, Constant | State))
     least = max(weights, default=0) / (target.tiles * target.tile_bytes)
     most = most_chips(target.tiles, target.tile_bytes) // settings.batching.replicas
     return [size for size in _GROUP_SIZES if least < size <= most]

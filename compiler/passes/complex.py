@@ -4,12 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ...tiles.numbers import FLOAT
+from ...tiles.numbers import COMPLEX, FLOAT
 from ..ir.expression import Term, call, elementwise
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
-from ..ir.ops import COMPLEX, Aten, Constant, Operand
+from ..ir.ops import Aten, Constant, Operand
 from ..ir.recipe import computed, filled
 
 # These do the same to either part.
@@ -155,7 +153,7 @@ def _linear(node: Node, op: Aten, args: tuple[Any, ...], part: int) -> Node:
             return [operand(item) for item in arg]
         if not isinstance(arg, Node):
             return arg
-        is_index = takes_indices and not np.issubdtype(arg.dtype, np.inexact)
+        is_index = takes_indices and arg.dtype.kind not in "fc"
         inputs.append(arg if is_index else _floats(node, _parts(arg)[part], arg.shape))
         return Operand(len(inputs) - 1)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from ...tiles.numbers import HALF
 from ...tiles.origin import merge_origins
 from ...tiles.program.vector_program import Instruction, VectorProgram
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
@@ -30,9 +29,9 @@ def fuse_bias_and_clamp(graph: Graph) -> Graph:
                 continue
             operands = [vectors.get(x) or layer for x in node.inputs]
             first = layer.op.epilogue
-            if layer.dtype == HALF and not first.instructions and node.origins != layer.origins:
+            if layer.dtype.is_half and not first.instructions and node.origins != layer.origins:
                 # The sums may be floats. Between two of its ops, torch rounds them.
-                first = replace(first, instructions=(Instruction("cast", HALF, (0,)),))
+                first = replace(first, instructions=(Instruction("cast", layer.dtype, (0,)),))
             sums = replace(layer, dtype=first.inputs[0])
             if fused := _fused(first, (sums, *layer.inputs[2:]), layer, node.op.program, operands):
                 epilogue, inputs = fused

@@ -1,4 +1,4 @@
-"""Cuts a layer whose streamed weight would crowd the chip into narrower layers, which are loaded in turn."""
+"""Cuts a layer whose weight would crowd the chip, when it is loaded or widened, into narrower layers."""
 
 from dataclasses import replace
 
@@ -11,11 +11,11 @@ from ..settings import Settings
 LARGEST_PIECE = 1 / 4  # of a chip, which also needs room for temporaries and for the weights that stay
 
 
-def cut_large_weights(graph: Graph, settings: Settings) -> Graph:
+def cut_large_weights(graph: Graph, settings: Settings, with_tables: bool) -> Graph:
     room = int(LARGEST_PIECE * settings.shards * settings.target.tiles * settings.target.tile_bytes)
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
-        if not isinstance(op := node.op, Matmul | Gather):
+        if not isinstance(op := node.op, Matmul | Gather) or (isinstance(op, Gather) and not with_tables):
             return None
         port, columns = (1, int(op.packed)) if isinstance(op, Matmul) else (0, 1)
         weight, last = node.inputs[port], len(node.shape) - 1

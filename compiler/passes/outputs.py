@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from ...tiles.errors import Error, SettingError
 from ...tiles.numbers import ELEMENT_TYPES, FLOAT, HALF, INT, LONG, DType
 from ...tiles.origin import NO_LINE, Origin
@@ -104,17 +102,16 @@ def _is_narrow_integer(dtype: DType) -> bool:
 
 def _summed(name: str, output: Node) -> tuple[Node, Node, Node]:
     """The running total, its next value, and the result. Types widen as they do in `torch.sum`."""
-    dtype = FLOAT if output.dtype == HALF else LONG if _is_narrow_integer(output.dtype) else output.dtype
+    dtype = FLOAT if output.dtype.kind == "f" else LONG if _is_narrow_integer(output.dtype) else output.dtype
     state = Node(State(name), (), output.shape, dtype)
     total = replace(elementwise(call("add", state, output), dtype, output.origins), place=output.place)
-    if output.dtype != HALF:
+    if output.dtype.kind != "f" or output.dtype == FLOAT:
         return state, total, total
-    return state, total, replace(elementwise(total, HALF, output.origins), place=output.place)
+    return state, total, replace(elementwise(total, output.dtype, output.origins), place=output.place)
 
 
 def _in_half(graph: Graph, clips: bool) -> Graph:
-    largest = float(np.finfo(HALF).max)
-    clip = Aten("clamp.default", (Operand(0), -largest, largest), None, False)
+    clip = Aten("clamp.default", (Operand(0), -HALF.largest, HALF.largest), None, False)
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         if node.dtype != FLOAT:

@@ -8,21 +8,22 @@ import numpy as np
 
 from ...tiles.costs.exchange import Traffic
 from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.numbers import Shape, ceil_div, inverse_order, round_up
+from ...tiles.numbers import DType, Shape, ceil_div, inverse_order, round_up, row_major
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
 from ...tiles.program.vector_program import VectorProgram
 from ...tiles.program.vertices import Map
 from ...tiles.target import Target
 from ..ir.graph import Node
-from ..ir.ops import Elementwise, Reduce, State
+from ..ir.ops import Constant, Contraction, Elementwise, Load, Reduce, State
 from ..ir.value import Value
 from .moves import contiguous_size, plan_kernels, rough_traffic
 from .placement import Placer, SerialLoop, alias, is_stored_as, shard_size
 from .plans import Kernel, KernelPlan, Move, Placement
-from .splits import exchange_price, incoming, phase_cycles
+from .splits import block_choices, exchange_price, incoming, phase_cycles
 
 _SMALL_BLOCK = 1024  # elements; a broadcast this small is sent whole, however little of it a tile needs
+_WIDENED_RUN_BYTES = 64  # of output channels, so that a layer does not have to pack them
 _FEW_READERS = 2  # of a scalar, which is sent to each anew
 
 
@@ -112,7 +113,7 @@ def _choose(placer: Placer, node: Node, op: Elementwise, values: list[Value]) ->
     ]
     chunk = _best_chunk(target, program, node.size)
     if not candidates:
-        return _spread(placer, node, values, chunk)
+        return _for_contraction(placer, node, values) or _spread(placer, node, values, chunk)
 
     # A state has to return to its own layout, and the rows of a norm to those of its first reduction.
     returns = any(isinstance(value.root.op, State) for value in preferred) or (
@@ -155,6 +156,40 @@ def _where_inputs_lie(placer: Placer, values: list[Value]) -> list[_Candidate]:
         if inverse := index.inverse(layout.shape):
             found.setdefault((layout.key, index), _Candidate(layout, index, inverse))
     return list(found.values())
+
+
+def _for_contraction(placer: Placer, node: Node, values: list[Value]) -> _Candidate | None:
+    """Weights are widened in blocks that need few scales, in the order in which their layer reads them."""
+    reader, *_ = placer.readers[node] or [node]
+    if not isinstance(reader.op, Contraction) or reader.inputs[1].root is not node or not node.shape:
+        return None
+    if not any(isinstance(value.root.op, Constant | Load) for value in values):
+        return None
+    step, strides = Value.of(reader.inputs[1]).index.steps()[-1], row_major(node.shape)
+    order = tuple(
+        sorted(range(len(strides)), key=lambda axis: strides[axis] == step and node.shape[axis] > 1)
+    )
+    inverse = node.index.permute(order)
+    repeats = [value.permute(order).index.repeating_axes() for value in values]
+    itemsizes = (value.dtype.itemsize for value in values)
+    block = _widening_block(
+        placer.target, inverse.shape, node.dtype, tuple(zip(repeats, itemsizes, strict=True))
+    )
+    layout = Layout.of(inverse.shape, block, placer.grid(tuple(map(ceil_div, inverse.shape, block))))
+    return _Candidate(layout, IndexMap.identity(inverse.shape).permute(inverse_order(order)), inverse)
+
+
+@lru_cache(maxsize=1024)
+def _widening_block(
+    target: Target, shape: Shape, dtype: DType, inputs: tuple[tuple[Shape, int], ...]
+) -> Shape:
+    """Each input comes with the axes along which it repeats, and the size of its elements."""
+    grains = (1,) * (len(shape) - 1) + (min(shape[-1], _WIDENED_RUN_BYTES // dtype.itemsize),)
+    blocks = block_choices(shape, grains, target.tiles, None)
+    held = blocks.prod(axis=0) * dtype.itemsize
+    for axes, itemsize in inputs:
+        held = held + np.delete(blocks, axes, axis=0).prod(axis=0) * itemsize
+    return tuple(blocks[:, held.argmin()].tolist())
 
 
 def _spread(placer: Placer, node: Node, values: list[Value], chunk: int) -> _Candidate:

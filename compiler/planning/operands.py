@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-import numpy as np
-
-from ...tiles.numbers import INT, Shape, inverse_order
+from ...tiles.numbers import FLOAT, HALF, INT, DType, Shape, inverse_order
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.vertices import Window
 from ..ir.graph import Node
@@ -45,9 +43,8 @@ class Operands:
             sizes=(*field, groups, inputs, outputs),
             window=self.window,
             dtype=dtype,
-            partials=np.promote_types(dtype, op.hints.partials or of_kind or settings.partials)
-            if dtype.kind == "f"
-            else INT,
+            partials=_partials(dtype, op.hints.partials or of_kind or settings.partials),
+            exponent=op.exponent,
             epilogue=op.epilogue,
             adjacent_inputs=inputs,
             places_activations=can_place(self.activations) and set(self.window.stride) <= {1},
@@ -78,6 +75,12 @@ class Operands:
         sums = IndexMap.identity([self.sums[axis] for axis in order]).permute(inverse_order(order))
         shape = (batch, *(positions[axis] for axis in kept), groups, outputs)
         return Operands(self.image, x, w, self.vectors, window.along(kept), shape, self.result.then(sums))
+
+
+def _partials(dtype: DType, asked: DType) -> DType:
+    if dtype.itemsize == 1:
+        return HALF if dtype.is_float8 else INT
+    return dtype if asked.itemsize == 2 else FLOAT
 
 
 def operands_of(node: Node, op: Conv | Matmul) -> Operands:

@@ -39,6 +39,7 @@ class Problem:
     activation_run: int = LONG_RUN_BYTES
     weight_run: int = LONG_RUN_BYTES
     is_sharded_by_batch: bool = False  # whether each part of the batch is on tiles of its own
+    exponent: int = 0
 
     @property
     def macs(self) -> int:
@@ -66,7 +67,7 @@ class Problem:
     def vertex(self, method: Method, block: tuple[Count, ...], accumulates: bool = False) -> Contract:
         batch, *positions, groups, inputs, outputs = block
         sizes = batch, tuple(positions), groups, inputs, outputs
-        return Contract(method, *sizes, self.window, self.dtype, self.partials, accumulates)
+        return Contract(method, *sizes, self.window, self.dtype, self.partials, accumulates, self.exponent)
 
     @property
     def finish(self) -> VectorProgram:

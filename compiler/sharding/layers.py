@@ -88,7 +88,8 @@ def _alone(spreader: Spreader, layer: Node, shards: int) -> Mapping[Node, Cut]:
 
     def passes_on(node: Node) -> bool:
         is_like_weight = isinstance(node.op, ops.Elementwise | ops.Scatter) and node.size == weight.size
-        return isinstance(node.op, ops.Source | ops.View) or is_optimizers(node) or is_like_weight
+        is_free = isinstance(node.op, ops.Source | ops.View) or node.is_constant()
+        return is_free or is_optimizers(node) or is_like_weight
 
     is_table = isinstance(layer.op, ops.Gather)
     starts = sorted(_starts(layer, shards), key=lambda pair: pair[1].is_partial != is_table)

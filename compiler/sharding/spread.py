@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 
 from ..ir.graph import Graph, Node
-from ..ir.ops import Constant, Contraction, Gather, Source, State
+from ..ir.ops import Contraction, Gather, Source, State
 from ..ir.training import OPTIMIZER
 from .rules import RESULT, Cut, cut_of
 
@@ -59,7 +59,7 @@ class Spreader:
 
 def is_weight(node: Node) -> bool:
     op = node.root.op
-    return isinstance(op, Constant) or (isinstance(op, State) and op.category == "weight")
+    return node.is_constant() or (isinstance(op, State) and op.category == "weight")
 
 
 def has_weights(node: Node) -> bool:

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 
-import numpy as np
-
 from ...tiles.errors import SettingError
 from ...tiles.numbers import FLOAT, HALF, DType
 from ..ir.expression import Term, call
@@ -14,7 +12,7 @@ from ..ir.training import LOSS_SCALE, LOSS_SCALE_FACTOR, OPTIMIZER
 from .accumulation import Accumulator, contributions
 from .writer import Weight, Writer, times
 
-_LARGE, _MOST_LARGE_SHARE = float(np.finfo(HALF).max) / 8, 1e-7  # PopTorch's
+_LARGE, _MOST_LARGE_SHARE = HALF.largest / 8, 1e-7  # PopTorch's
 _LARGEST_SCALE, _LARGEST_HALF_SCALE = 2.0**24, 2.0**15  # the seed has the loss's type
 
 

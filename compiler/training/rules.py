@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...tiles.numbers import FLOAT, HALF, DType
+from ...tiles.numbers import FLOAT, DType
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import Constant
@@ -56,7 +56,7 @@ class Group:
         """To divide by. A half may round it to 0, but it is no less than this step's share."""
         square = times(gradient, gradient)
         mean = self.average(weight, state, rate, square)
-        return call("max", mean, times(square, self[f"1 - {rate}"])) if state.dtype == HALF else mean
+        return call("max", mean, times(square, self[f"1 - {rate}"])) if state.dtype.is_half else mean
 
     def update(self, weight: Weight, state: Node, term: Term) -> Node:
         return self.writer.at(weight).update(state, term)

@@ -198,7 +198,7 @@ def _product(b: Builder, x: Node, shared: Node, has_groups: bool, causal_rows: i
 def _softmax(b: Builder, x: Node) -> Node:
     """A row that is masked as a whole gives zeros, as in torch."""
     axes = (len(x.shape) - 1,)
-    highest = call("max", b.reduce("max", x, axes), float(np.finfo(x.dtype).min))
+    highest = call("max", b.reduce("max", x, axes), -x.dtype.largest)
     powers = b.compute(call("exp", call("sub", x, b.compute(highest, x.dtype)), dtype=FLOAT))
     scale = b.compute(call("reciprocal", call("max", b.reduce("add", powers, axes, FLOAT), 1)), FLOAT)
     return b.compute(call("mul", powers, scale, dtype=FLOAT))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from ...tiles.numbers import FLOAT, HALF, INT, DType, Ints, Shape, with_item
+from ...tiles.numbers import FLOAT, INT, DType, Ints, Shape, with_item
 from ...tiles.origin import Origins
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.vertices import Combine, neutral
@@ -56,7 +56,7 @@ class Builder:
     def for_sums(self) -> "Builder":
         """Makes products that stay in the type of their partial sums."""
         partials = self.settings.matmul_partials or self.settings.partials
-        return replace(self, dtype=partials) if self.dtype == HALF else self
+        return replace(self, dtype=FLOAT) if self.dtype.is_half and partials == FLOAT else self
 
     def node(
         self, op: Operation, inputs: Sequence[Node], shape: Shape | None = None, dtype: DType | None = None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...tiles.errors import Error
-from ...tiles.numbers import FLOAT, HALF
+from ...tiles.numbers import FLOAT
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import Constant, Matmul, bias_epilogue
@@ -70,7 +70,7 @@ def _add_product(b: Builder, addend: Node, x: Node, weights: Node, beta: Any, al
     term = product if alpha == 1 else call("mul", product, alpha)
     if beta != 0:
         scaled = addend if beta == 1 else call("mul", addend, beta)
-        term = call("add", term, scaled, dtype=FLOAT if b.dtype == HALF else None)
+        term = call("add", term, scaled, dtype=FLOAT if b.dtype.is_half else None)
     return b.compute(term)
 
 

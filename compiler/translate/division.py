@@ -3,7 +3,7 @@
 from functools import partial
 
 from ...tiles.errors import Error
-from ...tiles.numbers import BOOL, FLOAT, HALF
+from ...tiles.numbers import BOOL, FLOAT
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from .builder import Builder
@@ -38,9 +38,9 @@ def _quotient(b: Builder, x: Term, y: Node | float, rounding: str | None = None)
         for axis in repeating:  # as in the gradient of a mean: each value is divided once
             x = b.narrow(x, axis, 0, 1)
         return b.broadcast(_quotient(b, x, y, rounding), b.shape)
-    if rounding == "trunc" and b.dtype == HALF and is_scalar(y):
+    if rounding == "trunc" and b.dtype.is_half and is_scalar(y):
         # Only a quotient by a scalar is truncated before it is rounded.
-        return b.compute(call("trunc", call(op, as_half(x), y), dtype=FLOAT))
+        return b.compute(call("trunc", call(op, as_half(x, b.dtype), y), dtype=FLOAT))
     quotient = scaled_by(op, x, y, b.dtype)
     return b.compute(call("trunc", quotient) if rounding == "trunc" else quotient)
 

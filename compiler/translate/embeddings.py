@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ...tiles.numbers import BOOL, FLOAT, HALF, INT, LONG, DType, Shape
+from ...tiles.numbers import BOOL, FLOAT, INT, LONG, DType, Shape
 from ..ir.expression import call
 from ..ir.graph import Node
 from .bags import MAX, MEAN, bag_sizes, bagged, owners_of
@@ -28,12 +28,12 @@ def _summed_rows(b: Builder, indices: Node, rows: Node) -> Node:
         table := written(b, _zeros(b, b.shape, b.dtype), 0, b.known[indices].ravel(), rows, "add")
     ):
         return table
-    if b.dtype != HALF or 2 * indices.size > count:
+    if not b.dtype.is_half or 2 * indices.size > count:
         return b.compute(scatter(b, _zeros(b, b.shape, FLOAT), 0, picks, rows, "add"))
     # Sums need float32, but most of the table stays zero. So the last of equal indices collects them first.
     last = scatter(b, _zeros(b, (count, 1), INT), 0, picks, b.positions(rows.shape, 0), "max")
     sums = scatter(b, _zeros(b, rows.shape, FLOAT), 0, Indices(gather(b, last, 0, picks)), rows, "add")
-    return scatter(b, _zeros(b, b.shape, HALF), 0, picks, sums)
+    return scatter(b, _zeros(b, b.shape, b.dtype), 0, picks, sums)
 
 
 @translates("embedding_dense_backward", indices=1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...tiles.numbers import FLOAT, HALF, Shape
+from ...tiles.numbers import FLOAT, Shape
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import BatchNorm, Constant, Reduce
@@ -47,7 +47,7 @@ def _statistics(
     def make() -> tuple[Node, Node, Node]:
         mean, variance = (
             _in_one_pass(b, x, axes)
-            if of_batch and x.dtype == HALF and not b.settings.has_stable_norms
+            if of_batch and x.dtype.is_half and not b.settings.has_stable_norms
             else b.moments(x, axes)
         )
         return mean, variance, _reciprocal_deviation(b, variance, eps)

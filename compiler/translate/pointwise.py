@@ -5,10 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ...tiles.errors import Error
-from ...tiles.numbers import BOOL, FLOAT, HALF
+from ...tiles.numbers import BOOL, FLOAT, nearest
 from ...tiles.program.vector_program import COMPARISONS
 from ..ir.expression import Call, Term, call, elementwise
 from ..ir.graph import Node
@@ -116,10 +114,12 @@ pointwise("_prelu_kernel", lambda x, slope: _where_positive(x, x, call("mul", x,
 def _add(op: str, b: Builder, x: Term, y: Term, alpha: float) -> Node:
     if b.dtype.kind == "f" and alpha != 1 and isinstance(y, Node):
         # One instruction, which does not round the product. Nor does torch.
-        x, y = (as_half(x), as_half(y)) if b.dtype == HALF else (x, y)
+        x, y = (as_half(x, b.dtype), as_half(y, b.dtype)) if b.dtype.is_half else (x, y)
         return b.compute(call("fma", y, rounded(alpha if op == "add" else -alpha, b.dtype), x, dtype=FLOAT))
-    if b.dtype == HALF and alpha != 1:
-        return b.compute(call(op, as_half(x), _scaled(as_half(y), rounded(alpha, HALF)), dtype=FLOAT))
+    if b.dtype.is_half and alpha != 1:
+        return b.compute(
+            call(op, as_half(x, b.dtype), _scaled(as_half(y, b.dtype), rounded(alpha, b.dtype)), dtype=FLOAT)
+        )
     return b.compute(call(op, rounded(x, b.dtype), _scaled(rounded(y, b.dtype), alpha)))
 
 
@@ -161,7 +161,7 @@ def _power(b: Builder, x: Term, exponent: Term) -> Node:
     cheap = {
         1: x,
         2: call("mul", x, x),
-        3: call("mul", call("mul", x, x), x, dtype=FLOAT if b.dtype == HALF else None),
+        3: call("mul", call("mul", x, x), x, dtype=FLOAT if b.dtype.is_half else None),
         0.5: call("sqrt", x),
         -0.5: call("rsqrt", x),
         -1: call("reciprocal", x),
@@ -178,8 +178,7 @@ def _power(b: Builder, x: Term, exponent: Term) -> Node:
 def _compare(op: str, b: Builder, x: Node, y: Node | float) -> Node:
     dtype = common_type(x, y)
     if dtype.kind == "f" and not isinstance(y, Node):
-        with np.errstate(over="ignore"):
-            y = float(dtype.type(y))
+        y = nearest(y, dtype)
     return b.compute(call(op, x, y, dtype=dtype), BOOL)
 
 

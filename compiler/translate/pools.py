@@ -51,9 +51,7 @@ def _pool(b: Builder, combine: Combine, x: Node, sliding: Sliding, dtype: DType)
 
 def counting_type(limit: int, preferred: DType = FLOAT) -> DType:
     """A float type where that is exact, since the tiles compare floats faster than integers."""
-    exact = (
-        dtype for dtype in (preferred, FLOAT) if dtype.kind == "f" and limit < 2 << np.finfo(dtype).nmant
-    )
+    exact = (dtype for dtype in (preferred, FLOAT) if dtype.kind == "f" and limit < 2 << dtype.mantissa_bits)
     return next(exact, INT)
 
 

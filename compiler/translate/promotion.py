@@ -2,9 +2,7 @@
 
 from typing import TypeVar
 
-import numpy as np
-
-from ...tiles.numbers import BOOL, FLOAT, HALF, LONG, DType
+from ...tiles.numbers import BOOL, FLOAT, LONG, DType, nearest, promoted
 from ..ir.expression import Call, Term, call
 from ..ir.graph import Node
 
@@ -20,15 +18,14 @@ def common_type(x: Node, y: Node | float) -> DType:
     if isinstance(y, float) and x.dtype.kind != "f":
         return FLOAT
     best = [side for side in best if side.shape] or best
-    return np.result_type(*(side.dtype for side in best)) if best else LONG
+    return promoted(*(side.dtype for side in best)) if best else LONG
 
 
 def rounded(operand: _Term, dtype: DType) -> _Term | float:
     """A number as a tensor of that type would hold it. `elementwise` converts tensors, but no numbers."""
-    if dtype != HALF or isinstance(operand, Node | Call):
+    if not dtype.is_half or isinstance(operand, Node | Call):
         return operand
-    with np.errstate(over="ignore"):
-        return float(np.float32(operand).astype(HALF))
+    return nearest(operand, dtype)
 
 
 def is_scalar(operand: Term) -> bool:
@@ -37,13 +34,13 @@ def is_scalar(operand: Term) -> bool:
 
 def scaled_by(op: str, x: Term, y: Term, dtype: DType) -> Call:
     """For products and quotients, which alone read a scalar unrounded, and only as their second operand."""
-    if dtype == HALF and isinstance(y, Node) and is_scalar(y) and y.dtype != HALF:
-        return call(op, as_half(x), y, dtype=FLOAT)
+    if dtype.is_half and isinstance(y, Node) and is_scalar(y) and y.dtype != dtype:
+        return call(op, as_half(x, dtype), y, dtype=FLOAT)
     return call(op, rounded(x, dtype), y)
 
 
-def as_half(operand: Term) -> Term:
+def as_half(operand: Term, half: DType) -> Term:
     """Rounded, also if the call around it computes in float."""
-    if isinstance(operand, Node) and operand.dtype != HALF:
-        return call("cast", operand, dtype=HALF)
-    return rounded(operand, HALF)
+    if isinstance(operand, Node) and operand.dtype != half:
+        return call("cast", operand, dtype=half)
+    return rounded(operand, half)

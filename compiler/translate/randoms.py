@@ -3,15 +3,13 @@
 import math
 from typing import Any
 
-from ...tiles.numbers import BOOL, FLOAT, HALF, LONG, DType, Shape
+from ...tiles.numbers import BOOL, FLOAT, LONG, DType, Shape
 from ..ir.expression import Call, Term, call, elementwise
 from ..ir.graph import Node
 from .builder import Builder
 from .scans import scan
 from .sorts import sorted_positions
 from .table import translates
-
-_BELOW_ONE_IN_HALF = 1 - 2**-11
 
 
 def uniform(b: Builder, shape: Shape | None = None, dtype: DType = FLOAT) -> Node:
@@ -35,7 +33,8 @@ def _normal(b: Builder, mean: Term, deviation: Term) -> Call:
 
 
 def _between(b: Builder, low: float = 0, high: float = 1) -> Node:
-    share = call("min", uniform(b), _BELOW_ONE_IN_HALF) if b.dtype == HALF else uniform(b)
+    below_one = 1 - 2.0 ** -(b.dtype.mantissa_bits + 1)  # so that rounding never gives 1
+    share = call("min", uniform(b), below_one) if b.dtype.is_half else uniform(b)
     return b.compute(call("add", call("mul", share, high - low), low, dtype=FLOAT))
 
 

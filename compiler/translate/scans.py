@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from math import inf, prod
 from typing import Any
 
-from ...tiles.numbers import FLOAT, HALF, INT, DType, ceil_div
+from ...tiles.numbers import FLOAT, INT, DType, ceil_div
 from ...tiles.program import vertices
 from ...tiles.program.vertices import Combine, neutral
 from ..ir.expression import Call, call
@@ -39,7 +39,7 @@ def scan(b: Builder, combine: Combine, x: Node, axis: int) -> Node:
 
 def _cut_type(whole: vertices.Scan) -> DType:
     """A vertex rounds halves only as it stores them, so the totals that pass between runs are floats."""
-    return FLOAT if whole.dtype == HALF and whole.combine in ("add", "mul") else whole.dtype
+    return FLOAT if whole.dtype.is_half and whole.combine in ("add", "mul") else whole.dtype
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from math import nan, prod
 from typing import Any, NamedTuple
 
-from ...tiles.numbers import BOOL, FLOAT, HALF, INT, LONG, ceil_div, inverse_order, round_up, with_item
+from ...tiles.numbers import BOOL, FLOAT, INT, LONG, ceil_div, inverse_order, round_up, with_item
 from ...tiles.program import vertices
 from ..ir.expression import Term, call
 from ..ir.graph import Node
@@ -160,7 +160,7 @@ def _search_sorted(
         values = b.full(values, (), FLOAT if isinstance(values, float) else LONG)
     values = values if axis else b.along(values, 0, 1)
     dtype = FLOAT if "f" in (edges.dtype.kind, values.dtype.kind) else LONG
-    dtype = HALF if common_type(edges, values) == HALF else dtype
+    dtype = common if (common := common_type(edges, values)).is_half else dtype
     passed = b.full(0, values.shape, INT)
     for bit in reversed(range(length.bit_length())):
         tried = call("add", passed, 1 << bit)

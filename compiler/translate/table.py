@@ -9,11 +9,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ...tiles.errors import WAYS_AROUND, UnsupportedOpError
-from ...tiles.numbers import Ints
+from ...tiles.numbers import COMPLEX, FOREIGN, Ints
 from ...tiles.origin import called_from
 from ..ir.graph import Graph, IsExclusive, Node, rewrite_everywhere
 from ..ir.known import KnownIndices
-from ..ir.ops import COMPLEX, FOREIGN, Aten
+from ..ir.ops import Aten
 from ..settings import Settings
 from .builder import Builder, UnsupportedError
 

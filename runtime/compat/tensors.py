@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ...compiler.frontend import APPROXIMATED, Arguments, owner_of
+from ...compiler.frontend import Arguments, owner_of
 from ...compiler.frontend.torch_private import no_torch_function
 from ...tiles.errors import Error
 
@@ -48,7 +48,7 @@ def as_output(tensor: torch.Tensor) -> torch.Tensor:
 
 def narrowed_inputs(arguments: Arguments, model: Callable[..., Any]) -> Arguments:
     """Contiguous, with float64 and bfloat16 as float32 unless the model's own tensors have that type."""
-    foreign = {x.dtype for x in arguments.tensors.values()} & set(APPROXIMATED)
+    foreign = {x.dtype for x in arguments.tensors.values()} & {torch.float64, torch.bfloat16}
     if foreign:
         foreign -= {x.dtype for x in chain(owner_of(model).parameters(), owner_of(model).buffers())}
     return arguments.map(lambda x: (x.detach().float() if x.dtype in foreign else x).contiguous())

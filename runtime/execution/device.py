@@ -9,11 +9,18 @@ import torch
 from numpy.typing import NDArray
 
 from ...compiler.executable import Executable
-from ...compiler.frontend import TILE_TYPES, TORCH_TYPES, Arguments, byte_span, require_independent
+from ...compiler.frontend import (
+    TILE_TYPES,
+    Arguments,
+    byte_span,
+    from_storage,
+    require_independent,
+    to_storage,
+)
 from ...simulator.execution import Machine, RngState
 from ...tiles.errors import Error
 from ...tiles.numbers import DType
-from ...tiles.program.steps import HostCopy, Op
+from ...tiles.program.steps import HostCall, HostCopy, Op
 from ..compiled import CompiledCall
 from ..saving.file import Saved
 
@@ -83,16 +90,19 @@ class Device:
             return [_as_copied(copy, tensors[copy.key]) for copy in copies]
 
         arrays = self._machine.call(feed, self._on_host, rng, torch.get_num_threads(), before)
+        results = {
+            c.key: [from_storage(own, c.region.dtype) for own in arrays[c.key]] for c in program.outputs
+        }
         # Only now, as a later stage than the one that changes an input may fetch its old value.
         for key, index in enumerate(executable.changed_inputs, len(executable.result_types)):
-            for number, array in enumerate(arrays[key]):
-                micro_batch(*divmod(number, program.replicas))[index].detach().copy_(torch.from_numpy(array))
+            for number, x in enumerate(results.get(key, ())):
+                micro_batch(*divmod(number, program.replicas))[index].detach().copy_(x)
 
         def joined(key: int) -> torch.Tensor:
             # An empty tensor takes no room on the tiles, and has no copy.
             output = executable.outputs[key]
             count = program.iterations // output.period * program.replicas
-            return concatenated([*map(torch.from_numpy, arrays[key])] or [torch.empty(output.shape)] * count)
+            return concatenated(results.get(key) or [torch.empty(output.shape)] * count)
 
         anchors = enumerate(executable.anchors, len(executable.result_types) + len(executable.changed_inputs))
         tensors = [joined(key).to(getattr(torch, name)) for key, name in enumerate(executable.result_types)]
@@ -106,12 +116,13 @@ class Device:
     def run(self, ops: Sequence[Op], seed: int) -> None:
         self._machine.run(ops, torch.get_num_threads(), [seed] * self._program.replicas, self._on_host)
 
-    def _on_host(self, number: int, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        results = self.compiled.host_function(number)(*map(torch.from_numpy, arrays))
+    def _on_host(self, call: HostCall, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        sent = map(from_storage, arrays, (copy.region.dtype for copy in call.sends))
+        results = self.compiled.host_function(call.function)(*sent)
         return [as_array(x, TILE_TYPES[x.dtype], "A CPU function's result") for x in results]
 
     def read(self, copy: HostCopy, replica: int = 0) -> torch.Tensor:
-        return torch.from_numpy(self._machine.read(copy, replica, torch.get_num_threads()))
+        return from_storage(self._machine.read(copy, replica, torch.get_num_threads()), copy.region.dtype)
 
     def _write(self, copy: HostCopy, tensor: torch.Tensor, replica: int) -> None:
         self._machine.write(copy, _as_copied(copy, tensor), replica, torch.get_num_threads())
@@ -122,7 +133,7 @@ def as_array(tensor: torch.Tensor, dtype: DType, name: str) -> NDArray[Any]:
         raise Error(
             f"{name} is on the meta device and has no values. Load real ones, or use tilesim.estimate."
         )
-    return tensor.detach().to("cpu", TORCH_TYPES[dtype]).numpy(force=True)
+    return to_storage(tensor, dtype)
 
 
 def _as_copied(copy: HostCopy, tensor: torch.Tensor) -> NDArray[Any]:

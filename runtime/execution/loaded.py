@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ...compiler.frontend import Arguments
+from ...compiler.frontend import Arguments, from_storage
 from ...simulator.chip import Chips
 from ...simulator.execution import RngState
 from ...tiles.checks.invariants import check_inside_tiles
@@ -28,7 +28,9 @@ class CompiledFromFile(CompiledCall):
     def weight(self, key: int, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
         assert self.saved.weights is not None
         name = self.executable.state_names[key]
-        return states[name] if name and name in states else torch.from_numpy(self.saved.weights[key])
+        if name and name in states:
+            return states[name]
+        return from_storage(self.saved.weights[key], self.executable.program.weights[key].region.dtype)
 
     def graph_text(self, after: str | None) -> str:
         if after is not None:

@@ -9,7 +9,7 @@ from ...compiler.executable import Executable
 from ...compiler.frontend import TILE_TYPES
 from ...compiler.ir.training import Optimizer, Recomputation, Training
 from ...compiler.passes.outputs import period_of, total_name
-from ...compiler.settings import Batching, Location, OutputPolicy, Settings
+from ...compiler.settings import Batching, Float8, IntegerWeights, Location, OutputPolicy, Settings
 from ...tiles.errors import Error, SettingError
 from ...tiles.limits import MOST_CHIPS, MOST_TRIPS, require_possible_system
 from ...tiles.program.steps import Category
@@ -66,6 +66,8 @@ def settings_of(
     accumulation = options.Training.gradient_accumulation
     if options.device_iterations * accumulation > MOST_TRIPS:
         raise SettingError(f"A call has at most {MOST_TRIPS:,} device iterations, times their accumulation.")
+    if optimizer and (options.Precision.float8 or options.Precision.weight_type):
+        raise SettingError("enableFloat8 and setWeightType are for inference. Train in float16 or bfloat16.")
     proportions = options.available_memory_proportion
     first = proportions.get(0, Settings.memory_proportion)
     # With the automatic split, the user cannot know how many chips there will be.
@@ -105,6 +107,8 @@ def settings_of(
         disallowed_ops=frozenset(options.disallowed_ops),
         has_stable_norms=options.stable_norm or not optimizer,
         checks_floats=_first_given(back_end.checks_floats, options.Precision.floating_point_exceptions),
+        float8=_float8(options, target),
+        integer_weights=_integer_weights(options),
         training=_training(options, optimizer, back_end.recomputation) if optimizer else None,
         batching=Batching(
             options.device_iterations * accumulation,
@@ -129,6 +133,25 @@ def settings_of(
         allows_overflow=_is_true(engine.get(_OVERFLOW)),
         ignored=(*ignored, *back_end.ignored, *options.execution_strategy._ignored),
     )
+
+
+def _float8(options: Options, target: Target) -> Float8 | None:
+    if options.Precision.float8 is None:
+        return None
+    if not target.amp_units_float8:
+        raise SettingError(
+            f'{target.name} has no float8 arithmetic. Use the target "c600", or give this one some with '
+            "target.replace(amp_units_float8=16)."
+        )
+    if options.Precision.weight_type:
+        raise SettingError("enableFloat8 already stores weights as float8. Leave out setWeightType.")
+    dtype, *rest = options.Precision.float8
+    return Float8(TILE_TYPES[dtype], *rest)
+
+
+def _integer_weights(options: Options) -> IntegerWeights | None:
+    name, skipped = options.Precision.weight_type or (None, ())
+    return IntegerWeights(int(name.removeprefix("int")), skipped) if name else None
 
 
 def _locations(options: Options) -> dict[Category, TensorLocationSettings]:

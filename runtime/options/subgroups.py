@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -37,12 +37,50 @@ def _check_io_tiles(count: int) -> None:
         raise SettingError("numIOTiles must be an even number between 32 and 192.")
 
 
+def _paths(setter: str, paths: Any) -> tuple[str, ...]:
+    if not isinstance(paths, list | tuple | set) or not all(isinstance(path, str) for path in paths):
+        raise SettingValueError(f'{setter} skips a list of module paths, as in ["lm_head"], not {paths!r}.')
+    return tuple(sorted(paths))
+
+
 class PrecisionOptions(OptionGroup):
     setPartialsType = Setting("partials_type", object, torch.float, has_effect=True, check=_check_partials)
     enableStochasticRounding = Setting("stochastic_rounding", bool, False, has_effect=True)
     enableFloatingPointExceptions = Setting("floating_point_exceptions", bool, False, has_effect=True)
     halfFloatCasting = Setting("half_float_casting", object)
     runningStatisticsAlwaysFloat = Setting("running_statistics_always_float", bool, True)
+
+    def __init__(self) -> None:
+        super().__init__(float8=None, weight_type=None)
+
+    def enableFloat8(
+        self,
+        enabled: bool = True,
+        skip: Sequence[str] = (),
+        *,
+        dtype: torch.dtype = torch.float8_e4m3fnuz,
+        activation_exponent: int = 0,
+        weight_exponent: int = 0,
+    ) -> Self:
+        """Round the operands of convolutions and matmuls to `dtype` times two to the power of an exponent."""
+        require_type("enableFloat8", enabled, bool)
+        if dtype is not torch.float8_e4m3fnuz and dtype is not torch.float8_e5m2fnuz:
+            raise SettingValueError(
+                f"The tiles multiply torch.float8_e4m3fnuz and torch.float8_e5m2fnuz, not {dtype!r}."
+            )
+        for exponent in (activation_exponent, weight_exponent):
+            require_type("enableFloat8", exponent, int)
+            if not -32 <= exponent <= 31:
+                raise SettingValueError(f"The exponent of a float8 scale is from -32 to 31, not {exponent}.")
+        own = dtype, activation_exponent, weight_exponent, _paths("enableFloat8", skip)
+        return self._set("float8", own if enabled else None)
+
+    def setWeightType(self, dtype: str | torch.dtype | None, skip: Sequence[str] = ()) -> Self:
+        """Store the weights of layers as "int8" or "int4" with scales, or with None as the model has them."""
+        name = str(dtype).lower().removeprefix("torch.")
+        if dtype is not None and name not in ("int8", "int4"):
+            raise SettingValueError(f'The weight type must be "int8", "int4" or None, not {dtype!r}.')
+        return self._set("weight_type", None if dtype is None else (name, _paths("setWeightType", skip)))
 
 
 class TrainingOptions(OptionGroup):

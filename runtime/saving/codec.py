@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...compiler.ir.recipe import Recipe
-from ...tiles.numbers import ELEMENT_TYPES
+from ...tiles.numbers import ELEMENT_TYPES, DType
 from ...tiles.target import Target
 from .recipes import decode_recipes, encode_recipes
 from .records import RECORDS
@@ -58,7 +58,7 @@ class Encoder:
             return self._numbers[id(value)]
         if isinstance(value, np.ndarray):
             return self.array(value)
-        if isinstance(value, np.dtype):
+        if isinstance(value, DType):
             return value.name
         if isinstance(value, Mapping):
             return [[self.encode(key), self.encode(item)] for key, item in value.items()]
@@ -94,7 +94,7 @@ class Decoder:
             return {self.decode(key, args[0]): self.decode(item, args[1]) for key, item in value}
         if origin is Literal:
             return _checked(value, value in args, hint)
-        if origin is np.dtype:
+        if hint is DType:
             return ELEMENT_TYPES[value]
         if hint is float:
             return _checked(value, type(value) in (int, float, bool), hint)

@@ -51,12 +51,12 @@ def unpack(data: bytes) -> tuple[Any, list[NDArray[Any]]]:
     start = _HEADER.size + length
     content, arrays = json.loads(bytes(body[_HEADER.size : start])), []
     for name, shape, size, is_deflated in content["arrays"]:
-        dtype = ELEMENT_TYPES[name].newbyteorder("<")
+        dtype = ELEMENT_TYPES[name].storage.newbyteorder("<")
         expected = prod(shape) * dtype.itemsize
         if not 0 <= expected <= _MOST_ARRAY_BYTES or min(shape, default=0) < 0 or size < 0:
             raise ValueError(f"an array has the shape {shape}")
         blob = body[start : start + size]
         values = zlib.decompressobj().decompress(blob, expected + 1) if is_deflated else blob
-        arrays.append(np.frombuffer(values, dtype).reshape(shape).astype(ELEMENT_TYPES[name]))
+        arrays.append(np.frombuffer(values, dtype).reshape(shape).astype(ELEMENT_TYPES[name].storage))
         start += size
     return upgrade(content["document"], version), arrays

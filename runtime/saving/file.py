@@ -120,7 +120,8 @@ def _agreements(saved: Saved) -> Iterator[bool]:
         yield all(min(own) >= 0 and own[-1] <= MOST_DIGITS for own in sizes)
         pairs = zip(saved.weights, program.weights, strict=True)
         yield all(
-            (array.size, array.dtype) == (prod(copy.whole_shape), copy.region.dtype) for array, copy in pairs
+            (array.size, array.dtype) == (prod(copy.whole_shape), copy.region.dtype.storage)
+            for array, copy in pairs
         )
     # Reading a state back is a copy like that of an output, and needs the same checks.
     validate_copies(program, *executable.states.values())

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ...compiler.ir.recipe import Computed, ModelTensor, Recipe
-from ...tiles.numbers import ELEMENT_TYPES
+from ...tiles.numbers import ELEMENT_TYPES, DType
 
 _TORCH_CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
 
@@ -42,7 +42,7 @@ def encode_recipes(recipes: Sequence[Recipe]) -> dict[str, Any]:
             return [encoded(item) for item in arg]
         if isinstance(arg, Recipe):
             return {"recipe": numbers[arg]}
-        if isinstance(arg, np.dtype):
+        if isinstance(arg, DType):
             return {"type": arg.name}
         if isinstance(arg, _TORCH_CONSTANTS):
             return {"torch": str(arg).removeprefix("torch.")}

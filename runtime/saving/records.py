@@ -64,7 +64,8 @@ RECORDS = {
     "Window": record(vertices.Window, "size stride dilation"),
     "Method": record(vertices.Method, "name groups inputs outputs"),
     "Contract": record(
-        vertices.Contract, "method batch positions groups inputs outputs window dtype partials accumulates"
+        vertices.Contract,
+        "method batch positions groups inputs outputs window dtype partials accumulates exponent",
     ),
     "Pool": record(vertices.Pool, _POOL),
     "Winners": record(vertices.MaxPoolIndices, f"{_POOL} field before grid"),

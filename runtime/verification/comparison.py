@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import torch
 
 from ...compiler.frontend import CapturedModel
+from ...compiler.settings import Settings
 from ...tiles.errors import SettingError
 
 # By the coarsest float type in the model.
 _SHARES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_INTEGER_SHARES = {8: 5e-2, 4: 0.25}  # by the bits of the weights
 _LARGEST_MASK = -9984  # -1e4 in bfloat16
 
 
@@ -55,8 +57,14 @@ def given_tolerance(rtol: float | None, atol: float | None) -> Tolerance | None:
     return None if rtol is None and atol is None else Tolerance(rtol=float(rtol or 0), atol=float(atol or 0))
 
 
-def default_tolerance(captured: CapturedModel) -> Tolerance:
-    return Tolerance(share=max(_SHARES.get(dtype, 0) for dtype in {"float32", *captured.types}))
+def default_tolerance(captured: CapturedModel, settings: Settings | None = None) -> Tolerance:
+    """The CPU does not round as the settings ask the tiles to."""
+    shares = [_SHARES.get(dtype, 0) for dtype in {"float32", *captured.types}]
+    if settings and settings.float8:
+        shares.append(2.0**-settings.float8.dtype.mantissa_bits)
+    if settings and settings.integer_weights:
+        shares.append(_INTEGER_SHARES[settings.integer_weights.bits])
+    return Tolerance(share=max(shares))
 
 
 def other_structure(ours: Sequence[str], theirs: Sequence[str]) -> str | None:

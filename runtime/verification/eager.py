@@ -20,6 +20,7 @@ from ...compiler.frontend import (
     model_lock,
     observed_call,
     owner_of,
+    plain_tensors,
 )
 from ...compiler.frontend.torch_private import OpOverload, OpOverloadPacket, tree_leaves, without_dynamo
 from ...tiles.origin import Origin
@@ -32,7 +33,8 @@ def leaving_alone(model: Callable[..., Any]) -> Iterator[None]:
         modules = owner_of(model).modules()
         tables: list[Any] = [table for module in modules for table in (module._buffers, module._parameters)]
         held = [(table, name, x) for table in tables for name, x in table.items() if x is not None]
-        saved = [(x, x.clone()) for _, _, x in held if x.layout == torch.strided]
+        plain = (own for _, _, x in held for _, own in plain_tensors(x))
+        saved = [(x, x.clone()) for x in plain if x.layout == torch.strided]
         try:
             yield
         finally:

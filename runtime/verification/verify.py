@@ -94,7 +94,7 @@ def verify_call(
 
     if other := other_structure(compilation.captured.result.paths("output"), result.paths("output")):
         return Verification(False, math.inf, "", compilation.profile, (other,), UNKNOWN_CAUSE)
-    tolerance = tolerance or default_tolerance(compilation.captured)
+    tolerance = tolerance or default_tolerance(compilation.captured, settings)
     pairs = list(zip(actual, expected, strict=True))
     error = max((largest_error(*pair) for pair in pairs), default=0.0)
     wrong = {number: text for number, pair in enumerate(pairs) if (text := difference(*pair, tolerance))}

@@ -28,6 +28,10 @@ cdef class ContractVertices(Vertices):
     cdef const i64[::1] taps
     cdef bint accumulates
     cdef bint is_signed
+    cdef bint is_float
+    cdef float scale
+    cdef Format form
+    cdef Format sums_form
     cdef i64 itemsize
     cdef i64 activations
     cdef i64 weights
@@ -43,10 +47,12 @@ cdef class ContractVertices(Vertices):
         self.shape.depth, self.factor_bytes = vertex.inputs, vertex.operand_bytes[:FACTORS]
         self.accumulates, self.itemsize, self.is_signed = vertex.accumulates, vertex.dtype.itemsize, vertex.dtype.kind == "i"
         self.activations, self.weights = self.factor_bytes[0] // self.itemsize, self.factor_bytes[1] // self.itemsize
+        self.is_float, self.scale = vertex.dtype.kind == "f", 2.0**vertex.exponent
+        self.form, self.sums_form = format_of(vertex.dtype), format_of(vertex.partials)
         if vertex.partials.name != "float32":
             self.narrow_sums = vertex.operand_bytes[2] // vertex.partials.itemsize
         self.pass_inputs = vertex.inputs if vertex.method.name == "hmac" else vertex.method.inputs
-        if self.itemsize == 1:
+        if not self.is_float:
             self.pass_inputs = EXACT_DEPTH
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
@@ -55,14 +61,17 @@ cdef class ContractVertices(Vertices):
         cdef char *y = self.operand(unit, trip, 2)
         cdef bint accumulate = self.accumulates and trip > 0
         cdef float *wide
+        cdef i64 index
         self.look_ahead(unit + 1, trip, &scratch.ahead)
         if self.itemsize < 4:
             if not reserve(&scratch.registers, (self.activations + self.weights + self.narrow_sums) * 4):
                 return False
             wide = <float *>scratch.registers.data
-            if self.itemsize == 2:
-                widen_halves(wide, <uint16_t *>x, self.activations)
-                widen_halves(wide + self.activations, <uint16_t *>w, self.weights)
+            if self.is_float:
+                as_lanes(&self.form, <char *>x, <char *>wide, self.activations)
+                as_lanes(&self.form, <char *>w, <char *>(wide + self.activations), self.weights)
+                for index in range(self.activations if self.scale != 1 else 0):
+                    wide[index] *= self.scale
             else:
                 widen_codes(wide, <char *>x, self.activations, self.is_signed)
                 widen_codes(wide + self.activations, <char *>w, self.weights, True)
@@ -86,7 +95,7 @@ cdef class ContractVertices(Vertices):
         """One pass takes one tap and one group of inputs in float, and stores its sums as halves or integers."""
         cdef Contraction one = self.shape
         cdef i64 tap, first, index, tap_weights = one.groups * one.inputs * one.outputs
-        cdef bint is_half = self.itemsize == 2
+        cdef bint is_half = self.is_float
         one.tap_count = 1
         if not accumulate:
             memset(y, 0, self.narrow_sums * (2 if is_half else 4))
@@ -95,10 +104,10 @@ cdef class ContractVertices(Vertices):
             while first < one.inputs:
                 one.depth = min(self.pass_inputs, one.inputs - first)
                 if is_half:
-                    widen_halves(sums, <uint16_t *>y, self.narrow_sums)
+                    as_lanes(&self.sums_form, y, <char *>sums, self.narrow_sums)
                 contract(&one, x + first, w + tap * tap_weights + first * one.outputs, sums, is_half, &scratch.ahead)
                 if is_half:
-                    round_to_halves(<uint16_t *>y, sums, self.narrow_sums, scratch)
+                    put_lanes(&self.sums_form, y, <char *>sums, self.narrow_sums, scratch)
                 else:
                     for index in range(self.narrow_sums):
                         (<uint32_t *>y)[index] += <uint32_t><int32_t>sums[index]

@@ -1,9 +1,10 @@
-/* Arithmetic on strips of lanes. A lane is a float for either float type, and else an int64. */
+/* Arithmetic on strips of lanes. A lane is a float for any float type, and else an int64. */
 #pragma once
 #include <math.h>
 #include "activations.h"
 #include "division.h"
 #include "half.h"
+#include "narrow.h"
 #include "special.h"
 
 #define STRIP 256 /* lanes in a register */
@@ -27,6 +28,7 @@ typedef struct { const char *name; LaneOp portable, avx2; } NamedOp;
     X(fmax_f, float, float, float, (a > b) | (b != b) ? a : b) \
     X(fmin_f, float, float, float, (a < b) | (b != b) ? a : b) \
     X(clamp_f, float, float, float, clamp(a, b, c)) \
+    X(saturate_f, float, float, float, clamp(a * b, -c, c)) \
     X(relu_f, float, float, float, a < 0 ? 0 : a) \
     X(neg_f, float, float, float, -a) \
     X(abs_f, float, float, float, fabsf(a)) \
@@ -120,6 +122,12 @@ typedef struct { const char *name; LaneOp portable, avx2; } NamedOp;
     X(i_to_bool, int64_t, int64_t, int64_t, a != 0) \
     X(load_bool, uint8_t, uint8_t, int64_t, a != 0) \
     X(store_bool, int64_t, int64_t, uint8_t, a != 0) \
+    X(load_bfloat16, uint16_t, uint16_t, float, bfloat_to_float(a)) \
+    X(store_bfloat16, float, float, uint16_t, float_to_bfloat(a)) \
+    FLOAT8_TYPE(X, e4m3fnuz, E4M3FNUZ) \
+    FLOAT8_TYPE(X, e5m2fnuz, E5M2FNUZ) \
+    FLOAT8_TYPE(X, e4m3fn, E4M3FN) \
+    FLOAT8_TYPE(X, e5m2, E5M2) \
     INTEGER_TYPE(X, uint8) \
     INTEGER_TYPE(X, int8) \
     INTEGER_TYPE(X, int16) \
@@ -132,6 +140,10 @@ typedef struct { const char *name; LaneOp portable, avx2; } NamedOp;
     X(le##suffix, lane, lane, int64_t, a <= b) \
     X(gt##suffix, lane, lane, int64_t, a > b) \
     X(ge##suffix, lane, lane, int64_t, a >= b)
+
+#define FLOAT8_TYPE(X, name, form) \
+    X(load_float8_##name, uint8_t, uint8_t, float, float8_to_float(a, form)) \
+    X(store_float8_##name, float, float, uint8_t, float_to_float8(a, form))
 
 #define INTEGER_TYPE(X, type) \
     X(load_##type, type##_t, type##_t, int64_t, a) \

@@ -40,7 +40,7 @@ cdef class GatherVertices(Lookups):
 
     def __cinit__(self, vertex, *rest):
         # Adding minus zero changes no float, not even minus zero.
-        self.blank = np.full(vertex.inner, -0.0).astype(vertex.dtype).tobytes()
+        self.blank = encoded([-0.0], vertex.dtype).tobytes() * vertex.inner
         self.blank_row = self.blank
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:

@@ -1,13 +1,13 @@
 # Reductions and pooling: both combine rows of lanes.
 
-cdef inline void square(float *to, const float *lanes, i64 n, bint as_halves) noexcept nogil:
+cdef inline void square(float *to, const float *lanes, i64 n, Format *rounded_to) noexcept nogil:
     cdef uint16_t halves[STRIP]
     cdef i64 lane
     for lane in range(n):
         to[lane] = lanes[lane] * lanes[lane]
-    if as_halves:
-        narrow_to_halves(halves, to, n)
-        widen_halves(to, halves, n)
+    if rounded_to != NULL:
+        rounded_to.store(halves, to, to, to, n)
+        rounded_to.load(to, halves, halves, halves, n)
 
 
 cdef class Combining(Vertices):
@@ -25,7 +25,7 @@ cdef class Combining(Vertices):
         """Combine `n` elements into the register `total`, using the register after it."""
         cdef const char *lanes = as_lanes(&self.source, memory, total + REGISTER_BYTES, n)
         if self.squares:
-            square(<float *>(total + REGISTER_BYTES), <const float *>lanes, n, self.rounds_squares)
+            square(<float *>(total + REGISTER_BYTES), <const float *>lanes, n, &self.source if self.rounds_squares else NULL)
             lanes = total + REGISTER_BYTES
         if is_first:
             memcpy(total, lanes, n * self.source.lane_size)
@@ -42,7 +42,7 @@ cdef class ReduceVertices(Combining):
     def __cinit__(self, vertex, *rest):
         self.outer, self.depth, self.inner = vertex.outer, vertex.depth, vertex.inner
         self.squares, self.factor = vertex.squares, vertex.factor
-        self.rounds_squares = vertex.rounds_squares and self.source.is_half
+        self.rounds_squares = vertex.rounds_squares and self.source.store != NULL
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         if not reserve(&scratch.registers, 2 * REGISTER_BYTES):

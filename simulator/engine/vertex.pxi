@@ -9,9 +9,8 @@ cdef extern from "engine/lanes.h" nogil:
     const NamedOp *lane_ops
     int use_avx2
     int cpu_has_avx2()
-    void widen_halves(float *to, const uint16_t *source, i64 n)
-    void narrow_to_halves(uint16_t *to, const float *source, i64 n)
     void narrow_stochastically(uint16_t *to, const float *source, i64 n, uint64_t *state)
+    void narrow_to_bfloats_stochastically(uint16_t *to, const float *source, i64 n, uint64_t *state)
 
 cdef enum:
     REGISTER_BYTES = STRIP * 8
@@ -45,12 +44,13 @@ cdef struct Format:
     i64 itemsize
     i64 lane_size
     bint is_half
+    bint is_bfloat
 
 
 cdef Format format_of(dtype) except *:
     cdef Format result
     result.itemsize, result.lane_size = dtype.itemsize, 4 if dtype.kind == "f" else 8
-    result.is_half = dtype.name == "float16"
+    result.is_half, result.is_bfloat = dtype.name == "float16", dtype.name == "bfloat16"
     result.load = result.store = NULL
     if result.itemsize != result.lane_size:
         result.load, result.store = lane_op(f"load_{dtype.name}"), lane_op(f"store_{dtype.name}")
@@ -64,16 +64,23 @@ cdef inline const char *as_lanes(Format *form, const char *memory, char *registe
     return register
 
 
-cdef inline void round_to_halves(uint16_t *to, const float *source, i64 n, Scratch *scratch) noexcept nogil:
-    if scratch.rounds_stochastically:
-        narrow_stochastically(to, source, n, &scratch.rng_state)
-    else:
-        narrow_to_halves(to, source, n)
+def encoded(values, dtype):
+    """The bytes of some numbers in an element type."""
+    with np.errstate(over="ignore"):
+        if dtype.kind != "f" or dtype.storage.kind == "f":
+            return np.array(values, dtype.storage).view(np.uint8)
+        lanes = np.array(values, np.float32)
+    result = np.empty(len(lanes) * dtype.itemsize, np.uint8)
+    cdef const void *source = <const void *><size_t>lanes.ctypes.data
+    format_of(dtype).store(<void *><size_t>result.ctypes.data, source, source, source, len(lanes))
+    return result
 
 
 cdef inline void put_lanes(Format *form, char *memory, const char *lanes, i64 n, Scratch *scratch) noexcept nogil:
-    if form.is_half:
-        round_to_halves(<uint16_t *>memory, <const float *>lanes, n, scratch)
+    if scratch.rounds_stochastically and form.is_half:
+        narrow_stochastically(<uint16_t *>memory, <const float *>lanes, n, &scratch.rng_state)
+    elif scratch.rounds_stochastically and form.is_bfloat:
+        narrow_to_bfloats_stochastically(<uint16_t *>memory, <const float *>lanes, n, &scratch.rng_state)
     elif form.store != NULL:
         form.store(memory, lanes, lanes, lanes, n)
     elif memory != lanes:

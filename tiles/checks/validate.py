@@ -193,7 +193,8 @@ def _validate_vertex(vertex: Vertex) -> None:
         _require(_is_float(vertex.dtype) or (not vertex.squares and vertex.factor == 1), "a sum of integers")
     if isinstance(vertex, Contract):
         is_codes = vertex.dtype.kind in "iu" and vertex.dtype.itemsize == 1 and vertex.partials == INT
-        is_float = (vertex.dtype, vertex.partials) in ((FLOAT, FLOAT), (HALF, FLOAT), (HALF, HALF))
+        sums = (HALF,) if vertex.dtype.is_float8 else (FLOAT, vertex.dtype)
+        is_float = _is_float(vertex.dtype) and vertex.partials in sums and abs(vertex.exponent) <= 64
         method = vertex.method
         _require(
             (is_codes or is_float) and _are_sizes(method.groups, method.inputs, method.outputs),

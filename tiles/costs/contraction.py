@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ..numbers import FLOAT, HALF, Count, DType, Shape, ceil_div, round_up
+from ..numbers import FLOAT, Count, DType, Shape, ceil_div, round_up
 from ..program.vertices import Contract, Method, Window
 from ..target import Target
 from .vector import element_cycles, issue_interval, lanes
@@ -15,9 +15,11 @@ def amp_units(target: Target, dtype: DType, partials: DType) -> int:
     """How many output channels the matrix unit computes at once."""
     if dtype.kind != "f":
         return target.amp_units_int8
-    if dtype != HALF:
+    if dtype.is_float8:
+        return target.amp_units_float8
+    if dtype == FLOAT:
         return target.amp_units_float
-    return target.amp_units_half if partials == HALF else target.amp_units_mixed
+    return target.amp_units_half if partials.is_half else target.amp_units_mixed
 
 
 def peak_macs_per_cycle(target: Target, dtype: DType, partials: DType) -> float:
@@ -38,15 +40,15 @@ def methods(target: Target, dtype: DType, partials: DType, sizes: Shape, window:
         found.append(Method("amp", merged, inputs, outputs))  # a block-diagonal panel
     if not window.size and batch < min(outputs, target.workers * units):
         found.append(Method("swapped", 1, panel, min(units, target.amp_min_units)))
-    if dtype.kind != "f":
+    if dtype.itemsize == 1:
         return found
-    found.append(Method("hmac", 1, 2 if dtype == HALF else 1, 1))
+    found.append(Method("hmac", 1, 2 if dtype.is_half else 1, 1))
     if inputs == 1 and not window.size:
         found.append(Method("outer", 1, 1, lanes(target, dtype)))
-    if dtype == HALF and groups > 1:
-        found.append(Method("vmac", lanes(target, dtype) * (2 if partials == HALF else 1), 1, 1))
+    if dtype.is_half and groups > 1:
+        found.append(Method("vmac", lanes(target, dtype) * (2 if partials.is_half else 1), 1, 1))
     slides = window.size and window.stride[-1] <= target.slic_max_stride and window.dilation[-1] == 1
-    if dtype == HALF and slides:
+    if dtype.is_half and slides:
         widths = [w for w in (1, 2, target.slic_channels) if target.slic_channels % w == 0]
         found += [Method("slic", target.slic_channels // w, w, w) for w in widths]
     return found
@@ -147,7 +149,7 @@ def _amp_window(target: Target, vertex: Contract) -> Count:
 
 def _slic(target: Target, vertex: Contract) -> Count:
     window = vertex.window
-    is_half = vertex.partials == HALF
+    is_half = vertex.partials.is_half
     rate = target.slic_position_cycles_half if is_half else target.slic_position_cycles_float
     one_pass = (
         target.slic_pass_cycles
@@ -160,7 +162,7 @@ def _slic(target: Target, vertex: Contract) -> Count:
 
 
 def _vmac(target: Target, vertex: Contract) -> Count:
-    rate = target.vmac_mac_cycles_half if vertex.partials == HALF else target.vmac_mac_cycles_float
+    rate = target.vmac_mac_cycles_half if vertex.partials.is_half else target.vmac_mac_cycles_float
     run = target.vmac_run_cycles + vertex.window.taps * vertex.method.groups * rate
     runs = prod(_channel_groups(vertex)) * _positions(target, vertex)
     # Each worker sums into a copy of its own, and the copies are added at the end.

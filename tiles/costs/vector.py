@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ..numbers import HALF, INT, Count, DType, ceil_div, round_up
+from ..numbers import FLOAT, HALF, INT, Count, DType, ceil_div, round_up
 from ..program.vector_program import Instruction, VectorProgram
 from ..program.vertices import Map, MaxPoolIndices, Pool, Reduce, Unpool
 from ..target import Target
@@ -19,6 +19,7 @@ _INSTRUCTIONS = {
     "divide": "div floor_divide",
     "remainder": "fmod remainder",
     "relu": "relu",
+    "cast": "saturate",
     "random": "random",
     "integer_cast": "order",
     "exp": "exp expm1 exp2",
@@ -59,7 +60,7 @@ def _takes_vectors(rate: str, dtype: DType) -> bool:
 
 def element_cycles(target: Target, rate: str, dtype: DType) -> float:
     half, single = target.element_cycles[rate]
-    cycles = half if dtype == HALF else single
+    cycles = half if dtype.kind == "f" and dtype != FLOAT else single
     if _takes_vectors(rate, dtype):
         cycles *= target.rated_vector_bytes / target.vector_bytes
     elif dtype.kind != "f" and rate in ("divide", "remainder"):

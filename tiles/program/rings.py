@@ -11,12 +11,12 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..numbers import FLOAT, HALF, INT
+from ..numbers import BFLOAT, FLOAT, HALF, INT
 from ..topology import Among, Topology
 
 CollectiveKind: TypeAlias = Literal["all-reduce", "reduce-scatter", "all-gather", "own part"]
 RingMethod: TypeAlias = Literal["one-way ring", "opposed rings", "meet in the middle"]
-SUMMABLE = (HALF, FLOAT, INT)
+SUMMABLE = (HALF, BFLOAT, FLOAT, INT)
 
 
 class Stream(NamedTuple):

@@ -23,7 +23,7 @@ def neutral(combine: Combine, dtype: DType) -> float:
         return -inf if combine == "max" else inf
     if dtype.kind == "b":
         return combine == "min"
-    return int(np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max)
+    return int(np.iinfo(dtype.storage).min if combine == "max" else np.iinfo(dtype.storage).max)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Contract:
 
     `[batch, *reach, groups, inputs]` and `[*window, groups, inputs, outputs]`
     give `[batch, *positions, groups, outputs]`.
-    With 8-bit activations the weights are int8, and the sums int32.
+    With 8-bit integer activations the weights are int8, and the sums int32. Float8 gives sums of float16.
     """
 
     method: Method
@@ -79,6 +79,7 @@ class Contract:
     dtype: DType
     partials: DType
     accumulates: bool = False  # adds to its output on every trip of a loop but the first
+    exponent: int = 0  # of the power of two that scales each product of float8
 
     @property
     def blocks(self) -> tuple[tuple[Count, ...], ...]:

@@ -8,11 +8,11 @@ from dataclasses import replace
 import torch
 
 from ....tiles.errors import Error
-from ....tiles.numbers import INT
+from ....tiles.numbers import COMPLEX, FOREIGN, INT
 from ....tiles.origin import Origin, Origins
 from ...ir.graph import Graph, Node
 from ...ir.hints import NO_HINTS, Mark
-from ...ir.ops import COMPLEX, FOREIGN, Aten, Constant, Control, Input, Operation, Parameter, State
+from ...ir.ops import Aten, Constant, Control, Input, Operation, Parameter, State
 from ...ir.recipe import ModelTensor
 from ..dtypes import TILE_TYPES
 from .indices import known_indices

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ....tiles.errors import Error
 from ....tiles.limits import MOST_NESTED_TRIPS, MOST_TRIPS
-from ....tiles.numbers import Shape, row_major
-from ...ir.ops import FOREIGN, Branch, HostCall, Loop, Member, Operation, Parameter, Print
+from ....tiles.numbers import FOREIGN, Shape, row_major
+from ...ir.ops import Branch, HostCall, Loop, Member, Operation, Parameter, Print
 from ..calls.structure import flatten
 from ..dtypes import TILE_TYPES
 from ..frames import current_line

@@ -16,6 +16,7 @@ from ..torch_private import (
     decomposition_table,
     elementwise_dtypes,
 )
+from .experts import grouped_product
 from .gradient_rules import GRADIENT_RULES
 from .rules import RULES
 
@@ -51,6 +52,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = dict(core_decompositions())
     table |= {op: decomposition_table[op] for op in map(overload, _FURTHER.split())}
     table |= RULES | GRADIENT_RULES
+    table[overload("_grouped_mm")] = grouped_product
     return {
         op: _after_promotion(rule) if _promotes(op) else rule for op, rule in table.items() if not is_kept(op)
     }
@@ -68,8 +70,9 @@ def _after_promotion(rule: Callable[..., Any]) -> Callable[..., Any]:
     def promoted(*args: Any, **kwargs: Any) -> Any:
         operands = [x for x in args if isinstance(x, torch.Tensor) and x.dtype != torch.bool]
         kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
-        if operands and elementwise_dtypes(*operands, type_promotion_kind=kind)[1] == torch.half:
-            args = tuple(x.half() if any(x is operand for operand in operands) else x for x in args)
+        dtype = elementwise_dtypes(*operands, type_promotion_kind=kind)[1] if operands else None
+        if dtype in (torch.half, torch.bfloat16):
+            args = tuple(x.to(dtype) if any(x is operand for operand in operands) else x for x in args)
         return rule(*args, **kwargs)
 
     return promoted

@@ -15,9 +15,10 @@ from ...ir.ops import Input
 from ..calls.arguments import Arguments
 from ..calls.changes import observed_call
 from ..calls.structure import TreeSpec
-from ..module_state import Snapshot, reassigned_error
+from ..module_state import Snapshot, plain_tensors, reassigned_error
 from .backward import RecordedBackward, record_backward
 from .errors import in_forward
+from .experts import with_dense_experts
 from .in_place import require_shapes_restored
 from .memory import FakeMemory, byte_span
 from .recording import Recording
@@ -55,9 +56,8 @@ def record(
     float_type: torch.dtype | None,
     trains: bool,
 ) -> Run:
-    registered = dict(
-        [*owner.named_parameters(remove_duplicate=False), *owner.named_buffers(remove_duplicate=False)]
-    )
+    named = *owner.named_parameters(remove_duplicate=False), *owner.named_buffers(remove_duplicate=False)
+    registered = dict(pair for name, x in named for pair in plain_tensors(x, name))
     if any(map(torch.nn.parameter.is_lazy, registered.values())):
         raise Error("The model has lazy layers without weights yet. Call it once on the CPU first.")
     snapshot = Snapshot(model, owner)
@@ -74,7 +74,7 @@ def record(
     def recorded(*args: Any, **kwargs: Any) -> Any:
         nonlocal backward
         with recording.running():
-            with in_forward():
+            with in_forward(), with_dense_experts(owner):
                 result = model(*args, **kwargs)
             if trains and not backward:
                 backward = record_backward(recording, dict(owner.named_parameters()), result)
