@@ -92,6 +92,20 @@ class IntegerWeights:
 
 
 @dataclass(frozen=True)
+class Generation:
+    """What one call of `generate` asks of a program with entry points."""
+
+    batch: int  # sequences, without their beams
+    prompt_tokens: int
+    new_tokens: int
+    cache_tokens: int
+    chunk_tokens: int
+    runs: Mapping[str, int]  # by entry point
+    runs_to_first_token: Mapping[str, int]
+    on_host: tuple[str, ...] = ()  # the work that needs the scores
+
+
+@dataclass(frozen=True)
 class Settings:
     target: Target
 
@@ -120,6 +134,7 @@ class Settings:
     anchors: Mapping[str, tuple[str, OutputPolicy]] = field(default_factory=dict)  # each with its long name
     updatable_buffers: tuple[str, ...] = ()
     broadcasts_buffers: bool = False
+    generation: Generation | None = None
     is_synthetic: bool = False
     io_tiles: int = 0  # the last ones of each chip, which compute nothing
     overlaps_all: bool = False  # every input and output, whether marked or not

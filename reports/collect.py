@@ -14,6 +14,7 @@ from ..tiles.program.steps import Collective, Compute, Exchange, Leaf, Op, Remot
 from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
 from .accuracy import accuracy_section, is_close, unvalidated_notes
+from .generation import generation_section
 from .memory import memory_section, origin_entries, temp_bytes
 from .profile import SCHEMA, Adviser, Profile, Remedies
 from .system import cycles_section, outside_section, system_section
@@ -34,6 +35,7 @@ def collect(
     adviser: Adviser | None,
     remedies: Remedies | None,
     training: dict[str, Any] | None,
+    generation: dict[str, Any] | None,
 ) -> Profile:
     program, target = trace.program, trace.program.target
     spans, schedule = trace.peaks.spans, step_entries(trace)
@@ -42,7 +44,9 @@ def collect(
         # The members of a group have steps of their own, which run at the group's moments.
         steps = {step for step, _ in leaves(op.steps)}
         timeline = {moment: step for moment, step in timeline.items() if step in steps} or timeline
-        own = _op_entry(target, op, runs, trace.steps[op], temp_bytes(op, timeline, spans, target))
+        own = _op_entry(
+            target, op, runs * stage.runs, trace.steps[op], temp_bytes(op, timeline, spans, target)
+        )
         chip = stage.chip
         own["chip"], own["tiles"] = chip, [[chip * target.tiles + n for n in pair] for pair in own["tiles"]]
         own["stage"], own["period"] = stage.number, stage.period
@@ -85,6 +89,8 @@ def collect(
     }
     if training:
         data["training"] = training_section(data, training)
+    if generation:
+        data["generation"] = generation_section(trace, generation)
     data["notes"] += unvalidated_notes(data)
     data["accuracy"] = accuracy_section(data)
     if remedies and not data["fits"]:

@@ -225,6 +225,28 @@ class _Training(_Part):
     peak_bytes: dict[str, _Count]
 
 
+class _GenerationPhase(_Part):
+    name: str
+    runs: _Positive
+    seconds: _Amount
+    bound: str
+    shares: dict[str, _Share]
+
+
+class _Generation(_Part):
+    batch: _Positive
+    prompt_tokens: _Count
+    new_tokens: _Count
+    cache_tokens: _Count
+    chunk_tokens: _Count
+    seconds_to_first_token: _Amount
+    seconds_per_token: _Amount
+    tokens_per_second: _Amount
+    cache_bytes: _Count
+    phases: list[_GenerationPhase]
+    on_host: list[str]
+
+
 class ProfileFile(_Part):
     version: _Positive = Field(alias="schema")
     model: _Model
@@ -233,6 +255,7 @@ class ProfileFile(_Part):
     close_to_limit: bool = False
     accuracy: _Accuracy | None = None
     training: _Training | None = None
+    generation: _Generation | None = None
     cycles: _Cycles
     seconds: _Amount
     iterations: _Positive

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .accuracy import accuracy_text, close_note, percent
+from .generation import generation_rows
 from .ops import CHIP_PHASES, mean_cycles, period, tile_count
 from .outside import bound_text, outside_rows, outside_text
 from .stages import chip_count, is_update, listed_stages, manner, stage_count
@@ -42,10 +43,10 @@ def summary(data: dict[str, Any]) -> str:
     peaks, iterations = data["memory"]["peak_by_tile"], data["iterations"]
     phases = [f"{phase} {share(cycles[phase], cycles['total'])}" for phase in (*CHIP_PHASES, "host")]
     parts = sorted(fullest["by_category"].items(), key=lambda item: -item[1])
+    speed = f"{rate(data['samples_per_second'])} samples/s at {batching(data)}"
     rows = {
         "Training": training_text(data),
-        "Time": f"{duration(data['seconds'])} per call, {rate(data['samples_per_second'])} samples/s "
-        f"at {batching(data)}",
+        **(generation_rows(data) or {"Time": f"{duration(data['seconds'])} per call, {speed}"}),
         "Cycles": f"{cycles['total']:,} ({', '.join(phases)})",
         "Roles": _roles(data),
         **{row["name"]: outside_text(row) for row in outside_rows(data)},

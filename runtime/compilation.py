@@ -130,8 +130,10 @@ def compile_call(
 
     progress("Counting", 0, 1)
     blank = replace(request, arguments=arguments.map(torch.empty_like), captured=captured)
-    advice = partial(advise, blank, replanned), partial(remedies, captured, settings)
-    times, profile = priced(executable, arguments, settings.ignored_with(executable.program.chips), *advice)
+    # The changes that advice tries are those of a plain call.
+    adviser = None if settings.generation else partial(advise, blank, replanned)
+    ignored, hints = settings.ignored_with(executable.program.chips), partial(remedies, captured, settings)
+    times, profile = priced(executable, arguments, ignored, adviser, hints, settings.generation)
     if settings.report_folder:
         profile.save(settings.report_folder)
     for note in executable.notes:

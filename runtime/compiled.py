@@ -12,6 +12,7 @@ from ..compiler.executable import Executable
 from ..compiler.frontend import Arguments, TreeSpec, type_name
 from ..compiler.ir.training import Training
 from ..compiler.partition.cuts import Counts
+from ..compiler.settings import Generation
 from ..reports.collect import collect
 from ..reports.profile import Adviser, Profile, Remedies
 from ..reports.summary import out_of_memory_text
@@ -67,8 +68,9 @@ def priced(
     ignored_options: Sequence[str] = (),
     adviser: Adviser | None = None,
     remedies: Remedies | None = None,
+    generation: Generation | None = None,
 ) -> tuple[CallTimes, Profile]:
-    traced = trace(executable.program)
+    traced = trace(executable.program.with_runs(generation.runs) if generation else executable.program)
     inputs = [
         {"name": name, "shape": list(x.shape), "dtype": type_name(x.dtype)}
         for name, x in (arguments.tensors.items() if arguments else ())
@@ -76,8 +78,9 @@ def priced(
     model = {"name": executable.model_name, "inputs": inputs}
     split = executable.split.lines if executable.split else ()
     notes, training = executable.notes, _training_setup(executable.training) if executable.training else None
+    samples, asked = (generation.batch, vars(generation)) if generation else (executable.samples, None)
     profile = collect(
-        traced, model, executable.samples, notes, ignored_options, split, adviser, remedies, training
+        traced, model, samples, notes, ignored_options, split, adviser, remedies, training, asked
     )
     if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
         audit(executable.program)

@@ -42,13 +42,19 @@ class Machine:
         self._fragments = cache(partial(Fragments, program))
 
     def call(
-        self, feed: Feed, host: Host, rng: RngState, threads: int, before: Callable[[int], None] | None = None
+        self,
+        feed: Feed,
+        host: Host,
+        rng: RngState,
+        threads: int,
+        before: Callable[[int], None] | None = None,
+        entry_point: str = "",
     ) -> dict[int, list[NDArray[Any]]]:
         """For each output's key, its copies in order. `before` is told of each iteration as it starts."""
         program, replicas = self._program, range(self._program.replicas)
         outputs: dict[int, list[NDArray[Any]]] = defaultdict(list)
         seeds = [[rng.draw() for _ in replicas] for _ in range(program.iterations)]
-        for step in pipeline_steps(program):
+        for step in (own for own in pipeline_steps(program) if own[0][0].entry_point == entry_point):
             if links := [op for stage, _ in step for op in stage.links]:
                 self.run(links, threads, [0] * len(replicas), host)
             for stage, iteration in step:

@@ -45,6 +45,7 @@ _HOMES = {
     "dynamic_slice": "runtime.annotations.control",
     "dynamic_update": "runtime.annotations.control",
     "estimate": "runtime.execution.executor",
+    "estimate_generation": "runtime.execution.executor",
     "for_loop": "runtime.annotations.control",
     "identity_loss": "runtime.annotations.training",
     "inferenceModel": "runtime.execution.executor",
@@ -96,6 +97,7 @@ if _TYPE_CHECKING:
     from tilesim.runtime.dynamo import torch_compile_profiles as torch_compile_profiles
     from tilesim.runtime.execution.executor import Executor as Executor
     from tilesim.runtime.execution.executor import estimate as estimate
+    from tilesim.runtime.execution.executor import estimate_generation as estimate_generation
     from tilesim.runtime.execution.executor import inferenceModel as inferenceModel
     from tilesim.runtime.execution.load import load as load
     from tilesim.runtime.execution.training import TrainingExecutor as TrainingExecutor

@@ -14,8 +14,10 @@ import torch
 
 from ...tiles.errors import Error
 from ..ir.captured import CapturedGraph
+from ..ir.entry_points import entry_points_of
 from ..ir.printer import Printer
 from ..ir.training import Backward
+from ..translate import FREE_OPS
 from .calls.arguments import Arguments
 from .calls.quantized import Codes
 from .calls.structure import TreeSpec
@@ -141,6 +143,7 @@ def _captured(model: torch.nn.Module, model_name: str, arguments: Arguments, run
     return CapturedModel(
         graph=graph,
         backward=backward,
+        entry_points=entry_points_of(graph, marks, FREE_OPS) if (marks := assembly.entry_points) else None,
         name=model_name,
         batched_inputs={name: tuple(x.shape) for name, x in arguments.batched.items()},
         result_types=tuple(type_name(entry.dtype) for entry in results if entry.dtype),

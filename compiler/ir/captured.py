@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...tiles.numbers import Shape
+from .entry_points import EntryPoints
 from .graph import Graph, Node
 from .hints import Mark
 from .printer import Printer
@@ -38,14 +39,20 @@ class CapturedGraph:
     is_module: bool = True  # and not a function that calls some
     is_quantized: bool = False  # if so, the program itself holds weights and scales
     backward: Backward | None = None
+    entry_points: EntryPoints | None = None
 
     @property
     def samples(self) -> int:
         """The first axis of the first tensor is taken for the batch."""
         return next((shape[0] for shape in self.batched_inputs.values() if shape), 1)
 
+    @property
+    def served(self) -> Mapping[Node, Node]:
+        """The ops that go wherever another one does, each with that one."""
+        return own.served if (own := self.backward or self.entry_points) else {}
+
     def forward_ops(self) -> list[Node]:
-        served = self.backward.served if self.backward else {}
+        served = self.served
         return [node for node in self.graph.ops() if node not in served]
 
     def every_name_of(self, buffers: Sequence[str]) -> tuple[str, ...]:

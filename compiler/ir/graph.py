@@ -22,6 +22,7 @@ class Place(NamedTuple):
     chip: int
     period: int = 1  # it works after every so many iterations
     wave: int = 0  # from 1 for an optimizer's step, if that follows the stages of the micro-batches
+    entry_point: str = ""
 
 
 FIRST_PLACE = Place(0, 0)

@@ -94,4 +94,5 @@ def _stage(buffers: Buffers, plans: Plans, plan: StagePlan, periods: Sequence[in
         outputs,
         plan.place.period,
         plan.place.wave,
+        plan.place.entry_point,
     )

@@ -1,13 +1,16 @@
 """Gives each op its stage and its chip: by the model's blocks, or by a search."""
 
 from bisect import bisect_right
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import groupby
 
 from ...tiles.errors import SettingError
 from ...tiles.limits import require_possible_system
 from ..executable import Split
 from ..ir.captured import CapturedGraph
-from ..ir.graph import Graph, Place
+from ..ir.entry_points import EntryPoints
+from ..ir.graph import FIRST_PLACE, Graph, Node, Place
 from ..settings import Settings
 from .backward import with_backward_stages
 from .blocks import most_pipeline_stages, placed, places_of_blocks, stage_count
@@ -30,6 +33,8 @@ def partition(captured: CapturedGraph, settings: Settings, split: Split | None) 
     if is_pipelined and stages > most_pipeline_stages(settings):
         raise _too_few_micro_batches(settings, stages)
     settings = replace(settings, is_pipelined=is_pipelined and stages > 1)
+    if captured.entry_points:
+        places = _by_entry_point(captured.entry_points, places)
     if (training := settings.training) and captured.backward:
         places = with_backward_stages(captured.graph, places, captured.backward.served)
         if settings.is_pipelined and settings.recomputes_stages and training.recomputation == "none":
@@ -42,6 +47,16 @@ def partition(captured: CapturedGraph, settings: Settings, split: Split | None) 
         inputs, outputs = [everything] * 2 if settings.overlaps_all else (overlaps.inputs, overlaps.outputs)
         settings = replace(settings, overlapped_inputs=inputs, overlapped_outputs=outputs)
     return placed(captured.graph, places), settings
+
+
+def _by_entry_point(entry_points: EntryPoints, places: Mapping[Node, Place]) -> dict[Node, Place]:
+    """Each has stages of its own, on the chips of the ops that it serves."""
+
+    def turn(node: Node) -> tuple[int, str]:
+        return places.get(entry_points.served.get(node, node), FIRST_PLACE).chip, entry_points.names[node]
+
+    stages = enumerate(groupby(entry_points.names, turn))
+    return {node: Place(n, chip, entry_point=name) for n, ((chip, name), own) in stages for node in own}
 
 
 def _too_few_micro_batches(settings: Settings, stages: int) -> SettingError:

@@ -51,7 +51,7 @@ def possible_cuts(captured: CapturedGraph, is_pipelined: bool) -> list[Cut]:
     markable = {path for path in captured.called_modules if entered[path] == 1}
     trained = captured.backward.weights if captured.backward else ()
     buffers = {x: new for x, new in captured.graph.updates if getattr(x.op, "name", None) not in trained}
-    is_bound = _bound_together(buffers, ops, is_pipelined)
+    is_bound = _bound_together(buffers, ops, is_pipelined or bool(captured.entry_points))
     cuts = [Cut(0, 0, None)]
     for number, (node, paths) in enumerate(starts):
         if number and not is_bound[number] and node.origins[0] is not ops[number - 1].origins[0]:
@@ -81,10 +81,7 @@ def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts:
     """The program has the whole model on one chip, which it need not fit."""
     target, ops = program.target, captured.forward_ops()
     positions = {node: number for number, node in enumerate(ops)}
-    positions |= {
-        node: positions.get(own, 0)
-        for node, own in (captured.backward.served if captured.backward else {}).items()
-    }
+    positions |= {node: positions.get(own, 0) for node, own in captured.served.items()}
     numbers = {id(node.origins[0]): number for node, number in reversed(positions.items())}
     # Updates and recomputed ops have only the line and the module of the op that they serve.
     by_place = {node.origins[0].place: positions[node] for node in reversed(ops)}

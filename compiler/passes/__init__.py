@@ -10,7 +10,7 @@ from ..translate import translate
 from .attention import cut_attention
 from .batch_norm import fold_batch_norm
 from .complex import split_complex
-from .constants import fold_constants
+from .constants import fold_constants, share_constants
 from .convolutions import conv1d_as_conv2d, transposed_as_conv
 from .float8 import in_float8
 from .float_checks import check_floats
@@ -62,6 +62,7 @@ def passes(settings: Settings) -> dict[str, Callable[[Graph], Graph]]:
         "fuse_squares": fuse_squares,
         "fuse_elementwise": fuse_elementwise,
         "segment_loops": partial(segment_loops, settings=settings),
+        **({"share_constants": share_constants} if settings.generation else {}),
         "link_stages": partial(link_stages, is_pipelined=settings.is_pipelined),
         **(
             {"order_for_memory": partial(order_for_memory, reduces_first=keeps_sums)}

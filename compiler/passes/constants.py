@@ -5,12 +5,13 @@ A weight is never widened. Its codes stay on the tiles as they were stored, and 
 
 from collections.abc import Container
 from dataclasses import replace
+from typing import Any
 
 from ...tiles.numbers import BOOL, COMPLEX, FOREIGN
 from ...tiles.origin import merge_origins
 from ..ir.graph import Graph, IsExclusive, Node, rewrite
 from ..ir.ops import Aten, Constant
-from ..ir.recipe import Computed, Recipe
+from ..ir.recipe import Computed, ModelTensor, Recipe
 from ..translate import FREE_OPS, TRANSLATIONS
 
 # These are the work that users come to measure, so they always run on the tiles.
@@ -79,3 +80,22 @@ def _widening(graph: Graph) -> set[Node]:
                 found.update(way)
                 used.update(x for own in way for x in own.inputs if largest[x] is not weight)
     return found
+
+
+def share_constants(graph: Graph) -> Graph:
+    """Equal ones become one, so that entry points which each fold or cut a weight store it once."""
+
+    def spelled(arg: Any) -> Any:
+        if isinstance(arg, ModelTensor | Computed):
+            return arg.name if isinstance(arg, ModelTensor) else (arg.op, spelled(list(arg.args)), arg.result)
+        return tuple(map(spelled, arg)) if isinstance(arg, list) else repr(arg)
+
+    first: dict[object, Node] = {}
+    new: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if isinstance(op := node.op, Constant):
+            key = spelled(op.recipe), op.recipe_shape, op.packing, op.shardings, node.shape, node.dtype
+            new[node] = first.setdefault(key, node)
+        else:
+            new[node] = replace(node, inputs=tuple(new[x] for x in node.inputs))
+    return graph.with_nodes(dict.fromkeys(new.values()), new)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ...tiles.errors import Error
+from ..ir.entry_points import SHARED_STATE
 from ..ir.graph import FIRST_PLACE, Graph, Node, Place
 from ..ir.ops import Constant, Copy, Link, Operation, Stash, State, Unstash, View
 from .stages import in_wave, is_accumulator, working_places
@@ -45,6 +46,7 @@ class _Linker:
 
     def linked(self) -> Graph:
         graph = self._graph
+        self._require_one_chip_for_shared_states()
         writers = {state: self._writer(state) for state in self._changed if not self._is_trained(state)}
         for node in graph.nodes:
             if not isinstance(node.op, View) and not self._is_trained(node):
@@ -61,6 +63,14 @@ class _Linker:
         nodes = tuple(node for place in sorted(self._made) for node in self._made[place])
         outputs, checks = (tuple(ends[node] for node in own) for own in (graph.outputs, graph.checks))
         return _numbered(Graph(nodes, outputs, tuple(updates), checks))
+
+    def _require_one_chip_for_shared_states(self) -> None:
+        chips: dict[str, set[int]] = defaultdict(set)
+        for node, reads in self._last_reads.items():
+            if isinstance(node.op, State) and node.op.name.startswith(SHARED_STATE):
+                chips[node.op.name] |= {self._owners[node].chip} if node in self._changed else reads.keys()
+        for name, own in ((name, own) for name, own in chips.items() if len(own) > 1):
+            raise Error(f"The chips {sorted(own)} all need the {name}. Start no block inside its layer.")
 
     def _is_trained(self, root: Node) -> bool:
         """Whether it changes only in the optimizer's step, before which a pipeline has drained."""

@@ -8,6 +8,7 @@ from ...tiles.errors import Error, SettingError
 from ...tiles.numbers import ELEMENT_TYPES, FLOAT, HALF, INT, LONG, DType
 from ...tiles.origin import NO_LINE, Origin
 from ..ir.captured import CapturedGraph
+from ..ir.entry_points import SHARED_STATE
 from ..ir.expression import call, elementwise
 from ..ir.graph import Graph, IsExclusive, Node, rewrite_everywhere
 from ..ir.names import tensor_names, tensor_to_anchor
@@ -53,10 +54,10 @@ class Outputs:
             )
 
     def totals(self, graph: Graph) -> tuple[str, ...]:
-        """The states in which outputs or micro-batches add up, which each call starts at zero."""
+        """The states in which outputs or micro-batches add up, and others that each call starts at zero."""
         sums = (total_name(index) for index in self._summed if graph.outputs[index].size)
         names = (state.op.name for state, _ in graph.updates if isinstance(state.op, State))
-        return *sums, *(name for name in names if name.startswith(MICRO_BATCH))
+        return *sums, *(name for name in dict.fromkeys(names) if name.startswith((MICRO_BATCH, SHARED_STATE)))
 
     def passes(self) -> dict[str, Callable[[Graph], Graph]]:
         """Those that the options call for."""

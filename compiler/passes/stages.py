@@ -16,7 +16,8 @@ def working_places(graph: Graph) -> dict[Node, Place]:
     renamed: dict[Place, Place] = {}
     last = Place(-1, -1)
     for place in sorted({node.place for node in working if not node.place.wave}):
-        renamed[place] = last = last if last.chip == place.chip else Place(last.stage + 1, place.chip)
+        is_same = (last.chip, last.entry_point) == (place.chip, place.entry_point)
+        renamed[place] = last = last if is_same else place._replace(stage=last.stage + 1, period=1)
     has_links = len({node.place.chip for node in working}) > 1
     waves: dict[Node, int] = defaultdict(int)
     for node in (node for node in working if node.place.wave):

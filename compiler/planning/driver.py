@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, groupby
 from math import ceil
 from typing import Any
 
@@ -74,20 +74,27 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
     }
     early = {state for updates in gathered.values() for state, _ in updates}
     stages, outputs, done = [], [], count()
-    for place in places:
+    # The main entry point comes first, so that weights and states lie where it wants them.
+    by_place = {place: list(own) for place, own in groupby(sorted(graph.nodes, key=_place_of), _place_of)}
+    for place in sorted(places, key=lambda place: place.entry_point != places[-1].entry_point):
         planner, work = chips[place.chip], list[OpPlan]()
         planner.placer.find_states(graph)
-        for node in (node for node in graph.nodes if node.place == place):
+        for node in by_place.get(place, ()):
             progress(next(done), len(graph.nodes))
             work += planner.add(node)
             work += planner.assignments(gathered.get(node, ()))
         work = planner.shared_steps(work)
         outputs += planner.end_stage(graph, place, work, early)
         stages.append(StagePlan(place, tuple(planner.links(graph, place, chips)), tuple(work)))
+    stages.sort(key=lambda stage: stage.place)
     outputs.sort(key=lambda output: output.key)
     placements = {chip: planner.placer.placements for chip, planner in chips.items()}
     plans = Plans(tuple(stages), tuple(weights), tuple(inputs), tuple(outputs), makers, placements)
     return through_io_tiles(plans, settings)
+
+
+def _place_of(node: Node) -> Place:
+    return node.place
 
 
 def _gathered_states(graph: Graph, readers: Mapping[Node, list[Node]]) -> dict[Node, list[tuple[Node, Node]]]:

@@ -96,11 +96,13 @@ def _proportion(settings: Settings, data: Data) -> Iterator[_Remedy]:
 def _batch(settings: Settings, data: Data) -> Iterator[_Remedy]:
     batch = micro_batch(data)
     text = f"a smaller batch than {batch}, or more deviceIterations" if batch > 1 else "smaller inputs"
+    if settings.generation:
+        text = "a smaller batch, fewer tokens, or a lower prefill_chunk_size"
     if settings.training and batch > 1:
         factor = next(n for n in range(2, batch + 1) if batch % n == 0)
         code = accumulation_code(factor * settings.accumulation)
         text = f"smaller micro-batches than {batch} for the same step, with {code} or more"
-    yield _Remedy(text, held(data, *PER_SAMPLE, "temporary"))
+    yield _Remedy(text, held(data, *PER_SAMPLE, "temporary", *["state"] * bool(settings.generation)))
 
 
 def _training(settings: Settings, data: Data) -> Iterator[_Remedy]:

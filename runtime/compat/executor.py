@@ -18,16 +18,19 @@ from ...compiler.settings import Settings
 from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, OutOfMemoryError, SettingError
+from ...tiles.target import Target
 from ..compilation import CompiledFromModel
 from ..compiled import CompiledCall
 from ..execution.device import require_separate
 from ..execution.executor import Executor, require_outside_capture
 from ..execution.loaded import AbsentModel, CompiledFromFile
 from ..execution.signature import conformed
+from ..generation import can_generate
 from ..options import options as base
 from ..options.settings import require_honoured
 from ..saving.file import Saved, file_of, from_bytes, reading
 from .environment import Options, emulated_target, logger
+from .forwarding import forwarded
 from .op_rules import PopTorchOpRules
 from .popart_ir import popart_ir
 from .signature import bind_as_poptorch
@@ -80,6 +83,7 @@ class PoplarExecutor(Executor):
 
     def _forget(self) -> None:
         super()._forget()
+        self._called: CompiledCall | None = None  # the program for calls, whatever the chips hold now
         self._first_call: Arguments | None = None
         self._from_file: Saved | None = None  # what `loadExecutable` read
         self._compile_seconds = 0.0
@@ -88,12 +92,12 @@ class PoplarExecutor(Executor):
     def __getattr__(self, name: str) -> Any:
         if "_model" not in vars(self) or name == "__deepcopy__":  # that would copy only the model
             raise AttributeError(name)
-        return getattr(self._model, name)
+        return forwarded(self._model, name)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         super().__setstate__(state)
         if isinstance(self._model, AbsentModel):
-            self._current = self._model.restored
+            self._current = self._called = self._model.restored
 
     def __repr__(self) -> str:
         return repr(self._model)
@@ -113,9 +117,7 @@ class PoplarExecutor(Executor):
         with self._lock, typed_errors():
             require_outside_capture()
             given = self._bound(args, kwargs)
-            if self._current is None:
-                self._compile_once(given)
-            compiled, fed = self._compiled(), narrowed_inputs(given, self._model)
+            compiled, fed = self._called or self._compile_once(given), narrowed_inputs(given, self._model)
             if isinstance(compiled, CompiledFromFile):
                 # The model's own tensors may have kept a type from being narrowed.
                 kept = {x.dtype for x in compiled.arguments.tensors.values()}
@@ -131,7 +133,7 @@ class PoplarExecutor(Executor):
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         with self._lock, typed_errors():
-            if self._current is None:
+            if self._called is None:
                 self._compile_once(self._bound(args, kwargs))
             else:
                 logger.warning("compile() does nothing: the model is already compiled.")
@@ -139,7 +141,17 @@ class PoplarExecutor(Executor):
     @property
     def estimate(self) -> Callable[..., Any]:
         """A method of that name that the model has comes first."""
-        return getattr(self._model, "estimate", self._estimate)
+        return forwarded(self._model, "estimate") if hasattr(self._model, "estimate") else self._estimate
+
+    @property
+    def generate(self) -> Callable[..., Any]:
+        """Hugging Face's runs on the chips of an inference model. Any other is the model's own method."""
+        if self._trains or not can_generate(self._model):
+            return self.__getattr__("generate")  # type: ignore[no-any-return]
+        return typed_errors()(super().generate)
+
+    def _target(self) -> Target:
+        return emulated_target(self._options) or self._options.target
 
     def _estimate(self, /, *args: Any, **kwargs: Any) -> Profile:
         with self._lock, typed_errors():
@@ -171,10 +183,10 @@ class PoplarExecutor(Executor):
             self._warned.add(message)
             logger.warning(message)
 
-    def _compile_once(self, given: Arguments) -> None:
+    def _compile_once(self, given: Arguments) -> CompiledCall:
         if isinstance(self._model, AbsentModel):
             self._restore(self._model.restored)
-            return
+            return self._model.restored
         executable = self._from_file.executable if self._from_file else None
         for hook in list(_before_compiling.values()):
             hook()
@@ -188,6 +200,11 @@ class PoplarExecutor(Executor):
         self._first_call, self._compile_seconds = given.map(torch.detach), time.perf_counter() - start
         for hook in list(_after_compiling.values()):
             hook()
+        return compilation
+
+    def _prepare(self, compiled: CompiledCall) -> None:
+        super()._prepare(compiled)
+        self._called = compiled
 
     def _compile_for(self, arguments: Arguments, settings: Settings, **how: Any) -> CompiledFromModel:
         with PopTorchOpRules():
@@ -283,7 +300,11 @@ class PoplarExecutor(Executor):
             raise Error("Cycle count logging is disabled. Please set option logCycleCount to True to enable.")
         if not self._has_run:
             raise Error("Please run the model at least once before obtaining cycle count.")
-        return self._compiled().times.total_cycles
+        return (
+            int(self.profile().to_dict()["cycles"]["total"])
+            if self._generated
+            else self._compiled().times.total_cycles
+        )
 
     def _debugGetPopartIR(self) -> str:
         return popart_ir([*self._with_model().graphs.values()][-1])

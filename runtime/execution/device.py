@@ -41,7 +41,7 @@ class Device:
         self.compiled, self._executable = compiled, compiled.executable
         self._program = compiled.executable.program
         self._machine = Machine(self._program)
-        self.copies = self._machine.copies
+        self.copies, self._outputs = self._machine.copies, self._program.outputs
         self._is_blank = True  # the tiles' memories start as zeros
 
     def load_weights(self, states: States, only: Collection[str] | None = None) -> None:
@@ -79,8 +79,7 @@ class Device:
         executable, program = self._executable, self._program
         require_separate(arguments, executable.changed_inputs)
         _require_unshared(arguments, executable)
-        if executable.totals:
-            self.load_weights({}, only=executable.totals)
+        self.clear_totals()
 
         def micro_batch(iteration: int, replica: int) -> list[torch.Tensor]:
             return list(arguments.micro_batch(*executable.batching.part(iteration, replica)).tensors.values())
@@ -90,9 +89,7 @@ class Device:
             return [_as_copied(copy, tensors[copy.key]) for copy in copies]
 
         arrays = self._machine.call(feed, self._on_host, rng, torch.get_num_threads(), before)
-        results = {
-            c.key: [from_storage(own, c.region.dtype) for own in arrays[c.key]] for c in program.outputs
-        }
+        results = {c.key: [from_storage(own, c.region.dtype) for own in arrays[c.key]] for c in self._outputs}
         # Only now, as a later stage than the one that changes an input may fetch its old value.
         for key, index in enumerate(executable.changed_inputs, len(executable.result_types)):
             for number, x in enumerate(results.get(key, ())):
@@ -107,6 +104,22 @@ class Device:
         anchors = enumerate(executable.anchors, len(executable.result_types) + len(executable.changed_inputs))
         tensors = [joined(key).to(getattr(torch, name)) for key, name in enumerate(executable.result_types)]
         return Outcome(tensors, {name: joined(key) for key, name in anchors})
+
+    def enter(
+        self, entry_point: str, inputs: Mapping[str, torch.Tensor], rng: RngState
+    ) -> list[torch.Tensor]:
+        """Runs one entry point of the program, and gives its outputs."""
+        names = list(self.compiled.arguments.tensors)
+
+        def feed(copies: Sequence[HostCopy], *_: int) -> list[NDArray[Any]]:
+            return [_as_copied(copy, inputs[names[copy.key]]) for copy in copies]
+
+        arrays = self._machine.call(feed, self._on_host, rng, torch.get_num_threads(), None, entry_point)
+        return [from_storage(x, copy.region.dtype) for copy in self._outputs for x in arrays[copy.key]]
+
+    def clear_totals(self) -> None:
+        if self._executable.totals:
+            self.load_weights({}, only=self._executable.totals)
 
     def send(self, inputs: Sequence[HostCopy], tensors: Sequence[torch.Tensor]) -> None:
         """To every replica."""
@@ -154,6 +167,10 @@ def snapshot(
     rng: RngState | None = None,
 ) -> Saved:
     """What a file holds."""
+    if compiled.executable.program.stages[0].entry_point:
+        raise Error(
+            "A program of generate() cannot be saved, as it needs the model's own Python to drive it."
+        )
     require_independent(compiled.result)
     compiled.require_fit()
     if with_weights and None in compiled.executable.printers:

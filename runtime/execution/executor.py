@@ -3,8 +3,9 @@
 import contextlib
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -23,7 +24,7 @@ from ...compiler.frontend import (
 )
 from ...compiler.ir.names import tensor_names
 from ...compiler.request import CompileRequest
-from ...compiler.settings import Settings
+from ...compiler.settings import Generation, Settings
 from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, SettingError
@@ -31,7 +32,8 @@ from ...tiles.support.files import write_bytes
 from ...tiles.support.locks import Lock
 from ...tiles.target import Target
 from ..compilation import CompiledFromModel, checked_model, compile_call
-from ..compiled import CompiledCall
+from ..compiled import CompiledCall, priced
+from ..generation import Shapes, expected_generation, generate, generating_model, request_for
 from ..options.enums import ConnectionType
 from ..options.options import Options
 from ..options.settings import checked_options, settings_of
@@ -59,6 +61,7 @@ class Executor:
         self._current: CompiledCall | None = None
         self._device: Device | None = None
         self._has_run = False
+        self._generated: tuple[CompiledCall, Callable[[], Profile]] | None = None  # priced when it is wanted
         self._states: States = {}  # as earlier programs left them
         self._followed = 0  # by the training clock: when the weights were last seen to be up to date
         self._anchors: dict[str, torch.Tensor] = {}
@@ -114,9 +117,19 @@ class Executor:
         with self._lock:
             return self._matched(bind(self._model, args, kwargs))[0].profile
 
+    def generate(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Hugging Face's `generate`, with its arguments and its result. The cache stays on the tiles."""
+        require_outside_capture()
+        if self._trains:
+            raise Error("A training executor cannot generate. Use inferenceModel(model).generate(...).")
+        model = generating_model(self._model)
+        with self._lock:
+            return generate(model, _GeneratingChips(self, model), args, kwargs)
+
     def profile(self) -> Profile:
         """Where the cycles and the bytes of the last call went."""
-        return self._compiled().profile
+        program, profile = self._generated or (None, None)
+        return profile() if profile and program is self._compiled() else self._compiled().profile
 
     def graph(self, after: str | None = None) -> str:
         """The last call's graph as text: the final one, or that after the named pass."""
@@ -297,11 +310,15 @@ class Executor:
             options.device_iterations * options.replication_factor * options.Training.gradient_accumulation
             > 1
         )
-        signature = arguments.signature, is_cut and arguments.defaults, self._mode()
+        signature = arguments.signature, is_cut and arguments.defaults
+        return self._kept(signature, lambda: self._compile_for(arguments, self._settings()))
+
+    def _kept(self, call: object, compile_it: Callable[[], CompiledFromModel]) -> CompiledFromModel:
+        signature = call, self._mode()
         for known, compiled in self._compilations:
             if known == signature:
                 return compiled
-        compilation = self._compile_for(arguments, self._settings())
+        compilation = compile_it()
         self._compilations = [*self._compilations, (signature, compilation)][-_KEPT_PROGRAMS:]
         return compilation
 
@@ -316,8 +333,46 @@ class Executor:
     def _settings(self, target: Target | None = None) -> Settings:
         return settings_of(self._options, target)
 
+    def _target(self) -> Target:
+        return self._options.target
+
     def _compile_for(self, arguments: Arguments, settings: Settings, **how: Any) -> CompiledFromModel:
         return compile_call(CompileRequest(self._model, arguments, settings), **how)
+
+
+class _GeneratingChips:
+    """An executor's chips, as one call of `generate` uses them."""
+
+    def __init__(self, executor: Executor, model: Any) -> None:
+        self._executor, self._model = executor, model
+        self.settings = executor._settings(executor._target())
+        self._forwarder = Executor(model, executor.options.clone().setTarget(self.settings.target))
+
+    def start(self, shapes: Shapes, expected: Generation) -> None:
+        executor = self._executor
+        compiled = executor._kept(
+            shapes, lambda: compile_call(request_for(self._model, shapes, self.settings, expected))
+        )
+        self._device = executor._loaded(compiled)
+        self._device.clear_totals()
+        executor._generated = None
+
+    def run(self, entry_point: str, inputs: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
+        return self._device.enter(entry_point, inputs, self._executor._rng)
+
+    def finish(self, done: Generation) -> None:
+        compiled, ignored = self._device.compiled, self.settings.ignored_with
+        executable = compiled.executable
+        price = partial(
+            priced, executable, compiled.arguments, ignored(executable.program.chips), generation=done
+        )
+        self._executor._generated, self._executor._has_run = (compiled, cache(lambda: price()[1])), True
+        if self.settings.report_folder:
+            self._executor.profile().save(self.settings.report_folder)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """As a program of its own, which leaves the cache alone."""
+        return self._forwarder(*args, **kwargs)
 
 
 def require_outside_capture() -> None:
@@ -346,3 +401,20 @@ def estimate(
     return compile_call(
         CompileRequest(model, bind(model, args, kwargs), settings_of(checked_options(options)))
     ).profile
+
+
+def estimate_generation(
+    model: Any,
+    batch: int = 1,
+    prompt_tokens: int = 512,
+    new_tokens: int = 128,
+    options: Options | None = None,
+    *,
+    prefill_chunk_size: int | None = None,
+) -> Profile:
+    """The profile that a greedy `generate` would have. The model needs no weights, and need not fit."""
+    model, settings = generating_model(unwrapped(model)), settings_of(checked_options(options))
+    shapes, expected = expected_generation(
+        model, settings, batch, prompt_tokens, new_tokens, prefill_chunk_size
+    )
+    return compile_call(request_for(model, shapes, settings, expected)).profile

@@ -12,14 +12,14 @@ from ...compiler.settings import Settings
 from ...tiles.errors import Error
 from .file import from_bytes, reading
 
+_BY_NODE = ("graph", "blocks", "entry_points")
+
 
 def cache_entry(captured: CapturedGraph, settings: Settings) -> Path | None:
     if settings.cache_folder is None:
         return None
     nodes = [(node.origins, captured.blocks.get(node)) for node in captured.graph.all_nodes()]
-    facts = [
-        getattr(captured, name) for name in CapturedGraph.__annotations__ if name not in ("graph", "blocks")
-    ]
+    facts = [getattr(captured, name) for name in CapturedGraph.__annotations__ if name not in _BY_NODE]
     key = digest(compiler_digest(), graph_digest(captured.graph), nodes, facts, settings.for_program())
     return settings.cache_folder / f"{key}.tilesim"
 

@@ -93,7 +93,8 @@ RECORDS = {
     "Op": record(steps.Op, _OP),
     "Link": record(steps.Link, _OP),
     "Stage": record(
-        program.ProgramStage, "number chip links inputs from_io_tiles work to_io_tiles outputs period wave"
+        program.ProgramStage,
+        "number chip links inputs from_io_tiles work to_io_tiles outputs period wave entry_point",
     ),
     "Program": record(
         program.Program,

@@ -209,7 +209,8 @@ class Replica:
         def stream(copy: HostCopy) -> Process:
             start, target = self._clock.now, self._program.target
             if self._program.times_host_copies:
-                times = host_latency_cycles(target), host_stream_cycles(target, copy.size_bytes)
+                once = host_latency_cycles(target), host_stream_cycles(target, copy.size_bytes)
+                times = stage.runs * once[0], stage.runs * once[1]
                 yield from self._over_host_links(stage.chip, direction, *times, shards=direction == _OUT)
             self.copied[copy].append(Span(self._now - int(self._clock.now - start), self._now))
 

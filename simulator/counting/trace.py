@@ -73,6 +73,12 @@ class StepTrace:
     def cycles(self) -> int:
         return self.compute + self.exchange + self.sync
 
+    def repeated(self, runs: int) -> "StepTrace":
+        sums = {
+            key: own for key, own in vars(self).items() if own is not None and key not in ("scratch", "wires")
+        }
+        return replace(self, **{key: runs * own for key, own in sums.items()})
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -93,6 +99,8 @@ def trace(program: Program) -> Trace:
     for stage in program.stages:
         steps |= {link: [_link(program, counts, counters, link, stage.chip)] for link in stage.links}
         steps |= {op: counters[stage.chip].count(op.steps, 1) for op in stage.ops}
+    for stage in (stage for stage in program.stages if stage.runs != 1):
+        steps |= {op: [own.repeated(stage.runs) for own in steps[op]] for op in (*stage.links, *stage.ops)}
     costs = dict(_op_times(steps))
     by_chip = [counter.overhead_bytes() for counter in counters]
     overhead_bytes = {kind: np.concatenate([own[kind] for own in by_chip]) for kind in by_chip[0]}
@@ -103,8 +111,9 @@ def trace(program: Program) -> Trace:
             steps[member] = counters[0].count(member.steps, runs * op.member_runs)
             count_members(member, runs * op.member_runs)
 
-    for op in program.ops:
-        count_members(op, 1)
+    for stage in program.stages:
+        for op in stage.ops:
+            count_members(op, stage.runs)
     scratch = [
         (s.chip, own.scratch) for s in program.stages for op in (*s.links, *s.ops) for own in steps[op]
     ]

@@ -49,9 +49,11 @@ def test_inputs_of_any_strides_and_with_gradients():
         assert torch.equal(executor(torch.ones(3)), torch.ones(3))
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
-def test_other_float_types_are_computed_in_float32_with_one_warning(dtype):
-    with pytest.warns(UserWarning, match="compute it in float32") as caught:
+@pytest.mark.parametrize(
+    ("dtype", "note"), [(torch.float64, "compute it in float32"), (torch.bfloat16, "priced as float16")]
+)
+def test_float_types_that_real_chips_lack_give_one_warning(dtype, note):
+    with pytest.warns(UserWarning, match=note) as caught:
         check(nn.Linear(4, 3).to(dtype), torch.randn(2, 4, dtype=dtype), tolerance=2e-2)
     assert len(caught) == 1
 

@@ -124,7 +124,7 @@ def test_a_write_to_the_bits():
 
 def test_the_bits_of_an_approximated_type_are_refused():
     with pytest.raises(tilesim.UnsupportedOpError, match="compute in another"):
-        figures(lambda x: x.bfloat16().view(torch.int16), torch.ones(4))
+        figures(lambda x: x.double().view(torch.int64), torch.ones(4))
 
 
 def test_a_distribution_is_checked_on_the_tiles():

@@ -30,7 +30,7 @@ def layouts(draw, shape, stored):
 
 def pieces(layout, tensor, padding=0):
     """What each piece of a layout holds, as `[way, block, element]`."""
-    held = np.full((layout.shards, prod(layout.grid), layout.chunk), padding, INT)
+    held = np.full((layout.shards, prod(layout.grid), layout.chunk), padding, INT.storage)
     for number, position in enumerate(np.ndindex(layout.grid)):
         part = tensor[
             tuple(

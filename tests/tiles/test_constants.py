@@ -189,6 +189,7 @@ def test_every_parameter_has_a_case():
         "element_cycles",
         *("topology", "chips_per_gateway"),  # in test_collectives.py
         "offchip_bytes",  # in test_off_chip.py
+        "amp_units_float8",  # in test_narrow_types.py
     }
     assert set(RATE_OF.values()) <= set(MK2.element_cycles)
 

@@ -1,13 +1,14 @@
 """Programs: the only thing that the machine runs.
 
 A program is a series of stages, each on one chip. Each chip numbers its tiles from 0.
+A program may have several entry points, which share its weights and states. The host runs one at a time.
 Every replica, and every shard of a tensor-parallel group, runs the same program on chips of its own.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
@@ -45,6 +46,8 @@ class ProgramStage:
     outputs: tuple[HostCopy, ...] = ()
     period: int = 1  # it works after every so many iterations, as an optimizer does that accumulates
     wave: int = 0  # from 1 for an optimizer's stages. Those of a wave work at once, after all before them
+    entry_point: str = ""
+    runs: int = 1  # how often a call uses its entry point. This is for counting, and is not saved
 
     @property
     def ops(self) -> tuple[Op, ...]:
@@ -56,7 +59,8 @@ class ProgramStage:
 
     def may_join(self, earlier: ProgramStage) -> bool:
         """Whether they can work at once, on one iteration."""
-        if (self.wave, self.period) != (earlier.wave, earlier.period) or self.chip == earlier.chip:
+        turns = {(stage.wave, stage.period, stage.entry_point) for stage in (self, earlier)}
+        if len(turns) > 1 or self.chip == earlier.chip:
             return False
         if self.wave:
             return True
@@ -139,6 +143,10 @@ class Program:
     @property
     def micro_batches(self) -> int:
         return self.iterations * self.replicas
+
+    def with_runs(self, runs: Mapping[str, int]) -> Program:
+        """By entry point."""
+        return replace(self, stages=tuple(replace(own, runs=runs[own.entry_point]) for own in self.stages))
 
     def buffers_by_chip(self, buffers: Iterable[Buffer]) -> list[list[Buffer]]:
         groups: list[list[Buffer]] = [[] for _ in range(self.chips)]

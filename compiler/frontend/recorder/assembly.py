@@ -30,6 +30,7 @@ class Assembly:
             self._checks[check.scope].append(check)
         self.readers = self._readers()
         self.blocks: dict[Node, Mark] = {}
+        self.entry_points: dict[Node, str] = {}
         self._nodes: dict[Entry, Node] = {}
         self._scopes: dict[Node, Scope] = {}
         self._members: dict[Scope, list[Node]] = defaultdict(list)
@@ -116,6 +117,8 @@ class Assembly:
         )
         if entry.block and origins:
             self.blocks[node] = entry.block
+        if entry.entry_point:
+            self.entry_points[node] = entry.entry_point
 
     def _origin(self, entry: Entry, call: Call) -> Origin:
         """The nodes that one op of the user's was decomposed into share one object."""

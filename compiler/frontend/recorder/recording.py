@@ -16,8 +16,12 @@ from torch.overrides import TorchFunctionMode
 
 from ....tiles.errors import Error
 from ....tiles.limits import MOST_OPS
+from ....tiles.numbers import row_major
 from ....tiles.origin import Origin, called_from
+from ...ir.entry_points import SHARED_STATE
 from ...ir.hints import Mark
+from ...ir.ops import State
+from ...ir.recipe import filled
 from ..frames import current_line, model_lines
 from ..torch_private import (
     FAKE_TENSOR_LOGGER,
@@ -36,7 +40,7 @@ from .dispatch import DispatchMode
 from .memory import FakeMemory
 from .sites import ModulePaths, scoped_path
 from .sizes import pieces, too_many_ops
-from .tape import Call, CallSite, Level, Tape
+from .tape import Call, CallSite, Entry, Level, Tape
 
 _BUILT_IN = (BuiltinFunctionType, MethodDescriptorType, HigherOrderOperator)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution", "convolution_backward")
@@ -72,6 +76,7 @@ class Recording(TorchFunctionMode):
         self.block: Mark | None = None  # None before the first
         self.anonymous_blocks = 0
         self.overlapped: dict[int, tuple[Tensor, str]] = {}  # by identity, with the line that marks it
+        self.states: list[tuple[Entry, Tensor]] = []  # that entry points share, each with its first value
         self._op = ""
         self._recomputes = False
         self._bodies = self._ops = 0
@@ -109,6 +114,22 @@ class Recording(TorchFunctionMode):
             yield
         finally:
             self._op = outer
+
+    @contextlib.contextmanager
+    def entry_point(self, name: str) -> Iterator[None]:
+        """The ops inside make a part of the program that the host runs by itself."""
+        self.tape.entry_point, self.block = name, None
+        self.push_name_scope(name)
+        yield
+        self.pop_name_scope()
+
+    def shared_state(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """A tensor on the tiles, as the open entry point finds it. It may change that in place."""
+        state = State(SHARED_STATE + name, initial=filled(tuple(shape), 0, dtype))
+        first, x = Entry(state, (), tuple(shape), dtype), self.memory.fake(shape, row_major(shape), dtype)
+        self.memory.allocate(x, first)
+        self.states.append((first, x))
+        return x
 
     def new_body_number(self) -> int:
         self._bodies += 1

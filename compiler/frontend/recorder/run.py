@@ -30,7 +30,7 @@ from .training_forms import TRAINING_STAND_INS
 @dataclass(frozen=True)
 class Run:
     tape: Tape
-    inputs: list[Entry]
+    inputs: list[Entry]  # and the states that entry points share
     whole: Body  # gives the tensors of the result, the inputs that the call changes, and any gradients
     result: TreeSpec
     changed_inputs: tuple[int, ...]
@@ -94,10 +94,11 @@ def record(
         updates = _changed_in_place(recording, registered, snapshot, gradients)
         updates |= {memory.first_value(registered[name]): memory.read(x) for name, x in rebound.items()}
         _refuse_stale_reads(recording, updates, snapshot)
+        updates |= {first: memory.read(x) for first, x in recording.states if memory.alias(x).storage.version}
         changed = {n: memory.read(x) for n, x in enumerate(fakes) if memory.alias(x).storage.version}
         run = Run(
             recording.tape,
-            inputs,
+            [*inputs, *(first for first, _ in recording.states)],
             Body(
                 (),
                 [*map(memory.read, outputs.values()), *changed.values(), *gradients.values()],

@@ -79,6 +79,7 @@ class Entry:
     block: Mark | None = None
     bodies: tuple[Body, ...] = ()
     is_dense: bool = True
+    entry_point: str = ""
     is_known: bool = field(default=False, init=False)  # depends on neither inputs nor weights
     is_fixed: bool = field(default=False, init=False)  # nor on any other tensor that the model holds
     is_literal: bool = field(default=False, init=False)  # nor on any tensor from outside the call
@@ -107,7 +108,7 @@ class Tape:
         self.call: Call | None = None
         self.implicit_call: Callable[[], Call] = Call  # for the ops that no torch function leads to
         self.random_keys: dict[object, int] | None = None  # in training, by the state that each stands for
-        self.outer_op = ""
+        self.outer_op = self.entry_point = ""
         self.hides_gradients = False  # whether autograd has missed an op
         self._locate = locate
         self.values: dict[Entry, torch.Tensor] = {}  # those that Python has read, and their sources
@@ -121,10 +122,10 @@ class Tape:
         self, op: Operation, inputs: Sequence[Entry], shape: Shape = (), dtype: torch.dtype | None = None
     ) -> Entry:
         call, site = self._located_call()
-        self.entries.append(
-            Entry(op, tuple(inputs), shape, dtype, self.scope, call, self.outer_op, site.block)
-        )
-        return self.entries[-1]
+        entry = Entry(op, tuple(inputs), shape, dtype, self.scope, call, self.outer_op, site.block)
+        entry.entry_point = self.entry_point
+        self.entries.append(entry)
+        return entry
 
     def add_real(self, op: RealTensor, like: torch.Tensor) -> Entry:
         self.real.append(Entry(op, (), tuple(like.shape), like.dtype, is_dense=like.layout == torch.strided))
