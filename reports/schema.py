@@ -75,6 +75,7 @@ class _Stage(_Part):
     link_bytes: _Count
     period: _Positive = 1
     is_update: bool = False
+    phase: str = ""
 
 
 class _Receipt(_Part):

@@ -18,9 +18,14 @@ def is_update(stage: Data) -> bool:
     return bool(stage.get("is_update") or period(stage) > 1)
 
 
+def is_main(stage: Data) -> bool:
+    """In generation, those are the stages of a decode step."""
+    return not is_update(stage) and stage.get("phase", "") in ("", "decode")
+
+
 def stage_count(data: Data) -> int:
     """Those that every iteration goes through. An update is no stage to the user."""
-    return sum(not is_update(stage) for stage in data["system"]["stages"])
+    return sum(map(is_main, data["system"]["stages"]))
 
 
 def is_system(data: Data) -> bool:
@@ -39,7 +44,7 @@ def stage_rows(data: Data) -> list[Data]:
     keys = [own["chip"] if system["is_pipelined"] else n for n, own in enumerate(system["stages"])]
     taken = Counter[int]()
     for key, stage in zip(keys, system["stages"], strict=True):
-        taken[key] += (stage["cycles"] + stage["host_cycles"]) * (not is_update(stage))
+        taken[key] += (stage["cycles"] + stage["host_cycles"]) * is_main(stage)
     slowest = max(taken, key=taken.__getitem__)
     backward = (op.get("stage", 0) for op in data["ops"] if role(op) == "backward" and op["kind"] != "link")
     first_backward = min(backward, default=count) if data.get("training") and count > 1 else None
@@ -47,7 +52,7 @@ def stage_rows(data: Data) -> list[Data]:
         {
             **stage,
             "number": number,
-            "is_slowest": keys[number] == slowest and count > 1 and not is_update(stage),
+            "is_slowest": keys[number] == slowest and count > 1 and is_main(stage),
             "note": _note(stage, number, first_backward),
             "fullest_bytes": max(on_chip(data, peaks, stage["chip"])),
         }
@@ -70,7 +75,7 @@ def _note(stage: Data, number: int, first_backward: int | None) -> str:
     if is_update(stage):
         return "the update" + (f", once in {period(stage):,} iterations" if period(stage) > 1 else "")
     if first_backward is None:
-        return ""
+        return str(stage.get("phase", ""))
     if number == first_backward:
         return "forward and backward"
     return "forward" if number < first_backward else "backward"

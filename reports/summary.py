@@ -9,7 +9,7 @@ from .accuracy import accuracy_text, close_note, percent
 from .generation import generation_rows
 from .ops import CHIP_PHASES, mean_cycles, period, tile_count
 from .outside import bound_text, outside_rows, outside_text
-from .stages import chip_count, is_update, listed_stages, manner, stage_count
+from .stages import chip_count, is_main, is_update, listed_stages, manner, stage_count
 from .text import (
     batching,
     closeness,
@@ -115,6 +115,7 @@ def _stages(data: dict[str, Any]) -> list[str]:
             shortened(row["first_op"], _NAME_WIDTH) + remarks(row),
         )
         for row in listed_stages(data)
+        if is_main(row) or is_update(row)
     ]
     return table(("Stage", "Chip", "Cycles", "Host", "Link", "Fullest", "First op"), rows, numeric=range(6))
 

@@ -51,6 +51,7 @@ def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
             "link_cycles": cycles(stage.links),
             "link_bytes": sum(step.exchanged_bytes for op in stage.links for step in trace.steps[op]),
             **({"period": stage.period} if stage.period > 1 else {}),
+            **({"phase": stage.entry_point} if stage.entry_point else {}),
             **({"is_update": True} if stage.wave else {}),
         }
 

@@ -135,7 +135,7 @@ def _problem(table: Value, indices: Value, op: ops.Lookup) -> Any:
 def _choose(
     placer: Placer, table: Value, whole: Gather | Scatter, op: ops.Lookup
 ) -> tuple[LookupChoice, Arrangement]:
-    """The table stays in its blocks, unless it is cheaper to fetch it into others."""
+    """The table stays in its blocks, unless a copy in others is cheaper, and within the memory limit."""
     target, limit = placer.target, placer.settings.temp_limit(op.hints)
     is_trained = isinstance(table.root.op, ops.State) and table.root.op.category == "weight"
     fetching, found = best_lookup(target, whole, limit, is_trained), placer.find(table)
@@ -148,7 +148,8 @@ def _choose(
         moving = phase_cycles(target, [rough_traffic(found, size, fetching.vertex.inner)])
         # A state that is changed elsewhere has to be moved back, and to its next reader.
         is_state = isinstance(whole, Scatter) and found.tensor.category == "state"
-        if staying.cycles <= max(fetching.cycles, moving) + 2 * is_state * moving:
+        has_no_room = found.tensor.category in ("weight", "state") and fetching.vertex.table_bytes > limit
+        if has_no_room or staying.cycles <= max(fetching.cycles, moving) + 2 * is_state * moving:
             return staying, arranged
     return fetching, _arranged_anew(placer, whole, fetching)
 

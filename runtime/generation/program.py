@@ -16,6 +16,7 @@ from ...tiles.errors import Error, SettingError
 from .shapes import DECODE, ENCODER, PREFILL, Shapes, has_fixed_cache
 
 ENCODED = "encoder_outputs"  # the encoder's only input, where the user has run it already
+_MEMORY_PROPORTION = 0.1  # by default, since weights and the cache are what fills the tiles
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
@@ -47,6 +48,8 @@ def request_for(model: Any, shapes: Shapes, settings: Settings, generation: Gene
     program.__name__ = type(model).__name__
     bound, stages = MethodType(program, model), replace(settings.stages, may_pipeline=False)
     settings = replace(settings, generation=generation, stages=stages, outputs=OutputPolicy())
+    if not settings.given_proportions:
+        settings = replace(settings, memory_proportion=_MEMORY_PROPORTION, later_proportions=())
     return CompileRequest(bound, bind(bound, (), _blank_inputs(shapes)), settings)
 
 
