@@ -6,7 +6,7 @@ from typing import Any
 from ...tiles.numbers import BOOL, FLOAT, INT, LONG, DType, Shape
 from ..ir.expression import call
 from ..ir.graph import Node
-from .bags import MAX, MEAN, bag_sizes, bagged, owners_of
+from .bags import MAX, MEAN, SUM, bag_sizes, bagged, owners_of
 from .builder import Builder, UnsupportedError
 from .lookups import Indices, gather, scatter
 from .picks import written
@@ -75,6 +75,13 @@ def _bag(
     first = scatter(b, b.full(count - 1, (b.shape[0] + 1, b.shape[1]), INT), 0, owners, places, "min")
     picks = Indices(b.along(b.narrow(first, 0, 0, b.shape[0]), 0, 1))
     return b.reshape(b.compute(gather(b, indices, 0, picks)))
+
+
+@translates("tilesim::bag_sums", indices=1)
+def _bag_sums(b: Builder, rows: Node, offsets: Node, has_last_offset: bool) -> Node:
+    if not rows.size:
+        return b.full(0)
+    return bagged(b, rows, b.full(0, rows.shape[:1], INT), offsets, SUM, has_last_offset, -1)
 
 
 def _of_owners(b: Builder, x: Node, owners: Indices) -> Node:

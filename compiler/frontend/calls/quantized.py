@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
 
 from ....tiles.errors import Error
+from ...translate.qparams import SCALE_OF_ZEROS, SMALLEST_SCALE
 from ..torch_private import is_fake, is_jit_tracing, make_quantized
 
 CODE_TYPES = {torch.qint8: torch.int8, torch.quint8: torch.uint8}
+_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -46,7 +48,7 @@ def from_codes(codes: Codes) -> Any:
     return make_quantized(codes.values, codes.scale, codes.zero_point)
 
 
-def _own_op(function: Callable[..., torch.Tensor], schema: str | None = None) -> Callable[..., torch.Tensor]:
+def _own_op(function: Callable[..., _Result], schema: str | None = None) -> Callable[..., _Result]:
     """For what ATen lacks. The body only gives shapes, and serves `verify`."""
     op = torch.library.custom_op(f"tilesim::{function.__name__}", function, mutates_args=(), schema=schema)
     op.register_fake(function)
@@ -70,6 +72,33 @@ def integer_linear(x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
 @partial(_own_op, schema="(Tensor x, Any factor, Any addend) -> Tensor")
 def fma(x: torch.Tensor, factor: torch.Tensor | float, addend: torch.Tensor | float) -> torch.Tensor:
     return (x.double() * factor + addend).float()
+
+
+@_own_op
+def choose_qparams(
+    low: torch.Tensor, high: torch.Tensor, first: int, last: int, in_float64: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The scale and the zero point, as floats, that take a range to the codes from `first` to `last`.
+
+    Dynamic layers, whose codes start at 0, find the zero point while the scale is still `in_float64`.
+    """
+    below, above = (-low).clamp(min=0), high.clamp(min=0)
+    wanted = (below.double() + above) / (last - first)
+    wanted = wanted if in_float64 else wanted.float().double()
+    wanted = wanted.masked_fill(wanted.float().reciprocal().isinf(), SCALE_OF_ZEROS)
+    scale = wanted.clamp(min=SMALLEST_SCALE)
+    below, above = (x * (scale.float() / wanted.float()) / scale for x in (below, above))
+    from_first = (below - above < abs(last) - abs(first)) | in_float64
+    zero_point = torch.where(from_first, first + below, last - above)
+    return scale.float(), zero_point.round().clamp(first, last).float()
+
+
+@_own_op
+def bag_sums(rows: torch.Tensor, offsets: torch.Tensor, has_last_offset: bool) -> torch.Tensor:
+    """An embedding bag whose rows are looked up already."""
+    return F.embedding_bag(
+        torch.arange(len(rows)), rows, offsets.long(), mode="sum", include_last_offset=has_last_offset
+    )
 
 
 @_own_op

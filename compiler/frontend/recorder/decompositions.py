@@ -17,7 +17,9 @@ from ..torch_private import (
     elementwise_dtypes,
 )
 from .experts import grouped_product
+from .fake_quantization import FAKE_QUANTIZATION_RULES
 from .gradient_rules import GRADIENT_RULES
+from .pt2e import PT2E_RULES
 from .rules import RULES
 
 # Torch has decompositions for these too, but leaves them out of its default table.
@@ -51,11 +53,16 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """A composite op needs none."""
     table: dict[Any, Callable[..., Any]] = dict(core_decompositions())
     table |= {op: decomposition_table[op] for op in map(overload, _FURTHER.split())}
-    table |= RULES | GRADIENT_RULES
     table[overload("_grouped_mm")] = grouped_product
+    table |= RULES | GRADIENT_RULES | FAKE_QUANTIZATION_RULES
     return {
         op: _after_promotion(rule) if _promotes(op) else rule for op, rule in table.items() if not is_kept(op)
     }
+
+
+def rule_for(op: OpOverload) -> Callable[..., Any] | None:
+    """PT2E's ops go by name, as they exist only once the user has imported them."""
+    return decompositions().get(op) if op.namespace != "quantized_decomposed" else PT2E_RULES.get(op.__name__)
 
 
 def _promotes(op: OpOverload) -> bool:

@@ -24,7 +24,7 @@ from ..torch_private import (
     no_function_modes,
     tree_leaves,
 )
-from .decompositions import decompositions, is_composite, is_kept
+from .decompositions import decompositions, is_composite, is_kept, rule_for
 from .errors import NeedsTraceError
 from .in_place import by_name, pure_form, reshape_in_place, write
 from .known import on_known_values, without_masks, writes_at_known_masks
@@ -90,8 +90,10 @@ class DispatchMode(TorchDispatchMode):
         return CPU if isinstance(arg, torch.device) else arg
 
     def run(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
-        if op.overloadpacket is aten.quantize_per_tensor:
+        if op.overloadpacket is aten.quantize_per_tensor or op.namespace == "quantized":
             raise NeedsTraceError(self.line())
+        if op.overloadpacket is aten.quantize_per_tensor_dynamic:  # a quantized tensor's scale is a constant
+            raise self.unsupported(op._schema.name)
         if torch.Tag.inplace_view in op.tags and not is_composite(op):
             return reshape_in_place(self, op, args, kwargs)
         if _has_torch_kernel(op) and (result := self._run_kernel(op, args, kwargs)) is not NotImplemented:
@@ -147,7 +149,7 @@ class DispatchMode(TorchDispatchMode):
 
     def _decompose(self, op: OpOverload, args: _Args, kwargs: _Kwargs, result: Any) -> bool:
         """The rule gives the values. `result` has the strides, and storage of its own, as in eager torch."""
-        if (rule := decompositions().get(op)) is None:
+        if (rule := rule_for(op)) is None:
             return False
         try:
             with self:
@@ -225,4 +227,4 @@ def _has_torch_kernel(op: OpOverload) -> bool:
         return op.__name__.startswith("_foreach_")
     name = f"{op.namespace}/{op.name().partition('::')[2]}"
     keys = ("CPU", "CompositeExplicitAutograd")
-    return not is_kept(op) and any(f"{name}/{key}" in PYTHON_KERNELS for key in keys)
+    return not (is_kept(op) or rule_for(op)) and any(f"{name}/{key}" in PYTHON_KERNELS for key in keys)

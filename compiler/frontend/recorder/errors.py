@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+import sys
+import traceback
 from collections.abc import Iterator
 
 from ....tiles.errors import Error
@@ -11,6 +13,7 @@ IN_FORWARD = "Raised by the model while tilesim captured it."
 _ABOUT_FAKES = re.compile(
     r"Fake ?Tensor|not allocated|data pointer|[Mm]eta tensor|is read-only|vmap: .*\.item\(\)"
 )
+_OBSERVERS = re.compile(r"torch.?ao.quantization.(pt2e.)?observer\.py$")
 
 
 class NeedsTraceError(Error):
@@ -20,7 +23,18 @@ class NeedsTraceError(Error):
         super().__init__(f"{line} uses a quantized tensor where tilesim cannot follow. Trace the model.")
 
 
+def _is_in_observer() -> bool:
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(map(_OBSERVERS.search, files))
+
+
 def data_dependence_error(line: str) -> Error:
+    if _is_in_observer():
+        return Error(
+            f"{line} runs a quantization observer that reads a tensor's values in Python. Calibrate the "
+            "model on the CPU, and then convert it, or call model.apply(disable_observer). Only "
+            "FusedMovingAvgObsFakeQuantize can observe on the tiles."
+        )
     return Error(
         f"{line} needs a tensor's values in Python (an `if`, `.item()`, `int()`, or a shape that depends "
         "on data), but values are not known while compiling. Keep the computation in tensors of a fixed "

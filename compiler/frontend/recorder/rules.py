@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ....tiles.numbers import inverse_order
+from ..calls.quantized import integer_linear
 from ..torch_private import OpOverload, decomposition_table
 from ..torch_versions import SOFTSHRINK_ROUNDS_ITS_AMOUNT
 from .memory import storage_order
@@ -98,6 +99,17 @@ def _trilinear(
     return torch.einsum(
         f"{letters(x_lacks)},{letters(y_lacks)},{letters(z_lacks)}->{letters(summed)}", x, y, z
     )
+
+
+@_decomposes(aten._int_mm.default)
+def _int_mm(x: Tensor, weights: Tensor) -> Tensor:
+    return integer_linear(x, weights.T) if x.numel() else x.new_zeros(len(x), weights.shape[1])
+
+
+@_decomposes(aten._weight_int8pack_mm.default)
+def _int8_weights_mm(x: Tensor, weights: Tensor, scales: Tensor) -> Tensor:
+    """The scales come first, since sums of raw codes would overflow a half."""
+    return torch.nn.functional.linear(x, weights.to(x.dtype) * scales[:, None])
 
 
 @_decomposes(aten.embedding_renorm.default)

@@ -19,6 +19,7 @@ from ..module_state import Snapshot, plain_tensors, reassigned_error
 from .backward import RecordedBackward, record_backward
 from .errors import in_forward
 from .experts import with_dense_experts
+from .fake_quantization import quantizer_settings
 from .in_place import require_shapes_restored
 from .memory import FakeMemory, byte_span
 from .recording import Recording
@@ -63,7 +64,8 @@ def record(
     snapshot = Snapshot(model, owner)
     weights = {id(x): name for name, x in snapshot.weights.items()}
     stand_ins = STAND_INS | (TRAINING_STAND_INS if trains else {})
-    recording = Recording(owner, weights, set(map(id, registered.values())), stand_ins, float_type, trains)
+    unreadable = set(map(id, registered.values())) - set(map(id, quantizer_settings(owner)))
+    recording = Recording(owner, weights, unreadable, stand_ins, float_type, trains)
     backward: RecordedBackward | None = None
     memory, inputs, fakes = recording.memory, list[Entry](), list[Tensor]()
     for index, (name, x) in enumerate(arguments.tensors.items()):

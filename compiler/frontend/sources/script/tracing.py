@@ -27,7 +27,9 @@ def needs_trace(model: Callable[..., Any], arguments: Arguments) -> bool:
     """Whether an eager call has quantized or mkldnn parts, or scripts, which may hide some."""
     return arguments.spec.holds(Codes) or any(
         isinstance(module, torch.jit.ScriptModule)
-        or ".quantized." in type(module).__module__
+        or (
+            ".quantized." in type(module).__module__ and not type(module).__name__.endswith("FloatFunctional")
+        )
         or any(
             isinstance(x, torch.Tensor) and (x.is_quantized or x.is_mkldnn)
             for x in (*vars(module).values(), *module.buffers(recurse=False))
@@ -83,7 +85,11 @@ class Traced(Replay):
         flat = Flat()
         flat._modules, flat._parameters, flat._buffers = owner._modules, owner._parameters, owner._buffers
         vars(flat).update((name, x) for name, x in vars(owner).items() if isinstance(x, torch.ScriptObject))
-        examples = tuple(torch.zeros_like(x) for x in arguments.tensors.values())
+        # Zeros will do for all but indices: a bag's last offset must be its number of rows.
+        examples = tuple(
+            x.clone() if x.dtype in (torch.int, torch.long) else torch.zeros_like(x)
+            for x in arguments.tensors.values()
+        )
         with model_lock, warnings.catch_warnings(action="ignore"), torch.no_grad():
             # A trace really runs the model, which must not count as one of its calls.
             before = [(x, x.clone()) for x in owner.buffers() if is_plain(x)]
