@@ -87,6 +87,11 @@ def fake_view(op: OpOverload, base: FakeTensor, *args: Any, **kwargs: Any) -> An
     return views if isinstance(result, list) else views[0]
 
 
+def has_method(held: Any, name: str) -> bool:
+    """Of an object of one of torch's C++ classes."""
+    return bool(held._has_method(name))
+
+
 def node_number(node: Any) -> int:
     return int(node._sequence_nr())
 

@@ -135,19 +135,17 @@ def test_what_a_trace_would_freeze_is_refused():
     with pytest.raises(tilesim.Error, match="needs a tensor's values") as caught:
         figures(model, codes((2,), 0.1, 0))
     assert line_of(model, "y.sum()") in str(caught.value)
-    with pytest.raises(tilesim.UnsupportedOpError, match="aten::sigmoid"):
-        figures(torch.sigmoid, codes((2,), 0.1, 0))
+    with pytest.raises(tilesim.UnsupportedOpError, match="aten::gelu"):
+        figures(F.gelu, codes((2,), 0.1, 0))
 
 
 def test_all_unsupported_ops_are_in_one_list():
     def model(a):
-        return F.hardsigmoid(a.sigmoid().tanh())
+        return F.gelu(torch.ops.quantized.elu(F.threshold(a, 0.1, 0.5), 0.1, 3))
 
     with pytest.raises(tilesim.UnsupportedOpError) as caught:
         figures(model, codes((4,), 0.1, 3))
-    assert caught.value.ops == ["aten::hardsigmoid", "aten::sigmoid", "aten::tanh"]
-    with pytest.raises(tilesim.UnsupportedOpError, match="quantized::linear_dynamic"):
-        figures(quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 3))), torch.ones(2, 3))
+    assert caught.value.ops == ["aten::gelu", "aten::threshold", "quantized::elu"]
 
 
 class Functional(nn.Module):

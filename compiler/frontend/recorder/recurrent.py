@@ -1,6 +1,6 @@
 """Recurrent layers and their gradients as loops. Torch would unroll them for each time step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -16,10 +16,6 @@ from .formulas import TensorLists, with_gradient
 from .recording import Recording
 
 
-def _linear(x: Tensor, w: dict[str, Tensor], role: str) -> Tensor:
-    return F.linear(x, w[f"weight_{role}"], w.get(f"bias_{role}"))
-
-
 def _summed_products(gradients: Tensor, inputs: Tensor) -> Tensor:
     """A weight's gradient over all steps, as one large product."""
     return gradients.flatten(0, 1).T @ inputs.flatten(0, 1)
@@ -32,16 +28,20 @@ class _Sweep:
     recording: Recording
     cell: Cell
     names: list[str]  # of the weights
+    linear: Callable[..., Tensor]
+
+    def share(self, x: Tensor, w: dict[str, Tensor], role: str) -> Tensor:
+        return self.linear(x, w[f"weight_{role}"], w.get(f"bias_{role}"))
 
     def forward(self, saves: bool, gates: Tensor, *rest: Tensor) -> TensorLists:
         """Gives all outputs, and the last states."""
         w, first = dict(zip(self.names, rest, strict=False)), rest[len(self.names) :]
 
         def step(states: list[Tensor], slices: list[Tensor]) -> TensorLists:
-            states, saved = self.cell.step(slices[0], _linear(states[0], w, "hh"), *states)
+            states, saved = self.cell.step(slices[0], self.share(states[0], w, "hh"), *states)
             if "weight_hr" in w:
                 saved.append(states[0])
-                states[0] = _linear(states[0], w, "hr")
+                states[0] = self.share(states[0], w, "hr")
             return states, [states[0], *(saved if saves else ())]
 
         results = loop(self.recording, len(gates), first, [gates], step)
@@ -75,7 +75,10 @@ def refuse_packed(*_: Any) -> NoReturn:
     raise Error(f"{current_line()} uses a packed sequence, whose shape depends on data. Pad it instead.")
 
 
-def recurrent(cell: Cell, recording: Recording, *args: Any) -> tuple[Tensor, ...]:
+def recurrent(
+    cell: Cell, recording: Recording, *args: Any, linear: Callable[..., Tensor] = F.linear
+) -> tuple[Tensor, ...]:
+    """Only `linear` reads the weights in inference, so they may be quantized."""
     if not isinstance(args[3], bool):
         refuse_packed()
     x, first, weights, has_biases, layers, dropout, is_training, is_bidirectional, batch_first = args
@@ -87,9 +90,9 @@ def recurrent(cell: Cell, recording: Recording, *args: Any) -> tuple[Tensor, ...
 
     def sweep(x: Tensor, number: int, is_backward: bool) -> tuple[list[Tensor], Tensor]:
         w = dict(zip(names, weights[number * each : (number + 1) * each], strict=False))
-        own = _Sweep(recording, cell, [name for name in w if not name.endswith("_ih")])
+        own = _Sweep(recording, cell, [name for name in w if not name.endswith("_ih")], linear)
         # The inputs' share of the gates waits for no step, so it is one large product.
-        gates, states = _linear(x, w, "ih"), [s[number] for s in first]
+        gates, states = own.share(x, w, "ih"), [s[number] for s in first]
         gates = gates.flip(0) if is_backward else gates
         y, *last = with_gradient(own.forward, own.backward, gates, *(w[name] for name in own.names), *states)
         return last, y.flip(0) if is_backward else y

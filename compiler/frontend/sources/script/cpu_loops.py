@@ -41,7 +41,7 @@ def elementwise(
     """A loop over codes, which takes vectors only from rows that lie side by side in every operand."""
     strides = [x.expand(shape).stride() for x in operands]
     row, *_ = _merged(sorted(range(len(shape)), key=result_strides.__getitem__), shape, strides) or [[]]
-    if not row or sorted(own[row[-1]] for own in strides) not in ([0, 1], [1, 1]):
+    if not row or sorted(own[row[-1]] for own in strides) not in ([0], [1], [0, 1], [1, 1]):
         return tail()
     return in_blocks(_CODES_IN_BLOCK, row, shape, body, tail)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from ...calls.quantized import Codes, fma, integer_conv, integer_linear
 from ...torch_versions import FBGEMM_SHIFTS_FIRST
 from .cpu_loops import elementwise, in_blocks
+from .packed_weights import Layer
 
 f32 = np.float32
 
@@ -50,9 +51,7 @@ class Form:
         return self.saturated(self.unsaturated(x, factor))
 
     def unsaturated(self, x: Tensor, factor: Tensor | float) -> Tensor:
-        if FBGEMM_SHIFTS_FIRST:
-            return fma(x, factor, float(self.zero_point)).round()
-        return (x * factor).round() + self.zero_point
+        return fbgemm_codes(x, factor, float(self.zero_point))
 
     def saturated(self, codes: Tensor) -> Tensor:
         limits = torch.iinfo(self.dtype)
@@ -67,18 +66,8 @@ class Form:
         return int(np.fmax(np.fmin(code, limits.max), limits.min))
 
 
-@dataclass(frozen=True)
-class Layer:
-    """The contents of torch's packed parameters."""
-
-    weights: Tensor
-    scales: Tensor | float
-    zero_points: Tensor | None
-    bias: Tensor | None
-    stride: Sequence[int] = ()
-    padding: Sequence[int] = ()
-    dilation: Sequence[int] = ()
-    groups: int = 1
+def fbgemm_codes(x: Tensor, factor: Tensor | float, zero_point: Tensor | float) -> Tensor:
+    return fma(x, factor, zero_point).round() if FBGEMM_SHIFTS_FIRST else (x * factor).round() + zero_point
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -99,11 +88,11 @@ def dequantize(x: Codes) -> Tensor:
     return centred(x) * x.scale
 
 
-def _dequantize_vector(x: Codes) -> Tensor:
+def dequantize_vector(x: Codes) -> Tensor:
     return fma(x.values.float(), float(f32(x.scale)), float(-f32(x.zero_point) * f32(x.scale)))
 
 
-def _requantized(out: Form, product: Callable[[Tensor], Tensor], x: Codes, layer: Layer) -> Tensor:
+def centred_sums(product: Callable[[Tensor], Tensor], zero_point: Tensor | int, layer: Layer) -> Tensor:
     """The tiles multiply raw codes. The zero points are taken out of the sums afterwards."""
     weights = layer.weights
     by_channel = (-1, *(1 for _ in weights.shape[2:]))
@@ -111,7 +100,12 @@ def _requantized(out: Form, product: Callable[[Tensor], Tensor], x: Codes, layer
     if layer.zero_points is not None:
         sums = sums - product(torch.ones_like(weights)) * layer.zero_points.view(by_channel)
         weight_sums = weight_sums - layer.zero_points * weights[0].numel()
-    steps = (sums - (weight_sums * x.zero_point).view(by_channel)).float()
+    return sums - (weight_sums * zero_point).view(by_channel)
+
+
+def _requantized(out: Form, product: Callable[[Tensor], Tensor], x: Codes, layer: Layer) -> Tensor:
+    by_channel = (-1, *(1 for _ in layer.weights.shape[2:]))
+    steps = centred_sums(product, x.zero_point, layer).float()
     if isinstance(layer.scales, Tensor):
         units = layer.scales.view(by_channel) * float(f32(x.scale))
         steps = steps if layer.bias is None else steps + layer.bias.view(by_channel) / units
@@ -145,7 +139,7 @@ def add(out: Form, x: Codes | float, y: Codes | float, *_: object) -> Tensor:
         out.shape,
         out.strides,
         [x.values, y.values],
-        lambda: out.round_then_shift((_dequantize_vector(x) + _dequantize_vector(y)) * out.inverse),
+        lambda: out.round_then_shift((dequantize_vector(x) + dequantize_vector(y)) * out.inverse),
         lambda: out.as_fbgemm((dequantize(x) + dequantize(y)) * out.inverse),
     )
 
@@ -201,7 +195,7 @@ def cat(out: Form, parts: list[Codes], dim: int, *_: object) -> Tensor:
             _CAT_CHANNELS,
             [1],
             x.shape,
-            lambda: out.round_then_shift(_dequantize_vector(x) * (1 / out.scale)),
+            lambda: out.round_then_shift(dequantize_vector(x) * (1 / out.scale)),
             lambda: out.as_fbgemm(dequantize(x) * out.inverse),
         )
 

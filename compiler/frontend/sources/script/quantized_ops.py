@@ -6,7 +6,7 @@ zero point, and its strides, by which later ops pick their kernels. We add the v
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,9 +15,15 @@ from torch import Tensor
 
 from ...calls.quantized import CODE_TYPES, Codes, as_codes, from_codes, int8_kernel
 from ...torch_private import is_fake, tree_leaves, tree_map, tree_map_only
+from . import quantized_activations as activations
 from . import quantized_math as math
+from . import quantized_norms as norms
 from . import quantized_pools as pools
-from .quantized_math import Form, Layer, RefusalError
+from .packed_weights import Packed, has_one_scale, layer_of, unpacked
+from .quantized_dynamic import DYNAMIC_OPS
+from .quantized_embeddings import EMBEDDING_OPS
+from .quantized_math import Form, RefusalError
+from .quantized_transposed import conv_transpose
 
 PREFIXES = ("quantized::", "aten::quantized_")
 MAKERS = (
@@ -33,15 +39,10 @@ _REARRANGING = """
     alias pixel_shuffle
 """
 
+# Their results have no scale for torch to give, so they need no run on blanks.
+_GIVING_FLOATS = DYNAMIC_OPS | EMBEDDING_OPS
+
 _Untraced: TypeAlias = Callable[[], AbstractContextManager[None]]
-
-
-@dataclass(frozen=True)
-class _Packed:
-    """Weights that the model packs as it runs."""
-
-    layer: Layer
-    blank: torch.ScriptObject
 
 
 def is_quantized(value: Any) -> bool:
@@ -50,6 +51,8 @@ def is_quantized(value: Any) -> bool:
 
 def apply(kind: str, args: list[Any], on_plain: Callable[..., Any], untraced: _Untraced) -> Any:
     """`on_plain` runs the op itself. What is no part of the model runs `untraced`."""
+    if kind in _GIVING_FLOATS:
+        return _GIVING_FLOATS[kind](*args)
     if kind == "aten::_make_per_tensor_quantized_tensor" and args[0].dtype in CODE_TYPES.values():
         return Codes(*args)  # as the inputs of a trace are made, which must keep their strides
     if kind.endswith("_") and isinstance(args[0], Tensor) and args[0].is_quantized:
@@ -61,17 +64,21 @@ def apply(kind: str, args: list[Any], on_plain: Callable[..., Any], untraced: _U
         if kind.removeprefix("aten::") in _ASKING.split():
             return expected
         if kind.endswith("_prepack"):
-            return _Packed(_layer(*args), expected) if kind.removesuffix("_prepack") in _OPS else expected
+            return _prepacked(kind, args, expected)
+        is_fused = kind.endswith("_relu") and not kind.endswith("::leaky_relu")
         # Torch forgets the ReLU of that op if the number is in a tensor.
         forgets = kind == "quantized::add_scalar_relu" and isinstance(args[1], Tensor)
-        forms = tree_map_only(Tensor, partial(_form, relu=kind.endswith("_relu") and not forgets), expected)
+        forms = tree_map_only(Tensor, partial(_form, relu=is_fused and not forgets), expected)
         # The argument that the op has written to, or has just handed back.
         same = next((arg for arg, own in zip(args, blanks, strict=True) if own is expected), None)
-        is_known = all(_has_one_scale(x) for x in tree_leaves((blanks, expected)) if is_quantized(x))
+        is_known = all(has_one_scale(x) for x in tree_leaves((blanks, expected)) if is_quantized(x))
         is_known &= same is None or same is args[0]
         is_view = is_known and _is_view(tree_leaves(expected)[0], blanks[0])
         function = _OPS.get(kind.rstrip("_")) if is_known else None
         x, *rest = _readable(args) if function or (is_known and is_rearranging) else args
+        # A norm takes vectors. Only its last two arguments, the scale and the zero point, must be numbers.
+        vectors = len(rest) - 2 if function in (norms.batch_norm, norms.layer_norm) else 0
+        rest[:vectors] = args[1 : 1 + vectors]
 
     if is_known and is_rearranging:
         values = on_plain(*tree_map(_values_of, (x, *rest)))
@@ -79,7 +86,7 @@ def apply(kind: str, args: list[Any], on_plain: Callable[..., Any], untraced: _U
             return tree_map_only(Tensor, lambda view: replace(x, values=view), values)
     elif is_view and kind.rstrip("_") in ("aten::dropout", "aten::feature_dropout") and not rest[1]:
         return x
-    elif function and not any(isinstance(arg, Tensor) for arg in rest):
+    elif function and not any(isinstance(arg, Tensor) for arg in rest[vectors:]):
         is_empty = isinstance(forms, Form) and 0 in forms.shape
         values = torch.empty(forms.shape, dtype=forms.dtype) if is_empty else function(forms, x, *rest)
         if same is not None:
@@ -90,6 +97,17 @@ def apply(kind: str, args: list[Any], on_plain: Callable[..., Any], untraced: _U
     else:
         return expected  # an op on constants alone is part of loading them
     return tree_map(_finished, values, forms, tree_map(is_quantized, expected))
+
+
+def _prepacked(kind: str, args: list[Any], packed: Any) -> Any:
+    """Torch has packed blanks for the tensors that have no values."""
+    if not any(_is_unknown(_values_of(arg)) for arg in args):
+        return packed
+    if kind.removesuffix("_prepack") not in _OPS:
+        raise RefusalError("It packs weights that are not constants. Pack them once, outside forward.")
+    if "transpose" in kind:
+        args = [*args[:4], *args[5:]]  # the result's shape shows the output padding
+    return Packed(layer_of(*args), packed)
 
 
 def _refused(inputs: list[Tensor], forms: Any, written: Tensor | None) -> Any:
@@ -109,17 +127,13 @@ def _values_of(x: Any) -> Any:
     return x.values if isinstance(x, Codes) else x
 
 
-def _has_one_scale(x: Tensor) -> bool:
-    return x.dtype in CODE_TYPES and x.qscheme() == torch.per_tensor_affine
-
-
 def _is_view(x: Any, base: Any) -> bool:
     return is_quantized(x) and is_quantized(base) and x.untyped_storage() is base.untyped_storage()
 
 
 def blank(x: Any) -> Any:
     """A real tensor for one without values, with the same strides."""
-    if isinstance(x, _Packed):
+    if isinstance(x, Packed):
         return x.blank
     values = _values_of(x)
     if not _is_unknown(values):
@@ -131,7 +145,7 @@ def blank(x: Any) -> Any:
 
 
 def _form(x: Tensor, relu: bool) -> Form:
-    if _has_one_scale(x):
+    if has_one_scale(x):
         return Form(x.shape, x.stride(), CODE_TYPES[x.dtype], x.q_scale(), x.q_zero_point(), relu)
     return Form(x.shape, x.stride(), torch.uint8 if x.is_quantized else x.dtype, 1.0, 0)
 
@@ -144,8 +158,8 @@ def _finished(values: Tensor, form: Form, is_coded: bool) -> Codes | Tensor:
 
 def _readable(args: list[Any]) -> list[Any]:
     def read(x: Any) -> Any:
-        if isinstance(x, _Packed | torch.ScriptObject):
-            return x.layer if isinstance(x, _Packed) else _unpacked(x)
+        if isinstance(x, Packed | torch.ScriptObject):
+            return unpacked(x)
         return as_codes(x, "a constant") if isinstance(x, Tensor) and x.is_quantized else x
 
     x, *rest = tree_map(read, args)
@@ -154,27 +168,6 @@ def _readable(args: list[Any]) -> list[Any]:
 
 def _is_setting(x: Any) -> bool:
     return isinstance(x, Tensor) and x.numel() == 1 and not is_fake(x)
-
-
-def _unpacked(packed: Any) -> Layer:
-    weights, bias = (
-        packed.unpack() if packed._has_method("unpack") else torch.ops.quantized.linear_unpack(packed)
-    )
-    if weights.dim() == 2:
-        return _layer(weights, bias)
-    return _layer(weights, bias, packed.stride(), packed.padding(), packed.dilation(), packed.groups())
-
-
-def _layer(weights: Tensor | Codes, bias: Tensor | None, *window: Any) -> Layer:
-    scales: Tensor | float
-    if isinstance(weights, Codes) or _has_one_scale(weights):
-        codes = weights if isinstance(weights, Codes) else as_codes(weights, "weights")
-        values, scales, zero_points = codes.values, codes.scale, torch.full(codes.shape[:1], codes.zero_point)
-    else:
-        values, scales = weights.int_repr(), weights.q_per_channel_scales().float()
-        zero_points = weights.q_per_channel_zero_points()
-    values = values if is_fake(values) else values.contiguous()
-    return Layer(values, scales, zero_points.int() if zero_points.any() else None, bias, *window)
 
 
 # Each takes the form of the result, and then the op's arguments.
@@ -191,12 +184,19 @@ _OPS: dict[str, Callable[..., Any]] = {
     "aten::pad": math.pad,
     "aten::constant_pad_nd": lambda out, x, amounts, value: math.pad(out, x, amounts, "constant", value),
     "aten::mean": pools.mean,
+    "aten::hardsigmoid": activations.hardsigmoid,
+    "aten::tanh": activations.tanh,
+    "quantized::hardswish": activations.hardswish,
+    "quantized::layer_norm": norms.layer_norm,
     "quantized::relu6": lambda out, x, _: math.clamp(out, x, 0, 6),
     "quantized::clamp": math.clamp,
     "aten::upsample_nearest2d": pools.upsample,
     "aten::upsample_nearest3d": pools.upsample,
 }
+for _space in ("aten", "quantized"):
+    _OPS |= {f"{_space}::leaky_relu": activations.leaky_relu, f"{_space}::sigmoid": activations.sigmoid}
 for _rank in (1, 2, 3):
+    _OPS[f"quantized::conv_transpose{_rank}d"] = conv_transpose
     _OPS[f"aten::max_pool{_rank}d"] = _OPS[f"quantized::max_pool{_rank}d"] = partial(pools.max_pool, _rank)
     _OPS[f"aten::avg_pool{_rank}d"] = partial(pools.average_pool, _rank)
     _OPS[f"aten::adaptive_avg_pool{_rank}d"] = partial(pools.adaptive_average_pool, _rank)
@@ -206,5 +206,6 @@ for _names, _function in (
     ("add add_scalar", math.add),
     ("mul mul_scalar", math.mul),
     ("cat", math.cat),
+    ("batch_norm batch_norm1d batch_norm2d batch_norm3d", norms.batch_norm),
 ):
     _OPS |= {f"quantized::{name}{end}": _function for name in _names.split() for end in ("", "_relu")}

@@ -149,6 +149,9 @@ class Replay:
                 self.is_quantized = True
                 with on_real_tensors():
                     return args[0].script.getattr(node.s("name")).reshape(())
+            case "prim::GetAttr" if _is_folded_statistic(node):
+                with on_real_tensors():
+                    return args[0].script.getattr(node.s("name"))
             case "prim::GetAttr":
                 with on_real_tensors():
                     value = self._held(_attribute(args[0], node.s("name")))
@@ -361,6 +364,14 @@ def _is_quantizer_setting(node: Any) -> bool:
     )
     is_named = re.search(r"(scale|zero_point)(_\d+)?$", node.s("name"))
     return bool(is_read and is_named and node.output().type().kind() == "TensorType")
+
+
+def _is_folded_statistic(node: Any) -> bool:
+    """A quantized batch norm folds its vectors in float64, so they are constants, as packed weights are."""
+    uses = node.output().uses()
+    return bool(uses) and all(
+        use.user.kind().startswith("quantized::batch_norm") and use.offset for use in uses
+    )
 
 
 def _inlined(call: Any) -> Any:
