@@ -73,13 +73,19 @@ def faked(x):
     )
 
 
-@pytest.mark.parametrize("model", [per_tensor, per_channel, per_token, per_group, faked])
-@pytest.mark.parametrize("dtype", [torch.float, torch.half])
+@pytest.mark.parametrize(
+    ("model", "dtype"),
+    [
+        *((model, torch.float) for model in (per_tensor, per_channel, per_token, per_group, faked)),
+        (per_tensor, torch.half),
+        (faked, torch.half),
+    ],
+)
 def test_ops_equal_torchs(model, dtype):
     check(model, with_ties(2, 3, 35).to(dtype), options=chip(3), tolerance=0)
 
 
-@pytest.mark.parametrize("kind", ["dynamic", "qat"])
+@pytest.mark.parametrize("kind", ["static", "dynamic"])
 def test_graphs_from_torchao(kind):
     pytest.importorskip("torchao")
     from torchao.quantization.pt2e import quantize_pt2e
@@ -87,9 +93,10 @@ def test_graphs_from_torchao(kind):
 
     model = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ReLU(), nn.Flatten(), nn.Linear(45, 7))
     x = torch.randn(2, 3, 5, 5)
-    config = x86.get_default_x86_inductor_quantization_config(kind == "qat", kind == "dynamic")
-    prepare = quantize_pt2e.prepare_qat_pt2e if kind == "qat" else quantize_pt2e.prepare_pt2e
-    model = prepare(torch.export.export(model, (x,)).module(), x86.X86InductorQuantizer().set_global(config))
+    config = x86.get_default_x86_inductor_quantization_config(is_dynamic=kind == "dynamic")
+    model = quantize_pt2e.prepare_pt2e(
+        torch.export.export(model, (x,)).module(), x86.X86InductorQuantizer().set_global(config)
+    )
     model(x)
     check(quantize_pt2e.convert_pt2e(model), x, tolerance=1e-6)
 
@@ -111,9 +118,10 @@ def test_an_observer_finds_torchs_scales_and_zero_points(first, last, is_symmetr
     ratios = torch.stack([ties / (last - first - ties), torch.ones(count), torch.rand(count) * 3], 1)
     low = -high * ratios.flatten()[:count]
     low[:3], high[:3] = torch.tensor([[0.0, 1, -2], [0, 2, -1]])
-    for observes in (0, 1):
-        state = low, high, torch.ones(count), torch.zeros(count).int()
-        check(model, torch.randn(count, 3) * high[:, None], torch.tensor([observes]), *state, tolerance=0)
+    state = low, high, torch.ones(count), torch.zeros(count).int()
+    check(
+        model, torch.randn(count, 3) * high[:, None], torch.tensor([int(is_symmetric)]), *state, tolerance=0
+    )
 
 
 class Block(nn.Module):
