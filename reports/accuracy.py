@@ -32,13 +32,13 @@ def accuracy_section(data: Data) -> Data:
 
 
 def _kind(op: Data) -> str:
-    """Every published contraction is of floats, and no figure times an optimizer by itself."""
+    """Every published contraction is of half or float, and no figure times an optimizer by itself."""
     if role(op) == "update" and op["kind"] != "collective":
         return "optimizer"
     if op["kind"] not in ("conv", "matmul", "multiconv"):
         return str(op["kind"])
-    is_float = all(own["plan"].get("dtype", "float").startswith("float") for own in op.get("members", [op]))
-    return str(op["kind"] if is_float else f"integer_{op['kind']}")
+    types = " ".join(own["plan"].get("dtype", "") for own in op.get("members", [op]))
+    return ("integer_" if "int" in types else "float8_" if "float8" in types else "") + str(op["kind"])
 
 
 def percent(share: float) -> str:
@@ -71,6 +71,8 @@ def accuracy_text(data: Data) -> str:
 def unvalidated_notes(data: Data) -> Iterator[str]:
     if group_size(data) > 1:
         yield "Tensor parallelism is not validated: no published measurement backs its figures."
+    if data.get("generation"):
+        yield "Of generation, only a decode step of GPT-2 XL has been compared with published figures."
     if data["offchip"]["bytes"]:
         yield "The latency of off-chip memory is not validated: no published measurement backs it."
 

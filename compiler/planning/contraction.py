@@ -45,7 +45,12 @@ def plan_contraction(placer: Placer, node: Node, op: Conv | Matmul) -> Contracti
     chosen = placer.choices.get(node) or choose_contraction(placer, op, operands)
     sizes = operands.problem(op, placer.settings, placer.can_place).sizes if op.hints.dithers else None
     return place_contraction(
-        placer, op, operands, chosen, dithered(placer.target, sizes) if sizes else placer.tiles, None
+        placer,
+        op,
+        operands,
+        chosen,
+        dithered(placer.target, sizes) if sizes else placer.contraction_tiles,
+        None,
     )
 
 

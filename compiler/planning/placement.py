@@ -78,6 +78,11 @@ class Placer:
     def tiles(self) -> Ints:
         return np.arange(self.target.tiles)
 
+    @property
+    def contraction_tiles(self) -> Ints:
+        """Generation has many small ops, whose code fills the first tiles. So its weights fill the last."""
+        return self.tiles[::-1] if self.settings.generation else self.tiles
+
     def find_states(self, graph: Graph) -> None:
         """Those that an earlier stage has placed, as a node of its own."""
         for node in graph.nodes:

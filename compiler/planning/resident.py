@@ -39,7 +39,7 @@ def _place(placer: Placer, root: Node) -> None:
     operands = operands_of(matmul, matmul.op)
     operands = replace(operands, image=as_root(operands.image), weights=as_root(operands.weights))
     chosen = choose_contraction(placer, matmul.op, operands)
-    x_layout, w_layout, *_ = operand_layouts(operands, chosen, placer.tiles)
+    x_layout, w_layout, *_ = operand_layouts(operands, chosen, placer.contraction_tiles)
     value, layout = (
         (operands.weights, w_layout) if operands.weights.root is root else (operands.image, x_layout)
     )

@@ -6,13 +6,13 @@ the same from float32 and the remainders that `fma` gives exactly.
 
 from math import inf
 
-from ...tiles.numbers import FLOAT
+from ...tiles.numbers import FLOAT, nearest
 from ..ir.expression import Call, Term, call
 from ..ir.graph import Node
 from .builder import Builder
 from .table import translates
 
-SMALLEST_SCALE = float(FLOAT.type(6.1e-5))
+SMALLEST_SCALE = nearest(6.1e-5, FLOAT)
 SCALE_OF_ZEROS = 0.1
 _FRACTION_BITS = 52  # of a float64
 
