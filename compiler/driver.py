@@ -69,9 +69,14 @@ def compile_graph(
             )
         return _build(captured, settings, progress, split)
 
-    if not settings.chips:
-        return build(None)
-    return split_automatically(captured, settings, build, lambda own: own.executable.program, count, progress)
+    if settings.chips:
+        built = split_automatically(
+            captured, settings, build, lambda own: own.executable.program, count, progress
+        )
+    else:
+        built = build(None)
+    check_program(built.executable.program)
+    return built
 
 
 def _weight_bytes_per_chip(captured: CapturedGraph, given: Settings, split: Split | None) -> int:
@@ -100,7 +105,6 @@ def _build(captured: CapturedGraph, given: Settings, progress: Progress, split: 
     program, states, probes = lower(graph, plans, settings, outputs.periods)
     progress("Allocating", 0, 1)
     program = allocate(program)
-    check_program(program)
 
     weights = [node.op for node, _ in plans.weights if isinstance(node.op, Constant | State)]
     executable = Executable(

@@ -39,17 +39,20 @@ def system_section(trace: Trace, split: list[str]) -> dict[str, Any]:
         return sum(step.cycles + step.host for op in ops for step in trace.steps[op])
 
     def stage_entry(stage: ProgramStage) -> dict[str, Any]:
-        runs, taken = program.iterations // stage.period, times.stages[stage.number]
+        runs, taken = program.iterations // stage.period * stage.runs, times.stages[stage.number]
         # A CPU function counts as the stage's own work, and waiting for busy links as its collectives'.
-        calls = sum(step.host for op in stage.ops for step in trace.steps[op] if not step.offchip)
+        calls = (
+            sum(step.host for op in stage.ops for step in trace.steps[op] if not step.offchip) // stage.runs
+        )
         waits = (taken["host"] + taken["offchip"]) // runs - calls
         return {
             "chip": stage.chip,
             "first_op": stage.work[0].name if stage.work else "",
             "cycles": taken.total() // runs - waits,
             "host_cycles": waits,
-            "link_cycles": cycles(stage.links),
-            "link_bytes": sum(step.exchanged_bytes for op in stage.links for step in trace.steps[op]),
+            "link_cycles": cycles(stage.links) // stage.runs,
+            "link_bytes": sum(step.exchanged_bytes for op in stage.links for step in trace.steps[op])
+            // stage.runs,
             **({"period": stage.period} if stage.period > 1 else {}),
             **({"phase": stage.entry_point} if stage.entry_point else {}),
             **({"is_update": True} if stage.wave else {}),

@@ -36,7 +36,7 @@ from ..tiles.support.files import write_bytes
 from ..tiles.support.locks import holding_off_forks
 from .advice.remedies import remedies
 from .advice.trials import advise
-from .compiled import CompiledCall, count, priced
+from .compiled import CompiledCall, count, new_tracer, priced
 from .saving.cache import cache_entry, cached
 from .saving.file import Saved, to_bytes
 from .saving.recipes import names_in
@@ -101,7 +101,7 @@ def compile_call(
     request: CompileRequest, progress: Progress = no_progress, given: Executable | None = None
 ) -> CompiledFromModel:
     """`given` is a program from a file, to use in place of planning one."""
-    settings, arguments = request.settings, request.arguments
+    settings, arguments, tracer = request.settings, request.arguments, new_tracer()
 
     def find_stored(captured: CapturedModel) -> Executable | None:
         if given is None:
@@ -111,7 +111,7 @@ def compile_call(
         return given
 
     try:
-        captured, compiled = compile_model(request, count, progress, find_stored)
+        captured, compiled = compile_model(request, partial(count, tracer=tracer), progress, find_stored)
         if not compiled.is_planned and not _has_known_recipes(compiled):
             raise _OtherGraphError
     except _OtherGraphError:
@@ -133,7 +133,7 @@ def compile_call(
     # The changes that advice tries are those of a plain call.
     adviser = None if settings.generation else partial(advise, blank, replanned)
     ignored, hints = settings.ignored_with(executable.program.chips), partial(remedies, captured, settings)
-    times, profile = priced(executable, arguments, ignored, adviser, hints, settings.generation)
+    times, profile = priced(executable, arguments, ignored, adviser, hints, settings.generation, tracer)
     if settings.report_folder:
         profile.save(settings.report_folder)
     for note in executable.notes:

@@ -4,6 +4,7 @@ import abc
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from ..reports.profile import Adviser, Profile, Remedies
 from ..reports.summary import out_of_memory_text
 from ..simulator.audit import audit
 from ..simulator.counting.system import CallTimes
-from ..simulator.counting.trace import trace
+from ..simulator.counting.trace import Trace, trace
 from ..tiles.errors import OutOfMemoryError
 from ..tiles.program.program import Program
 
@@ -52,14 +53,19 @@ class CompiledCall(abc.ABC):
             raise OutOfMemoryError(out_of_memory_text(self.profile.to_dict()), self.profile)
 
 
-def count(program: Program) -> Counts:
-    traced = trace(program)
+def new_tracer() -> Callable[[Program], Trace]:
+    """For one compile, whose search for a split has mostly traced the chosen program last."""
+    return lru_cache(maxsize=1)(trace)
+
+
+def count(program: Program, tracer: Callable[[Program], Trace] = trace) -> Counts:
+    traced = tracer(program)
     cycles = {
         op: sum(step.cycles + step.host for step in traced.steps[op]) // stage.period
         for stage in program.stages
         for op in (*stage.links, *stage.ops)
     }
-    return Counts(cycles, traced.peak_bytes())
+    return Counts(cycles, traced.peak_bytes(), traced.overhead_bytes)
 
 
 def priced(
@@ -69,8 +75,10 @@ def priced(
     adviser: Adviser | None = None,
     remedies: Remedies | None = None,
     generation: Generation | None = None,
+    tracer: Callable[[Program], Trace] = trace,
 ) -> tuple[CallTimes, Profile]:
-    traced = trace(executable.program.with_runs(generation.runs) if generation else executable.program)
+    traced = tracer(executable.program)
+    traced = traced.with_runs(generation.runs) if generation else traced
     inputs = [
         {"name": name, "shape": list(x.shape), "dtype": type_name(x.dtype)}
         for name, x in (arguments.tensors.items() if arguments else ())

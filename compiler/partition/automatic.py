@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeAlias, TypeVar
 
 from ...tiles.limits import most_chips
@@ -80,7 +80,7 @@ def _split(
     may_pipeline = settings.stages.may_pipeline and longest >= max(2, counts[0])
     cuts = possible_cuts(captured, may_pipeline)
 
-    @cache
+    @lru_cache(maxsize=1)
     def counted(chosen: tuple[Cut, ...], proportion: float | None) -> tuple[_Built, Program, Counts]:
         is_pipelined = may_pipeline and longest > len(chosen)
         lines = tuple(_lines(captured, settings, chosen, proportion, is_pipelined))

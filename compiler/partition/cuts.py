@@ -25,6 +25,7 @@ _INSIDE_A_MODULE = 1000  # deeper than any module
 class Counts(NamedTuple):
     cycles: Mapping[Op, int]  # with waits for the host
     peak_bytes: Ints  # of each tile
+    overhead_bytes: Mapping[str, Ints]  # the part of that which is no tensor's, by kind
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Pieces:
 
     cuts: list[Cut]
     cycles: NDArray[np.float64]  # with its host copies, and the link that feeds it
-    tile_bytes: NDArray[np.float64]  # on its fullest tile, without code
+    tile_bytes: NDArray[np.float64]  # on its fullest tile; only in generation with code
     weight_bytes: NDArray[np.float64]  # the part of that which no plan can shrink
 
 
@@ -106,13 +107,14 @@ def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts:
         if b.is_resident or (captured.backward and span.first <= turn < span.last)
     }
     passing = live_bytes({b: span for b, span in spans.items() if b not in held}, target.tiles).max(axis=1)
-    cycles, working, moment = np.zeros(count), np.zeros(count), 0
+    cycles, working, steps, moment = np.zeros(count), np.zeros(count), np.zeros(count), 0
     weights: list[set[Buffer]] = [set() for _ in cuts]
     for op in program.ops:
         piece = piece_of(op.origins)
         cycles[piece] += counts.cycles[op]
         for step, _ in leaves(op.steps):
             moment += 1
+            steps[piece] += 1
             working[piece] = max(working[piece], passing[min(moment, len(passing) - 1)])
             weights[piece] |= {buffer for buffer in buffers_of(step) if buffer in held}
     for copy in (*program.inputs, *program.outputs) if program.times_host_copies else ():
@@ -132,7 +134,17 @@ def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts:
         times[first, first + 1 :] = links[first] + cycles[first:].cumsum()
         resident[first, first + 1 :] = new_bytes[first:].cumsum(axis=0).max(axis=1)
         sizes[first, first + 1 :] = resident[first, first + 1 :] + np.maximum.accumulate(working[first:])
+    if captured.entry_points:
+        sizes += _code_bytes(counts.overhead_bytes, np.append(0, steps.cumsum()))
     return Pieces(cuts, times, sizes, resident)
+
+
+def _code_bytes(overhead: Mapping[str, Ints], steps_before: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A language model repeats one layer. So each chip needs the exchange code, and its share of the rest."""
+    shared, own = (
+        (overhead[a] + overhead[b]).max() for a, b in (("stack", "exchange_code"), ("code", "vertex_state"))
+    )
+    return shared + own * (steps_before - steps_before[:, None]) / steps_before[-1]  # type: ignore[no-any-return]
 
 
 def _worth_trying(cuts: list[Cut], working: list[int]) -> list[Cut]:

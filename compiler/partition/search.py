@@ -35,11 +35,13 @@ def search(
 
     Pieces only predict a chip's memory, so each choice is compiled, and its error corrects the next.
     """
-    tried: dict[tuple[tuple[int, ...], float | None], Trial[_Built]] = {}
+    tried: dict[tuple[tuple[int, ...], float | None], Ints] = {}
+    best: list[Trial[_Built]] = []  # only that one is kept, since each holds a whole program
 
-    def trial(ends: list[int], proportion: float | None) -> Trial[_Built]:
+    def trial(ends: list[int], proportion: float | None) -> Ints:
         if (key := (tuple(ends), proportion)) not in tried:
-            tried[key] = attempt([measure(proportion).cuts[end] for end in ends[:-1]], proportion)
+            made = attempt([measure(proportion).cuts[end] for end in ends[:-1]], proportion)
+            tried[key], best[:] = made.peaks, [min([*best, made], key=lambda own: int(own.peaks.max()))]
         return tried[key]
 
     usual = measure(proportions[0])
@@ -49,14 +51,14 @@ def search(
             leanest = _least_peak(pieces.tile_bytes, count)
             for left in reversed(range(_ATTEMPTS if leanest <= tile_bytes else 0)):
                 ends = _balanced(pieces, count, max(leanest, budget) if left else leanest)
-                peaks = trial(ends, proportion).peaks
+                peaks = trial(ends, proportion)
                 if peaks.max() <= tile_bytes:
-                    return trial(ends, proportion)
+                    return best[0]
                 budget = pieces.tile_bytes[[0, *ends[:-1]], ends].max() - (peaks.max() - tile_bytes)
     if not tried:
         peaks_by_count = [_least_peak(usual.tile_bytes, count) for count in counts]
         trial(_balanced(usual, counts[int(np.argmin(peaks_by_count))], min(peaks_by_count)), proportions[0])
-    return min(tried.values(), key=lambda own: int(own.peaks.max()))
+    return best[0]
 
 
 def _worthwhile(pieces: Pieces, counts: range, tile_bytes: int) -> Iterator[int]:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -74,7 +75,26 @@ def price_moves(target: Target, moves: Iterable[Move]) -> int:
     """As one exchange, which lasts as long as its busiest tile."""
     needed = [move for move in moves if move.is_needed]
     writers = Counter(move.destination for move in needed)
-    traffic = [_traffic(target, move, writers[move.destination]) for move in needed]
+    return _price(target, tuple(_Priced(_key_of(move), writers[move.destination], move) for move in needed))
+
+
+@dataclass(frozen=True)
+class _Priced:
+    """Equal for the moves of equal layers."""
+
+    key: tuple[object, ...]
+    writers: int
+    move: Move = field(compare=False)
+
+
+def _key_of(move: Move) -> tuple[object, ...]:
+    source, wanted = move.source, move.destination
+    return source.tensor.layout.key, source.index, wanted.layout.key, wanted.dtype, move.pads
+
+
+@lru_cache(maxsize=512)
+def _price(target: Target, moves: tuple[_Priced, ...]) -> int:
+    traffic = [_traffic(target, own.move, own.writers) for own in moves]
     price = phase_cycles if any(np.any(part.received_bytes) for part in traffic) else local_copy_cycles
     return int(np.max(price(target, traffic))) if traffic else 0
 

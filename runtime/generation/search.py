@@ -140,11 +140,8 @@ class Search:
         if self._seen is None:
             return rows
         now, before = (x.unflatten(0, (-1, self._beams)) for x in (sequences[:, :-1], self._seen))
-        return (
-            rows
-            - rows % self._beams
-            + (now[:, :, None] == before[:, None]).all(-1).int().argmax(-1).flatten()
-        )
+        matches = now[:, :, None].eq(before[:, None]).all(-1)
+        return matches.int().argmax(-1).flatten().add(rows - rows % self._beams)  # type: ignore[no-any-return]
 
 
 def _padded(x: Tensor, length: int, value: int = 0) -> Tensor:

@@ -1,5 +1,6 @@
 """Finds each tile's fullest moment."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,12 +27,20 @@ def find_peaks(program: Program, scratch: Sequence[tuple[int, Ints | None]]) -> 
     """`scratch` has the chip and the bytes of each step. These go wherever no buffer is live."""
     spans, tiles, by_chip = lifetimes(program), program.target.tiles, []
     for chip, buffers in enumerate(program.buffers_by_chip(spans)):
-        live = live_bytes({buffer: spans[buffer] for buffer in buffers}, tiles)
+        end = max((spans[buffer].last for buffer in buffers), default=0) + 1
+        extra = {
+            n: size for n, (own, size) in enumerate(scratch[:end], 1) if own == chip and size is not None
+        }
+        # Only at these moments can a tile of this chip get fuller.
+        rises = sorted({0, *extra, *(spans[buffer].first for buffer in buffers)})
+        ranked = {
+            b: Lifetime(bisect(rises, spans[b].first) - 1, bisect(rises, spans[b].last) - 1) for b in buffers
+        }
+        live = live_bytes(ranked, tiles)
         used = live.copy()
-        for moment, (own, size) in enumerate(scratch, 1):
-            if own == chip and size is not None and moment < len(used):
-                used[moment] += size
+        for moment, size in extra.items():
+            used[bisect(rises, moment) - 1] += size
         at = used.argmax(axis=0), np.arange(tiles)
-        by_chip.append((at[0], used[at] - live[at], used[at]))
+        by_chip.append((np.array([*rises, end])[at[0]], used[at] - live[at], used[at]))
     moments, scratch_bytes, used = map(np.concatenate, zip(*by_chip, strict=True))
     return Peaks(spans, moments, scratch_bytes, np.maximum(used, data_bytes_by_tile(program)))

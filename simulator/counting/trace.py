@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import compress
 from math import prod
 
@@ -43,7 +44,9 @@ from ...tiles.program.steps import (
     Step,
     buffers_of,
     leaves,
+    with_members,
 )
+from ...tiles.target import Target
 from ...tiles.topology import Wire
 from .memory import Peaks, find_peaks
 from .replica import Cycles, OpTime
@@ -53,7 +56,7 @@ from .traffic import TrafficCounts
 _ONE_MESSAGE = Traffic(received_messages=1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StepTrace:
     """One step, summed over the trips of its loop. Each phase lasts as long as its slowest tile."""
 
@@ -91,16 +94,26 @@ class Trace:
     def peak_bytes(self) -> Ints:
         return self.peaks.data_bytes + np.sum(list(self.overhead_bytes.values()), axis=0)  # type: ignore[no-any-return]
 
+    def with_runs(self, runs: Mapping[str, int]) -> "Trace":
+        """Of a call that uses each entry point so often. A step then stands for all of its runs."""
+        program, repeated = self.program.with_runs(runs), cache(StepTrace.repeated)
+        steps = {
+            op: [repeated(own, stage.runs) for own in self.steps[op]]
+            for stage in program.stages
+            for op in with_members((*stage.links, *stage.ops))
+        }
+        costs = dict(_op_times({op: steps[op] for op in program.ops}))
+        return replace(self, program=program, steps=steps, times=time_call(program, costs))
+
 
 def trace(program: Program) -> Trace:
     counts = TrafficCounts(program.target)
-    counters = [_Counter(program, counts) for _ in range(program.chips)]
+    exchanges: dict[object, StepTrace] = {}
+    counters = [_Counter(program, counts, exchanges) for _ in range(program.chips)]
     steps: dict[Op, list[StepTrace]] = {}
     for stage in program.stages:
         steps |= {link: [_link(program, counts, counters, link, stage.chip)] for link in stage.links}
         steps |= {op: counters[stage.chip].count(op.steps, 1) for op in stage.ops}
-    for stage in (stage for stage in program.stages if stage.runs != 1):
-        steps |= {op: [own.repeated(stage.runs) for own in steps[op]] for op in (*stage.links, *stage.ops)}
     costs = dict(_op_times(steps))
     by_chip = [counter.overhead_bytes() for counter in counters]
     overhead_bytes = {kind: np.concatenate([own[kind] for own in by_chip]) for kind in by_chip[0]}
@@ -111,9 +124,8 @@ def trace(program: Program) -> Trace:
             steps[member] = counters[0].count(member.steps, runs * op.member_runs)
             count_members(member, runs * op.member_runs)
 
-    for stage in program.stages:
-        for op in stage.ops:
-            count_members(op, stage.runs)
+    for op in program.ops:
+        count_members(op, 1)
     scratch = [
         (s.chip, own.scratch) for s in program.stages for op in (*s.links, *s.ops) for own in steps[op]
     ]
@@ -164,7 +176,9 @@ def _duration(steps: list[StepTrace]) -> int:
 class _Counter:
     """For one chip."""
 
-    def __init__(self, program: Program, counts: TrafficCounts) -> None:
+    def __init__(self, program: Program, counts: TrafficCounts, exchanges: dict[object, StepTrace]) -> None:
+        """`exchanges` has those that any chip has counted, since layers repeat."""
+        self._exchanges = exchanges
         self._target = target = program.target
         self._topology = program.topology
         self._times_host_copies = program.times_host_copies
@@ -271,23 +285,30 @@ class _Counter:
 
     def _exchange(self, step: Exchange, trips: int) -> StepTrace:
         """One piece of exchange code serves every trip of a loop, so each costs as the first does."""
-        target = self._target
+        target, keys = self._target, tuple(map(transfer_code_key, step.transfers))
         traffic = [self._traffic.on_chip(transfer) for transfer in step.transfers]
-        copying = sum(part.copied_runs > 0 for part in traffic)
-        new = list(compress(traffic, [self._is_new(transfer_code_key(t)) for t in step.transfers]))
+        new = list(compress(traffic, map(self._is_new, keys)))
         self._vertex_state += copy_state_bytes(target, traffic, new)
-        received = sum(int(part.received_bytes.sum()) for part in traffic)
-        if not received:
-            busy = (local_copy_cycles(target, traffic) * (copying > 0)).astype(np.int64)
-            return StepTrace(compute=trips * int(busy.max()), busy=trips * busy)
-        self._exchange_code += exchange_code_bytes(target, new)
-        cycles = exchange_cycles(target, traffic).astype(np.int64)
-        busy = cycles * (cycles > target.exchange_latency_cycles)
-        return StepTrace(
-            0,
-            trips * int(cycles.max()),
-            trips * target.sync_cycles,
-            trips * received,
-            busy=trips * busy,
-            scratch=packing_bytes(target, traffic),
-        )
+        if (traced := self._exchanges.get((keys, trips))) is None:
+            traced = self._exchanges[keys, trips] = _exchange_trace(target, traffic, trips)
+        if traced.exchanged_bytes and new:
+            self._exchange_code += exchange_code_bytes(target, new)
+        return traced
+
+
+def _exchange_trace(target: Target, traffic: list[Traffic], trips: int) -> StepTrace:
+    received = sum(int(part.received_bytes.sum()) for part in traffic)
+    if not received:
+        copying = sum(part.copied_runs > 0 for part in traffic)
+        busy = (local_copy_cycles(target, traffic) * (copying > 0)).astype(np.int64)
+        return StepTrace(compute=trips * int(busy.max()), busy=trips * busy)
+    cycles = exchange_cycles(target, traffic).astype(np.int64)
+    busy = cycles * (cycles > target.exchange_latency_cycles)
+    return StepTrace(
+        0,
+        trips * int(cycles.max()),
+        trips * target.sync_cycles,
+        trips * received,
+        busy=trips * busy,
+        scratch=packing_bytes(target, traffic),
+    )

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 
 import numpy as np
 
 from ..numbers import Ints, Shape, ceil_div, with_item
+
+
+@lru_cache(maxsize=512)
+def _interned(key: tuple[object, ...]) -> tuple[object, ...]:
+    """The equal layouts of repeated layers share one key, which then takes no time to compare."""
+    return key
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +66,7 @@ class Layout:
     @cached_property
     def key(self) -> tuple[object, ...]:
         """Equal for layouts that put every element in the same place."""
-        return self.geometry, self.tiles.tobytes(), self.slots.tobytes()
+        return _interned((self.geometry, self.tiles.tobytes(), self.slots.tobytes()))
 
     def one_copy(self, number: int) -> Layout:
         own = slice(number, number + 1)

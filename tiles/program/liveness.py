@@ -54,9 +54,13 @@ def lifetimes(program: Program) -> dict[Buffer, Lifetime]:
     for transfer in program.pipeline_transfers:
         waiting |= {transfer.source.buffer, transfer.destination.buffer}
 
+    around: list[list[int]] = [[] for _ in range(moment + 1)]  # the loops that each moment is in
+    for number, loop in enumerate(loops):
+        for own in around[loop.first : loop.last + 1]:
+            own.append(number)
     for buffer, span in spans.items():
         first, last = (0, moment) if buffer.is_resident or buffer in waiting else (span.first, span.last)
-        for loop in loops:
+        for loop in map(loops.__getitem__, sorted({*around[first], *around[last]})):
             # What enters or leaves a loop must survive all of its trips.
             if first < loop.first <= last or first <= loop.last < last:
                 first, last = min(first, loop.first), max(last, loop.last)
