@@ -8,7 +8,7 @@ from .text import Data, counted, duration, rate, size
 
 BOUNDS = {
     "compute": "arithmetic",
-    "exchange": "the exchange between tiles, with its barriers",
+    "exchange": "the exchange between tiles",
     "links": "the links between chips",
     "offchip": "off-chip memory",
     "host": "the host's transfers",
@@ -46,6 +46,7 @@ def generation_section(trace: Trace, asked: dict[str, Any]) -> Data:
         "cache_bytes": program.shards * sum(buffer.tile_bytes * len(buffer.tiles) for buffer in cache),
         "phases": phases,
         "on_host": list(asked["on_host"]),
+        "other_calls": asked["other_calls"],
     }
 
 
@@ -60,14 +61,17 @@ def generation_rows(data: Data) -> dict[str, str]:
         **{phase["name"].capitalize(): _phase_text(own, phase) for phase in own["phases"]},
         "Cache": f"{size(own['cache_bytes'])}, with room for {own['cache_tokens']:,} tokens in each sequence",
         "On host": host_text(own),
+        "Left out": f"{counted(own['other_calls'], 'other call')} of the model on the chips"
+        * bool(own["other_calls"]),
         "Time": f"{duration(data['seconds'])} for {tokens}",
     }
 
 
 def _phase_text(generation: Data, phase: Data) -> str:
+    each = " each" * (phase["runs"] > 1)
     chunk = f" of {generation['chunk_tokens']:,} tokens" if phase["name"] == "prefill" else ""
     bound = f"{BOUNDS.get(phase['bound'], phase['bound'])} ({phase['shares'].get(phase['bound'], 0):.0%})"
-    return f"{counted(phase['runs'], 'run')}{chunk}, {duration(phase['seconds'])} each, bound by {bound}"
+    return f"{counted(phase['runs'], 'run')}{chunk}, {duration(phase['seconds'])}{each}, bound by {bound}"
 
 
 def host_text(generation: Data) -> str:

@@ -2,9 +2,10 @@
 
 import copy
 import os
+import pickle
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 from ..tiles.errors import Error
 from .summary import summary
@@ -52,7 +53,7 @@ class Profile:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON."""
-        return copy.deepcopy(self._data)
+        return cast(dict[str, Any], pickle.loads(pickle.dumps(self._data)))  # far faster than deepcopy
 
     def save(self, directory: str | os.PathLike[str]) -> Path:
         """Writes report.html, whose path it gives, with the plots, trace.json, ops.csv and profile.json."""

@@ -246,6 +246,7 @@ class _Generation(_Part):
     cache_bytes: _Count
     phases: list[_GenerationPhase]
     on_host: list[str]
+    other_calls: _Count
 
 
 class ProfileFile(_Part):

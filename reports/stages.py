@@ -75,7 +75,7 @@ def _note(stage: Data, number: int, first_backward: int | None) -> str:
     if is_update(stage):
         return "the update" + (f", once in {period(stage):,} iterations" if period(stage) > 1 else "")
     if first_backward is None:
-        return str(stage.get("phase", ""))
+        return "" if is_main(stage) else str(stage["phase"])
     if number == first_backward:
         return "forward and backward"
     return "forward" if number < first_backward else "backward"

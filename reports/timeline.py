@@ -1,5 +1,6 @@
 """When each step and each host transfer of a call happens, and how busy the tiles are in it."""
 
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ def tiles_per_band(tiles: int) -> int:
 
 def step_entries(trace: Trace) -> list[dict[str, Any]]:
     """Of the first iteration."""
-    entries, start = [], 0
+    entries, start, bands = [], 0, cache(partial(_bands, tiles=trace.program.target.tiles))
     for number, op in enumerate(trace.program.ops):
         start = trace.times.first_starts.get(op, start)
         for step in trace.steps[op]:
@@ -26,9 +27,7 @@ def step_entries(trace: Trace) -> list[dict[str, Any]]:
                 "compute": step.compute,
                 "host": step.host,
             }
-            entries.append(
-                {"op": number, "start": start, **phases, "busy": _bands(step, trace.program.target.tiles)}
-            )
+            entries.append({"op": number, "start": start, **phases, "busy": [*bands(step)]})
             start += sum(phases.values())
     return entries
 

@@ -187,6 +187,10 @@ class Target:
             checked[name] = (half, single)
         return checked
 
+    def __hash__(self) -> int:
+        """Of a few parameters, since the planner's caches ask for it all the time."""
+        return hash((self.name, self.tiles, self.tile_bytes, self.clock_mhz))
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A target that an earlier release pickled lacks the newer parameters."""
         if len(state) < len(dataclasses.fields(self)):

@@ -1,7 +1,7 @@
 """Where a captured model can be cut, and what the pieces between the cuts cost on one chip."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -123,13 +123,14 @@ def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts:
 
     links = link_wire_cycles(target, _crossing_bytes(ops)[starts] * (np.array(starts) > 0))
     times, sizes, resident = (np.full((count + 1, count + 1), np.inf) for _ in range(3))
-    new_bytes, next_use = np.zeros((count, target.tiles), np.int64), dict[Buffer, int]()
+    places = _distinct_tiles(held, target.tiles)
+    new_bytes, next_use = np.zeros((count, places.max() + 1), np.int64), dict[Buffer, int]()
     for first in reversed(range(count)):
         # A weight that several pieces share counts for the first of them in the stage.
         for buffer in weights[first]:
             if buffer in next_use:
-                new_bytes[next_use[buffer], buffer.tiles] -= buffer.tile_bytes
-            new_bytes[first, buffer.tiles] += buffer.tile_bytes
+                new_bytes[next_use[buffer], places[buffer.tiles]] -= buffer.tile_bytes
+            new_bytes[first, places[buffer.tiles]] += buffer.tile_bytes
             next_use[buffer] = first
         times[first, first + 1 :] = links[first] + cycles[first:].cumsum()
         resident[first, first + 1 :] = new_bytes[first:].cumsum(axis=0).max(axis=1)
@@ -137,6 +138,15 @@ def measured(captured: CapturedGraph, cuts: list[Cut], program: Program, counts:
     if captured.entry_points:
         sizes += _code_bytes(counts.overhead_bytes, np.append(0, steps.cumsum()))
     return Pieces(cuts, times, sizes, resident)
+
+
+def _distinct_tiles(buffers: Iterable[Buffer], tiles: int) -> Ints:
+    """A number for each tile, which is equal for tiles that have the same of these buffers."""
+    numbers = np.zeros(tiles, np.int64)
+    for own in {buffer.tiles.tobytes(): buffer.tiles for buffer in buffers}.values():
+        numbers[own] += tiles
+        numbers = np.unique(numbers, return_inverse=True)[1]
+    return numbers
 
 
 def _code_bytes(overhead: Mapping[str, Ints], steps_before: NDArray[np.float64]) -> NDArray[np.float64]:

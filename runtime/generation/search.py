@@ -1,6 +1,7 @@
 """One search for tokens: what the host sends the chips in each step, and what it gets back."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import inf
 from typing import Any, Protocol
 
@@ -65,6 +66,7 @@ class Search:
         self._chips, self._beams = chips, config.num_beams or 1
         self._prefix = "decoder_" * model.config.is_encoder_decoder
         self._sources = _encoder_inputs(model, sources, how) if model.config.is_encoder_decoder else {}
+        self._source_tokens = sources["input_ids"].shape[1] if sources and "input_ids" in sources else 0
         self._vocabulary = len(model.get_output_embeddings().weight)
         self._on_host = _host_work(config, processors)
         self._bans = [own for own in processors if type(own).__name__ in _BANS]
@@ -88,13 +90,12 @@ class Search:
         )
         chips.start(self._shapes, self._generation(most))
 
-    def _generation(self, new_tokens: int, *more: str) -> Generation:
-        batch = self._shapes.rows // self._beams
-        return self._shapes.generation(batch, self._prompt_tokens, new_tokens, (*self._on_host, *more))
+    def _generation(self, new_tokens: int) -> Generation:
+        own = self._shapes.generation(self._shapes.rows // self._beams, self._prompt_tokens, new_tokens)
+        return replace(own, prompt_tokens=self._source_tokens or self._prompt_tokens, on_host=self._on_host)
 
     def finish(self, other_calls: int) -> None:
-        others = [f"{other_calls} more calls of the model, which ran on the chips but are not counted"]
-        self._chips.finish(self._generation(self._new_tokens, *others * bool(other_calls)))
+        self._chips.finish(replace(self._generation(self._new_tokens), other_calls=other_calls))
 
     def next_scores(self, sequences: Tensor, **given: Any) -> Any:
         """Where the chips have chosen the tokens, only those have a score."""

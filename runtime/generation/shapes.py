@@ -3,7 +3,7 @@
 import numbers
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -49,14 +49,11 @@ class Shapes:
             yield (PREFILL, min(start, self.cache_tokens - chunk)) if chunk else (DECODE, start)
         yield DECODE, last
 
-    def generation(
-        self, batch: int, prompt_tokens: int, new_tokens: int, on_host: tuple[str, ...] = ()
-    ) -> Generation:
+    def generation(self, batch: int, prompt_tokens: int, new_tokens: int) -> Generation:
         first = Counter(name for name, _ in self.steps(prompt_tokens))
         runs = first + Counter({DECODE: new_tokens - 1})
-        shown = next((shape[-1] for name, shape, _ in self.sources if name == "input_ids"), prompt_tokens)
         return Generation(
-            batch, shown, new_tokens, self.cache_tokens, self.chunk_tokens, dict(runs), dict(first), on_host
+            batch, prompt_tokens, new_tokens, self.cache_tokens, self.chunk_tokens, dict(runs), dict(first)
         )
 
 
@@ -109,7 +106,10 @@ def expected_generation(
     shapes = Shapes(
         batch, *sizes, LEAST_BANNED, takes_positions, False, needs_shifting(model, takes_positions), sources
     )
-    return shapes, shapes.generation(batch, decoded, new_tokens)
+    expected = shapes.generation(batch, decoded, new_tokens)
+    return shapes, replace(
+        expected, prompt_tokens=prompt_tokens
+    ) if model.main_input_name == "input_ids" else expected
 
 
 def _expected_sources(model: Any, batch: int, tokens: int) -> tuple[tuple[str, Shape, torch.dtype], ...]:

@@ -46,6 +46,7 @@ from ...tiles.program.steps import (
     leaves,
     with_members,
 )
+from ...tiles.program.vertices import Vertex
 from ...tiles.target import Target
 from ...tiles.topology import Wire
 from .memory import Peaks, find_peaks
@@ -108,8 +109,8 @@ class Trace:
 
 def trace(program: Program) -> Trace:
     counts = TrafficCounts(program.target)
-    exchanges: dict[object, StepTrace] = {}
-    counters = [_Counter(program, counts, exchanges) for _ in range(program.chips)]
+    known: dict[object, StepTrace] = {}
+    counters = [_Counter(program, counts, known) for _ in range(program.chips)]
     steps: dict[Op, list[StepTrace]] = {}
     for stage in program.stages:
         steps |= {link: [_link(program, counts, counters, link, stage.chip)] for link in stage.links}
@@ -176,9 +177,9 @@ def _duration(steps: list[StepTrace]) -> int:
 class _Counter:
     """For one chip."""
 
-    def __init__(self, program: Program, counts: TrafficCounts, exchanges: dict[object, StepTrace]) -> None:
-        """`exchanges` has those that any chip has counted, since layers repeat."""
-        self._exchanges = exchanges
+    def __init__(self, program: Program, counts: TrafficCounts, known: dict[object, StepTrace]) -> None:
+        """`known` has the steps that any chip has counted, since layers repeat."""
+        self._known = known
         self._target = target = program.target
         self._topology = program.topology
         self._times_host_copies = program.times_host_copies
@@ -242,18 +243,18 @@ class _Counter:
         return is_new
 
     def _compute(self, step: Compute, trips: int) -> StepTrace:
-        target = self._target
-        busy, scratch = np.zeros(target.tiles, np.int64), None
+        target, sets = self._target, []
         for vertices in step.sets:
             count = np.bincount(vertices.layout.tiles.ravel(), minlength=target.tiles)
-            busy += count * int(vertex_cycles(target, vertices.vertex))
-            if size := vertex_scratch_bytes(target, vertices.vertex):
-                scratch = np.maximum(0 if scratch is None else scratch, (count > 0) * size)
+            sets.append((vertices.vertex, count))
             is_new = self._is_new((vertices.vertex, count.tobytes()))
             self._vertex_state += count * vertex_state_bytes(target, vertices.vertex, is_new)
-            for kernel, size in kernel_code(target, vertices.vertex).items():
+            for kernel, size in kernel_code(target, vertices.vertex).items() if is_new else ():
                 self._kernels[kernel][count > 0] = size
-        return StepTrace(compute=trips * int(busy.max()), busy=trips * busy, scratch=scratch)
+        key = tuple((own.vertex, own.layout.key) for own in step.sets), trips
+        if (traced := self._known.get(key)) is None:
+            traced = self._known[key] = _compute_trace(target, sets, trips)
+        return traced
 
     def _remote_copy(self, step: RemoteCopy) -> StepTrace:
         target, held = self._target, np.zeros(self._target.tiles, np.int64)
@@ -289,11 +290,21 @@ class _Counter:
         traffic = [self._traffic.on_chip(transfer) for transfer in step.transfers]
         new = list(compress(traffic, map(self._is_new, keys)))
         self._vertex_state += copy_state_bytes(target, traffic, new)
-        if (traced := self._exchanges.get((keys, trips))) is None:
-            traced = self._exchanges[keys, trips] = _exchange_trace(target, traffic, trips)
+        if (traced := self._known.get((keys, trips))) is None:
+            traced = self._known[keys, trips] = _exchange_trace(target, traffic, trips)
         if traced.exchanged_bytes and new:
             self._exchange_code += exchange_code_bytes(target, new)
         return traced
+
+
+def _compute_trace(target: Target, sets: list[tuple[Vertex, Ints]], trips: int) -> StepTrace:
+    """Each vertex comes with how many of it each tile has."""
+    busy, scratch = np.zeros(target.tiles, np.int64), None
+    for vertex, count in sets:
+        busy += count * int(vertex_cycles(target, vertex))
+        if size := vertex_scratch_bytes(target, vertex):
+            scratch = np.maximum(0 if scratch is None else scratch, (count > 0) * size)
+    return StepTrace(compute=trips * int(busy.max()), busy=trips * busy, scratch=scratch)
 
 
 def _exchange_trace(target: Target, traffic: list[Traffic], trips: int) -> StepTrace:
