@@ -66,6 +66,7 @@ ops-page: .venv/built
 benchmark: .venv/built build/zigzag/installed
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/long_calls.py
+	$(BIN)/python benchmarks/language.py
 	ZIGZAG_PYTHON=build/zigzag/bin/python $(BIN)/python benchmarks/speed.py
 
 # As in: make accuracy TABLES="layers.csv models.csv"

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from training_workloads import TRAINING_KINDS
-from workloads import BY_OP_KIND, INFERENCE_KINDS, build
+from workloads import BY_OP_KIND, FLOAT8_SKIPS, INFERENCE_KINDS, build
 
 import tilesim
 from tilesim.reports.evidence import BY_KIND
@@ -119,6 +119,8 @@ def profile_of(row, **changes):
     options = tilesim.Options().setTarget(target.replace(tiles=shape.pop("tiles", target.tiles)))
     options.setAvailableMemoryProportion({"IPU0": shape.pop("memory_proportion", 0.6)})
     options.Precision.setPartialsType(getattr(torch, shape.pop("partials", "float")))
+    if row["kind"] in FLOAT8_SKIPS:
+        options.Precision.setPartialsType(torch.half).enableFloat8(True, FLOAT8_SKIPS[row["kind"]])
     options.enableSyntheticData(True).setExecutionStrategy(tilesim.ShardedExecution())
     with warnings.catch_warnings(action="ignore"):
         if row["kind"] in TRAINING_KINDS:

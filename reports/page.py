@@ -5,6 +5,7 @@ import html
 from dataclasses import dataclass
 
 from .accuracy import kind_rows
+from .generation import generation_rows
 from .ops import (
     STEP_PHASES,
     mean_cycles,
@@ -77,6 +78,7 @@ def report_page(data: Data, pictures: dict[str, Picture]) -> str:
         stage_count=stage_count(data),
         trains=bool(data.get("training")),
         accumulates=any(period(op) > 1 for op in data["ops"]),
+        generation=generation_rows(data),
         roles=cycles_by_role(data),
         manner=manner(data),
         chips_in_replica=chip_count(data),

@@ -2,17 +2,33 @@
 
 from collections.abc import Sequence
 
-from .text import Data
+from .text import Data, rate
 
-# What speed is traded against.
-COSTS = ("fullest_tile_bytes", "seconds", "sram_bytes")
+TOKEN_FIGURES = ("tokens_per_second", "seconds_per_token", "seconds_to_first_token")
+
+
+def generates(rows: Sequence[Data]) -> bool:
+    return any(row.get("tokens_per_second") for row in rows)
+
+
+def costs_of(rows: Sequence[Data]) -> tuple[str, ...]:
+    """What speed is traded against."""
+    return *(TOKEN_FIGURES[1:] if generates(rows) else ("fullest_tile_bytes", "seconds")), "sram_bytes"
+
+
+def speed(row: Data) -> float:
+    return float(row.get("tokens_per_second") or row["samples_per_second"])
+
+
+def speed_text(row: Data) -> str:
+    return f"{rate(speed(row))} {'tokens' if generates([row]) else 'samples'}/s"
 
 
 def fastest(rows: Sequence[Data]) -> Data | None:
     """Of those that fit. Among equals, the one with the least hardware, and then with most room."""
     return min(
         (row for row in rows if row["fits"]),
-        key=lambda row: (-row["samples_per_second"], row["sram_bytes"], row["fullest_tile_bytes"]),
+        key=lambda row: (-speed(row), row["sram_bytes"], row["fullest_tile_bytes"]),
         default=None,
     )
 
@@ -23,7 +39,7 @@ def front(rows: Sequence[Data], cost: str) -> list[int]:
     ranks = {
         n: (
             rows[n][cost],
-            -rows[n]["samples_per_second"],
+            -speed(rows[n]),
             rows[n]["sram_bytes"],
             rows[n]["fullest_tile_bytes"],
         )
@@ -31,6 +47,6 @@ def front(rows: Sequence[Data], cost: str) -> list[int]:
     }
     found: list[int] = []
     for number in sorted(fitting, key=ranks.__getitem__):
-        if not found or rows[number]["samples_per_second"] > rows[found[-1]]["samples_per_second"]:
+        if not found or speed(rows[number]) > speed(rows[found[-1]]):
             found.append(number)
     return found

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..tiles.support.files import write_bytes
-from .pareto import COSTS, fastest, front
+from .pareto import TOKEN_FIGURES, costs_of, fastest, front, generates
 from .spreadsheet import csv_bytes
 from .sweep_text import sweep_text
 from .text import Data
@@ -33,8 +33,9 @@ class Sweep:
 
     def __init__(self, axes: Sequence[str], rows: Sequence[Data]) -> None:
         self._axes = tuple(axes)
-        self._rows = [{key: row.get(key) for key in (*axes, *_COLUMNS)} for row in rows]
-        unbeaten = {number for cost in COSTS for number in front(self._rows, cost)}
+        self._columns = *axes, *_COLUMNS, *(TOKEN_FIGURES if generates(rows) else ())
+        self._rows = [{key: row.get(key) for key in self._columns} for row in rows]
+        unbeaten = {number for cost in costs_of(rows) for number in front(self._rows, cost)}
         for number, row in enumerate(self._rows):
             row["pareto"] = number in unbeaten
 
@@ -45,7 +46,7 @@ class Sweep:
 
     @property
     def best(self) -> Data | None:
-        """The row with most samples per second among those that fit, if any does."""
+        """The row with most samples or tokens per second among those that fit, if any does."""
         return fastest(self.rows)
 
     def plot(self) -> "Plot":
@@ -58,7 +59,7 @@ class Sweep:
         """Writes sweep.csv, whose path it gives, and pareto.png."""
         path = Path(directory) / "sweep.csv"
         cells = (["" if cell is None else cell for cell in row.values()] for row in self._rows)
-        write_bytes(path, csv_bytes([[*self._axes, *_COLUMNS], *cells]))
+        write_bytes(path, csv_bytes([self._columns, *cells]))
         write_bytes(path.with_name("pareto.png"), self.plot().png())
         return path
 

@@ -1,12 +1,22 @@
 """A sweep as text: its table, its failures and its verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .pareto import fastest
+from .pareto import fastest, generates, speed_text
 from .text import Data, counted, duration, printable, rate, size, table, verdict
 
 _LISTED_POINTS = 8
+_OF_SAMPLES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "Samples/s": ("samples_per_second", rate),
+    "Call": ("seconds", duration),
+    "Cycles": ("cycles", "{:,}".format),
+}
+_OF_TOKENS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "Tokens/s": ("tokens_per_second", rate),
+    "First token": ("seconds_to_first_token", duration),
+    "Per token": ("seconds_per_token", duration),
+}
 
 
 def value_text(axis: str, value: Any) -> str:
@@ -24,7 +34,7 @@ def setting_text(values: Mapping[str, Any]) -> str:
 def outcome_text(row: Data) -> str:
     if row.get("error"):
         return "failed: " + printable(row["error"].partition("\n")[0])
-    start = f"{rate(row['samples_per_second'])} samples/s" if row["fits"] else verdict(row)
+    start = speed_text(row) if row["fits"] else verdict(row)
     close = ", close to the limit" if row.get("close_to_limit") else ""
     return f"{start}, fullest tile {size(row['fullest_tile_bytes'])}{close}"
 
@@ -35,9 +45,7 @@ def sweep_text(axes: Sequence[str], rows: Sequence[Data]) -> str:
 
 def _table(axes: Sequence[str], rows: Sequence[Data]) -> str:
     columns = {
-        "Samples/s": ("samples_per_second", rate),
-        "Call": ("seconds", duration),
-        "Cycles": ("cycles", "{:,}".format),
+        **(_OF_TOKENS if generates(rows) else _OF_SAMPLES),
         "Fullest tile": ("fullest_tile_bytes", size),
     }
     if "chips" in axes or any((row["chips_used"] or 1) > 1 for row in rows):

@@ -9,9 +9,9 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from ..palette import ALARM, FAINT, INK, PHASES, RULE
-from ..pareto import COSTS, fastest, front
+from ..pareto import costs_of, fastest, front, generates, speed, speed_text
 from ..sweep_text import setting_text
-from ..text import Data, rate, size_unit
+from ..text import Data, size_unit
 from .canvas import SMALL, WIDTH, Plot, blank, nothing, panel
 from .lettering import lettering
 
@@ -22,6 +22,8 @@ _LABEL_ROOM = 0.055  # of a panel's side
 _TITLES = {
     "fullest_tile_bytes": ("Speed and memory", "Fullest tile"),
     "seconds": ("Speed and latency", "Time of a call"),
+    "seconds_per_token": ("Throughput and latency", "Time per token"),
+    "seconds_to_first_token": ("Throughput and first token", "Time to the first token"),
     "sram_bytes": ("Speed and hardware", "Memory of all chips"),
 }
 _MARKS: dict[str, dict[str, Any]] = {
@@ -36,8 +38,10 @@ def pareto_plot(names: Sequence[str], rows: Sequence[Data]) -> Plot:
     priced = [row for row in rows if not row["error"]]
     if not priced:
         return nothing("Pareto front", "Every point of the sweep failed.")
-    costs = [cost for cost in COSTS if cost != "sram_bytes" or len({row[cost] for row in priced}) > 1]
-    unbeaten = sorted((n for n, row in enumerate(rows) if row["pareto"]), key=lambda n: -_speed(rows[n]))
+    costs = [
+        cost for cost in costs_of(rows) if cost != "sram_bytes" or len({row[cost] for row in priced}) > 1
+    ]
+    unbeaten = sorted((n for n, row in enumerate(rows) if row["pareto"]), key=lambda n: -speed(rows[n]))
     # A long front is named at even steps, from its fastest point to its slowest.
     steps = min(len(unbeaten), _NAMED)
     named = [unbeaten[step * (len(unbeaten) - 1) // max(1, steps - 1)] for step in range(steps)]
@@ -50,7 +54,7 @@ def pareto_plot(names: Sequence[str], rows: Sequence[Data]) -> Plot:
         axes = panel(plot, _TITLES[cost][0], _TOP, _HEIGHT, left, WIDTH - left - width)
         _draw(axes, rows, cost, named)
         axes.tick_params(labelleft=not column)
-    plot.axes[0].set_ylabel("Samples per second")
+    plot.axes[0].set_ylabel("Tokens per second" if generates(rows) else "Samples per second")
 
     def place(inches_down: float, inches_across: float = _LEFT) -> tuple[float, float]:
         return inches_across / WIDTH, 1 - inches_down / plot.get_figheight()
@@ -68,14 +72,10 @@ def pareto_plot(names: Sequence[str], rows: Sequence[Data]) -> Plot:
         down, row = key_top + _LINE * line, rows[number]
         style: dict[str, Any] = {"fontsize": SMALL, "va": "center", "color": INK}
         plot.text(*place(down, _LEFT - 0.1), f"#{number + 1}", ha="right", **style)
-        plot.text(*place(down, _LEFT + 1.5), f"{rate(_speed(row))} samples/s", ha="right", **style)
+        plot.text(*place(down, _LEFT + 1.5), speed_text(row), ha="right", **style)
         setting = setting_text({name: row[name] for name in names})
         plot.text(*place(down, _LEFT + 1.7), "", **style).set(**lettering(setting, 120))
     return plot
-
-
-def _speed(row: Data) -> float:
-    return float(row["samples_per_second"])
 
 
 def _draw(axes: Axes, rows: Sequence[Data], cost: str, named: Sequence[int]) -> None:
@@ -88,7 +88,7 @@ def _draw(axes: Axes, rows: Sequence[Data], cost: str, named: Sequence[int]) -> 
         [best] if best else [],
     )
     for (label, mark), group in zip(_MARKS.items(), groups, strict=True):
-        xs, ys = [row[cost] / scale for row in group], [_speed(row) for row in group]
+        xs, ys = [row[cost] / scale for row in group], [speed(row) for row in group]
         if group:
             axes.scatter(xs, ys, label=label, zorder=3, **mark)
         if label == "Pareto front":
@@ -97,12 +97,12 @@ def _draw(axes: Axes, rows: Sequence[Data], cost: str, named: Sequence[int]) -> 
     axes.grid(color=RULE, linewidth=0.6)
     axes.margins(0.15, 0.1)
     _scale(axes, "x", axes.xaxis, [row[cost] / scale for row in priced])
-    _scale(axes, "y", axes.yaxis, [_speed(row) for row in priced])
-    _number(axes, {n + 1: (rows[n][cost] / scale, _speed(rows[n])) for n in named if n in unbeaten})
+    _scale(axes, "y", axes.yaxis, [speed(row) for row in priced])
+    _number(axes, {n + 1: (rows[n][cost] / scale, speed(rows[n])) for n in named if n in unbeaten})
 
 
 def _unit(cost: str, typical: float) -> tuple[str, float]:
-    if cost != "seconds":
+    if not cost.startswith("seconds"):
         return size_unit(typical)
     return ("s", 1) if typical >= 1 else ("ms", 1e-3) if typical >= 1e-3 else ("us", 1e-6)
 

@@ -1,7 +1,7 @@
 """Which chip works on which iteration, over the whole call."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from matplotlib.axes import Axes
 
@@ -47,7 +47,10 @@ def pipeline_plot(data: Data) -> Plot:
         edges = [turn[key] for key in ("start", "first_op", "last_op", "end")]
         for kind, (first, last) in zip(kinds, pairwise(edges), strict=True):
             boxes.setdefault((stage["chip"], kind), []).append((x(last) - (last - first), last - first))
-        label, (first, last) = str(turn["iteration"]) * (not is_update(stage)), edges[1:3]
+        label, (first, last) = (
+            str(turn["iteration"]) * (not is_update(stage) and "phase" not in stage),
+            edges[1:3],
+        )
         if _DIGITS_ACROSS * (last - first) / width > len(label) + 0.3 and row > 0.15:
             ink = "white" if stage["is_slowest"] else INK
             middle = x(last) - (last - first) / 2
@@ -101,7 +104,11 @@ def _periods(axes: Axes, data: Data, x: Callable[[float], float], top: float) ->
     starts = {(turn["stage"], turn["iteration"]): turn["start"] for turn in system["turns"]}
     edges, names = [0, total], [counted(data["iterations"], "iteration")]
     steps = data["training"]["steps"] if data.get("training") else 1
-    if steps > 1:
+    if generation := data.get("generation"):
+        seconds = [0, *accumulate(own["runs"] * own["seconds"] for own in generation["phases"])]
+        edges = [round(total * own / (seconds[-1] or 1)) for own in seconds]
+        names = [f"{own['name']}, {counted(own['runs'], 'run')} together" for own in generation["phases"]]
+    elif steps > 1:
         names = [f"{counted(steps, 'step')} of {data['iterations'] // steps:,} micro-batches"]
     elif system["is_pipelined"]:
         full = starts.get((last, 0), 0)

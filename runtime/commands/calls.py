@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ...compiler.driver import Progress
 from ...compiler.frontend import Arguments
 from ...compiler.request import CompileRequest
@@ -15,6 +17,14 @@ from ...simulator.execution import RngState
 from ...tiles.support.files import write_bytes
 from ..compilation import CompiledFromModel, compile_call
 from ..execution.device import Device, States, snapshot
+from ..generation import (
+    NEW_TOKENS,
+    PROMPT_TOKENS,
+    can_generate,
+    expected_generation,
+    request_for,
+    settings_for,
+)
 from ..options.options import Options
 from ..options.settings import settings_of
 from ..saving.file import to_bytes
@@ -23,6 +33,7 @@ from ..verification.comparison import Tolerance
 from ..verification.result import Verification
 from ..verification.training import RandomDrawError, verify_step
 from ..verification.verify import verify_call
+from .models.loading import load_language_model
 
 
 @dataclass(frozen=True)
@@ -80,11 +91,31 @@ def infer(
     output: Path | None,
     progress: Progress,
 ) -> Outcome:
+    if can_generate(model) and not runs and not output:
+        print("This is one forward pass. For tokens a second, add --prompt-tokens and --new-tokens.")
     if runs:
         result = verify_call(model, arguments, options, tolerance, progress)
         return Outcome(result.profile, result)
     return Outcome(
         _compiled(CompileRequest(model, arguments, settings_of(options)), {}, output, progress).profile
+    )
+
+
+def estimated_generation(
+    name: str,
+    options: Options,
+    dtype: torch.dtype | None,
+    batch: int | None,
+    prompt_tokens: int | None,
+    new_tokens: int | None,
+    chunk: int | None,
+    progress: Progress,
+) -> Outcome:
+    model, settings = load_language_model(name, dtype, with_weights=False), settings_of(options)
+    counts = batch or 1, prompt_tokens or PROMPT_TOKENS, new_tokens or NEW_TOKENS, chunk
+    shapes, expected = expected_generation(model, settings.streams_weights, *counts)
+    return Outcome(
+        compile_call(request_for(model, shapes, settings_for(settings, expected)), progress).profile
     )
 
 

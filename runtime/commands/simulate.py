@@ -2,116 +2,48 @@
 
 import json
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from ...reports.profile import Profile
 from ...reports.summary import out_of_memory_text
 from ...tiles.errors import Error, OutOfMemoryError
 from ...tiles.target import Target
 from .ending import MaxCycles, MaxTileBytes, finish
+from .flags import (
+    AbsoluteTolerance,
+    AsJson,
+    Batch,
+    ChipCount,
+    Destination,
+    FloatType,
+    Grouping,
+    GroupSize,
+    Inputs,
+    IoTiles,
+    Iterations,
+    Model,
+    NewTokens,
+    Partials,
+    Precision,
+    PrefillChunk,
+    PromptTokens,
+    Proportion,
+    RelativeTolerance,
+    Replicas,
+    ReportFolder,
+    StateType,
+    Streaming,
+    Synthetic,
+    TargetName,
+    Weights,
+    options_of,
+)
 from .terminal import working
 from .training import Accumulate, OptimizerName, Recompute, Train, require_train, trainer_for
 
 if TYPE_CHECKING:
     from ...compiler.driver import Progress
-
-Model = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL",
-        help="cnn, resnet18, resnet50, `FILE.py:NAME`, `FILE.pt2`, TorchScript in `FILE.pt`, or `hf:NAME`.",
-    ),
-]
-Inputs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--input", help="As `1x3x224x224`, `ids=1x128:int64` or `x.npy`. Repeat for several inputs."
-    ),
-]
-Batch = Annotated[int | None, typer.Option(min=1, help="Set the first axis of every input.")]
-TargetName = Annotated[str, typer.Option("--target", help="mk1, mk2, bow, c600, or a TOML file.")]
-Proportion = Annotated[
-    float | None,
-    typer.Option(
-        min=0,
-        max=1,
-        show_default="0.6",
-        help="The share of a tile for the temporaries of one convolution or matmul.",
-    ),
-]
-ChipCount = Annotated[
-    str | None,
-    typer.Option(metavar="N|auto", help="Split the model among N chips, or the fewest that hold it."),
-]
-GroupSize = Annotated[
-    int,
-    typer.Option(
-        min=1, metavar="N", help="Shard each layer over a group of N chips. --chips counts them all."
-    ),
-]
-Streaming = Annotated[
-    bool,
-    typer.Option("--stream-weights", help="Keep on the chip what fits, and load the rest when it is used."),
-]
-Iterations = Annotated[
-    int,
-    typer.Option(
-        min=1, help="Batches in a call, for each replica. With one for each chip, they form a pipeline."
-    ),
-]
-Replicas = Annotated[int, typer.Option(min=1, help="Copies of all the chips, each with batches of its own.")]
-IoTiles = Annotated[
-    int | None, typer.Option(metavar="N", help="Set N tiles aside, to overlap host transfers with the work.")
-]
-Synthetic = Annotated[bool, typer.Option("--synthetic-data", help="Leave host transfers out of the time.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the whole profile as JSON.")]
-
-
-class FloatType(StrEnum):
-    float32 = "float32"
-    float16 = "float16"
-
-
-Precision = Annotated[
-    FloatType | None, typer.Option(case_sensitive=False, help="Convert the model and its float inputs.")
-]
-Partials = Annotated[
-    FloatType,
-    typer.Option(case_sensitive=False, help="The type in which float16 convolutions and matmuls accumulate."),
-]
-StateType = Annotated[
-    FloatType | None,
-    typer.Option(
-        case_sensitive=False,
-        help="The type of the optimizer's state and accumulators.",
-        rich_help_panel="Training",
-    ),
-]
-Grouping = Annotated[
-    bool,
-    typer.Option("--auto-multiconv", help="Run independent convolutions side by side where that is faster."),
-]
-
-
-Destination = Annotated[
-    Path | None, typer.Option("--output", "-o", help="For `compile` only: the executable's file.")
-]
-ReportFolder = Annotated[
-    Path | None,
-    typer.Option(
-        "--report", metavar="DIR", help="Write report.html, with advice, plots and data, to this folder."
-    ),
-]
-RelativeTolerance = Annotated[
-    float | None, typer.Option(min=0, help="For `run` only: the error allowed, as a share of each CPU value.")
-]
-AbsoluteTolerance = Annotated[
-    float | None, typer.Option(min=0, help="For `run` only: the error allowed besides that of --rtol.")
-]
 
 
 def simulation(name: str) -> Callable[..., None]:
@@ -124,6 +56,7 @@ def simulation(name: str) -> Callable[..., None]:
         batch: Batch = None,
         target: TargetName = "mk2",
         dtype: Precision = None,
+        weights: Weights = None,
         partials: Partials = FloatType.float32,
         memory_proportion: Proportion = None,
         auto_multiconv: Grouping = False,
@@ -134,6 +67,9 @@ def simulation(name: str) -> Callable[..., None]:
         replicas: Replicas = 1,
         io_tiles: IoTiles = None,
         synthetic_data: Synthetic = False,
+        prompt_tokens: PromptTokens = None,
+        new_tokens: NewTokens = None,
+        prefill_chunk: PrefillChunk = None,
         train: Train = False,
         optimizer: OptimizerName = None,
         state_type: StateType = None,
@@ -151,6 +87,12 @@ def simulation(name: str) -> Callable[..., None]:
             raise Error("Only `tilesim run` compares values, and takes --rtol and --atol.")
         if (output is None) == (name == "compile"):
             raise Error("`tilesim compile` needs --output FILE, and the other commands save no executable.")
+        lengths = prompt_tokens, new_tokens, prefill_chunk
+        if any(lengths) and (name != "estimate" or train or inputs):
+            raise Error(
+                "--prompt-tokens, --new-tokens and --prefill-chunk are for `tilesim estimate`, without "
+                "--train or --input. To compute the tokens, use `tilesim generate`."
+            )
         flags = {
             "optimizer": optimizer,
             "state-type": state_type,
@@ -160,39 +102,47 @@ def simulation(name: str) -> Callable[..., None]:
         require_train(train, [f"--{flag}" for flag, value in flags.items() if value])
         with working() as progress:
             chip = Target.load(target)
-            import torch
 
-            from ..options.options import Options, on_every_chip
             from ..options.settings import settings_of
             from ..verification.comparison import given_tolerance
-            from .calls import infer, train_step
+            from .calls import estimated_generation, infer, train_step
             from .models.loading import load_call
 
             tolerance = given_tolerance(rtol, atol)
-            options = Options().setTarget(chip).deviceIterations(iterations).replicationFactor(replicas)
-            options.setChips(int(chips) if chips and chips.isdecimal() else chips and chips.lower())
-            options.setTensorParallel(tensor_parallel).enableWeightStreaming(stream_weights)
-            options.enableSyntheticData(synthetic_data)
-            if memory_proportion is not None:
-                options.setAvailableMemoryProportion(on_every_chip(memory_proportion))
+            options, precision = options_of(
+                chip,
+                dtype,
+                weights,
+                partials,
+                memory_proportion,
+                chips,
+                tensor_parallel,
+                stream_weights,
+                synthetic_data,
+            )
+            options.deviceIterations(iterations).replicationFactor(replicas).enableAutoMultiConv(
+                auto_multiconv
+            )
             if io_tiles is not None:
                 options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
-            options.enableAutoMultiConv(auto_multiconv).Precision.setPartialsType(getattr(torch, partials))
             if train:
                 options.Training.gradientAccumulation(accumulate or 1)
             if recompute:
                 options.Training.enableRecomputation(True)
-            parts, precision = (
-                settings_of(options).batching.micro_batches,
-                getattr(torch, dtype) if dtype else None,
-            )
-            loaded, arguments = load_call(model, inputs or [], batch, precision, computes_values, train)
-            work = arguments.repeated(parts), computes_values, tolerance, output, progress
+            parts = settings_of(options).batching.micro_batches
             try:
-                if train:
-                    outcome = train_step(trainer_for(loaded, options, optimizer, state_type), *work)
+                if any(lengths):
+                    outcome = estimated_generation(model, options, precision, batch, *lengths, progress)
                 else:
-                    outcome = infer(loaded, options, *work)
+                    loaded, arguments = load_call(
+                        model, inputs or [], batch, precision, computes_values, train
+                    )
+                    work = arguments.repeated(parts), computes_values, tolerance, output, progress
+                    outcome = (
+                        train_step(trainer_for(loaded, options, optimizer, state_type), *work)
+                        if train
+                        else infer(loaded, options, *work)
+                    )
             except OutOfMemoryError as error:
                 page = _advise(error.profile, report, progress)
                 text = out_of_memory_text(error.profile.to_dict())

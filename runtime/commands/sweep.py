@@ -27,8 +27,11 @@ def sweep(
     inputs: Annotated[Values, typer.Option("--input", help="As for `tilesim run`.")] = None,
     batch: Annotated[Values, _axis("Micro-batch sizes.")] = None,
     precision: Annotated[
-        Values, _axis("float32 or float16.", "--precision", "--dtype", metavar="TYPE,...")
+        Values, _axis("float32, float16, bfloat16 or float8.", "--precision", "--dtype", metavar="TYPE,...")
     ] = None,
+    weights: Annotated[Values, _axis("int8, int4, or none for the model's own.", metavar="TYPE,...")] = None,
+    prompt_tokens: Annotated[Values, _axis("For generation: lengths of the prompt.")] = None,
+    new_tokens: Annotated[Values, _axis("For generation: lengths of the answer.")] = None,
     partials: Annotated[Values, _axis("The types in which float16 accumulates.", metavar="TYPE,...")] = None,
     memory_proportion: Annotated[Values, _axis("Shares of a tile for temporaries.", metavar="P,...")] = None,
     chips: Annotated[Values, _axis("Numbers of chips to split the model over, or auto.")] = None,
@@ -80,6 +83,9 @@ def sweep(
     flags = {
         "batch": batch,
         "precision": precision,
+        "weights": weights,
+        "prompt_tokens": prompt_tokens,
+        "new_tokens": new_tokens,
         "partials": partials,
         "memory_proportion": memory_proportion,
         "chips": chips,
@@ -101,11 +107,11 @@ def sweep(
     folder = output or Path("sweep-" + re.sub(r"[^\w.-]+", "-", Path(model).name) + "-train" * train)
     with working():
         from ..options.options import Options
-        from ..sweeps.axes import TRAINING_AXES
-        from ..sweeps.graphs import Graphs
+        from ..sweeps.axes import GENERATION_AXES, TRAINING_AXES
+        from ..sweeps.graphs import AnyGraphs, GenerationGraphs, Graphs
         from ..sweeps.grid import points_of
         from ..sweeps.sweep import check_workers, run
-        from .models.loading import load_call
+        from .models.loading import load_call, load_language_model
 
         axes = _axes([*given, *map(_named, vary or [])], file)
         require_train(train, [f"The axis {name}" for name in axes if name in TRAINING_AXES])
@@ -113,10 +119,16 @@ def sweep(
         options = Options().enableAutoMultiConv(auto_multiconv).enableSyntheticData(synthetic_data)
         if io_tiles is not None:
             options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
-        call = load_call(model, inputs or [], None, None, with_values=False, trains=train)
-        graphs = Graphs(
-            *call, options, "batch" in axes, trainer_for(call[0], options).optimizer if train else None
-        )
+        graphs: AnyGraphs
+        if not any(name in GENERATION_AXES for name in axes):
+            call = load_call(model, inputs or [], None, None, with_values=False, trains=train)
+            graphs = Graphs(
+                *call, options, "batch" in axes, trainer_for(call[0], options).optimizer if train else None
+            )
+        elif inputs or train:
+            raise Error("A sweep of --prompt-tokens or --new-tokens takes neither --input nor --train.")
+        else:
+            graphs = GenerationGraphs(load_language_model(model, None, with_weights=False), options)
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
             result = run(graphs, points_of(axes), folder, workers, scheduler, progress=True)

@@ -3,9 +3,8 @@
 import contextlib
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -24,7 +23,7 @@ from ...compiler.frontend import (
 )
 from ...compiler.ir.names import tensor_names
 from ...compiler.request import CompileRequest
-from ...compiler.settings import Generation, Settings
+from ...compiler.settings import Settings
 from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, SettingError
@@ -32,14 +31,24 @@ from ...tiles.support.files import write_bytes
 from ...tiles.support.locks import Lock
 from ...tiles.target import Target
 from ..compilation import CompiledFromModel, checked_model, compile_call
-from ..compiled import CompiledCall, priced
-from ..generation import Shapes, expected_generation, generate, generating_model, request_for
+from ..compiled import CompiledCall
+from ..generation import (
+    NEW_TOKENS,
+    PROMPT_TOKENS,
+    Shapes,
+    expected_generation,
+    generate,
+    generating_model,
+    request_for,
+    settings_for,
+)
 from ..options.enums import ConnectionType
 from ..options.options import Options
 from ..options.settings import checked_options, settings_of
 from ..saving.file import file_of, to_bytes
 from . import latency
 from .device import Device, States, snapshot
+from .generating import GeneratingChips
 from .stale import training_clock
 
 _KEPT_PROGRAMS = 16
@@ -123,8 +132,21 @@ class Executor:
         if self._trains:
             raise Error("A training executor cannot generate. Use inferenceModel(model).generate(...).")
         model = generating_model(self._model)
+
+        def load(shapes: Shapes, settings: Settings) -> Device:
+            self._generated = None
+            return self._loaded(
+                self._kept(shapes, lambda: compile_call(request_for(model, shapes, settings)))
+            )
+
         with self._lock:
-            return generate(model, _GeneratingChips(self, model), args, kwargs)
+            forward = Executor(model, self._options.clone().setTarget(self._target()))
+            chips = GeneratingChips(self._settings(self._target()), load, self._rng, forward)
+            result = generate(model, chips, args, kwargs)
+            self._generated, self._has_run = chips.priced, self._has_run or bool(chips.priced)
+            if chips.priced and chips.settings.report_folder:
+                self.profile().save(chips.settings.report_folder)
+            return result
 
     def profile(self) -> Profile:
         """Where the cycles and the bytes of the last call went."""
@@ -340,41 +362,6 @@ class Executor:
         return compile_call(CompileRequest(self._model, arguments, settings), **how)
 
 
-class _GeneratingChips:
-    """An executor's chips, as one call of `generate` uses them."""
-
-    def __init__(self, executor: Executor, model: Any) -> None:
-        self._executor, self._model = executor, model
-        self.settings = executor._settings(executor._target())
-        self._forwarder = Executor(model, executor.options.clone().setTarget(self.settings.target))
-
-    def start(self, shapes: Shapes, expected: Generation) -> None:
-        executor = self._executor
-        compiled = executor._kept(
-            shapes, lambda: compile_call(request_for(self._model, shapes, self.settings, expected))
-        )
-        self._device = executor._loaded(compiled)
-        self._device.clear_totals()
-        executor._generated = None
-
-    def run(self, entry_point: str, inputs: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
-        return self._device.enter(entry_point, inputs, self._executor._rng)
-
-    def finish(self, done: Generation) -> None:
-        compiled, ignored = self._device.compiled, self.settings.ignored_with
-        executable = compiled.executable
-        price = partial(
-            priced, executable, compiled.arguments, ignored(executable.program.chips), generation=done
-        )
-        self._executor._generated, self._executor._has_run = (compiled, cache(lambda: price()[1])), True
-        if self.settings.report_folder:
-            self._executor.profile().save(self.settings.report_folder)
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """As a program of its own, which leaves the cache alone."""
-        return self._forwarder(*args, **kwargs)
-
-
 def require_outside_capture() -> None:
     if current_recording() is not None:
         raise Error(f"{current_line()} calls an executor inside another model. Call its `model` there.")
@@ -406,15 +393,16 @@ def estimate(
 def estimate_generation(
     model: Any,
     batch: int = 1,
-    prompt_tokens: int = 512,
-    new_tokens: int = 128,
+    prompt_tokens: int = PROMPT_TOKENS,
+    new_tokens: int = NEW_TOKENS,
     options: Options | None = None,
     *,
     prefill_chunk_size: int | None = None,
 ) -> Profile:
     """The profile that a greedy `generate` would have. The model needs no weights, and need not fit."""
+    if isinstance(model, Executor) and options is None:
+        options = model.options
     model, settings = generating_model(unwrapped(model)), settings_of(checked_options(options))
-    shapes, expected = expected_generation(
-        model, settings, batch, prompt_tokens, new_tokens, prefill_chunk_size
-    )
-    return compile_call(request_for(model, shapes, settings, expected)).profile
+    counts = batch, prompt_tokens, new_tokens, prefill_chunk_size
+    shapes, expected = expected_generation(model, settings.streams_weights, *counts)
+    return compile_call(request_for(model, shapes, settings_for(settings, expected))).profile

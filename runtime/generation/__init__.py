@@ -1,7 +1,17 @@
 """Text generation with Hugging Face's models. It imports transformers only when it is used."""
 
 from .loop import can_generate, generate, generating_model
-from .program import request_for
-from .shapes import Shapes, expected_generation
+from .program import request_for, settings_for
+from .shapes import NEW_TOKENS, PROMPT_TOKENS, Shapes, expected_generation
 
-__all__ = ["Shapes", "can_generate", "expected_generation", "generate", "generating_model", "request_for"]
+__all__ = [
+    "NEW_TOKENS",
+    "PROMPT_TOKENS",
+    "Shapes",
+    "can_generate",
+    "expected_generation",
+    "generate",
+    "generating_model",
+    "request_for",
+    "settings_for",
+]

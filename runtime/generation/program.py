@@ -20,13 +20,20 @@ _MEMORY_PROPORTION = 0.1  # by default, since weights and the cache are what fil
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
-def request_for(model: Any, shapes: Shapes, settings: Settings, generation: Generation) -> CompileRequest:
+def settings_for(settings: Settings, generation: Generation) -> Settings:
     if settings.batching.iterations * settings.batching.replicas > 1:
         raise SettingError(
             "Generation runs one batch on one replica. Leave out deviceIterations and replicationFactor."
         )
     if settings.anchors:
         raise SettingError("Generation returns only tokens. Leave out anchorTensor.")
+    if not settings.given_proportions:
+        settings = replace(settings, memory_proportion=_MEMORY_PROPORTION, later_proportions=())
+    stages = replace(settings.stages, may_pipeline=False)
+    return replace(settings, generation=generation, stages=stages, outputs=OutputPolicy())
+
+
+def request_for(model: Any, shapes: Shapes, settings: Settings) -> CompileRequest:
     if (
         others := set(getattr(model.config.get_text_config(decoder=True), "layer_types", None) or ())
         - _ATTENTION_LAYERS
@@ -46,10 +53,7 @@ def request_for(model: Any, shapes: Shapes, settings: Settings, generation: Gene
         return _Program(model, shapes, recording, inputs).record()
 
     program.__name__ = type(model).__name__
-    bound, stages = MethodType(program, model), replace(settings.stages, may_pipeline=False)
-    settings = replace(settings, generation=generation, stages=stages, outputs=OutputPolicy())
-    if not settings.given_proportions:
-        settings = replace(settings, memory_proportion=_MEMORY_PROPORTION, later_proportions=())
+    bound = MethodType(program, model)
     return CompileRequest(bound, bind(bound, (), _blank_inputs(shapes)), settings)
 
 

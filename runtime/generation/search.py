@@ -1,6 +1,6 @@
 """One search for tokens: what the host sends the chips in each step, and what it gets back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import inf
 from typing import Any, Protocol
@@ -37,11 +37,11 @@ _KNOWN_TENSORS = {"attention_mask", "position_ids", "decoder_attention_mask", "d
 
 class Chips(Protocol):
     settings: Settings
+    forward: Callable[..., Any]
 
     def start(self, shapes: Shapes, expected: Generation) -> None: ...
     def run(self, entry_point: str, inputs: Mapping[str, Tensor]) -> list[Tensor]: ...
     def finish(self, done: Generation) -> None: ...
-    def forward(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
 def unsupported(what: str) -> Error:
@@ -80,7 +80,12 @@ class Search:
         self._shapes = Shapes(
             rows,
             *cache_and_chunk(
-                model, chips.settings, rows, self._prompt_tokens, most, config.prefill_chunk_size
+                model,
+                chips.settings.streams_weights,
+                rows,
+                self._prompt_tokens,
+                most,
+                config.prefill_chunk_size,
             ),
             None if self._on_host else banned,
             takes_positions,

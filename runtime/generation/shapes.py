@@ -9,11 +9,12 @@ from typing import Any
 import torch
 
 from ...compiler.frontend import parameters_of
-from ...compiler.settings import Generation, Settings
+from ...compiler.settings import Generation
 from ...tiles.errors import Error
 from ...tiles.numbers import Shape, round_up
 
 ENCODER, PREFILL, DECODE = "encoder", "prefill", "decode"
+PROMPT_TOKENS, NEW_TOKENS = 512, 128  # of an estimate, by default
 LEAST_BANNED = 4
 
 _CACHE_GRAIN, _SOURCE_GRAIN = 128, 32  # tokens
@@ -58,13 +59,13 @@ class Shapes:
 
 
 def cache_and_chunk(
-    model: Any, settings: Settings, rows: int, prompt_tokens: int, new_tokens: int, chunk: int | None
+    model: Any, streams: bool, rows: int, prompt_tokens: int, new_tokens: int, chunk: int | None
 ) -> tuple[int, int]:
     cache = _bucket(model, prompt_tokens + new_tokens - 1, _CACHE_GRAIN)
     if prompt_tokens <= _DECODED_PROMPT:
         return cache, 0
     if chunk is None:
-        most = max(1, (_STREAMED_CHUNK_ROWS if settings.streams_weights else _CHUNK_ROWS) // rows)
+        most = max(1, (_STREAMED_CHUNK_ROWS if streams else _CHUNK_ROWS) // rows)
         chunk = min(most, next((size for size in _CHUNKS if size >= prompt_tokens - 1), most))
     return cache, min(_count("prefill_chunk_size", chunk), cache)
 
@@ -93,7 +94,7 @@ def _bucket(model: Any, count: int, grain: int) -> int:
 
 
 def expected_generation(
-    model: Any, settings: Settings, batch: int, prompt_tokens: int, new_tokens: int, chunk: int | None = None
+    model: Any, streams: bool, batch: int, prompt_tokens: int, new_tokens: int, chunk: int | None = None
 ) -> tuple[Shapes, Generation]:
     """Of a greedy search. Where there is an encoder the prompt is its input, unless that takes sound."""
     batch, prompt_tokens, new_tokens = map(
@@ -101,7 +102,7 @@ def expected_generation(
     )
     sources = _expected_sources(model, batch, prompt_tokens) if model.config.is_encoder_decoder else ()
     decoded = 1 if sources else prompt_tokens
-    sizes = cache_and_chunk(model, settings, batch, decoded, new_tokens, chunk)
+    sizes = cache_and_chunk(model, streams, batch, decoded, new_tokens, chunk)
     takes_positions = not sources and "position_ids" in parameters_of(model).parameters
     shapes = Shapes(
         batch, *sizes, LEAST_BANNED, takes_positions, False, needs_shifting(model, takes_positions), sources

@@ -18,6 +18,7 @@ from ..options.settings import settings_of
 from ..trainers import OPTIMIZERS
 
 TARGET_FIELDS = tuple(field.name for field in dataclasses.fields(Target) if field.type in ("int", "float"))
+GENERATION_AXES = ("prompt_tokens", "new_tokens")
 TRAINING_AXES = ("optimizer", "state_type", "accumulation", "recomputation")
 
 _ANY_CHIP = Target.load()  # a field has the same limits on all
@@ -26,6 +27,11 @@ _BYTE_UNITS = {"kib": 2**10, "mib": 2**20, "gib": 2**30}
 _FLOAT_TYPES = {
     **dict.fromkeys(("float32", "float", "fp32"), "float32"),
     **dict.fromkeys(("float16", "half", "fp16"), "float16"),
+}
+_PRECISIONS = {
+    **_FLOAT_TYPES,
+    **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
+    **dict.fromkeys(("float8", "fp8"), "float8"),
 }
 _SWITCHES = {
     **dict.fromkeys(("on", "true", "yes", "1"), True),
@@ -101,6 +107,19 @@ def _float_type(value: Any) -> str:
     return _FLOAT_TYPES[name]
 
 
+def _precision(value: Any) -> str:
+    name = str(value).strip().lower().removeprefix("torch.")
+    if not isinstance(value, str | torch.dtype) or name not in _PRECISIONS:
+        raise Error("give float32, float16, bfloat16 or float8.")
+    return _PRECISIONS[name]
+
+
+def _weight_type(value: Any) -> str:
+    if (name := str(value).strip().lower().removeprefix("torch.")) not in ("int8", "int4", "none"):
+        raise Error("give int8, int4, or none for the model's own.")
+    return name
+
+
 def _switch(value: Any) -> bool:
     if (word := str(value).strip().lower()) not in _SWITCHES:
         raise Error("give on or off.")
@@ -140,7 +159,10 @@ def _target_field(name: str, value: Any) -> Any:
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "batch": _count,
-    "precision": _float_type,
+    "prompt_tokens": _count,
+    "new_tokens": _count,
+    "precision": _precision,
+    "weights": _weight_type,
     "partials": _float_type,
     "memory_proportion": _proportion,
     "chips": _chips,

@@ -5,10 +5,11 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 from ...compiler.frontend import failing_line
 from ...tiles.errors import Error
-from .graphs import Graphs, Variant
+from .graphs import AnyGraphs
 from .grid import Point
 from .pools import Pool
 from .worker import Outcome, failure
@@ -18,7 +19,7 @@ _DIED = "Its worker process died, also when the point ran alone. It may need mor
 
 
 class Dispatcher:
-    def __init__(self, graphs: Graphs, pool: Pool, record: Callable[[Point, Outcome], None]) -> None:
+    def __init__(self, graphs: AnyGraphs, pool: Pool, record: Callable[[Point, Outcome], None]) -> None:
         self._graphs, self._pool, self._record = graphs, pool, record
         self._lock, self._is_stopped = threading.Lock(), False
         self._running = 0
@@ -26,7 +27,7 @@ class Dispatcher:
         self._orphans: list[tuple[Point, bytes]] = []  # points whose worker died, with their graphs
 
     def run(self, points: Sequence[Point]) -> None:
-        variants: dict[Variant, list[Point]] = {}
+        variants: dict[object, list[Point]] = {}
         for point in points:
             variants.setdefault(self._graphs.variant(point), []).append(point)
         try:
@@ -41,7 +42,7 @@ class Dispatcher:
             with self._lock:
                 self._is_stopped = True
 
-    def _start_variant(self, variant: Variant, points: list[Point]) -> None:
+    def _start_variant(self, variant: Any, points: list[Point]) -> None:
         try:
             graph = self._graphs.packed_graph(variant)
         except Exception as error:  # the model's own code may object, in any way, to another type or batch

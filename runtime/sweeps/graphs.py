@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -11,8 +11,9 @@ from ...compiler.digest import compiler_digest, graph_digest
 from ...compiler.frontend import Arguments, CapturedModel, capture, owner_of
 from ...compiler.ir.training import Optimizer
 from ...compiler.request import CompileRequest
-from ...compiler.settings import Batching
+from ...compiler.settings import Batching, Generation, Settings
 from ...tiles.errors import Error
+from ..generation import NEW_TOKENS, PROMPT_TOKENS, Shapes, expected_generation, request_for, settings_for
 from ..options.options import Options
 from ..options.settings import settings_of
 from .fingerprint import fingerprint
@@ -53,22 +54,11 @@ class Graphs:
 
     def identity(self) -> dict[str, str]:
         """All that shapes the figures, besides a point's own values. The values of weights do not."""
-        base, captured = self._base, self._captured
-        return {
-            "inputs": fingerprint(base.arguments.signature[1]),
-            "model": fingerprint(
-                captured.name,
-                graph_digest(captured.graph),
-                _annotations(captured),
-            ),
-            "options": fingerprint(self._settings.for_program()),
-            "tilesim": fingerprint(compiler_digest()),
-        }
+        return _identity(self._base.arguments.signature[1], self._captured, self._settings)
 
     def variant(self, point: Point) -> Variant:
-        dtype = getattr(torch, point.values["precision"]) if "precision" in point.values else None
         batch = point.values.get("batch", self._base.arguments.samples)
-        return Variant(batch, None if self._float_types <= {dtype} else dtype)
+        return Variant(batch, point.float_type(self._float_types))
 
     def packed_graph(self, variant: Variant) -> bytes:
         request = self._base
@@ -81,6 +71,50 @@ class Graphs:
     def packed_settings(self, point: Point) -> bytes:
         optimizer = self._optimizer and point.optimizer(self._optimizer)
         return pickle.dumps(settings_of(point.options(self._options), None, optimizer))
+
+
+class GenerationGraphs:
+    """The same for a language model, whose inputs follow from each point."""
+
+    def __init__(self, model: Any, options: Options) -> None:
+        self._model, self._options = model, options.clone().setTarget(options.target)
+        self._float_types = {x.dtype for x in model.parameters() if x.is_floating_point()}
+
+    def identity(self) -> dict[str, str]:
+        settings = settings_of(self._options)
+        captured = request_for(
+            self._model, expected_generation(self._model, False, 1, 1, 1)[0], settings
+        ).capture()
+        return _identity("generation", captured, settings)
+
+    def _expected(self, point: Point) -> tuple[Shapes, Generation]:
+        defaults = {"weight_streaming": self._options.weight_streaming, "batch": 1}
+        defaults |= {"prompt_tokens": PROMPT_TOKENS, "new_tokens": NEW_TOKENS}
+        return expected_generation(self._model, *(point.values.get(*pair) for pair in defaults.items()))
+
+    def variant(self, point: Point) -> tuple[Shapes, torch.dtype | None]:
+        return self._expected(point)[0], point.float_type(self._float_types)
+
+    def packed_graph(self, variant: tuple[Shapes, torch.dtype | None]) -> bytes:
+        request = request_for(self._model, variant[0], settings_of(self._options))
+        return pickle.dumps(
+            (request.with_float_type(variant[1]) if variant[1] else request).capture().without_model()
+        )
+
+    def packed_settings(self, point: Point) -> bytes:
+        return pickle.dumps(settings_for(settings_of(point.options(self._options)), self._expected(point)[1]))
+
+
+AnyGraphs: TypeAlias = Graphs | GenerationGraphs
+
+
+def _identity(inputs: Any, captured: CapturedModel, settings: Settings) -> dict[str, str]:
+    return {
+        "inputs": fingerprint(inputs),
+        "model": fingerprint(captured.name, graph_digest(captured.graph), _annotations(captured)),
+        "options": fingerprint(settings.for_program()),
+        "tilesim": fingerprint(compiler_digest()),
+    }
 
 
 def _annotations(captured: CapturedModel) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,6 +38,13 @@ class Point:
             options.setAvailableMemoryProportion(on_every_chip(values["memory_proportion"]))
         if "partials" in values:
             options.Precision.setPartialsType(getattr(torch, values["partials"]))
+        if "precision" in values and (values["precision"] != "float8" or not base.Precision.float8):
+            options.Precision.enableFloat8(values["precision"] == "float8")
+        if "weights" in values:
+            skipped = base.Precision.weight_type[1] if base.Precision.weight_type else ()
+            options.Precision.setWeightType(
+                None if values["weights"] == "none" else values["weights"], skipped
+            )
         if "chips" in values:
             options.setChips(values["chips"])
         if "tensor_parallel" in values:
@@ -54,6 +61,12 @@ class Point:
             options.Training.enableRecomputation(values["recomputation"])
             options._Popart.set("autoRecomputation", None)  # it would overrule that
         return options
+
+    def float_type(self, present: Set[torch.dtype]) -> torch.dtype | None:
+        """To convert a model to, if that changes anything. One with products in float8 is otherwise half."""
+        name = self.values.get("precision")
+        dtype = getattr(torch, name.replace("float8", "float16")) if name else None
+        return None if present <= {dtype} else dtype
 
     def optimizer(self, base: Optimizer) -> Optimizer:
         """Another kind trains the same groups of parameters."""

@@ -33,6 +33,9 @@ class _Figures(BaseModel):
     fullest_tile_bytes: NonNegativeInt
     chips_used: PositiveInt
     sram_bytes: PositiveInt
+    tokens_per_second: NonNegativeFloat | None = None
+    seconds_per_token: NonNegativeFloat | None = None
+    seconds_to_first_token: NonNegativeFloat | None = None
 
 
 class Journal:
@@ -83,7 +86,7 @@ class Journal:
             with suppress(ValueError, TypeError, KeyError, RecursionError):  # that point runs again
                 entry = json.loads(line)
                 key = json.dumps(entry["point"], sort_keys=True)
-                self.priced[key] = _Figures.model_validate(entry).model_dump()
+                self.priced[key] = _Figures.model_validate(entry).model_dump(exclude_none=True)
         if not data.endswith(b"\n"):
             self._append(b"\n")  # so that a torn line does not take the next one with it
 

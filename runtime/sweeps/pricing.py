@@ -1,14 +1,16 @@
 """Plans and prices one point from its graph alone."""
 
+from functools import partial
 from typing import Any
 
 from ...compiler.driver import compile_graph
 from ...compiler.ir.captured import CapturedGraph
 from ...compiler.settings import Settings
+from ...reports.pareto import TOKEN_FIGURES
 from ...tiles.errors import Error
 from ...tiles.support.locks import holding_off_forks
 from ..compilation import no_progress
-from ..compiled import count, priced
+from ..compiled import count, new_tracer, priced
 
 
 @holding_off_forks()
@@ -16,8 +18,9 @@ def figures(captured: CapturedGraph, settings: Settings) -> dict[str, Any]:
     parts = settings.batching.micro_batches
     if parts > 1 and (flat := [name for name, shape in captured.batched_inputs.items() if not shape]):
         raise Error(f"The input {flat[0]} has no first axis to cut into {parts} micro-batches.")
-    executable = compile_graph(captured, settings, count, no_progress).executable
-    data = priced(executable, None)[1].to_dict()
+    tracer = new_tracer()
+    executable = compile_graph(captured, settings, partial(count, tracer=tracer), no_progress).executable
+    data = priced(executable, None, generation=settings.generation, tracer=tracer)[1].to_dict()
     peaks = data["memory"]["peak_by_tile"]
     return {
         "fits": data["fits"],
@@ -28,4 +31,5 @@ def figures(captured: CapturedGraph, settings: Settings) -> dict[str, Any]:
         "fullest_tile_bytes": max(peaks),
         "chips_used": len(data["cycles"]["chips"]),
         "sram_bytes": len(peaks) * data["target"]["tile_bytes"],
+        **({key: data["generation"][key] for key in TOKEN_FIGURES} if settings.generation else {}),
     }

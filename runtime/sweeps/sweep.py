@@ -12,14 +12,15 @@ from ...compiler.frontend import bind
 from ...reports.sweep import Sweep
 from ...tiles.errors import Error
 from ..execution.executor import unwrapped
+from ..generation import generating_model
 from ..options.options import Options
 from ..options.settings import checked_options
 from ..trainers import trainer_of
-from .axes import TRAINING_AXES
+from .axes import GENERATION_AXES, TRAINING_AXES
 from .cluster import Cluster
 from .dispatch import Dispatcher
 from .file import read_axes
-from .graphs import Graphs
+from .graphs import AnyGraphs, GenerationGraphs, Graphs
 from .grid import Point, checked_axes, points_of
 from .journal import Journal
 from .pools import OwnProcess, Pool, Processes
@@ -42,6 +43,7 @@ def sweep(
     """Estimates the call for every combination in `vary`, as in `{"batch": [1, 4], "tiles": [64, 256]}`.
 
     A training executor is swept with its own options and optimizer.
+    With `prompt_tokens` or `new_tokens` among the axes, it estimates a language model's generation.
     `directory` gets the table, the plot, and a journal from which the same call resumes.
     Points run in `workers` local processes (with 0, in this one), or on a Dask `scheduler`.
     """
@@ -54,6 +56,14 @@ def sweep(
         raise Error(
             f"The axis {names[0]} is for training. Sweep tilesim.trainingModel(model, options, optimizer)."
         )
+    folder = None if directory is None else Path(directory).expanduser()
+    if any(name in GENERATION_AXES for name in axes):
+        if args or kwargs or trainer:
+            raise Error(
+                "A sweep of prompt_tokens or new_tokens takes a language model alone, without inputs."
+            )
+        of_tokens = GenerationGraphs(generating_model(model), checked_options(options))
+        return run(of_tokens, points_of(axes), folder, workers, scheduler, progress)
     try:
         arguments = bind(model, args, kwargs)
     except TypeError as error:
@@ -62,7 +72,6 @@ def sweep(
         (trainer.executor.options, trainer.optimizer) if trainer else (checked_options(options), None)
     )
     graphs = Graphs(model, arguments, options, "batch" in axes, optimizer)
-    folder = None if directory is None else Path(directory).expanduser()
     return run(graphs, points_of(axes), folder, workers, scheduler, progress)
 
 
@@ -76,7 +85,7 @@ def check_workers(workers: int | None, scheduler: Any) -> None:
 
 
 def run(
-    graphs: Graphs,
+    graphs: AnyGraphs,
     points: Sequence[Point],
     directory: Path | None,
     workers: int | None,
@@ -111,7 +120,7 @@ def run(
 
 def _fill(
     outcomes: dict[Point, Outcome],
-    graphs: Graphs,
+    graphs: AnyGraphs,
     points: Sequence[Point],
     journal: Journal,
     open_pool: Callable[[], Pool],

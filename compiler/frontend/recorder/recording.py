@@ -118,7 +118,7 @@ class Recording(TorchFunctionMode):
     @contextlib.contextmanager
     def entry_point(self, name: str) -> Iterator[None]:
         """The ops inside make a part of the program that the host runs by itself."""
-        self.tape.entry_point, self.block = name, None
+        self.tape.entry_point, self.block, self._ops = name, None, 0
         self.push_name_scope(name)
         yield
         self.pop_name_scope()

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ _DEFAULT_IMAGE_SIZE = 224
 _DEFAULT_TOKENS = 128
 _DEFAULT_SAMPLES = 16_000  # a second of speech
 _POSITIONS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+# For the last two, a configuration may name kernels to download.
+_NO_CODE = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
 _OWN_CODE = (
     "it comes with its own Python code, which tilesim never runs. "
     "If you trust that, load the model in a file of yours, and give FILE.py:NAME."
@@ -23,7 +26,9 @@ _UNSAFE_WEIGHTS = (
 )
 
 
-def from_hub(name: str) -> Any:
+@contextmanager
+def _loading(name: str) -> Iterator[Any]:
+    """Gives the transformers module."""
     try:
         import transformers
         from transformers import dynamic_module_utils
@@ -33,23 +38,49 @@ def from_hub(name: str) -> Any:
     # The parts of a model are built without our trust_remote_code. With no time to ask, they refuse too.
     dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        model = _model_class(config).from_pretrained(
-            name,
-            config=config,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            weights_only=True,
-            # For these two, a configuration may name kernels to download.
-            attn_implementation=None,
-            experts_implementation=None,
-        )
+        yield transformers
     except pickle.UnpicklingError:
         raise Error(f"Cannot load hf:{name}: {_UNSAFE_WEIGHTS}") from None
     except Exception as error:  # each format and each family has its own
         reason = _OWN_CODE if "trust_remote_code" in str(error) else error
         raise Error(f"Cannot load hf:{name}: {reason}") from None
-    return model.eval()
+
+
+def from_hub(name: str) -> Any:
+    with _loading(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        kind = _model_class(config)
+        return kind.from_pretrained(
+            name, config=config, dtype=torch.float32, weights_only=True, **_NO_CODE
+        ).eval()
+
+
+def language_model_from_hub(name: str, dtype: torch.dtype | None, with_weights: bool) -> Any:
+    """By default in the type that its configuration names. Without weights, only that is read."""
+    with _loading(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        _model_class(config)  # refuses one that needs its own code
+        kind, how = _language_class(config), {"dtype": dtype or config.dtype or torch.float32, **_NO_CODE}
+        if with_weights:
+            return kind.from_pretrained(name, config=config, weights_only=True, **how).eval()
+        if getattr(config, "quantization_config", None):
+            print(f"The estimate ignores how hf:{name} is quantized. Say that with --weights.")
+        with torch.device("meta"):
+            return kind.from_config(config, **how).eval()
+
+
+def _language_class(config: Any) -> Any:
+    import transformers
+
+    if not config.is_encoder_decoder:
+        return transformers.AutoModelForCausalLM
+    is_speech = type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING
+    return transformers.AutoModelForSpeechSeq2Seq if is_speech else transformers.AutoModelForSeq2SeqLM
+
+
+def tokenizer_from_hub(name: str) -> Any:
+    with _loading(name) as transformers:
+        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
 def _model_class(config: Any) -> Any:

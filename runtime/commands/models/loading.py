@@ -16,8 +16,9 @@ from ....compiler.frontend import Arguments, bind
 from ....compiler.frontend.torch_private import tree_leaves, tree_map_only
 from ....tiles.errors import Error
 from ...compilation import checked_model
+from ...generation import can_generate
 from .builtin import BUILT_IN
-from .hub import decoder_start, default_inputs, from_hub, vocabulary
+from .hub import decoder_start, default_inputs, from_hub, language_model_from_hub, vocabulary
 from .inputs import parse_input, placeholder, realised
 from .losses import add_loss, classifier_with_loss, decoder_tokens
 
@@ -52,8 +53,8 @@ def load_model(
     """To train, a built-in model or one from the hub gets a loss and labels. A user's own must have them."""
     given = [parse_input(text) for text in inputs]
     torch.manual_seed(0)
-    is_from_hub = name.lower().startswith(_HUB)
-    model, args, kwargs = (from_hub(name[len(_HUB) :]), (), {}) if is_from_hub else _find(name, batch)
+    is_from_hub = (own := hub_name(name)) is not None
+    model, args, kwargs = _find(name, batch) if own is None else (from_hub(own), (), {})
     if given:
         args = tuple(tensor for keyword, tensor in given if keyword is None)
         kwargs = {keyword: tensor for keyword, tensor in given if keyword is not None}
@@ -78,6 +79,19 @@ def load_model(
         with suppress(NotImplementedError):  # an exported model keeps its mode
             model.train()
     return model, args, kwargs
+
+
+def hub_name(name: str) -> str | None:
+    return name[len(_HUB) :] if name.lower().startswith(_HUB) else None
+
+
+def load_language_model(name: str, dtype: torch.dtype | None, with_weights: bool) -> Any:
+    if (own := hub_name(name)) is not None:
+        return language_model_from_hub(own, dtype, with_weights)
+    model: Any = _find(name, None)[0]
+    if not can_generate(model):
+        raise Error(f"{name} is no Hugging Face model with a language head, so it has no tokens to count.")
+    return model.to(dtype) if dtype else model
 
 
 def _find(name: str, batch: int | None) -> Call:
