@@ -187,7 +187,8 @@ class Settings:
 
     def for_program(self) -> Settings:
         """Equal for settings that give the same program."""
-        return replace(self, cache_folder=None, report_folder=None, allows_overflow=False, ignored=())
+        plain = replace(self, cache_folder=None, report_folder=None, allows_overflow=False, ignored=())
+        return replace(plain, generation=None)  # the graph has its shapes
 
     def ignored_with(self, chips: int) -> list[str]:
         """A proportion for a chip that is not there matters only if it says something new."""

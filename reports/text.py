@@ -1,6 +1,7 @@
 """How figures and names are written, in every kind of report."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -103,9 +104,11 @@ def layer(entry: Data) -> str:
 
 
 def shortened(name: str, width: int) -> str:
-    """The end of a path tells layers apart."""
+    """The end of a path tells layers apart, and the start the phases of generation."""
     if len(name) <= width:
         return name
+    if phase := re.match("(encoder|prefill|decode)/", name):
+        return phase[0] + shortened(name[phase.end() :], width - phase.end())
     end = name[3 - width :]
     whole_parts = end.partition(".")[2]
     return "..." + (whole_parts if 2 * len(whole_parts) > len(end) else end)

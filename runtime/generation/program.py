@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from inspect import Parameter, Signature
 from math import inf
 from types import MethodType
 from typing import Any
@@ -34,10 +35,8 @@ def settings_for(settings: Settings, generation: Generation) -> Settings:
 
 
 def request_for(model: Any, shapes: Shapes, settings: Settings) -> CompileRequest:
-    if (
-        others := set(getattr(model.config.get_text_config(decoder=True), "layer_types", None) or ())
-        - _ATTENTION_LAYERS
-    ):
+    layer_types = getattr(model.config.get_text_config(decoder=True), "layer_types", None) or ()
+    if others := set(layer_types) - _ATTENTION_LAYERS:
         raise _no_cache_error(model, f"has layers of the type {min(others)}")
 
     if not (has_fixed_cache(model) or shapes.shifts):
@@ -52,14 +51,11 @@ def request_for(model: Any, shapes: Shapes, settings: Settings) -> CompileReques
             raise Error("A model with TorchScript or quantized modules cannot generate. Use setWeightType.")
         return _Program(model, shapes, recording, inputs).record()
 
-    program.__name__ = type(model).__name__
+    inputs = _blank_inputs(shapes)
+    parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("model", *inputs)]
+    program.__name__, vars(program)["__signature__"] = type(model).__name__, Signature(parameters)
     bound = MethodType(program, model)
-    return CompileRequest(bound, bind(bound, (), _blank_inputs(shapes)), settings)
-
-
-def input_name(entry_point: str, name: str) -> str:
-    """As a program's arguments have it."""
-    return f"inputs.{entry_point}_{name}"
+    return CompileRequest(bound, bind(bound, (), inputs), settings)
 
 
 def _blank_inputs(shapes: Shapes) -> dict[str, Tensor]:
@@ -120,10 +116,10 @@ class _Program:
         from .cache import Write, self_attention_cache
 
         shapes, recording = self._shapes, self._recording
-        ids, positions, start, order = (
-            self._inputs.get(f"{entry_point}_{name}") for name in ("ids", "positions", "start", "order")
+        ids, positions, start = (
+            self._inputs[f"{entry_point}_{name}"] for name in ("ids", "positions", "start")
         )
-        assert ids is not None and positions is not None and start is not None  # noqa: PT018
+        order = self._inputs.get(f"{entry_point}_order")
         past, is_real = shapes.cache_tokens - ids.shape[1] if shapes.shifts else start, positions >= 0
         write = Write(shapes.cache_tokens, past + torch.arange(ids.shape[1]), past, order)
         mask = recording.shared_state("the mask", (shapes.rows, shapes.cache_tokens), torch.bool)

@@ -12,7 +12,7 @@ from torch.nn.functional import one_hot, pad
 from ...compiler.frontend import current_line
 from ...compiler.settings import Generation, Settings
 from ...tiles.errors import Error
-from .program import ENCODED, input_name
+from .program import ENCODED
 from .shapes import (
     DECODE,
     ENCODER,
@@ -116,7 +116,7 @@ class Search:
         steps = [(DECODE, length - 1)] if self._seen is not None else self._shapes.steps(length)
         for entry_point, start in steps:
             inputs = self._sources if entry_point == ENCODER else self._inputs(entry_point, start, tokens)
-            results = self._chips.run(entry_point, {input_name(entry_point, n): x for n, x in inputs.items()})
+            results = self._chips.run(entry_point, {f"{entry_point}_{n}": x for n, x in inputs.items()})
         self._seen, self._new_tokens, scores = sequences.clone(), self._new_tokens + 1, results[0]
         if not self._on_host:
             scores = one_hot(scores.long(), self._vocabulary).float()

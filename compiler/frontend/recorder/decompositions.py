@@ -16,7 +16,6 @@ from ..torch_private import (
     decomposition_table,
     elementwise_dtypes,
 )
-from .experts import grouped_product
 from .fake_quantization import FAKE_QUANTIZATION_RULES
 from .gradient_rules import GRADIENT_RULES
 from .pt2e import PT2E_RULES
@@ -53,7 +52,6 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """A composite op needs none."""
     table: dict[Any, Callable[..., Any]] = dict(core_decompositions())
     table |= {op: decomposition_table[op] for op in map(overload, _FURTHER.split())}
-    table[overload("_grouped_mm")] = grouped_product
     table |= RULES | GRADIENT_RULES | FAKE_QUANTIZATION_RULES
     return {
         op: _after_promotion(rule) if _promotes(op) else rule for op, rule in table.items() if not is_kept(op)

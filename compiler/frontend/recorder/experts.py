@@ -4,7 +4,7 @@ The weights then stay where they are, and the routing only says how much of each
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -54,14 +54,18 @@ def _as_one_wide_layer(
     return result + shares @ experts.down_proj_bias if experts.has_bias else result
 
 
-def grouped_product(x: Tensor, weights: Tensor, offs: Tensor | None = None, *more: Any, **named: Any) -> Any:
-    """`grouped_mm` of rows that are sorted by expert. `offs` has the end of each one's."""
-    if (
-        (x.dim(), weights.dim()) != (2, 3)
-        or offs is None
-        or any(own is not None for own in (*more, *named.values()))
-    ):
-        return NotImplemented
-    rows = torch.arange(len(x), dtype=offs.dtype)[:, None]
-    owners = (rows >= offs[:-1]).sum(1)
+def grouped_product(
+    _: Any,
+    original: Callable[..., Tensor],
+    x: Tensor,
+    weights: Tensor,
+    offs: Tensor | None = None,
+    *more: Any,
+    **named: Any,
+) -> Tensor:
+    """Stands in for `grouped_mm` of rows that are sorted by expert. `offs` has the end of each one's."""
+    is_plain = all(own is None for own in (*more, *named.values()))
+    if (x.dim(), weights.dim()) != (2, 3) or offs is None or not is_plain:
+        return original(x, weights, offs, *more, **named)
+    owners = (torch.arange(len(x), dtype=offs.dtype)[:, None] >= offs[:-1]).sum(1)
     return (x @ weights).gather(0, owners.view(1, -1, 1).expand(1, -1, weights.shape[2]))[0]

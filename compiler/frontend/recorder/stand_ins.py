@@ -22,6 +22,7 @@ from .checks import checked
 from .control import branch
 from .ctc import ctc_loss
 from .errors import data_dependence_error
+from .experts import grouped_product
 from .formulas import has_gradient
 from .known import known_value
 from .recording import Recording
@@ -153,6 +154,7 @@ STAND_INS: dict[str, _Function] = {
     "cond": _cond,
     **{name: partial(_recurrent, name) for name in CELLS},
     "ctc_loss": ctc_loss,
+    "_grouped_mm": grouped_product,
     "gaussian_nll_loss": partial(checked, "var has negative entry/entries"),
     "_pack_padded_sequence": refuse_packed,
     "__bool__": _truth,

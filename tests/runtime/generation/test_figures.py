@@ -26,9 +26,9 @@ def profile(model):
 
 @pytest.mark.parametrize("family", ["llama", "t5"])
 def test_an_estimate_has_the_figures_of_a_run(family):
-    model = language_model(family, num_hidden_layers=1)
+    model = language_model(family)
     ours = check_tokens(model, **padded_prompts(model), min_new_tokens=8).profile().to_dict()
-    expected = tilesim.estimate_generation(model.to("meta"), 2, 19, 8, chip(), prefill_chunk_size=8).to_dict()
+    expected = tilesim.estimate_generation(model, 2, 19, 8, chip(), prefill_chunk_size=8).to_dict()
     assert all(ours[key] == expected[key] for key in ("generation", "cycles"))
     assert ours["memory"]["peak_by_tile"] == expected["memory"]["peak_by_tile"]
 

@@ -11,9 +11,14 @@ from support import chip
 
 @pytest.mark.parametrize("family", ["mistral", "gpt_oss", "gpt2", "gpt_neo", "t5", "bart"])
 def test_padded_batches_in_chunks(family):
-    """With 29 positions, GPT-2's last chunk would pass their end."""
+    """Scores show more than tokens. With 29 positions, GPT-2's last chunk would pass their end."""
     model = language_model(family)
-    check_tokens(model, **padded_prompts(model, tokens=26), max_new_tokens=4, min_new_tokens=4)
+    how = padded_prompts(model, tokens=26) | {"return_dict_in_generate": True, "output_logits": True}
+    how |= {"max_new_tokens": 4, "min_new_tokens": 4}
+    ours = tilesim.inferenceModel(model, chip()).generate(**how, prefill_chunk_size=8)
+    theirs = model.generate(**how)
+    assert ours.sequences.equal(theirs.sequences)
+    torch.testing.assert_close(ours.logits, theirs.logits, rtol=0, atol=1e-4 * float(theirs.logits[0].max()))
 
 
 def test_whisper_encodes_on_the_chips_and_they_rule_its_tokens_out():
@@ -165,3 +170,9 @@ def test_other_models_and_options_are_refused(llama, tmp_path):
         tilesim.inferenceModel(llama[0], chip().replicationFactor(2)).generate(ids, max_new_tokens=1)
     with pytest.raises(tilesim.Error, match="cannot be saved"):
         check_tokens(llama[0], executor=llama[1]).save(tmp_path / "model.tilesim")
+
+
+def test_the_cache_on_disk_serves_other_lengths(tmp_path):
+    model, options = language_model(num_hidden_layers=1), chip().enableExecutableCaching(tmp_path)
+    assert check_tokens(model, options)._compiled().probes
+    assert not check_tokens(model, options, max_new_tokens=5)._compiled().probes
