@@ -9,10 +9,12 @@ from ..ir.recipe import computed
 from ..settings import Settings
 
 LARGEST_PIECE = 1 / 4  # of a chip, which also needs room for temporaries and for the weights that stay
+_LARGEST_WIDENED = 1 / 16  # which is there twice while its layer fetches it
 
 
 def cut_large_weights(graph: Graph, settings: Settings, with_tables: bool) -> Graph:
-    room = int(LARGEST_PIECE * settings.shards * settings.target.tiles * settings.target.tile_bytes)
+    share = _LARGEST_WIDENED if settings.integer_weights else LARGEST_PIECE
+    room = int(share * settings.shards * settings.target.tiles * settings.target.tile_bytes)
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         if not isinstance(op := node.op, Matmul | Gather) or (isinstance(op, Gather) and not with_tables):

@@ -16,7 +16,9 @@ from tilesim.tiles.errors import InvalidProgramError
 # From the best to the worst. An entry gets the worst verdict of its samples.
 VERDICTS = ("passed", "shape only", "refused", "wrong", "crashed")
 TILES = 7
-TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3}  # both relative and absolute; integers are exact
+_HALVES = (torch.float16, torch.bfloat16)
+# Both relative and absolute: for the narrow types, four times their epsilon. Integers are exact.
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3.2e-2}
 
 _TARGET = tilesim.Target.load("mk2").replace(tiles=TILES)
 _PLACE_OF_DIM = {"sort": 0, "argsort": 0, "median": 0, "nanmedian": 0, "topk": 1, "kthvalue": 1}
@@ -85,15 +87,15 @@ def by_shapes(actual, expected):
 def by_values(op, sample, dtype, actual, expected, in_float):
     """`in_float` gives torch's result for the same values in float32."""
     fault = _difference(op, sample, actual, expected, _tolerance(op, dtype))
-    if fault and dtype == torch.float16 and _forms(actual) == _forms(expected):
+    if fault and dtype in _HALVES and _forms(actual) == _forms(expected):
         # Some of torch's kernels round to half at every step. To be nearer the truth is no fault.
-        exact = tree_map(lambda x: _cast(x, torch.float32, torch.float16), in_float())
+        exact = tree_map(lambda x: _cast(x, torch.float32, dtype), in_float())
         fault = _difference(op, sample, actual, exact, _tolerance(op, dtype)) and fault
     return Outcome("wrong", f"{sample.summary()}\n{fault}") if fault else Outcome("passed")
 
 
 def widened(tensors):
-    return [_cast(copy_of(x), torch.float16, torch.float32) for x in tensors]
+    return [own.float() if own.dtype in _HALVES else own for own in map(copy_of, tensors)]
 
 
 def _judge_sample(op, sample, dtype):

@@ -61,3 +61,39 @@ def test_seven_billion_parameters_without_their_weights():
     with torch.device("meta"):
         model = hf.LlamaForCausalLM(hf.LlamaConfig()).half().eval()
     assert not tilesim.estimate(model, torch.zeros(1, 128, dtype=torch.long)).fits
+
+
+def require_same_tokens(name, loader, **inputs):
+    model = getattr(hf, loader).from_pretrained(name, dtype=torch.float32)
+    executor = tilesim.inferenceModel(model)
+    expected = model.generate(**inputs, max_new_tokens=24)
+    assert executor.generate(**inputs, max_new_tokens=24).tolist() == expected.tolist()
+    assert executor.profile().to_dict()["generation"]["on_host"] == []
+
+
+def test_smollm2_answers_as_on_the_cpu():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    chats = [
+        [{"role": "user", "content": text}] for text in ("What is a systolic array, in a few words?", "Hi!")
+    ]
+    inputs = hf.AutoTokenizer.from_pretrained(name, padding_side="left").apply_chat_template(
+        chats, add_generation_prompt=True, padding=True, return_tensors="pt"
+    )
+    require_same_tokens(name, "AutoModelForCausalLM", **inputs)
+
+
+def test_flan_t5_translates_as_on_the_cpu():
+    name, prompts = "google/flan-t5-small", [f"Translate to German: {text}" for text in TEXTS]
+    inputs = hf.AutoTokenizer.from_pretrained(name)(prompts, padding=True, return_tensors="pt")
+    require_same_tokens(name, "AutoModelForSeq2SeqLM", **inputs)
+
+
+@pytest.mark.parametrize("how", [{}, {"language": "de"}])
+def test_whisper_transcribes_as_on_the_cpu(how):
+    """Some notes, which is enough for it to hear words. Without a language it first looks for one."""
+    time = torch.arange(48_000)
+    sound = 0.3 * torch.sin(0.1 * time * (1 + time // 4000 % 3))
+    features = hf.AutoProcessor.from_pretrained("openai/whisper-tiny")(
+        sound.numpy(), sampling_rate=16_000, return_tensors="pt"
+    )
+    require_same_tokens("openai/whisper-tiny", "AutoModelForSpeechSeq2Seq", **features, **how)
