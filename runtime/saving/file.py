@@ -93,6 +93,7 @@ def _agreements(saved: Saved) -> Iterator[bool]:
     yield len(groups) in (0, program.replicas) and set(groups) == set(range(len(set(groups))))
     accumulation = executable.training.accumulation if executable.training else 1
     yield accumulation > 0 and all(stage.period in (1, accumulation) for stage in program.stages)
+    yield all(stage.runs == 1 for stage in program.stages)
     inputs = list(saved.arguments.micro_batch(*executable.batching.part(0, 0)).tensors.values())
     yield len(executable.outputs) == len(executable.result_types + executable.anchors) + len(
         executable.changed_inputs

@@ -94,7 +94,7 @@ RECORDS = {
     "Link": record(steps.Link, _OP),
     "Stage": record(
         program.ProgramStage,
-        "number chip links inputs from_io_tiles work to_io_tiles outputs period wave entry_point",
+        "number chip links inputs from_io_tiles work to_io_tiles outputs period wave entry_point runs",
     ),
     "Program": record(
         program.Program,

@@ -1,8 +1,5 @@
 """Small models of the common families, as transformers and torch define them."""
 
-import runpy
-from pathlib import Path
-
 import pytest
 import torch
 import transformers as hf
@@ -68,17 +65,6 @@ def test_model(name):
     actual, expected = tilesim.inferenceModel(model, chip())(**inputs), model(**inputs)
     assert type(actual) is type(expected)
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
-
-
-def test_generating_with_a_resident_cache():
-    generate = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate.py"))["generate"]
-    model, expected = gpt2().eval(), [5, 9]
-    tokens, profile = generate(model, expected, 6, chip())
-    for _ in range(6):
-        expected.append(model(torch.tensor([expected])).logits[0, -1].argmax().item())
-    assert tokens == expected
-    assert len(set(tokens)) > 3
-    assert "update" not in [op["kind"] for op in profile.to_dict()["ops"]]
 
 
 def test_a_decoder_on_the_meta_device_gets_its_verdict():

@@ -188,7 +188,7 @@ def test_a_failure_in_planning_is_a_row(tmp_path):
         ({"vary": {"batch": []}}, "has no values"),
         ({"vary": {"batch": 1, "Batch": 2}}, "given twice"),
         ({"vary": {"memory_proportion": [float("nan")]}}, "from 0 to 1"),
-        ({"vary": {"precision": ["int8"]}}, "float32 or float16"),
+        ({"vary": {"precision": ["int8"]}}, "float16, bfloat16 or float8"),
         ({"vary": {"tiles": [10**6]}}, "between 1 and 65,536"),
         ({"vary": {"tiles": ["1", "024"]}}, "commas separate values"),
         ({"vary": {"tile_bytes": ["64kB"]}}, "256KiB"),

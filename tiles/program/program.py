@@ -47,7 +47,7 @@ class ProgramStage:
     period: int = 1  # it works after every so many iterations, as an optimizer does that accumulates
     wave: int = 0  # from 1 for an optimizer's stages. Those of a wave work at once, after all before them
     entry_point: str = ""
-    runs: int = 1  # how often a call uses its entry point. This is for counting, and is not saved
+    runs: int = 1  # how often a call uses its entry point
 
     @property
     def ops(self) -> tuple[Op, ...]:
