@@ -99,6 +99,7 @@ def failing_line(error: BaseException) -> str | None:
 
 
 def callers_stack_level() -> int:
-    """The `stacklevel` that makes the caller's warning point at the user's line."""
-    frames = traceback.walk_stack(sys._getframe(1))
-    return next((n for n, (frame, _) in enumerate(frames, 1) if _is_users(frame)), 1)
+    """The `stacklevel` that makes the caller's warning point at the user's line, or else at a library's."""
+    frames = enumerate(traceback.walk_stack(sys._getframe(1)), 1)
+    users = [(bool(_INSTALLED.search(f.f_code.co_filename)), n) for n, (f, _) in frames if _is_users(f)]
+    return min(users, default=(False, 1))[1]

@@ -63,6 +63,8 @@ class Search:
         """`how` has the arguments of Hugging Face's search. `sources` are those of the encoder."""
         config, processors = how["generation_config"], how["logits_processor"]
         _require_supported(config, how)
+        if not all(x.numel() for x in (prompt, *(sources or {}).values())):
+            raise Error(f"{current_line()} gives generate() an empty prompt. Give it at least one token.")
         self._chips, self._beams = chips, config.num_beams or 1
         self._prefix = "decoder_" * model.config.is_encoder_decoder
         self._sources = _encoder_inputs(model, sources, how) if model.config.is_encoder_decoder else {}

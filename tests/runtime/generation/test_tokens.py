@@ -160,6 +160,18 @@ def test_what_is_not_supported_is_refused(llama, how, message):
         llama[1].generate(torch.arange(3, 12)[None], max_new_tokens=2, **how)
 
 
+def test_an_empty_prompt_is_refused(llama):
+    with pytest.raises(tilesim.Error, match=r"test_tokens.py:\d+.* an empty prompt"):
+        llama[1].generate(torch.zeros(1, 0, dtype=torch.long), max_new_tokens=2)
+
+
+def test_a_warning_names_the_users_line():
+    executor = tilesim.inferenceModel(language_model(num_hidden_layers=1).bfloat16(), chip())
+    with pytest.warns(UserWarning, match="no bfloat16") as caught:
+        executor.generate(torch.tensor([[3]]), max_new_tokens=1)
+    assert {own.filename for own in caught} == {__file__}
+
+
 def test_other_models_and_options_are_refused(llama, tmp_path):
     ids = torch.tensor([[3, 4]])
     with pytest.raises(tilesim.Error, match=r"test_tokens.py:\d+ asks Linear to generate"):
