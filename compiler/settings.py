@@ -104,6 +104,7 @@ class Generation:
     runs_to_first_token: Mapping[str, int]
     on_host: tuple[str, ...] = ()  # the work that needs the scores
     other_calls: int = 0  # of the model, each as a program of its own
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,8 @@ def priced(
     ]
     model = {"name": executable.model_name, "inputs": inputs}
     split = executable.split.lines if executable.split else ()
-    notes, training = executable.notes, _training_setup(executable.training) if executable.training else None
+    notes = (*executable.notes, *(generation.notes if generation else ()))
+    training = _training_setup(executable.training) if executable.training else None
     samples, asked = (generation.batch, vars(generation)) if generation else (executable.samples, None)
     profile = collect(
         traced, model, samples, notes, ignored_options, split, adviser, remedies, training, asked

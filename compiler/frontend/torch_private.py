@@ -1,6 +1,7 @@
 """Every private name of torch's that tilesim uses. A port to a new release of torch starts here."""
 
 import contextlib
+import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -57,6 +58,11 @@ ScriptGraph, parse_schema, inline_calls = _C.Graph, _C.parse_schema, _C._jit_pas
 ScriptParameters, ScriptBuffers, ScriptChildren = _C.ParameterDict, _C.BufferDict, _C.ModuleDict
 is_jit_tracing, traced_value = _C._is_tracing, _C._get_value_trace
 make_quantized = torch._make_per_tensor_quantized_tensor
+
+
+def register_quantized_ops() -> None:
+    """Torch cannot load a PT2E program without them."""
+    importlib.import_module("torch.ao.quantization.fx._decomposed")
 
 
 def new_fake_mode() -> FakeTensorMode:

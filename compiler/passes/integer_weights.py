@@ -11,13 +11,15 @@ from math import gcd, prod
 from ...tiles.numbers import FLOAT, INT8, DType, Shape, with_item
 from ...tiles.origin import Origins
 from ..ir.expression import Term, call, elementwise
-from ..ir.graph import Graph, IsExclusive, Node, rewrite_everywhere
+from ..ir.graph import Graph, IsExclusive, Node
 from ..ir.names import is_inside, require_modules
 from ..ir.ops import Constant, Conv, Gather, Matmul
-from ..ir.recipe import Recipe, computed, converted
+from ..ir.recipe import Recipe, computed, converted, main_tensor
 from ..settings import IntegerWeights
+from .shared_weights import rewrite_with_weights
 
 _GROUP = 64  # weights of 4 bits that share a scale
+_LEAST_GROUP = 16  # below which the scales take about as much as 4 bits save
 _SMALLEST_SCALE = 2.0**-24  # that float16 holds
 
 
@@ -42,40 +44,66 @@ class _Quantized:
 
 def with_integer_weights(graph: Graph, asked: IntegerWeights, shards: int) -> Graph:
     require_modules(graph, asked.skipped, "setWeightType")
+    outputs_first = cache(_outputs_first)
 
     @cache
     def quantized(weight: Node, sizes: Shape) -> _Quantized:
         outer, depth, inner = sizes
         # A group lies on one chip, however the layer is shared.
         group = gcd(depth // gcd(depth, shards), _GROUP) if asked.bits == 4 else 1
-        if group % 2:
+        if group < _LEAST_GROUP:
             return _quantized(weight, (outer, 1, 1, depth, inner))
         return _quantized(weight, (outer, depth // group, 2, group // 2, inner))
 
     def rule(node: Node, _: IsExclusive) -> Node | None:
         if not isinstance(op := node.op, Conv | Matmul | Gather):
             return None
-        port = int(not isinstance(op, Gather))
+        # Other lookups read masks and tables of angles, which rounding would ruin.
+        if isinstance(op, Gather) and "embedding" not in node.origins[0].op:
+            return None
+        is_left = isinstance(op, Matmul) and not isinstance(node.inputs[1].root.op, Constant)
+        port = int(not (is_left or isinstance(op, Gather)))
         weight, index = node.inputs[port].through_views()
-        is_matrix = isinstance(weight.op, Constant) and len(weight.shape) > 1 and weight.dtype.kind == "f"
-        if not is_matrix or weight.dtype.is_float8 or is_inside(node.origins[0].module, asked.skipped):
+        if not _is_float_weight(weight) or is_inside(node.origins[0].module, asked.skipped):
             return None
         if isinstance(op, Gather):
             is_whole = index == weight.index.reshape((1, weight.shape[0], weight.size // weight.shape[0]))
             return _gathered(node, quantized(weight, (*index.shape[1:], 1))) if is_whole else None
-        wide = quantized(weight, _around_sum(weight, node.inputs[1], op)).widened(node.origins[:1])
-        wide = wide.view(index.then(wide.index.reshape(weight.shape)), node.inputs[1].origins)
-        return replace(node, inputs=with_item(node.inputs, 1, wide))
+        operand = node.inputs[port]
+        if isinstance(op, Conv) and op.transposed and weight.size == operand.size:
+            weight, stored = outputs_first(weight, operand.shape, op.groups).through_views()
+            index = index.then(stored)
+        wide = quantized(weight, _around_sum(weight, node, port)).widened(node.origins[:1])
+        wide = wide.view(index.then(wide.index.reshape(weight.shape)), operand.origins)
+        return replace(node, inputs=with_item(node.inputs, port, wide))
 
-    return rewrite_everywhere(graph, rule)
+    return rewrite_with_weights(graph, rule)
 
 
-def _around_sum(weight: Node, operand: Node, op: Conv | Matmul) -> Shape:
+def _is_float_weight(x: Node) -> bool:
+    """One that the model stores, and no matrix that its code builds, such as a Fourier transform's."""
+    is_stored = isinstance(x.op, Constant) and main_tensor(x.op.recipe) is not None
+    return is_stored and len(x.shape) > 1 and x.dtype.kind == "f" and not x.dtype.is_float8
+
+
+def _outputs_first(weight: Node, shape: Shape, groups: int) -> Node:
+    """A transposed convolution's weight, as a view of one that has a row for each output channel."""
+    assert isinstance(weight.op, Constant)
+    inputs, outputs, taps = shape[0] // groups, shape[1], prod(shape[2:])
+    split = computed("reshape.default", weight.op.recipe, [groups, inputs, outputs, taps])
+    sizes = groups * outputs, inputs * taps
+    recipe = computed("reshape.default", computed("transpose.int", split, 1, 2), list(sizes))
+    rows = _constant(recipe, sizes, weight.dtype)
+    return rows.view(rows.index.reshape((groups, outputs, inputs, taps)).permute((0, 2, 1, 3)))
+
+
+def _around_sum(weight: Node, layer: Node, port: int) -> Shape:
     """The sizes before the axes that a layer sums over, of those, and after them."""
-    if isinstance(op, Conv):
+    operand = layer.inputs[port]
+    if not isinstance(layer.op, Matmul):
         return weight.shape[0], prod(weight.shape[1:]), 1
     columns_are_last = operand.through_views()[1].source_order()[-1] == len(operand.shape) - 1
-    if op.packed == columns_are_last:
+    if (layer.op.packed and port == 1) == columns_are_last:
         return prod(weight.shape[:-2]), *weight.shape[-2:]
     return prod(weight.shape[:-1]), weight.shape[-1], 1
 

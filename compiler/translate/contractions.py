@@ -8,7 +8,7 @@ from ...tiles.numbers import FLOAT
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import Constant, Matmul, bias_epilogue
-from .builder import Builder
+from .builder import Builder, UnsupportedError
 from .series import dot_products, with_axis
 from .table import translates
 
@@ -25,6 +25,9 @@ def of_one_type(b: Builder, *operands: Node | None) -> list[Node]:
     given = [operand for operand in operands if operand is not None]
     if len(dtypes := dict.fromkeys(operand.dtype.name for operand in given)) > 1:
         raise mixed_types_error(str(b.origins[0]), dtypes)
+    dtype = given[0].dtype
+    if dtype.is_float8 and not (dtype.name.endswith("fnuz") and b.settings.target.amp_units_float8):
+        raise UnsupportedError(f"{b.settings.target.name} does not multiply {dtype.name}, so cast it first")
     return given
 
 

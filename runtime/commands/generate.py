@@ -95,9 +95,9 @@ def generate(
     if as_json:
         print(json.dumps({**profile.to_dict(), "texts": texts, "tokens": new.tolist()}))
     else:
-        for prompt, text in zip(prompts, texts, strict=True):
-            whole = prompt + text if is_decoder and not chat else text
-            print("\n".join(map(printable, whole.splitlines())), end="\n\n")
+        # Decoded apart, a prompt and its answer can lose the space between them.
+        for text in tokenizer.batch_decode(new if chat else tokens, skip_special_tokens=True):
+            print("\n".join(map(printable, text.splitlines())), end="\n\n")
         print(profile)
     finish(profile, page, max_cycles, max_tile_bytes)
 

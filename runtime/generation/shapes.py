@@ -85,10 +85,14 @@ def source_tokens(model: Any, count: int) -> int:
     return _bucket(model, count, _SOURCE_GRAIN)
 
 
+def _position_limit(model: Any) -> int:
+    config = model.config.get_text_config(decoder=True)
+    return next(filter(None, (getattr(config, name, None) for name in _POSITION_LIMITS)), 0)
+
+
 def _bucket(model: Any, count: int, grain: int) -> int:
     """Four sizes for each doubling, but none beyond a table of positions that would hold `count`."""
-    config = model.config.get_text_config(decoder=True)
-    limit = next(filter(None, (getattr(config, name, None) for name in _POSITION_LIMITS)), 0)
+    limit = _position_limit(model)
     size = int(round_up(count, max(grain, 2 ** (count.bit_length() - 3))))
     return min(size, limit) if count <= limit else size
 
@@ -108,9 +112,16 @@ def expected_generation(
         batch, *sizes, LEAST_BANNED, takes_positions, False, needs_shifting(model, takes_positions), sources
     )
     expected = shapes.generation(batch, decoded, new_tokens)
-    return shapes, replace(
-        expected, prompt_tokens=prompt_tokens
-    ) if model.main_input_name == "input_ids" else expected
+    if model.main_input_name == "input_ids":
+        expected = replace(expected, prompt_tokens=prompt_tokens)
+    if (
+        0
+        < (limit := _position_limit(model))
+        < (most := max(expected.prompt_tokens, decoded + new_tokens - 1))
+    ):
+        note = f"The model is made for {limit:,} positions, and may fail on the {most:,} that this needs."
+        expected = replace(expected, notes=(note,))
+    return shapes, expected
 
 
 def _expected_sources(model: Any, batch: int, tokens: int) -> tuple[tuple[str, Shape, torch.dtype], ...]:

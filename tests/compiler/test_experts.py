@@ -36,3 +36,29 @@ def test_a_grouped_product():
     check(
         lambda x, ends: F.grouped_mm(x, weights, offs=ends), x, torch.tensor([2, 2, 8, 9], dtype=torch.int32)
     )
+
+
+@pytest.mark.parametrize("family", ["mixtral", "gpt_oss"])
+@pytest.mark.parametrize("experts", [2, 8])
+def test_experts_are_loaded_and_widened_in_pieces(family, experts):
+    sizes = {"hidden_size": 64, "intermediate_size": 1024 // experts, "num_local_experts": experts}
+    model, ids = language_model(family, use_cache=False, initializer_range=0.1, **sizes), torch.tensor([[7]])
+    small = chip().target.replace(tiles=4, tile_bytes=160 * 1024)
+    assert tilesim.verify(model, ids, options=tilesim.Options().setTarget(small).enableWeightStreaming(True))
+    options = tilesim.Options().setTarget(small)
+    options.Precision.setWeightType("int8")
+    assert tilesim.verify(model, ids, options=options)
+
+
+def test_training_with_the_loss_that_balances_the_experts():
+    model, ids = (
+        language_model("mixtral", use_cache=False, output_router_logits=True),
+        torch.randint(96, (2, 5)),
+    )
+    assert tilesim.verify(tilesim.trainingModel(model.train(), chip()), input_ids=ids, labels=ids)
+
+
+@pytest.mark.parametrize("bounds", [(0, 0), (-1, 0.5), (2, 2)])
+@pytest.mark.parametrize("x", [torch.linspace(-2, 3, 41), torch.ones(3)])
+def test_a_histogram(x, bounds):
+    check(lambda x: x.histc(7, *bounds), x, tolerance=0)

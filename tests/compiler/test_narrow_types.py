@@ -183,6 +183,87 @@ def test_any_models_weights_as_integers(name, top, group, shards):
     assert weight_bytes(executor.profile().to_dict()) < (0.4 if name == "int8" else 0.25) * as_floats
 
 
+def as_integers(name, tiles=7):
+    options = chip(tiles)
+    options.Precision.setWeightType(name)
+    return options
+
+
+def test_each_output_channel_of_a_transposed_convolution_has_its_scale():
+    model, x = nn.ConvTranspose1d(6, 4, 3, stride=2, groups=2, bias=False), torch.randn(1, 6, 5)
+    model.weight.mul_(torch.tensor([1e-3, 1.0])[:, None])
+    twin = copy.deepcopy(model)
+    for rows in twin.weight.view(2, 3, 2, 3).transpose(1, 2):
+        rows.copy_(on_steps(rows, 127, 0))
+    torch.testing.assert_close(
+        tilesim.inferenceModel(model, as_integers("int8"))(x), twin(x), rtol=1e-4, atol=1e-8
+    )
+
+
+def test_masks_and_transforms_are_not_rounded():
+    mask = torch.full((8, 8), -torch.inf).triu(1)
+    check(
+        lambda x, rows: ((x + mask[rows]).softmax(1), x @ torch.arange(64.0).view(8, 8).cos()),
+        torch.randn(2, 8),
+        torch.tensor([2, 5]),
+        options=as_integers("int4"),
+    )
+
+
+@pytest.mark.parametrize("depth", [70, 100, 72, 80])
+def test_four_bits_never_take_more_bytes_than_eight(depth):
+    model, x = nn.Linear(depth, 64), torch.ones(1, depth)
+    four, eight = (weight_bytes(figures(model, x, options=as_integers(name))) for name in ("int4", "int8"))
+    assert four <= eight
+
+
+def in_a_loop(weight, x):
+    (last,) = tilesim.for_loop(1, lambda x: [F.linear(x, weight)], [x])
+    return (last + F.linear(x, weight)) / 2
+
+
+def in_branches(weight, x):
+    def inner(x):
+        return tilesim.cond(x.sum() > 0, lambda x: x @ columns, [x], lambda x: F.linear(x, weight), [x])[0]
+
+    columns = weight.T
+    return tilesim.cond(x.abs().sum() > 0, inner, [x], lambda x: -F.linear(x, weight), [x])[0]
+
+
+@pytest.mark.parametrize("reader", [in_a_loop, in_branches, lambda weight, x: (weight @ x.T).T])
+@pytest.mark.parametrize("name", ["int8", "float8"])
+def test_a_weight_is_narrow_wherever_it_is_read(reader, name):
+    weight, x = torch.randn(64, 64) / 999, torch.randn(2, 64)
+    options = as_integers(name) if name == "int8" else in_float8(weight_exponent=-9)
+    plain, other = (
+        tilesim.inferenceModel(model, options)
+        for model in (lambda x: F.linear(x, weight), lambda x: reader(weight, x))
+    )
+    torch.testing.assert_close(other(x), plain(x), rtol=0, atol=1e-4 if name == "float8" else 1e-7)
+    assert weight_bytes(other.profile().to_dict()) < 0.35 * weight.nbytes
+
+
+def test_float8_knows_a_weight_that_is_gathered_or_widened():
+    weight, x = (torch.randn(64, 64) / 999).bfloat16(), torch.randn(2, 64)
+    wide, plain, sharded = weight.float(), in_float8(weight_exponent=-9), in_float8(weight_exponent=-9)
+    location = tilesim.TensorLocationSettings().useReplicatedTensorSharding(True)
+    sharded.replicationFactor(2).TensorLocations.setWeightLocation(
+        location.minElementsForReplicatedTensorSharding(2)
+    )
+    expected = tilesim.inferenceModel(lambda x: F.linear(x, wide), plain)(x)
+    for model, options in (
+        (lambda x: F.linear(x, wide), sharded),
+        (lambda x: F.linear(x, weight.float()), plain),
+    ):
+        torch.testing.assert_close(tilesim.inferenceModel(model, options)(x), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("preset", "dtype"), [("mk2", E4M3), ("c600", torch.float8_e4m3fn)])
+def test_a_product_of_a_float8_that_the_target_lacks_is_refused(preset, dtype):
+    with pytest.raises(tilesim.UnsupportedOpError, match=f"{preset} does not multiply float8"):
+        figures(lambda x: x @ x, torch.ones(4, 4).to(dtype), options=chip(preset=preset))
+
+
 def in_float8(*how, **named):
     options = chip(preset="c600")
     options.Precision.enableFloat8(True, *how, **named)

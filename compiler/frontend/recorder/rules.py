@@ -156,3 +156,17 @@ def _flash_attention(
         scores = scores.where(scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril(), -inf)
     sums = scores.logsumexp(-1)
     return output, sums.masked_fill(sums == -inf, 0).mT.contiguous().mT
+
+
+@_decomposes(aten.histc.default)
+def _histogram(x: Tensor, bins: int = 100, least: float = 0, most: float = 0) -> Any:
+    """Equal bounds stand for those of the data."""
+    if not x.numel() or x.dtype != torch.float32 or least > most:
+        return NotImplemented
+    values, lo, hi = x.flatten(), x.new_full((), least), x.new_full((), most)
+    if least == most:
+        lo, hi = values.amin(), values.amax()
+        lo, hi = lo - (lo == hi).float(), hi + (lo == hi).float()
+    is_inside = (values >= lo) & (values <= hi)
+    places = ((values - lo) * bins / (hi - lo)).where(is_inside, 0).int().clamp(max=bins - 1)
+    return x.new_zeros(bins).index_add(0, places, is_inside.float())

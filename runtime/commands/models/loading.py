@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import torch
 
 from ....compiler.frontend import Arguments, bind
-from ....compiler.frontend.torch_private import tree_leaves, tree_map_only
+from ....compiler.frontend.torch_private import register_quantized_ops, tree_leaves, tree_map_only
 from ....tiles.errors import Error
 from ...compilation import checked_model
 from ...generation import can_generate
@@ -158,6 +158,7 @@ def _needs_arguments(function: Callable[..., Any]) -> bool:
 
 
 def _from_export(path: Path, batch: int | None) -> Call:
+    register_quantized_ops()
     try:
         with path.open("rb") as file:
             zipfile.ZipFile(file).close()  # for a file that is cut short, torch would log a traceback

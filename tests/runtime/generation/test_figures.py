@@ -104,6 +104,12 @@ def test_an_estimate_needs_only_the_configuration(model, profile, tmp_path):
         command(tmp_path, "run", *flags)
 
 
+def test_an_estimate_notes_positions_that_the_model_lacks():
+    model = language_model("gpt2", num_hidden_layers=1)
+    within, beyond = (str(tilesim.estimate_generation(model, 1, 4, new, chip())) for new in (26, 27))
+    assert ("made for 29 positions" in within, "made for 29 positions" in beyond) == (False, True)
+
+
 def test_the_command_line_generates_text(model, tmp_path):
     words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(96)}, "w0"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -114,3 +120,6 @@ def test_the_command_line_generates_text(model, tmp_path):
         assert text.split() == [
             f"w{n}" for n in model.generate(torch.tensor([prompt]), max_new_tokens=4)[0, -4:]
         ]
+    line = ["generate", f"hf:{tmp_path}", "--target", str(tmp_path / "small.toml"), "--prompt", "w5"]
+    shown = CliRunner().invoke(app, [*line, "--new-tokens", "4"]).stdout
+    assert shown.splitlines()[0] == f"w5 {data['texts'][1]}"
