@@ -161,8 +161,10 @@ def _flash_attention(
 @_decomposes(aten.histc.default)
 def _histogram(x: Tensor, bins: int = 100, least: float = 0, most: float = 0) -> Any:
     """Equal bounds stand for those of the data."""
-    if not x.numel() or x.dtype != torch.float32 or least > most:
+    if x.dtype != torch.float32 or least > most:
         return NotImplemented
+    if not x.numel():
+        return x.new_zeros(bins)
     values, lo, hi = x.flatten(), x.new_full((), least), x.new_full((), most)
     if least == most:
         lo, hi = values.amin(), values.amax()
