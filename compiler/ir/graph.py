@@ -196,6 +196,17 @@ def rewrite(graph: Graph, rule: Callable[[Node, IsExclusive], Node | None]) -> G
     return graph.with_nodes(order, replacements).pruned()
 
 
+def substitute(graph: Graph, rule: Callable[[Node], Node | None]) -> Graph:
+    """Swaps nodes for sources or their views. Unlike `rewrite` it copies none, so they can be shared."""
+    new: dict[Node, Node] = {}
+    order: dict[Node, None] = {}
+    for node in graph.nodes:
+        inputs = tuple(new[x] for x in node.inputs)
+        new[node] = rule(node) or (node if inputs == node.inputs else replace(node, inputs=inputs))
+        order |= dict.fromkeys((new[node].root, new[node]))
+    return graph.with_nodes(order, new)
+
+
 def everywhere(change: Callable[[Graph], Graph], graph: Graph) -> Graph:
     """Apply a pass to the body of each loop and branch, and then to the graph itself."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...tiles.numbers import BOOL, COMPLEX, FOREIGN
 from ...tiles.origin import merge_origins
-from ..ir.graph import Graph, IsExclusive, Node, rewrite
+from ..ir.graph import Graph, IsExclusive, Node, rewrite, substitute
 from ..ir.ops import Aten, Constant
 from ..ir.recipe import Computed, ModelTensor, Recipe
 from ..translate import FREE_OPS, TRANSLATIONS
@@ -91,11 +91,11 @@ def share_constants(graph: Graph) -> Graph:
         return tuple(map(spelled, arg)) if isinstance(arg, list) else repr(arg)
 
     first: dict[object, Node] = {}
-    new: dict[Node, Node] = {}
-    for node in graph.nodes:
-        if isinstance(op := node.op, Constant):
-            key = spelled(op.recipe), op.recipe_shape, op.packing, op.shardings, node.shape, node.dtype
-            new[node] = first.setdefault(key, node)
-        else:
-            new[node] = replace(node, inputs=tuple(new[x] for x in node.inputs))
-    return graph.with_nodes(dict.fromkeys(new.values()), new)
+
+    def rule(node: Node) -> Node | None:
+        if not isinstance(op := node.op, Constant):
+            return None
+        key = spelled(op.recipe), op.recipe_shape, op.packing, op.shardings, node.shape, node.dtype
+        return first.setdefault(key, node)
+
+    return substitute(graph, rule)

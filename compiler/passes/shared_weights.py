@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..ir.graph import Graph, IsExclusive, Node, rewrite
+from ..ir.graph import Graph, IsExclusive, Node, rewrite, substitute
 from ..ir.ops import Constant, Control, Loop, Parameter
 
 
@@ -30,7 +30,7 @@ def rewrite_with_weights(graph: Graph, rule: Callable[[Node, IsExclusive], Node 
             index = borrowed.setdefault(outer, first + len(borrowed))
             return Node(Parameter(index), (), inner.shape, inner.dtype)
 
-        op = replace(op, bodies=tuple(_replaced(body, borrow) for body in bodies))
+        op = replace(op, bodies=tuple(substitute(body, borrow) for body in bodies))
         return replace(node, op=op, inputs=(*node.inputs[:first], *borrowed))
 
     return rewrite(graph, anywhere)
@@ -43,15 +43,4 @@ def _bound(body: Graph, weights: dict[int, Node]) -> Graph:
         root, index = weights[node.op.index].through_views()
         return root.view(index)
 
-    return _replaced(body, rule)
-
-
-def _replaced(body: Graph, rule: Callable[[Node], Node | None]) -> Graph:
-    """Unlike `rewrite`, it never copies a node that the rule gives, which others may share."""
-    new: dict[Node, Node] = {}
-    order: dict[Node, None] = {}
-    for node in body.nodes:
-        inputs = tuple(new[x] for x in node.inputs)
-        new[node] = rule(node) or (node if inputs == node.inputs else replace(node, inputs=inputs))
-        order |= dict.fromkeys((new[node].root, new[node]))
-    return body.with_nodes(order, new)
+    return substitute(body, rule)

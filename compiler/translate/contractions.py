@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...tiles.errors import Error
-from ...tiles.numbers import FLOAT
+from ...tiles.numbers import E4M3, E5M2, FLOAT
 from ..ir.expression import Term, call
 from ..ir.graph import Node
 from ..ir.ops import Constant, Matmul, bias_epilogue
@@ -26,7 +26,7 @@ def of_one_type(b: Builder, *operands: Node | None) -> list[Node]:
     if len(dtypes := dict.fromkeys(operand.dtype.name for operand in given)) > 1:
         raise mixed_types_error(str(b.origins[0]), dtypes)
     dtype = given[0].dtype
-    if dtype.is_float8 and not (dtype.name.endswith("fnuz") and b.settings.target.amp_units_float8):
+    if dtype.is_float8 and not (dtype in (E4M3, E5M2) and b.settings.target.amp_units_float8):
         raise UnsupportedError(f"{b.settings.target.name} does not multiply {dtype.name}, so cast it first")
     return given
 

@@ -90,13 +90,14 @@ def generate(
             **inputs, **how, prefill_chunk_size=prefill_chunk, pad_token_id=tokenizer.pad_token_id
         )
         new = tokens[:, inputs["input_ids"].shape[1] if is_decoder else 1 :]
-        texts, profile = tokenizer.batch_decode(new, skip_special_tokens=True), executor.profile()
+        # Decoded apart, a prompt and its answer can lose the space between them.
+        texts = tokenizer.batch_decode(new if as_json or chat else tokens, skip_special_tokens=True)
+        profile = executor.profile()
         page = profile.save(report) if report else None
     if as_json:
         print(json.dumps({**profile.to_dict(), "texts": texts, "tokens": new.tolist()}))
     else:
-        # Decoded apart, a prompt and its answer can lose the space between them.
-        for text in tokenizer.batch_decode(new if chat else tokens, skip_special_tokens=True):
+        for text in texts:
             print("\n".join(map(printable, text.splitlines())), end="\n\n")
         print(profile)
     finish(profile, page, max_cycles, max_tile_bytes)

@@ -114,11 +114,8 @@ def expected_generation(
     expected = shapes.generation(batch, decoded, new_tokens)
     if model.main_input_name == "input_ids":
         expected = replace(expected, prompt_tokens=prompt_tokens)
-    if (
-        0
-        < (limit := _position_limit(model))
-        < (most := max(expected.prompt_tokens, decoded + new_tokens - 1))
-    ):
+    limit, most = _position_limit(model), max(expected.prompt_tokens, decoded + new_tokens - 1)
+    if 0 < limit < most:
         note = f"The model is made for {limit:,} positions, and may fail on the {most:,} that this needs."
         expected = replace(expected, notes=(note,))
     return shapes, expected
