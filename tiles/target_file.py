@@ -26,7 +26,8 @@ def read_settings(source: str | os.PathLike[str]) -> tuple[str | None, dict[str,
     if not os.path.isfile(path):
         raise Error(f"Unknown target '{source}': it is neither a preset ({', '.join(PRESETS)}) nor a file.")
     try:
-        settings = _lower_case_keys(tomllib.loads(read_text(path)))
+        text = path.read_text("utf-8") if preset in PRESETS else read_text(path)
+        settings = _lower_case_keys(tomllib.loads(text))
         if not settings:
             raise Error("the file sets nothing. Start it with a line such as tiles = 64.")
         version, base = settings.pop("format", FORMAT), settings.pop("base", _ROOT_PRESET)
