@@ -1,4 +1,5 @@
 import faulthandler
+import gc
 import os
 import signal
 from pathlib import Path
@@ -10,6 +11,9 @@ from hypothesis import HealthCheck, settings
 from tilesim.simulator import _engine
 
 os.environ["TILESIM_CHECK"] = "1"
+
+# Searching the millions of objects of torch and transformers for garbage would take a tenth of the time.
+gc.set_threshold(200_000)
 
 # The default engine picks its kernels by CPU, and those for VNNI round a few sums the other way.
 if "fbgemm" in torch.backends.quantized.supported_engines:
@@ -49,6 +53,10 @@ def pytest_collection_modifyitems(config, items):
         factor = _FUZZED if is_fuzzed else _LONG if item.get_closest_marker("long") else 1
         if not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(usual * factor))
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_timeout_set_timer(item, settings):

@@ -54,6 +54,7 @@ def has_ended(process):
         return True
 
 
+@pytest.mark.long
 def test_a_killed_script_leaves_no_workers_and_resumes(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     journal, command = tmp_path / "out" / "journal.jsonl", [sys.executable, "-u", "script.py"]
@@ -111,6 +112,7 @@ def local_cluster(tmp_path):
         yield started
 
 
+@pytest.mark.long
 def test_a_cluster_loses_a_worker_midway(local_cluster, monkeypatch):
     local_cluster.scale(2)
     local_cluster.wait_for_workers(2)
