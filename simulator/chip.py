@@ -17,7 +17,7 @@ from .routes import Routes, fills, host_layout
 from .tasks import Tasks
 
 _BATCH_TASKS = 2**16  # given to the engine at once, so that a long loop takes no more host memory
-_BYTES_WORTH_A_THREAD = 2**16  # fewer are copied before a thread has started
+_BYTES_WORTH_A_THREAD = 2**16  # starting a thread takes longer than copying fewer
 
 # Runs the user's function on some arrays, and gives its results.
 Host: TypeAlias = Callable[[HostCall, list[NDArray[Any]]], Sequence[NDArray[Any]]]
@@ -89,16 +89,23 @@ class Chips:
             raise Error(f"{region.buffer.name} needs {region.dtype}{list(copy.shape)}, not {array.shape}.")
         route = self._routes.between(host_layout((array.size,)), region.layout, copy.index)
         ends = np.array([array.ctypes.data], np.int64), self.memory.pieces(region)
-        _copy(_engine.Move(route, fills(copy.index, region.dtype), array.itemsize, *ends), array, threads)
+        _move(copy, route, ends, array, threads)
 
     def read(self, copy: HostCopy, threads: int) -> NDArray[Any]:
         region = copy.region
         array = np.empty(copy.shape, region.dtype.storage)
         route = self._routes.between(region.layout, host_layout(copy.shape), copy.index)
         ends = self.memory.pieces(region).ravel(), np.array([[array.ctypes.data]], np.int64)
-        _copy(_engine.Move(route, fills(copy.index, region.dtype), array.itemsize, *ends), array, threads)
+        _move(copy, route, ends, array, threads)
         return array
 
 
-def _copy(move: _engine.Task, array: NDArray[Any], threads: int) -> None:
+def _move(
+    copy: HostCopy,
+    route: _engine.Route,
+    ends: tuple[NDArray[Any], NDArray[Any]],
+    array: NDArray[Any],
+    threads: int,
+) -> None:
+    move = _engine.Move(route, fills(copy.index, copy.region.dtype), array.itemsize, *ends)
     _engine.run([(move, 0)], min(threads, 1 + array.nbytes // _BYTES_WORTH_A_THREAD))
