@@ -59,6 +59,6 @@ def test_training_with_the_loss_that_balances_the_experts():
 
 
 @pytest.mark.parametrize("bounds", [(0, 0), (-1, 0.5), (2, 2)])
-@pytest.mark.parametrize("x", [torch.linspace(-2, 3, 41), torch.ones(3)])
+@pytest.mark.parametrize("x", [torch.linspace(-2, 3, 41), torch.ones(3), torch.ones(0)])
 def test_a_histogram(x, bounds):
     check(lambda x: x.histc(7, *bounds), x, tolerance=0)
