@@ -14,6 +14,7 @@ from ..tiles.program.steps import Collective, Compute, Exchange, Leaf, Op, Remot
 from ..tiles.program.vertices import Contract
 from ..tiles.target import Target
 from .accuracy import accuracy_section, is_close, unvalidated_notes
+from .energy import energy_section, joules_by_part
 from .generation import generation_section
 from .memory import memory_section, origin_entries, temp_bytes
 from .profile import SCHEMA, Adviser, Profile, Remedies
@@ -87,6 +88,7 @@ def collect(
         "notes": list(notes),
         "ignored_options": list(ignored_options),
     }
+    data["energy"] = energy_section(data, trace)
     if training:
         data["training"] = training_section(data, training)
     if generation:
@@ -105,6 +107,7 @@ def _op_entry(target: Target, op: Op, runs: int, steps: list[StepTrace], tempora
     peak = target.tiles * max(
         (peak_macs_per_cycle(target, v.dtype, v.partials) for v in contractions), default=0.0
     )
+    joules = joules_by_part(target, steps)
     return {
         "name": op.name,
         "kind": op.kind,
@@ -113,6 +116,8 @@ def _op_entry(target: Target, op: Op, runs: int, steps: list[StepTrace], tempora
         "origins": origin_entries(op.origins),
         "cycles": cycles,
         "cycles_by_phase": {phase: sum(getattr(step, phase) for step in steps) for phase in _PHASES},
+        "joules": sum(joules.values()),
+        "joules_by_part": joules,
         "macs": op.macs * runs,
         "peak_macs_per_cycle": peak,
         "utilisation": op.macs * runs / (cycles * peak) if cycles * peak else 0.0,

@@ -6,7 +6,21 @@ from dataclasses import dataclass
 
 from .ops import Share, plan_text, shares
 from .palette import PHASES, ROLES, stacked
-from .text import Data, closeness, counted, duration, printable, rate, shortened, size, system, table, verdict
+from .text import (
+    Data,
+    chip_changes,
+    closeness,
+    counted,
+    duration,
+    energy,
+    printable,
+    rate,
+    shortened,
+    size,
+    system,
+    table,
+    verdict,
+)
 from .training import cycles_by_role, training_text
 
 _LISTED_LAYERS = 20
@@ -73,10 +87,15 @@ class Comparison:
         )
         self.verdict = _verdict(a, b)
 
+    @staticmethod
+    def remarks(data: Data) -> list[str]:
+        changes = chip_changes(data["target"])
+        return [remark for remark in (changes and f"Changed {changes}", training_text(data)) if remark]
+
     def text(self) -> str:
         lines = [
             printable(f"{side}  {name}: {verdict(data)} on {system(data)}{closeness(data)}")
-            + (f"\n   {printable(training_text(data))}" if data.get("training") else "")
+            + "".join(f"\n   {printable(remark)}" for remark in self.remarks(data))
             for side, name, data in self.sides
         ]
         totals = [(own.name, *own.cells) for own in (*self.totals, *self.memory)]
@@ -120,6 +139,17 @@ def _totals(a: Data, b: Data) -> list[Change]:
         Change("Cycles", a["cycles"]["total"], b["cycles"]["total"]),
         *(Change(f"  {phase}", a["cycles"][phase], b["cycles"][phase]) for phase in PHASES),
         *_roles(a, b),
+        *_energy(a.get("energy"), b.get("energy")),
+    ]
+
+
+def _energy(a: Data | None, b: Data | None) -> list[Change]:
+    """Older profiles have none."""
+    if not (a and b):
+        return []
+    return [
+        Change("Energy of a sample", a["joules_per_sample"], b["joules_per_sample"], energy),
+        Change("Mean power", a["watts"], b["watts"], lambda watts: f"{rate(watts)} W"),
     ]
 
 

@@ -23,7 +23,7 @@ from .palette import stacked
 from .plots import PLOTS, SYSTEM_PLOTS
 from .stages import chip_count, is_system, is_update, listed_stages, manner, stage_count
 from .templating import rendered
-from .text import Data, batching, group_size, source_line
+from .text import Data, batching, energy, group_size, source_line
 from .training import cycles_by_role, without_accumulation
 
 _LISTED_BUFFERS = 200
@@ -118,6 +118,7 @@ def _script_data(data: Data, pictures: dict[str, Picture]) -> Data:
                 "mean_cycles": mean_cycles([row.op]),
                 "tile_count": tile_count(row.op),
                 "plan_text": plan_text(row.op["plan"]),
+                "energy": energy(row.op["joules"]) if "joules" in row.op else "",
                 "line": source_line(row.op),
             }
             for row in found

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 from ..tiles.errors import Error
 from .summary import summary
-from .text import verdict
+from .text import chip_changes, verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,4 +80,6 @@ class Profile:
 
     def __repr__(self) -> str:
         data = self._data
-        return f"<Profile on {data['target']['name']}: {verdict(data)}, {data['cycles']['total']:,} cycles>"
+        changes = (own := chip_changes(data["target"])) and f" (changed {own})"
+        figures = f"{verdict(data)}, {data['cycles']['total']:,} cycles"
+        return f"<Profile on {data['target']['name']}{changes}: {figures}>"

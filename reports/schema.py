@@ -43,6 +43,7 @@ class _Target(_Part):
     tile_bytes: _Positive
     clock_mhz: _Rate
     exchange_bytes_per_cycle: _Rate
+    exchange_chip_bytes_per_cycle: _Count = 0
     preset: str = ""
     changes: dict[str, Any] = {}
 
@@ -153,6 +154,8 @@ class _Op(_Part):
     origins: list[_Origin]
     cycles: _Count
     cycles_by_phase: _ChipPhases
+    joules: _Amount = 0
+    joules_by_part: dict[str, _Amount] = {}
     macs: _Count
     peak_macs_per_cycle: _Amount
     utilisation: _Amount
@@ -249,6 +252,13 @@ class _Generation(_Part):
     other_calls: _Count
 
 
+class _Energy(_Part):
+    joules: _Amount
+    joules_per_sample: _Amount
+    watts: _Amount
+    joules_by_part: dict[str, _Amount]
+
+
 class ProfileFile(_Part):
     version: _Positive = Field(alias="schema")
     model: _Model
@@ -258,6 +268,7 @@ class ProfileFile(_Part):
     accuracy: _Accuracy | None = None
     training: _Training | None = None
     generation: _Generation | None = None
+    energy: _Energy | None = None
     cycles: _Cycles
     seconds: _Amount
     iterations: _Positive

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterable
 
+from .energy import PARTS
 from .ops import period, plan_text, role, rows, source, tile_count, tile_ranges
 from .text import Data, printable
 
@@ -33,10 +34,12 @@ _TRAINING_COLUMNS: dict[str, Callable[[Data], str | float]] = {"role": role, "pe
 
 def ops_csv(data: Data) -> bytes:
     found, columns = rows(data), _COLUMNS | (_TRAINING_COLUMNS if data.get("training") else {})
-    lines: list[list[str | float]] = [[*columns, "member_of"]]
+    parts = PARTS if data.get("energy") else ()
+    lines: list[list[str | float]] = [[*columns, "member_of", *(f"{part}_joules" for part in parts)]]
     for row in found:
         parent = "" if row.parent is None else found[row.parent].op["name"]
-        lines.append([*(column(row.op) for column in columns.values()), parent])
+        joules = (row.op.get("joules_by_part", {}).get(part, 0) for part in parts)
+        lines.append([*(column(row.op) for column in columns.values()), parent, *joules])
     return csv_bytes(lines)
 
 

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from .accuracy import accuracy_text, close_note, percent
+from .energy import energy_text
 from .generation import generation_rows
 from .ops import CHIP_PHASES, mean_cycles, period, tile_count
 from .outside import bound_text, outside_rows, outside_text
 from .stages import chip_count, is_main, is_update, listed_stages, manner, stage_count
 from .text import (
     batching,
+    chip_changes,
     closeness,
     counted,
     duration,
@@ -35,7 +37,7 @@ _COSTLIEST_MEMBERS = 3
 _LARGEST_BUFFERS = 5
 _NAME_WIDTH = 46
 _LINE_WIDTH = 100
-_SPACE_BEFORE_UNIT = re.compile(r"(?<=\d) (?=([KMG]i)?B\b)")
+_SPACE_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(([KMG]i)?B|[mu]?J|W)\b)")
 
 
 def summary(data: dict[str, Any]) -> str:
@@ -45,6 +47,7 @@ def summary(data: dict[str, Any]) -> str:
     parts = sorted(fullest["by_category"].items(), key=lambda item: -item[1])
     speed = f"{rate(data['samples_per_second'])} samples/s at {batching(data)}"
     rows = {
+        "Changed": chip_changes(target),
         "Training": training_text(data),
         **(generation_rows(data) or {"Time": f"{duration(data['seconds'])} per call, {speed}"}),
         "Cycles": f"{cycles['total']:,} ({', '.join(phases)})",
@@ -56,6 +59,7 @@ def summary(data: dict[str, Any]) -> str:
         + counted(len(data["ops"]), "op")
         + (", per iteration" if iterations * data["system"]["replicas"] > 1 else "")
         + (", on each chip of a group" if group_size(data) > 1 else ""),
+        "Energy": energy_text(data),
         "Memory": f"{size(sum(peaks))} of {size(len(peaks) * target['tile_bytes'])} over all tiles",
         "Holds": _holdings(data),
         "Fullest": f"{_tile_name(data)} with {size(fullest['bytes'])} "

@@ -6,17 +6,24 @@ from ..tiles.target import Target
 from ..tiles.target_file import PRESETS
 from .text import Data
 
-_KEYS = ("name", "tiles", "tile_bytes", "clock_mhz", "exchange_bytes_per_cycle")
+_KEYS = (
+    "name",
+    "tiles",
+    "tile_bytes",
+    "clock_mhz",
+    "exchange_bytes_per_cycle",
+    "exchange_chip_bytes_per_cycle",
+)
 
 
 def target_section(target: Target) -> Data:
-    """A target does not know what it was made from, so it is compared with the nearest preset."""
+    """A target is compared with the preset whose name it has, or else with the nearest one."""
     own = _constants(target)
     changes = {
         name: {key: value for key, value in own.items() if value != theirs.get(key)}
         for name, theirs in _presets().items()
     }
-    preset = min(changes, key=lambda name: (len(changes[name]), name != target.name, name != "mk2"))
+    preset = min(changes, key=lambda name: (name != target.name, len(changes[name]), name != "mk2"))
     return {**{key: getattr(target, key) for key in _KEYS}, "preset": preset, "changes": changes[preset]}
 
 

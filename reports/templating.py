@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from . import accuracy, palette, text, training
+from . import accuracy, energy, palette, text, training
 
 
 def breakable(name: str) -> Markup:
@@ -32,6 +32,7 @@ def _environment() -> jinja2.Environment:
         accuracy.training_note,
         text.call,
         text.chip,
+        text.chip_changes,
         text.closeness,
         text.counted,
         text.layer,
@@ -39,6 +40,7 @@ def _environment() -> jinja2.Environment:
         text.rate,
         text.share,
         text.size,
+        energy.energy_text,
         training.training_text,
         breakable,
     )

@@ -28,6 +28,15 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.4g} {unit}"
 
 
+def energy_unit(joules: float) -> tuple[str, float]:
+    return next((unit for unit in (("J", 1), ("mJ", 1e-3)) if joules >= unit[1]), ("uJ", 1e-6))
+
+
+def energy(joules: float) -> str:
+    unit, scale = energy_unit(joules)
+    return f"{rate(joules / scale)} {unit}"
+
+
 def rate(per_second: float) -> str:
     return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
 
@@ -39,6 +48,18 @@ def counted(count: int, noun: str) -> str:
 def chip(target: Data) -> str:
     tiles = f"{target['tiles']} tiles of {size(target['tile_bytes'])}"
     return f"{target['name']} ({tiles}, {target['clock_mhz']:g} MHz)"
+
+
+def chip_changes(target: Data) -> str:
+    """The constants that differ from the preset's, with their values. Empty for a preset."""
+    changes = ", ".join(f"{name}={_constant(value)}" for name, value in target.get("changes", {}).items())
+    return changes and f"from {target.get('preset') or 'its preset'}: {changes}"
+
+
+def _constant(value: Any) -> str:
+    if isinstance(value, list):
+        return "/".join(map(_constant, value))
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def group_size(data: Data) -> int:

@@ -15,11 +15,14 @@ from .limits import MOST_OFFCHIP_BYTES, MOST_TILE_BYTES, MOST_TILES
 from .target_file import read_settings
 
 _LIMITS = {"tiles": MOST_TILES, "tile_bytes": MOST_TILE_BYTES, "workers": 1024, "tiles_per_bus": 64}
-_LIMITS["offchip_bytes"] = MOST_OFFCHIP_BYTES
+_LIMITS |= {"offchip_bytes": MOST_OFFCHIP_BYTES, "data_activity": 1, "exchange_chip_bytes_per_cycle": 2**40}
 _TOPOLOGIES = ("ladder", "torus", "row")
 _LARGEST_SETTING = 1_000_000
 _SMALLEST_RATE = 0.001
 _NEVER_ZERO = ("tile_bytes", "issue_cycles", "exchange_word_bytes")
+_CHIP_LIMIT = "exchange_chip_bytes_per_cycle"
+# Overheads and optional units. Other counts, widths and rates are divided by.
+_MAY_BE_ZERO = ("_cycles", "_picojoules", "_milliwatts", "_microseconds", _CHIP_LIMIT)
 # What these must be multiples of.
 _WHOLE_VECTORS = {"vector_bytes": 4, "rated_vector_bytes": 4, "amp_panel_bytes": 16}
 
@@ -57,8 +60,10 @@ class Target:
     rated_vector_bytes: int
     vertex_launch_cycles: int
     sync_cycles: int
+    sync_tiles: int
     exchange_latency_cycles: int
     exchange_bytes_per_cycle: float
+    exchange_chip_bytes_per_cycle: int
     exchange_word_bytes: int
     exchange_run_cycles: float
     exchange_shortest_run_bytes: int
@@ -140,6 +145,16 @@ class Target:
     vertex_state_bytes: int
     vertex_pointer_bytes: int
     worklist_entry_bytes: int
+    idle_tile_milliwatts: float
+    flop_picojoules_half: float
+    flop_picojoules_mixed: float
+    flop_picojoules_float: float
+    flop_picojoules_8bit: float
+    busy_tile_picojoules: float
+    data_activity: float
+    exchange_byte_picojoules: float
+    link_byte_picojoules: float
+    offchip_byte_picojoules: float
     element_cycles: Mapping[str, tuple[float, float]]
 
     @staticmethod
@@ -164,6 +179,8 @@ class Target:
                 checked[key] = _Rates({**self.element_cycles, **self._checked_rates(value)})
             elif key == "topology":
                 checked[key] = _checked_topology(value)
+            elif key == _CHIP_LIMIT and value is None:
+                checked[key] = 0
             elif key != "name":
                 checked[key] = _checked_number(key, value, whole=kinds[key] == "int")
             elif isinstance(value, str) and value:
@@ -219,9 +236,8 @@ def _checked_topology(value: Any) -> str:
 def _checked_number(key: str, value: Any, whole: bool) -> Any:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise Error(f"'{key}' must be a plain number, without quotes or a unit, not {value!r}.")
-    # Overheads and optional units may be zero. Counts, widths and rates are divided by.
-    is_overhead = "_cycles" in key or key.endswith(("_microseconds", "_bytes", "_float8"))
-    lowest: float = 0 if is_overhead else 1 if whole else _SMALLEST_RATE
+    may_be_zero = any(part in key for part in _MAY_BE_ZERO) or key.endswith(("_bytes", "_float8"))
+    lowest: float = 0 if may_be_zero else 1 if whole else _SMALLEST_RATE
     lowest = 1 if key in _NEVER_ZERO else _WHOLE_VECTORS.get(key, lowest)
     highest = _LIMITS.get(key, _LARGEST_SETTING)
     number: Any = value

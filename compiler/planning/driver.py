@@ -8,6 +8,7 @@ from itertools import count, groupby
 from math import ceil
 from typing import Any
 
+from ...tiles.costs.exchange import barrier_cycles
 from ...tiles.costs.links import link_latency_cycles, link_wire_cycles
 from ...tiles.origin import Origins, merge_origins, role_of
 from ..ir import ops
@@ -216,7 +217,7 @@ class _Planner:
             link = plan_moves(target, site, [here.assign(x, Value.of(x.inputs[0]), there) for x in nodes])
             size = sum(node.size_bytes for node in nodes)
             routes = self.placer.topology.routes_between(sender, place.chip)
-            wire = target.sync_cycles + link_wire_cycles(target, size, routes)
+            wire = barrier_cycles(target) + link_wire_cycles(target, size, routes)
             latency = link_latency_cycles(target, routes)
             yield replace(link, cycles=latency + max(link.cycles, ceil(wire)))
 

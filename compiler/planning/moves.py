@@ -95,8 +95,10 @@ def _key_of(move: Move) -> tuple[object, ...]:
 @lru_cache(maxsize=512)
 def _price(target: Target, moves: tuple[_Priced, ...]) -> int:
     traffic = [_traffic(target, own.move, own.writers) for own in moves]
-    price = phase_cycles if any(np.any(part.received_bytes) for part in traffic) else local_copy_cycles
-    return int(np.max(price(target, traffic))) if traffic else 0
+    received = sum(part.received_bytes for part in traffic)
+    if np.any(received):
+        return int(np.max(phase_cycles(target, traffic, np.sum(received) / np.max(received))))
+    return int(np.max(local_copy_cycles(target, traffic))) if traffic else 0
 
 
 def _traffic(target: Target, move: Move, writers: int) -> Traffic:

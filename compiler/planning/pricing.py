@@ -56,18 +56,20 @@ def price(target: Target, problem: Problem, choice: Choice) -> Cost:
     w, w_relayout, w_copy = _with_short_runs(
         target, problem, w, problem.weight_run, weight_size, trips if weights_move else 1
     )
+    tiles = parts.prod(axis=0)
     if activations_move and weights_move:
-        exchange = trips * phase_cycles(target, [x, w])
+        exchange = trips * phase_cycles(target, [x, w], tiles)
     else:
         once, each_trip = (w, x) if activations_move else (x, w)
-        exchange = phase_cycles(target, [once]) + trips * phase_cycles(target, [each_trip])
+        exchange = phase_cycles(target, [once], tiles) + trips * phase_cycles(target, [each_trip], tiles)
 
     shared_barrier = (x_relayout * w_relayout > 0) * exchange_price(target, 1)
     relayout = x_relayout + w_relayout - shared_barrier
 
     depth = parts[INPUTS]
     chunk = sum_chunk(prod(vertex.blocks[-1]), depth, problem.partials)
-    reduce, gathered = _price_staged_sum(target, depth, prod(vertex.blocks[-1]), chunk, problem.partials)
+    sums = prod(vertex.blocks[-1])
+    reduce, gathered = _price_staged_sum(target, depth, sums, chunk, problem.partials, tiles // depth)
 
     finish = problem.finish
     channels = vertex.groups * vertex.outputs
@@ -110,11 +112,13 @@ def _with_short_runs(
     return replace(traffic, received_runs=runs), pays * relayout, pays * share
 
 
-def price_sum(target: Target, depth: Count, chunk: Count, dtype: DType) -> tuple[Count, Count]:
+def price_sum(
+    target: Target, depth: Count, chunk: Count, dtype: DType, adders: Count | None = None
+) -> tuple[Count, Count]:
     """The cycles and the temporary bytes of adding partial sums."""
     adder = Reduce("add", 1, depth, chunk, dtype, dtype)
     gathered, summed = adder.operand_bytes
-    cycles = phase_cycles(target, [incoming(gathered, summed)]) + vertex_cycles(target, adder)
+    cycles = phase_cycles(target, [incoming(gathered, summed)], adders) + vertex_cycles(target, adder)
     return (depth > 1) * cycles, (depth > 1) * gathered
 
 
@@ -128,18 +132,18 @@ def sum_teams(target: Target, depth: Count, dtype: DType) -> Count:
 
 @lru_cache(maxsize=64)
 def _least_stage_cycles(target: Target, dtype: DType) -> int:
-    return int(price_sum(target, 2, 1, dtype)[0])
+    return int(price_sum(target, 2, 1, dtype, 1)[0])
 
 
 def _price_staged_sum(
-    target: Target, depth: Count, size: Count, chunk: Count, dtype: DType
+    target: Target, depth: Count, size: Count, chunk: Count, dtype: DType, blocks: Count
 ) -> tuple[Count, Count]:
-    teams = sum_teams(target, depth, dtype)
-    cycles, gathered = price_sum(target, np.where(teams > 1, teams, depth), chunk, dtype)
+    teams, adders = sum_teams(target, depth, dtype), blocks * ceil_div(size, chunk)
+    cycles, gathered = price_sum(target, np.where(teams > 1, teams, depth), chunk, dtype, adders)
     if (deep := np.flatnonzero(teams > 1)).size:
         depth, teams = depth[deep], teams[deep]
-        first, gathered[deep] = price_sum(
-            target, ceil_div(depth, teams), sum_chunk(size[deep], depth // teams, dtype), dtype
-        )
+        chunk = sum_chunk(size[deep], depth // teams, dtype)
+        adders = blocks[deep] * teams * ceil_div(size[deep], chunk)
+        first, gathered[deep] = price_sum(target, ceil_div(depth, teams), chunk, dtype, adders)
         cycles[deep] += first
     return cycles, gathered

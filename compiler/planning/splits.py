@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...tiles.costs.exchange import Traffic, exchange_cycles
+from ...tiles.costs.exchange import Traffic, barrier_cycles, exchange_cycles
 from ...tiles.numbers import Count, DType, Ints, ceil_div, round_up
 from ...tiles.target import Target
 
@@ -56,10 +56,11 @@ def incoming(size: Count, run_bytes: Count, is_shared: Count = False) -> Traffic
     )
 
 
-def phase_cycles(target: Target, transfers: list[Traffic]) -> Count:
-    """A barrier and an exchange, unless there is nothing to receive."""
-    is_needed = sum(traffic.received_bytes for traffic in transfers) > 0
-    return is_needed * (target.sync_cycles + exchange_cycles(target, transfers))
+def phase_cycles(target: Target, transfers: list[Traffic], receivers: Count | None = None) -> Count:
+    """A barrier and an exchange, unless there is nothing to receive. By default all tiles take part."""
+    received = sum(traffic.received_bytes for traffic in transfers)
+    chip_bytes = received * (target.tiles if receivers is None else receivers)
+    return (received > 0) * (barrier_cycles(target) + exchange_cycles(target, transfers, chip_bytes))
 
 
 @lru_cache(maxsize=1024)

@@ -26,6 +26,7 @@ def roofline_plot(data: Data) -> Plot:
         return nothing("Roofline", "The model has no convolution or matrix product.")
     ops = [part.op for _, own in groups for part in own]
     bandwidth = float(data["target"]["tiles"] * data["target"]["exchange_bytes_per_cycle"])
+    bandwidth = min(bandwidth, data["target"].get("exchange_chip_bytes_per_cycle") or bandwidth)
     peaks = sorted({float(op["peak_macs_per_cycle"]) for op in ops})
     rates = np.array([op["macs"] / op["cycles"] for op in ops])
     intensities = np.array(

@@ -30,6 +30,7 @@ function opDetail(op) {
   const facts = {
     Cycles: [PHASES.map((phase) => `${phase} ${number(op.cycles_by_phase[phase])}`).join(", ")],
     MACs: op.macs ? [number(op.macs)] : [],
+    Energy: op.energy ? [op.energy] : [],
     Timeline: op.steps[0] ? [opTimeline(op), `Steps ${op.steps.join(" to ")}. Tiles run down, and time to the right.`] : [],
     Tiles: [op.tiles.map(([first, last]) => (first === last ? first : `${first}-${last}`)).join(", ") || "none"],
     Plan: lines(Object.entries(op.plan).map(([key, value]) => `${key.replaceAll("_", " ")}: ${spelledOut(value)}`)),

@@ -11,8 +11,10 @@ import numpy as np
 
 from ...tiles.costs.collective import adder, collective_cost
 from ...tiles.costs.control import branch_test_cycles, control_code_bytes
+from ...tiles.costs.energy import busy_joules, exchange_joules, link_joules, offchip_joules, vertex_joules
 from ...tiles.costs.exchange import (
     Traffic,
+    barrier_cycles,
     copy_state_bytes,
     exchange_code_bytes,
     exchange_cycles,
@@ -72,6 +74,8 @@ class StepTrace:
     offchip: int = 0  # the cycles of a load or a store, whether the chip waits for that or not
     streaming: int = 0  # those in which it holds the wires or the memory
     outside_bytes: int = 0  # that pass through those
+    compute_joules: float = 0  # beyond what an idle chip takes
+    transfer_joules: float = 0  # of the exchange, the wires or the memory
 
     @property
     def cycles(self) -> int:
@@ -166,8 +170,9 @@ def _link(
     cycles = link_latency_cycles(target, routes) + streaming
     received = np.sum([part.received_bytes for part in traffic], axis=0)[target.tiles :]
     size, wires = int(received.sum()), tuple(wire for route in routes for wire in route)
-    step = StepTrace(0, cycles, target.sync_cycles, size, busy=cycles * (received > 0))
-    return replace(step, wires=wires, streaming=streaming, outside_bytes=size)
+    step = StepTrace(0, cycles, barrier_cycles(target), size, busy=cycles * (received > 0))
+    joules = link_joules(target, size, len(wires) / len(routes))
+    return replace(step, wires=wires, streaming=streaming, outside_bytes=size, transfer_joules=joules)
 
 
 def _duration(steps: list[StepTrace]) -> int:
@@ -265,9 +270,8 @@ class _Counter:
         size = sum(prod(t.destination.layout.shape) * t.destination.dtype.itemsize for t in step.transfers)
         streaming = offchip_stream_cycles(target, size, int(held.max()))
         cycles = offchip_latency_cycles(target) + streaming
-        return StepTrace(
-            host=cycles * (not step.overlaps), offchip=cycles, streaming=streaming, outside_bytes=size
-        )
+        traced = StepTrace(host=cycles * (not step.overlaps), offchip=cycles, streaming=streaming)
+        return replace(traced, outside_bytes=size, transfer_joules=offchip_joules(target, size))
 
     def _collective(self, step: Collective) -> StepTrace:
         """The hops are a loop, with one message each way for each direction."""
@@ -282,7 +286,9 @@ class _Counter:
             self._kernels[kernel][totals > 0] = size
         moving = cost.latency + cost.streaming
         traced = StepTrace(cost.compute, moving, cost.sync, cost.sent_bytes, busy=moving * (totals > 0))
-        return replace(traced, wires=cost.wires, streaming=cost.streaming, outside_bytes=cost.sent_bytes)
+        traced = replace(traced, wires=cost.wires, streaming=cost.streaming, outside_bytes=cost.sent_bytes)
+        adding = busy_joules(target, cost.compute * int(np.count_nonzero(totals)))
+        return replace(traced, compute_joules=adding, transfer_joules=cost.link_joules)
 
     def _exchange(self, step: Exchange, trips: int) -> StepTrace:
         """One piece of exchange code serves every trip of a loop, so each costs as the first does."""
@@ -299,12 +305,16 @@ class _Counter:
 
 def _compute_trace(target: Target, sets: list[tuple[Vertex, Ints]], trips: int) -> StepTrace:
     """Each vertex comes with how many of it each tile has."""
-    busy, scratch = np.zeros(target.tiles, np.int64), None
+    busy, scratch, joules = np.zeros(target.tiles, np.int64), None, 0.0
     for vertex, count in sets:
-        busy += count * int(vertex_cycles(target, vertex))
+        cycles = int(vertex_cycles(target, vertex))
+        busy += count * cycles
+        joules += trips * int(count.sum()) * vertex_joules(target, vertex, cycles)
         if size := vertex_scratch_bytes(target, vertex):
             scratch = np.maximum(0 if scratch is None else scratch, (count > 0) * size)
-    return StepTrace(compute=trips * int(busy.max()), busy=trips * busy, scratch=scratch)
+    return StepTrace(
+        compute=trips * int(busy.max()), busy=trips * busy, scratch=scratch, compute_joules=joules
+    )
 
 
 def _exchange_trace(target: Target, traffic: list[Traffic], trips: int) -> StepTrace:
@@ -312,14 +322,16 @@ def _exchange_trace(target: Target, traffic: list[Traffic], trips: int) -> StepT
     if not received:
         copying = sum(part.copied_runs > 0 for part in traffic)
         busy = (local_copy_cycles(target, traffic) * (copying > 0)).astype(np.int64)
-        return StepTrace(compute=trips * int(busy.max()), busy=trips * busy)
-    cycles = exchange_cycles(target, traffic).astype(np.int64)
+        joules = busy_joules(target, trips * int(busy.sum()))
+        return StepTrace(compute=trips * int(busy.max()), busy=trips * busy, compute_joules=joules)
+    cycles = exchange_cycles(target, traffic, received).astype(np.int64)
     busy = cycles * (cycles > target.exchange_latency_cycles)
     return StepTrace(
         0,
         trips * int(cycles.max()),
-        trips * target.sync_cycles,
+        trips * barrier_cycles(target),
         trips * received,
         busy=trips * busy,
         scratch=packing_bytes(target, traffic),
+        transfer_joules=exchange_joules(target, trips * received),
     )

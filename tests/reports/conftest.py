@@ -4,6 +4,7 @@ from torch import nn
 
 import tilesim
 from support import chip
+from tilesim.reports.page import drawn, report_page
 from training_support import accumulating, batch, trainer
 
 
@@ -49,3 +50,9 @@ def training_report(tmp_path_factory):
     options.Training.enableRecomputation(True)
     data = trainer(options=options).estimate(*batch(8 * 64)).to_dict()
     return tilesim.Profile(data).save(tmp_path_factory.mktemp("training")).parent
+
+
+@pytest.fixture(scope="session")
+def page_of(report):
+    pictures = drawn(tilesim.Profile.load(report).to_dict())
+    return lambda data: report_page(data, pictures)

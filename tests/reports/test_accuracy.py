@@ -13,7 +13,6 @@ from support import chip, chip_cycles, figures, sharded, small_cnn, stack
 from tilesim.reports.accuracy import percent
 from tilesim.reports.diff import Comparison
 from tilesim.reports.evidence import BY_KIND
-from tilesim.reports.page import drawn, report_page
 
 POOL, IMAGE = nn.MaxPool2d(2), torch.ones(1, 8, 32, 32)
 
@@ -24,12 +23,6 @@ def cycles_by_kind(data):
 
 def summary(data):
     return " ".join(str(tilesim.Profile(data)).split())
-
-
-@pytest.fixture(scope="module")
-def page_of(report):
-    pictures = drawn(tilesim.Profile.load(report).to_dict())
-    return lambda data: report_page(data, pictures)
 
 
 def test_each_cycle_counts_once_for_its_innermost_op(data, page_of):
@@ -80,6 +73,7 @@ def test_a_share_is_not_rounded_to_none_or_all():
         ("c600", {"name": "mine"}, {}),
         ("mk1", {"tiles": 8, "sync_cycles": 1}, {"tiles": 8, "sync_cycles": 1}),
         ("bow", {"clock_mhz": 900}, {"clock_mhz": 900}),
+        ("mk2", {"clock_mhz": 1850}, {"clock_mhz": 1850}),
         ("mk2", {"element_cycles": {"exp": (7, 9)}}, {"element_cycles.exp": [7, 9]}),
     ],
 )
@@ -89,6 +83,15 @@ def test_a_changed_chip_is_named_with_its_changes(preset, changes, listed):
     )
     assert (data["target"]["preset"], data["target"]["changes"]) == (preset, listed)
     assert (f"changes to {preset}: {', '.join(listed)}" in summary(data)) == bool(listed)
+
+
+def test_every_report_names_all_changes_with_their_values(page_of):
+    names = "sync_cycles", "amp_units_mixed", "amp_units_half", "slic_taps", "stack_bytes", "workers"
+    profile = tilesim.estimate(POOL, IMAGE, options=chip(**dict.fromkeys(names, 64)))
+    data = profile.to_dict()
+    comparison = Comparison("ab", figures(POOL, IMAGE), data)
+    for text in (str(profile), repr(profile), page_of(data), comparison.text(), comparison.page()):
+        assert [name for name in names if f"{name}=64" not in text] == []
 
 
 @pytest.mark.parametrize(

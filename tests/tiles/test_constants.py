@@ -150,6 +150,19 @@ SIZES = (
     "_pointer_bytes",
     "_entry_bytes",
 )
+# Each with a parameter that has the same case, and the part of the energy that it alone moves.
+ENERGY_CASES = {
+    "idle_tile_milliwatts": ("tiles", "idle"),
+    "flop_picojoules_half": ("amp_units_half", "arithmetic"),
+    "flop_picojoules_mixed": ("amp_units_mixed", "arithmetic"),
+    "flop_picojoules_float": ("amp_units_float", "arithmetic"),
+    "flop_picojoules_8bit": ("amp_units_int8", "arithmetic"),
+    "busy_tile_picojoules": ("tiles", "arithmetic"),
+    "data_activity": ("amp_units_half", "arithmetic"),
+    "exchange_byte_picojoules": ("sync_cycles", "exchange"),
+    "link_byte_picojoules": ("link_hop_microseconds", "links"),
+    "offchip_byte_picojoules": ("offchip_latency_microseconds", "offchip"),
+}
 RATES = {
     "arithmetic": lambda x: x + x,
     "scalar": torch.neg,
@@ -190,6 +203,8 @@ def test_every_parameter_has_a_case():
         *("topology", "chips_per_gateway"),  # in test_collectives.py
         "offchip_bytes",  # in test_off_chip.py
         "amp_units_float8",  # in test_narrow_types.py
+        *("sync_tiles", "exchange_chip_bytes_per_cycle"),  # in test_large_chips.py
+        *ENERGY_CASES,
     }
     assert set(RATE_OF.values()) <= set(MK2.element_cycles)
 
@@ -205,6 +220,16 @@ def test_twice_a_parameter(name):
         assert after["seconds"] < before["seconds"]
     else:
         assert after["seconds"] > before["seconds"]
+
+
+@pytest.mark.filterwarnings("ignore:Real IPUs have no integer")
+@pytest.mark.parametrize("name", ENERGY_CASES)
+def test_half_a_parameter_of_energy(name):
+    case, part = ENERGY_CASES[name]
+    before, after = usual(case), profile(*CASE_OF[case], **{name: getattr(MK2, name) / 2})
+    old, new = (data["energy"]["joules_by_part"] for data in (before, after))
+    assert (after["cycles"], [key for key in old if new[key] != old[key]]) == (before["cycles"], [part])
+    assert old[part] / 2 <= new[part] * (1 + 1e-9) < old[part]
 
 
 def test_larger_tiles_fit_more():

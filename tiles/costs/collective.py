@@ -11,7 +11,8 @@ from ..program.rings import CollectiveKind, RingMethod, Round, rounds
 from ..program.vector_program import Instruction, VectorProgram
 from ..program.vertices import Map
 from ..topology import Among, Topology, Wire
-from .exchange import Traffic, local_copy_cycles
+from .energy import link_joules
+from .exchange import Traffic, barrier_cycles, local_copy_cycles
 from .links import link_latency_cycles, link_wire_cycles
 from .vertex import vertex_cycles
 
@@ -24,6 +25,7 @@ class CollectiveCost(NamedTuple):
     sent_bytes: int  # by each member
     landing: int  # the most elements that wait on a tile to be added
     wires: tuple[Wire, ...]
+    link_joules: float  # of an average member
 
     @property
     def cycles(self) -> int:
@@ -43,18 +45,20 @@ def collective_cost(
     target, members = topology.target, topology.members(among)
     most, size = int(elements.max()), int(elements.sum()) * dtype.itemsize
     sync = latency = streaming = compute = sent = landing = 0
-    wires = set[Wire]()
+    wires, joules = set[Wire](), 0.0
     for own in rounds(topology, among, chip, kind, method):
         routes = _routes(topology, among, chip, own)
         halves = len(own.owned[0]) * len(own.streams[0].halves)  # in one send
         arriving = len(own.streams) * ceil_div(most * halves, 2 * members)
         on_tile = arriving * dtype.itemsize / target.exchange_bytes_per_cycle
-        sync += own.hops * target.sync_cycles
+        sync += own.hops * barrier_cycles(target)
         latency += own.hops * link_latency_cycles(target, routes)
         streaming += math.ceil(
             own.hops * max(link_wire_cycles(target, size * halves / (2 * members), routes), on_tile)
         )
-        sent += sum(stream.hops for stream in own.streams) * size * halves // (2 * members)
+        sends = sum(stream.hops for stream in own.streams) * size * halves // (2 * members)
+        sent += sends
+        joules += link_joules(target, sends, sum(map(len, routes)) / len(routes))
         wires.update(*routes)
         if own.adds:
             compute += own.hops * int(vertex_cycles(target, adder(dtype, arriving)))
@@ -62,7 +66,7 @@ def collective_cost(
     if kind != "all-reduce":
         copied = Traffic(copied_bytes=most // members * dtype.itemsize, copied_runs=1)
         compute += int(np.max(local_copy_cycles(target, [copied])))
-    return CollectiveCost(sync, latency, streaming, compute, sent, landing, tuple(sorted(wires)))
+    return CollectiveCost(sync, latency, streaming, compute, sent, landing, tuple(sorted(wires)), joules)
 
 
 def adder(dtype: DType, elements: int) -> Map:

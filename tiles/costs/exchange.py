@@ -1,5 +1,6 @@
 """What moving bytes costs: between tiles, and inside one."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -70,15 +71,26 @@ def _wire_cycles(target: Target, size: Count, runs: Count) -> Count:
     return size / target.exchange_bytes_per_cycle + np.minimum(runs * target.exchange_run_cycles, packing)
 
 
-def exchange_cycles(target: Target, transfers: list[Traffic]) -> Count:
-    """A tile sends and receives at once. Copy vertices pack short runs first, and do the local part last."""
+def barrier_cycles(target: Target) -> int:
+    """The signal has to cross the chip, whose side grows with the root of its tiles."""
+    return math.ceil(target.sync_cycles * math.sqrt(max(1, target.tiles / target.sync_tiles)))
+
+
+def exchange_cycles(target: Target, transfers: list[Traffic], chip_bytes: Count = 0) -> Count:
+    """A tile sends and receives at once. Copy vertices pack short runs first, and do the local part last.
+
+    `chip_bytes` is what all tiles receive together.
+    """
     sending = sum(send_cycles(target, traffic) for traffic in transfers)
     receiving = sum(receive_cycles(target, traffic) for traffic in transfers)
     copying = sum(copy_cycles(target, traffic) for traffic in transfers)
     packs = sum(has_short_runs(target, t.received_bytes, t.received_runs) for t in transfers) > 0
     copy_vertices = 1 * packs + (packs | (sum(traffic.copied_runs for traffic in transfers) > 0))
     fixed = target.exchange_latency_cycles + copy_vertices * target.copy_setup_cycles
-    return np.ceil(fixed + np.maximum(sending, receiving) + copying)
+    moving = np.maximum(sending, receiving)
+    if target.exchange_chip_bytes_per_cycle:
+        moving = np.maximum(moving, (moving > 0) * chip_bytes / target.exchange_chip_bytes_per_cycle)
+    return np.ceil(fixed + moving + copying)
 
 
 def has_short_runs(target: Target, size: Count, runs: Count) -> Count:
