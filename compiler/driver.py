@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from functools import cached_property
+from typing import Any, TypeAlias
 
 from ..tiles.checks.invariants import check_program
 from .allocation import allocate
@@ -18,7 +19,8 @@ from .partition import partition
 from .partition.automatic import Counter, split_automatically
 from .passes import passes
 from .passes.outputs import Outputs
-from .planning import plan
+from .planning import listed_plans, plan, require_plans
+from .planning.plans import Plans
 from .request import CompileRequest
 from .settings import Settings
 from .streaming import with_most_resident
@@ -30,12 +32,24 @@ Progress: TypeAlias = Callable[[str, int, int], None]
 @dataclass(frozen=True)
 class Compiled:
     executable: Executable
+    settings: Settings  # with all that the driver has worked out
     graphs: dict[str, Graph]  # as captured, and after each pass
     probes: tuple[Probe, ...] | None = None  # None for a stored program
 
     @property
     def is_planned(self) -> bool:
         return self.probes is not None
+
+    def plans_of(self, op: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+        """An op's candidates, and the chosen one."""
+        program = self.executable.program
+        require_plans(program, op, "Plans are wanted for")
+        return listed_plans(self._plans, op, self.settings.for_planning(0).target)
+
+    @cached_property
+    def _plans(self) -> Plans:
+        """Made again, as they are large and seldom wanted."""
+        return plan([*self.graphs.values()][-1], self.settings, lambda *_: None)
 
 
 def compile_model(
@@ -49,7 +63,7 @@ def compile_model(
     captured = request.capture()
     if stored := find_stored(captured):
         settings = replace(request.settings, resident_bytes=stored.resident_bytes)
-        return captured, Compiled(stored, _optimise(captured, settings, stored.split)[1])
+        return captured, Compiled(stored, *_optimise(captured, settings, stored.split))
     return captured, compile_graph(captured, request.settings, count, progress)
 
 
@@ -75,6 +89,8 @@ def compile_graph(
         )
     else:
         built = build(None)
+    for name, forced in settings.forced_plans.items():
+        require_plans(built.executable.program, name, f"{forced.source} forces a plan on")
     check_program(built.executable.program)
     return built
 
@@ -127,4 +143,4 @@ def _build(captured: CapturedGraph, given: Settings, progress: Progress, split: 
         training=settings.training,
         resident_bytes=settings.resident_bytes,
     )
-    return Compiled(executable, graphs, probes)
+    return Compiled(executable, settings, graphs, probes)

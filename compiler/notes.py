@@ -140,6 +140,8 @@ def _plan_notes(plans: Plans, target: Target) -> Iterator[str]:
             "Real IPUs have no integer matrix unit. These cycles assume one with "
             f"{target.amp_units_int8} units (the target's amp_units_int8)."
         )
-    if over := [op for op in contractions if op.chosen.cost.temp_bytes > op.temp_limit_bytes]:
+    if over := [
+        op for op in contractions if not op.site.forced and op.chosen.cost.temp_bytes > op.temp_limit_bytes
+    ]:
         names = over[0].site.name + (f" and {len(over) - 1} more ops" if len(over) > 1 else "")
         yield f"No plan for {names} meets the memory proportion. The plan with least memory is used."

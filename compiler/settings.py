@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from ..tiles.numbers import FLOAT, DType
 from ..tiles.program.steps import Category
 from ..tiles.target import Target
+from .forced import ForcedPlan
 from .ir.graph import Node
 from .ir.hints import Hints
 from .ir.ops import Constant
@@ -120,6 +121,7 @@ class Settings:
     matmul_partials: DType | None = None
     rounds_stochastically: bool = False
     groups_convolutions: bool = False  # also outside MultiConv scopes
+    forced_plans: Mapping[str, ForcedPlan] = field(default_factory=dict)  # by the name of the op
     disallowed_ops: frozenset[str] = frozenset()
     has_stable_norms: bool = True  # or else a batch of halves gets its variance in one pass
     checks_floats: bool = False
@@ -189,7 +191,8 @@ class Settings:
     def for_program(self) -> Settings:
         """Equal for settings that give the same program."""
         plain = replace(self, cache_folder=None, report_folder=None, allows_overflow=False, ignored=())
-        return replace(plain, generation=None)  # the graph has its shapes
+        forced = {name: replace(plan, source="") for name, plan in self.forced_plans.items()}
+        return replace(plain, forced_plans=forced, generation=None)  # the graph has its shapes
 
     def ignored_with(self, chips: int) -> list[str]:
         """A proportion for a chip that is not there matters only if it says something new."""

@@ -163,14 +163,14 @@ def step_name(data: Data, step: int) -> str:
 
 def plan_text(plan: Data) -> str:
     """The gist of a plan. Plans differ by kind, so this relies on no key."""
-    parts = [str(plan[key]) for key in ("type", "method", "dtype") if key in plan]
+    parts = [str(plan[key]) for key in ("type", "kernel", "method", "dtype") if key in plan]
     if plan.get("partials", plan.get("dtype")) != plan.get("dtype"):
         parts.append(f"{plan['partials']} partials")
     if split := _split_text(plan.get("split", plan.get("stages"))):
         parts.append(f"split {split}")
     loop = plan.get("serial", plan)
     if isinstance(loop, dict) and loop.get("trips", 1) != 1:
-        parts.append(f"{loop['trips']} trips")
+        parts.append(f"{loop['trips']} trips" + (f" along {loop['axis']}" if loop.get("axis") else ""))
     if "fallback" in plan:
         parts.append(str(plan["fallback"]))
     return ", ".join(parts)

@@ -9,6 +9,7 @@ from .accuracy import accuracy_text, close_note, percent
 from .energy import energy_text
 from .generation import generation_rows
 from .ops import CHIP_PHASES, mean_cycles, period, tile_count
+from .ops import rows as op_rows
 from .outside import bound_text, outside_rows, outside_text
 from .stages import chip_count, is_main, is_update, listed_stages, manner, stage_count
 from .text import (
@@ -48,6 +49,7 @@ def summary(data: dict[str, Any]) -> str:
     speed = f"{rate(data['samples_per_second'])} samples/s at {batching(data)}"
     rows = {
         "Changed": chip_changes(target),
+        "Forced": ", ".join(row.op["name"] for row in op_rows(data) if row.op.get("is_forced")),
         "Training": training_text(data),
         **(generation_rows(data) or {"Time": f"{duration(data['seconds'])} per call, {speed}"}),
         "Cycles": f"{cycles['total']:,} ({', '.join(phases)})",

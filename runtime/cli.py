@@ -9,6 +9,7 @@ import typer
 from ..tiles.errors import Error
 from .commands.ending import FAILED
 from .commands.generate import generate
+from .commands.plans import plans
 from .commands.profiles import diff, report
 from .commands.simulate import simulation
 from .commands.streams import checked_streams
@@ -31,7 +32,7 @@ app = typer.Typer(
 )
 for _name, _summary in _SIMULATIONS.items():
     app.command(_name, help=_summary)(simulation(_name))
-for _command in (generate, sweep, report, diff, targets):
+for _command in (generate, sweep, plans, report, diff, targets):
     app.command()(_command)
 
 

@@ -31,6 +31,8 @@ from ..compiler.lowering.program import Probe
 from ..compiler.partition import partition
 from ..compiler.request import CompileRequest
 from ..compiler.settings import Settings
+from ..reports.plans import Plans
+from ..reports.text import Data
 from ..tiles.errors import Error, UnsupportedOpError
 from ..tiles.support.files import write_bytes
 from ..tiles.support.locks import holding_off_forks
@@ -48,6 +50,12 @@ class CompiledFromModel(CompiledCall):
     captured: CapturedModel
     graphs: dict[str, Graph]  # after each pass
     probes: tuple[Probe, ...]  # none, if the program came from a file
+    plans_of: Callable[[str], tuple[list[Data], Data]]
+
+    def plans(self, op: str) -> Plans:
+        with _without_collections(), holding_off_forks():
+            listed, chosen = self.plans_of(op)
+        return Plans(listed, op, chosen, self.settings.target.tile_bytes)
 
     def graph_text(self, after: str | None) -> str:
         if after is not None and after not in self.graphs:
@@ -148,6 +156,7 @@ def compile_call(
         captured=captured,
         graphs=compiled.graphs,
         probes=compiled.probes or (),
+        plans_of=compiled.plans_of,
     )
 
 

@@ -66,8 +66,10 @@ def lower_op(buffers: Buffers, plan: OpPlan) -> Op:
             steps = [HostCall(plan.function, sends, receives), *buffers.exchange(plan.moves)]
         case _:
             raise AssertionError(f"no steps for a {type(plan).__name__}")
-    site, parts = plan.site, tuple(members.values())
-    return Op(site.name, site.kind, site.origins, tuple(steps), runs * macs, plan.summary(), parts, runs)
+    site, parts, summary = plan.site, tuple(members.values()), plan.summary()
+    return Op(
+        site.name, site.kind, site.origins, tuple(steps), runs * macs, summary, parts, runs, bool(site.forced)
+    )
 
 
 def _run(buffers: Buffers, kernels: Sequence[Kernel | None]) -> list[Step]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
 from ...tiles.costs.contraction import methods
-from ...tiles.numbers import Count, Shape, ceil_div, round_up
+from ...tiles.numbers import Count, Ints, Shape, ceil_div, round_up
 from ...tiles.program.vertices import Method
 from ...tiles.target import Target
 from .pricing import price
@@ -27,21 +27,27 @@ class Candidates(Candidate):
     target: Target
 
     def pick(self, index: int) -> Candidate:
+        return next(self.each([index]))
+
+    def each(self, indices: Sequence[int] | Ints) -> Iterator[Candidate]:
         many = self.choice
-        parts, block = (tuple(array[:, index].tolist()) for array in (many.parts, many.block))
-        trips, pitch, *cost = (int(row[index]) for row in (many.trips, many.pitch, *vars(self.cost).values()))
-        one = replace(many, parts=parts, block=block, trips=trips, pitch=pitch)
-        return Candidate(self.problem, one, Cost(*cost))
+        arrays = many.parts, many.block, many.trips, many.pitch, *vars(self.cost).values()
+        columns = (array[..., indices].T.astype(np.int64).tolist() for array in arrays)
+        for parts, block, trips, pitch, *cost in zip(*columns, strict=True):
+            one = Choice(
+                many.unrolled_axes, many.method, tuple(parts), tuple(block), many.serial_axis, trips, pitch
+            )
+            yield Candidate(self.problem, one, Cost(*cost))
 
     def can_shrink(self, axis: int) -> Count:
-        return self.choice.block[axis] > _grains(self.problem, self.choice.method)[axis]
+        return self.choice.block[axis] > grains(self.problem, self.choice.method)[axis]
 
     def looped(self, chosen: Count, axis: int, trips: int, exactly: bool = False) -> Candidates:
         """Some of the splits, with their blocks cut along an axis.
 
         Channels come in whole groups, so fewer trips may do. `exactly` runs the rest on padding.
         """
-        old, grain = self.choice, _grains(self.problem, self.choice.method)[axis]
+        old, grain = self.choice, grains(self.problem, self.choice.method)[axis]
         parts, block = old.parts[:, chosen], old.block[:, chosen].copy()
         block[axis] = ceil_div(block[axis] // grain, trips) * grain
         needed = ceil_div(self.problem.sizes[axis], parts[axis] * block[axis])
@@ -54,19 +60,28 @@ def parallel_candidates(
     target: Target, problem: Problem, tiles: int, sparing: bool = False
 ) -> Iterator[Candidates]:
     """All without a loop. `sparing` adds those that are slower but leave tiles free."""
-    for axes in _unrollings(problem):
+    for axes in unrollings(problem):
         unrolled = problem.unrolled(axes)
-        sizes = unrolled.sizes
-        filler = None if sparing else int(np.argmax(sizes[:GROUPS]))
-        for method in methods(target, problem.dtype, problem.partials, sizes, unrolled.window):
-            block = block_choices(sizes, _grains(unrolled, method), tiles, filler)
-            parts, trips = ceil_div(np.array(sizes)[:, None], block), np.ones(block.shape[1], np.int64)
-            # A gap after an odd number of tiles lets each pair of neighbours receive the same activations.
-            paired = round_up(parts[OUTPUTS], target.tiles_per_bus)
-            has_room = (parts[OUTPUTS] > 1) & (parts[:OUTPUTS].prod(axis=0) * paired <= tiles) & (not sparing)
-            pitch = np.where(has_room, paired, parts[OUTPUTS])
-            choice = Choice(axes, method, parts, block, None, trips, pitch)
-            yield Candidates(unrolled, choice, price(target, unrolled, choice), target)
+        filler = None if sparing else int(np.argmax(unrolled.sizes[:GROUPS]))
+        for method in methods_for(target, unrolled):
+            block = block_choices(unrolled.sizes, grains(unrolled, method), tiles, filler)
+            yield priced(target, unrolled, axes, method, block, 0 if sparing else tiles)
+
+
+def priced(
+    target: Target, unrolled: Problem, axes: Shape, method: Method, block: Ints, room: int
+) -> Candidates:
+    """A candidate may leave gaps between its tiles, if it then still needs no more than `room`."""
+    parts, trips = ceil_div(np.array(unrolled.sizes)[:, None], block), np.ones(block.shape[1], np.int64)
+    # A gap after an odd number of tiles lets each pair of neighbours receive the same activations.
+    paired = round_up(parts[OUTPUTS], target.tiles_per_bus)
+    has_room = (parts[OUTPUTS] > 1) & (parts[:OUTPUTS].prod(axis=0) * paired <= room)
+    choice = Choice(axes, method, parts, block, None, trips, np.where(has_room, paired, parts[OUTPUTS]))
+    return Candidates(unrolled, choice, price(target, unrolled, choice), target)
+
+
+def methods_for(target: Target, unrolled: Problem) -> list[Method]:
+    return methods(target, unrolled.dtype, unrolled.partials, unrolled.sizes, unrolled.window)
 
 
 def lowest(*keys: Count) -> int:
@@ -77,7 +92,7 @@ def lowest(*keys: Count) -> int:
     return int(tied[0])
 
 
-def _unrollings(problem: Problem) -> Iterator[Shape]:
+def unrollings(problem: Problem) -> Iterator[Shape]:
     """Axes along which the window is a point always join the batch. The others may, outermost first."""
     size = problem.window.size
     wide = [axis for axis in range(len(size)) if size[axis] > 1]
@@ -85,15 +100,18 @@ def _unrollings(problem: Problem) -> Iterator[Shape]:
         yield tuple(axis for axis in range(len(size)) if axis not in wide[count:])
 
 
-def _grains(problem: Problem, method: Method) -> Shape:
+def grains(problem: Problem, method: Method) -> Shape:
     return (1,) * (len(problem.sizes) - 3) + (method.groups, method.inputs, method.outputs)
 
 
 @lru_cache(maxsize=4096)
 def best_candidate(target: Target, problem: Problem, tiles: int, limit: int) -> Candidate:
     """The fastest within a memory limit, or else that with least memory."""
-    parallel = list(parallel_candidates(target, problem, tiles))
-    best = _best(parallel, limit)
+    return best_with_any_loop(list(parallel_candidates(target, problem, tiles)), limit)
+
+
+def best_with_any_loop(parallel: Sequence[Candidates], limit: int) -> Candidate:
+    best = best_of(parallel, limit)
     for candidates in parallel:
         # A loop helps only a split that is too large, and that would be faster than the best without it.
         used = candidates.choice.tiles
@@ -106,7 +124,7 @@ def best_candidate(target: Target, problem: Problem, tiles: int, limit: int) -> 
                 if not hopeful.size:
                     break
                 looped = candidates.looped(hopeful, axis, trips)
-                best = _best([looped], limit, best)
+                best = best_of([looped], limit, best)
                 still = (looped.cost.temp_bytes > limit) & looped.can_shrink(axis)
                 hopeful, floor = hopeful[still], looped.cost.cycles[still]
     return best
@@ -120,7 +138,7 @@ def best_serialized(
     parallel, found = list(parallel_candidates(target, problem, tiles)), list[Candidate]()
     for multiple in (1, *TRIPS):
         looped = [family.looped(slice(None), axis, trips * multiple, exactly=True) for family in parallel]
-        found = [_best(looped, limit, *found)]
+        found = [best_of(looped, limit, *found)]
         if found[0].cost.temp_bytes <= limit:
             break
     return found[0]
@@ -130,6 +148,6 @@ def _rank(cost: Cost, limit: int) -> tuple[Count, ...]:
     return np.maximum(cost.temp_bytes, limit), cost.cycles, cost.temp_bytes
 
 
-def _best(families: Iterable[Candidates], limit: int, *rivals: Candidate) -> Candidate:
+def best_of(families: Iterable[Candidates], limit: int, *rivals: Candidate) -> Candidate:
     found = [*rivals, *(family.pick(lowest(*_rank(family.cost, limit))) for family in families)]
     return min(found, key=lambda candidate: _rank(candidate.cost, limit))

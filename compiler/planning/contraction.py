@@ -18,6 +18,7 @@ from ..ir.ops import Conv, Matmul
 from ..ir.value import Value
 from .candidates import best_candidate, best_serialized
 from .elementwise import fetch_broadcast
+from .forcing import forced_candidate
 from .moves import run_length
 from .operands import Operands, operands_of
 from .partials import add_partials
@@ -57,6 +58,8 @@ def plan_contraction(placer: Placer, node: Node, op: Conv | Matmul) -> Contracti
 def choose_contraction(placer: Placer, op: Conv | Matmul, operands: Operands) -> Candidate:
     target, limit = placer.target, placer.settings.temp_limit(op.hints)
     problem = posed(placer, op, operands, placer.can_place)
+    if forced := placer.site.forced:
+        return forced_candidate(target, problem, limit, forced)
     if op.hints.serial:
         axis, trips = op.hints.serial
         return best_serialized(target, problem, target.tiles, limit, _SERIAL_AXES[axis], trips)

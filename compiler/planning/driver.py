@@ -55,6 +55,19 @@ _KINDS[ops.Unstash] = "stash"
 
 
 def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None]) -> Plans:
+    if not settings.forced_plans:
+        return _plan_graph(graph, settings, progress, {})
+    # Ops get their names in turn, but a weight may be placed for a later op, whose plan must then be known.
+    makers = _plan_graph(graph, replace(settings, forced_plans={}), progress, {}).makers
+    sites = {
+        node: replace(op.site, forced=settings.forced_plans.get(op.site.name)) for node, op in makers.items()
+    }
+    return _plan_graph(graph, settings, progress, sites)
+
+
+def _plan_graph(
+    graph: Graph, settings: Settings, progress: Callable[[int, int], None], sites: Mapping[Node, Site]
+) -> Plans:
     places = sorted({node.place for node in graph.nodes}) or [FIRST_PLACE]
     inputs, weights = list[HostMove](), list[tuple[Node, HostMove]]()
     names, makers = Counter[str](), dict[Node, OpPlan]()
@@ -67,6 +80,7 @@ def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None])
                 inputs=inputs,
                 weights=weights,
                 readers=readers,
+                sites=sites,
             ),
             names,
             makers,
@@ -231,7 +245,8 @@ class _Planner:
         path = next((origin.path for origin in origins if origin.role == role), "")
         name = self._unique("/".join(filter(None, [path, role * (role != "forward"), kind])).lstrip("/"))
         origins = tuple(sorted(origins, key=lambda origin: origin.role != role))
-        return Site(name, "host" if kind == "hostcall" else kind, origins)
+        forced = self.placer.settings.forced_plans.get(name)
+        return Site(name, "host" if kind == "hostcall" else kind, origins, forced)
 
     def _unique(self, name: str) -> str:
         self._names[name] += 1

@@ -4,7 +4,7 @@ The largest takes as few tiles as it can without slowing down by more than the b
 others then try to hide inside its steps, and the second largest gets whatever is left.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,7 +12,9 @@ import numpy as np
 
 from ...tiles.numbers import Count, round_up
 from ...tiles.target import Target
-from .candidates import SERIAL_AXES, TRIPS, Candidates, best_candidate, lowest, parallel_candidates
+from ..forced import ForcedPlan
+from .candidates import TRIPS, Candidates, best_candidate, lowest, parallel_candidates
+from .forcing import agreeing, with_trips
 from .problem import Candidate, Problem
 from .splits import exchange_price
 
@@ -21,6 +23,7 @@ from .splits import exchange_price
 class Request:
     problem: Problem
     limit: int  # on temporary bytes
+    forced: ForcedPlan | None = None
 
 
 @dataclass(frozen=True)
@@ -39,53 +42,69 @@ def share_chip(
     target: Target, requests: tuple[Request, ...], reserved: int, back_offs: tuple[float, ...]
 ) -> Shares:
     """The fastest of the plans that the back-offs give. There must be a tile for each member."""
-    count = len(requests)
-    reserved = max(1, min(reserved, target.tiles // count))
-    largest = max(requests, key=lambda request: request.problem.macs)
-    alone = best_candidate(target, largest.problem, target.tiles - (count - 1) * reserved, largest.limit)
     parallel = {
-        r: list(parallel_candidates(target, r.problem, target.tiles, sparing=True)) for r in set(requests)
+        r: agreeing(target, r.problem, r.forced, sparing=True)
+        if r.forced
+        else list(parallel_candidates(target, r.problem, target.tiles, sparing=True))
+        for r in dict.fromkeys(requests)
     }
+    kept = _reservations(target, requests, parallel, reserved)
+    largest, its_own = max(zip(requests, kept, strict=True), key=lambda pair: pair[0].problem.macs)
+    alone = best_candidate(target, largest.problem, target.tiles - sum(kept) + its_own, largest.limit)
 
     def rank(group: Shares) -> tuple[int, int]:
         return group.excess_bytes(requests), group.cycles
 
     # The members share one loop. A longer one than the largest needs may let another keep a fast plan.
     is_tight = any(
-        best_candidate(target, r.problem, reserved, target.tile_bytes).cost.temp_bytes > r.limit
-        for r in requests
+        best_candidate(target, r.problem, tiles, target.tile_bytes).cost.temp_bytes > r.limit
+        for r, tiles in zip(requests, kept, strict=True)
     )
     found: list[Shares] = []
-    for trips in (alone.choice.trips, *(trips for trips in TRIPS if trips > alone.choice.trips)):
-        choices = {request: _with_trips(families, trips) for request, families in parallel.items()}
-        found.append(min((_share_tiles(target, requests, choices, reserved, b) for b in back_offs), key=rank))
+    longer = (trips for trips in TRIPS if trips > alone.choice.trips)
+    for trips in _forced_trips(requests) or (alone.choice.trips, *longer):
+        choices = {r: with_trips(families, trips, r.forced) for r, families in parallel.items()}
+        found.append(min((_share_tiles(target, requests, choices, kept, b) for b in back_offs), key=rank))
         is_past_best = len(found) > 1 and rank(found[-1]) >= rank(found[-2])
         if is_past_best or not (is_tight or found[-1].excess_bytes(requests)):
             break
     return min(found, key=rank)
 
 
-def _with_trips(families: list[Candidates], trips: int) -> list[Candidates]:
-    if trips == 1:
-        return families
-    # A member that is too small to cut still needs some loop, and idles through its later trips.
-    return [
-        family.looped(chosen, axis, trips, exactly=True)
-        for family in families
-        for axis in SERIAL_AXES
-        if (chosen := family.can_shrink(axis) | (axis == SERIAL_AXES[0])).any()
-    ]
+def _reservations(
+    target: Target, requests: Sequence[Request], parallel: Mapping[Request, list[Candidates]], reserved: int
+) -> list[int]:
+    """The tiles to keep for each member. One with a forced split needs just those."""
+    fixed = {r: r.forced for r in requests if r.forced and r.forced.split is not None}
+    needs = {r: int(parallel[r][0].choice.tiles[0]) for r in fixed}
+    left, others = target.tiles - sum(needs.values()), len(requests) - len(fixed)
+    if left < others:
+        raise [*fixed.values()][-1].error(
+            f"the members of a parallel MultiConv share the chip's {target.tiles:,} tiles. The forced ones "
+            f"take {sum(needs.values()):,}" + ", and each other needs at least one" * bool(others)
+        )
+    return [needs.get(r) or max(1, min(reserved, left // others)) for r in requests]
+
+
+def _forced_trips(requests: Sequence[Request]) -> list[int]:
+    loops = {r.forced.serial[1]: r.forced for r in requests if r.forced and r.forced.serial}
+    if len(loops) > 1:
+        trips = " and ".join(map(str, loops))
+        raise [*loops.values()][-1].error(
+            f"the members of a parallel MultiConv share one loop, but have {trips} trips"
+        )
+    return list(loops)
 
 
 def _share_tiles(
     target: Target,
     requests: Sequence[Request],
     choices: dict[Request, list[Candidates]],
-    reserved: int,
+    kept: Sequence[int],
     back_off: float,
 ) -> Shares:
     largest, *others = sorted(range(len(requests)), key=lambda index: -requests[index].problem.macs)
-    allowed = target.tiles - len(others) * reserved
+    allowed = target.tiles - sum(kept) + kept[largest]
     fastest = _choose(choices[requests[largest]], requests[largest].limit, allowed, lambda family: ())
     budget = fastest.cost.cycles * (1 + len(others) * back_off)
     reference = np.zeros((len(fastest.cost.phases), 1))
@@ -97,9 +116,10 @@ def _share_tiles(
         overrun = np.maximum(np.array(family.cost.phases) - reference, 0).sum(axis=0)
         return overrun, family.cost.temp_bytes if len(placed) == len(others) else family.choice.tiles
 
-    start = 0
+    start, waiting = 0, sum(kept)
     for index in (largest, *reversed(others)):
-        allowed = target.tiles - start - (len(others) - len(placed)) * reserved
+        waiting -= kept[index]
+        allowed = target.tiles - start - waiting
         member = _choose(choices[requests[index]], requests[index].limit, allowed, aims)
         placed[index] = member, start
         reference = np.maximum(reference, np.array(member.cost.phases)[:, None])

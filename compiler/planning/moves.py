@@ -18,6 +18,7 @@ from ...tiles.target import Target
 from ..ir.graph import Node
 from ..ir.ops import Concat, Copy
 from ..ir.value import Value
+from .grids import GridSearch
 from .placement import Placer
 from .plans import Kernel, KernelPlan, Move, MovePlan, Placement, Site
 from .splits import incoming, phase_cycles
@@ -50,11 +51,18 @@ def plan_moves(target: Target, site: Site, moves: Iterable[Move], *results: Plac
     return MovePlan(site, results, price_moves(target, moves), moves)
 
 
-def plan_kernels(placer: Placer, node: Node, whole: Vertex, index: IndexMap, *kernels: Kernel) -> KernelPlan:
+def plan_kernels(
+    placer: Placer,
+    node: Node,
+    whole: Vertex,
+    index: IndexMap,
+    *kernels: Kernel,
+    search: GridSearch | None = None,
+) -> KernelPlan:
     """`index` is the node as a map of the last kernel's result."""
     cycles = sum(price_kernel(placer.target, kernel) for kernel in kernels)
     result = placer.store(node, Placement(kernels[-1].result, index))
-    return KernelPlan(placer.site, (result,), cycles, whole, kernels)
+    return KernelPlan(placer.site, (result,), cycles, whole, kernels, search)
 
 
 def price_kernel(target: Target, kernel: Kernel) -> int:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..ir.graph import Node
 from ..ir.hints import Group
@@ -27,7 +28,8 @@ def plan_multiconv(placer: Placer, group: Group, members: Sequence[tuple[Site, N
         return MultiConvPlan(placer.site, results, cycles, group, members=tuple(plans))
 
     given = [(operands_of(node, op), op) for _, node, op in members]
-    requests = _requests(placer, given)
+    pairs = zip(_requests(placer, given), members, strict=True)
+    requests = tuple(replace(request, forced=site.forced) for request, (site, *_) in pairs)
     shares = share_chip(target, requests, group.reserved_tiles, group.back_offs)
     dithers = any(op.hints.dithers for _, op in given)
     largest = max((request.problem for request in requests), key=lambda problem: problem.macs)

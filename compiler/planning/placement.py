@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
 
@@ -27,6 +28,7 @@ _SHORTEST_SHARD_BYTES = 128  # spreading a tensor thinner costs more in messages
 _SHARD_GRAIN_BYTES = 32
 _NEARLY_ALL = 0.8
 _SHARING_SLACK_BYTES = 8192  # by which a tile may get fuller for the sake of shared code
+NO_SITE = Site("", "", ())
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Placer:
     topology: Topology
     inputs: list[HostMove] = field(default_factory=list)  # of all chips, as are the weights
     weights: list[tuple[Node, HostMove]] = field(default_factory=list)
-    site: Site = field(default=Site("", "", ()))  # the op that new tensors belong to
+    site: Site = NO_SITE  # the op that new tensors belong to
     placements: dict[Node, Placement] = field(default_factory=dict)
     # Where else a value lies, since some op has fetched it whole, or made it on several tiles at once.
     copies: dict[Node, Placement] = field(default_factory=dict)
@@ -58,6 +60,7 @@ class Placer:
     zero_padded: set[Node] = field(default_factory=set)  # besides inputs, weights and links
     readers: dict[Node, list[Node]] = field(default_factory=dict)
     choices: dict[Node, Candidate] = field(default_factory=dict)  # of contractions that were planned early
+    sites: Mapping[Node, Site] = field(default_factory=dict)  # known in advance only if plans are forced
     _usual_cuts: dict[object, Layout] = field(default_factory=dict)
 
     @staticmethod

@@ -16,8 +16,10 @@ from ...tiles.program.steps import Category, Sharding
 from ...tiles.program.vector_program import VectorProgram
 from ...tiles.program.vertices import Gather, Map, Reduce, Scatter, Vertex
 from ...tiles.topology import Among
+from ..forced import ForcedPlan
 from ..ir.graph import Node, Place
 from ..ir.hints import Group
+from .grids import GridSearch
 from .problem import Candidate
 
 
@@ -28,6 +30,7 @@ class Site:
     name: str
     kind: str
     origins: Origins
+    forced: ForcedPlan | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +169,7 @@ class KernelPlan(OpPlan):
 
     problem: Vertex  # one that would do all of the work
     kernels: tuple[Kernel, ...]  # the choice
+    search: GridSearch | None = None  # that it was chosen from
 
     def summary(self) -> dict[str, Any]:
         grids = [list(kernel.layout.grid) for kernel in self.kernels]

@@ -1,14 +1,13 @@
 """Plans poolings and their gradients."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from ...tiles.costs.vector import lanes
-from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import Shape, ceil_div, inverse_order
 from ...tiles.program.index_map import IndexMap
 from ...tiles.program.layout import Layout
@@ -21,13 +20,14 @@ from ...tiles.program.vertices import (
     neutral,
 )
 from ...tiles.target import Target
+from ..forced import ByAxis
 from ..ir import ops
 from ..ir.graph import Node
 from ..ir.value import Value
+from .grids import GridSearch
 from .moves import plan_kernels
 from .placement import Placer
 from .plans import Kernel, KernelPlan
-from .splits import block_choices, incoming, phase_cycles
 
 
 def plan_pool(placer: Placer, node: Node, op: ops.Pool) -> KernelPlan:
@@ -35,8 +35,8 @@ def plan_pool(placer: Placer, node: Node, op: ops.Pool) -> KernelPlan:
     whole, padding = _as_one_vertex(node, op)
     rank = len(whole.positions)
     channels_last = (0, *range(2, 2 + rank), 1)
-    vertex = _best_pool(placer.target, whole)
-    block = (vertex.batch, *vertex.positions, vertex.channels)
+    search = _search(placer.target, whole)
+    vertex = _part(whole, block := search.block(placer.site.forced))
     parts = tuple(map(ceil_div, (whole.batch, *whole.positions, whole.channels), block))
     vertex = replace(vertex, grid=parts) if isinstance(vertex, PlacedPool) else vertex
     tiles = placer.grid(parts)
@@ -57,23 +57,27 @@ def plan_pool(placer: Placer, node: Node, op: ops.Pool) -> KernelPlan:
     for axis, (before, _) in enumerate(op.padding if isinstance(op, ops.Unpool) else ()):
         index = index.slice(1 + axis, before, node.shape[axis - rank])
     index = index.permute(inverse_order(channels_last)).reshape(node.shape)
-    return plan_kernels(placer, node, whole, index, kernel)
+    return plan_kernels(placer, node, whole, index, kernel, search=search)
 
 
 @lru_cache(maxsize=1024)
-def _best_pool(target: Target, whole: Pool) -> Pool:
-    """The vertex that each tile runs, given one that would do all of the work."""
+def _search(target: Target, whole: Pool) -> GridSearch:
+    """`whole` is a vertex that would do all of the work."""
+    sizes: ByAxis = {"batch": whole.batch, "positions": whole.positions, "channels": whole.channels}
+    grains = (1, *(1 for _ in whole.positions), min(whole.channels, 2 * lanes(target, whole.dtype)))
+    filler = int(np.argmax((whole.batch, *whole.positions)))
+    return GridSearch(
+        target,
+        sizes,
+        grains,
+        filler,
+        partial(_part, whole),
+        lambda part: part.channels * whole.dtype.itemsize,
+    )
 
-    def part(block: Shape) -> Pool:
-        return replace(whole, batch=block[0], positions=tuple(block[1:-1]), channels=block[-1])
 
-    sizes = (whole.batch, *whole.positions, whole.channels)
-    grains = (*(1 for _ in sizes[:-1]), min(whole.channels, 2 * lanes(target, whole.dtype)))
-    blocks = block_choices(sizes, grains, target.tiles, filler=int(np.argmax(sizes[:-1])))
-    choices = part(tuple(blocks))
-    fetch = incoming(sum(choices.operand_bytes[:-1]), choices.channels * whole.dtype.itemsize)
-    cycles = phase_cycles(target, [fetch]) + vertex_cycles(target, choices)
-    return part(tuple(blocks[:, cycles.argmin()].tolist()))
+def _part(whole: Pool, block: Shape) -> Pool:
+    return replace(whole, batch=block[0], positions=tuple(block[1:-1]), channels=block[-1])
 
 
 def _as_one_vertex(node: Node, op: ops.Pool) -> tuple[Pool, ops.Padding]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -12,7 +12,7 @@ from ...tiles.program.vertices import Contract, Method, Window
 
 # A problem's axes are the batch, each axis of the positions, and then these three.
 GROUPS, INPUTS, OUTPUTS = -3, -2, -1
-_AXIS_NAMES = {None: None, 0: "batch", GROUPS: "groups", INPUTS: "inputs", OUTPUTS: "outputs"}
+AXIS_NAMES = {None: None, 0: "batch", GROUPS: "groups", INPUTS: "inputs", OUTPUTS: "outputs"}
 
 LONG_RUN_BYTES = 256  # how much longer than this a run is makes no difference
 _SHORTEST_SUM_BYTES = 32  # a smaller share of a block's final sum is not worth its messages
@@ -40,6 +40,7 @@ class Problem:
     weight_run: int = LONG_RUN_BYTES
     is_sharded_by_batch: bool = False  # whether each part of the batch is on tiles of its own
     exponent: int = 0
+    before_unrolling: Problem | None = field(default=None, compare=False)
 
     @property
     def macs(self) -> int:
@@ -55,6 +56,7 @@ class Problem:
         is_interleaved = groups > 1 and moved.taps > 1
         return replace(
             self,
+            before_unrolling=self,
             adjacent_inputs=inputs * row,
             activation_run=min(
                 self.activation_run, inputs * self.dtype.itemsize if is_interleaved else LONG_RUN_BYTES
@@ -133,14 +135,14 @@ class Candidate:
             "dtype": self.problem.dtype.name,
             "partials": self.problem.partials.name,
             "unrolled_axes": list(choice.unrolled_axes),
-            "split": _by_axis(choice.parts),
-            "block": _by_axis(choice.block),
-            "serial": {"axis": _AXIS_NAMES[choice.serial_axis], "trips": choice.trips},
+            "split": by_axis(choice.parts),
+            "block": by_axis(choice.block),
+            "serial": {"axis": AXIS_NAMES[choice.serial_axis], "trips": choice.trips},
             # The keys of a profile are fixed.
             "predicted": {key.replace("relayouts", "relays"): value for key, value in predicted.items()},
         }
 
 
-def _by_axis(sizes: Shape) -> dict[str, Any]:
+def by_axis(sizes: Shape) -> dict[str, Any]:
     batch, *positions, groups, inputs, outputs = sizes
     return {"batch": batch, "positions": positions, "groups": groups, "inputs": inputs, "outputs": outputs}

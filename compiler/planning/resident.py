@@ -13,7 +13,7 @@ from ..ir.value import Value
 from .contraction import choose_contraction, operand_layouts
 from .lookup import arranged_in_place
 from .operands import operands_of
-from .placement import Placer
+from .placement import NO_SITE, Placer
 
 
 def place_for_matmuls(placer: Placer, node: Node) -> None:
@@ -38,7 +38,7 @@ def _place(placer: Placer, root: Node) -> None:
 
     operands = operands_of(matmul, matmul.op)
     operands = replace(operands, image=as_root(operands.image), weights=as_root(operands.weights))
-    chosen = choose_contraction(placer, matmul.op, operands)
+    chosen = choose_contraction(placer.at(placer.sites.get(matmul, NO_SITE)), matmul.op, operands)
     x_layout, w_layout, *_ = operand_layouts(operands, chosen, placer.contraction_tiles)
     value, layout = (
         (operands.weights, w_layout) if operands.weights.root is root else (operands.image, x_layout)

@@ -5,8 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.numbers import ceil_div
+from ...tiles.numbers import Count, ceil_div
 from ...tiles.program.layout import Layout
 from ...tiles.program.vertices import (
     Scan,
@@ -16,30 +15,34 @@ from ...tiles.target import Target
 from ..ir import ops
 from ..ir.graph import Node
 from ..ir.value import Value
+from .grids import GridSearch
 from .moves import plan_kernels
 from .placement import Placer
 from .plans import Kernel, KernelPlan
-from .splits import block_choices, channel_grain, incoming, phase_cycles
+from .splits import channel_grain
 
 
 def plan_sweep(placer: Placer, node: Node, op: ops.Scan | ops.Sort) -> KernelPlan:
     outer, depth, inner = shape = (*node.shape, 1)[:3]
     sizes = (outer, depth, inner, node.dtype)
     whole = Scan(*sizes, op.combine) if isinstance(op, ops.Scan) else Sort(*sizes, op.run)
-    vertex = _best_sweep(placer.target, whole)
-    block = (vertex.outer, depth, vertex.inner)
+    search = _search(placer.target, whole)
+    vertex = search.vertex(block := search.block(placer.site.forced))
     layout = Layout.of(shape, block, placer.grid(tuple(map(ceil_div, shape, block))))
     fetched = placer.fetch("input", Value.of(node.inputs[0]).reshape(shape), layout)
     kernel = Kernel(vertex, layout, (fetched,), placer.tensor("activation", layout, node.dtype))
-    return plan_kernels(placer, node, whole, node.index, kernel)
+    return plan_kernels(placer, node, whole, node.index, kernel, search=search)
 
 
 @lru_cache(maxsize=1024)
-def _best_sweep(target: Target, whole: Scan | Sort) -> Scan | Sort:
-    grains = (1, channel_grain(whole.inner, whole.dtype))
-    outer, inner = blocks = block_choices((whole.outer, whole.inner), grains, target.tiles, filler=0)
-    part = replace(whole, outer=outer, inner=inner)
-    row = np.where(inner == whole.inner, whole.depth * inner, inner) * whole.dtype.itemsize
-    cycles = phase_cycles(target, [incoming(part.operand_bytes[0], row)]) + vertex_cycles(target, part)
-    outer, inner = blocks[:, cycles.argmin()].tolist()
-    return replace(whole, outer=outer, inner=inner)
+def _search(target: Target, whole: Scan | Sort) -> GridSearch:
+    def run_bytes(part: Scan | Sort) -> Count:
+        return (
+            np.where(part.inner == whole.inner, whole.depth * part.inner, part.inner) * whole.dtype.itemsize
+        )
+
+    sizes = {"outer": whole.outer, "depth": whole.depth, "inner": whole.inner}
+    grains = (1, whole.depth, channel_grain(whole.inner, whole.dtype))
+    return GridSearch(
+        target, sizes, grains, 0, lambda block: replace(whole, outer=block[0], inner=block[2]), run_bytes
+    )

@@ -1,13 +1,13 @@
 """The look that all plots share. It is set on each figure, so matplotlib's global state stays as it is."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from ..palette import FAINT, INK, RULE
 from .lettering import lettering
@@ -16,6 +16,7 @@ WIDTH = 11.0  # inches, as all lengths here
 SMALL = 9  # points
 NAME_MARGIN, NAME_LETTERS = 3.5, 50
 _DOTS_PER_INCH = 160
+_WIDE_RANGE = 10  # from this ratio on, a scale is logarithmic
 
 
 class Plot(Figure):
@@ -71,6 +72,21 @@ def whole_numbers(axis: Axis, label: str, most: int = 8) -> None:
     axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axis.set_label_text(label)
+
+
+def fit_scale(axes: Axes, name: str, values: Sequence[float]) -> None:
+    """Of the axis x or y: from zero, or logarithmic."""
+    axis, low, high = getattr(axes, f"{name}axis"), min(values), max(values)
+    if low > 0 and high / low >= _WIDE_RANGE:
+        axes.set(**{f"{name}scale": "log"})
+        axis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if high / low < 30 else (1, 3) if high / low < 300 else (1,))
+        )
+        axis.set_minor_locator(NullLocator())
+    else:
+        axes.set(**{f"{name}lim": (0, 1.1 * high or 1)})
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}" if x >= 100 else f"{x:g}"))
 
 
 def legend(axes: Axes, colours: Mapping[str, str]) -> None:

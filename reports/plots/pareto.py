@@ -5,19 +5,16 @@ from statistics import median
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from ..palette import ALARM, FAINT, INK, PHASES, RULE
 from ..pareto import costs_of, fastest, front, generates, speed, speed_text
 from ..sweep_text import setting_text
 from ..text import Data, size_unit
-from .canvas import SMALL, WIDTH, Plot, blank, nothing, panel
+from .canvas import SMALL, WIDTH, Plot, blank, fit_scale, nothing, panel
 from .lettering import lettering
 
 _TOP, _HEIGHT, _LEFT, _RIGHT, _GAP, _LINE = 0.45, 3.2, 1.15, 0.3, 0.3, 0.2
 _NAMED = 12
-_WIDE_RANGE = 10  # from this ratio on, a scale is logarithmic
 _LABEL_ROOM = 0.055  # of a panel's side
 _TITLES = {
     "fullest_tile_bytes": ("Speed and memory", "Fullest tile"),
@@ -96,8 +93,8 @@ def _draw(axes: Axes, rows: Sequence[Data], cost: str, named: Sequence[int]) -> 
     axes.set_xlabel(f"{_TITLES[cost][1]} ({unit})")
     axes.grid(color=RULE, linewidth=0.6)
     axes.margins(0.15, 0.1)
-    _scale(axes, "x", axes.xaxis, [row[cost] / scale for row in priced])
-    _scale(axes, "y", axes.yaxis, [speed(row) for row in priced])
+    fit_scale(axes, "x", [row[cost] / scale for row in priced])
+    fit_scale(axes, "y", [speed(row) for row in priced])
     _number(axes, {n + 1: (rows[n][cost] / scale, speed(rows[n])) for n in named if n in unbeaten})
 
 
@@ -105,20 +102,6 @@ def _unit(cost: str, typical: float) -> tuple[str, float]:
     if not cost.startswith("seconds"):
         return size_unit(typical)
     return ("s", 1) if typical >= 1 else ("ms", 1e-3) if typical >= 1e-3 else ("us", 1e-6)
-
-
-def _scale(axes: Axes, name: str, axis: Axis, values: Sequence[float]) -> None:
-    low, high = min(values), max(values)
-    if low > 0 and high / low >= _WIDE_RANGE:
-        axes.set(**{f"{name}scale": "log"})
-        axis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if high / low < 30 else (1, 3) if high / low < 300 else (1,))
-        )
-        axis.set_minor_locator(NullLocator())
-    else:
-        axes.set(**{f"{name}lim": (0, 1.1 * high or 1)})
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}" if x >= 100 else f"{x:g}"))
 
 
 def _number(axes: Axes, points: dict[int, tuple[float, float]]) -> None:

@@ -37,6 +37,7 @@ def remedies(captured: CapturedModel, settings: Settings, data: Data) -> list[st
     possible = [
         *_half(captured, settings, data),
         *_proportion(settings, data),
+        *_forced_plans(data),
         *_batch(settings, data),
         *_training(settings, data),
         *_chips(settings, data),
@@ -82,8 +83,8 @@ def _proportion(settings: Settings, data: Data) -> Iterator[_Remedy]:
     # An op above its limit already has the plan with least memory. One with another limit has its own hint.
     needs = [
         op["plan"]["predicted"]["temp_bytes"]
-        for op in (row.op for row in rows(data))
-        if op["steps"][0] <= fullest["step"] <= op["steps"][1]
+        for op in _at_peak(data)
+        if not op.get("is_forced")
         and op["plan"].get("temp_limit_bytes") == limit
         and op["plan"]["predicted"]["temp_bytes"] <= limit
     ]
@@ -91,6 +92,17 @@ def _proportion(settings: Settings, data: Data) -> Iterator[_Remedy]:
     if share >= _LOWEST_PROPORTION:
         code = proportion_code(share, chip_count(data))
         yield _Remedy(f"a lower memory proportion, as in {code}", held(data, "temporary"))
+
+
+def _at_peak(data: Data) -> list[Data]:
+    step = data["memory"]["fullest_tile"]["step"]
+    return [row.op for row in rows(data) if row.op["steps"][0] <= step <= row.op["steps"][1]]
+
+
+def _forced_plans(data: Data) -> Iterator[_Remedy]:
+    for op in (op for op in _at_peak(data) if op.get("is_forced")):
+        text = f"another plan for {op['name']}, as the forced one takes {size(op['temp_bytes'])} of a tile"
+        yield _Remedy(text, data["memory"]["fullest_tile"]["bytes"])
 
 
 def _batch(settings: Settings, data: Data) -> Iterator[_Remedy]:

@@ -24,6 +24,7 @@ from ...compiler.frontend import (
 from ...compiler.ir.names import tensor_names
 from ...compiler.request import CompileRequest
 from ...compiler.settings import Settings
+from ...reports.plans import Plans
 from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, SettingError
@@ -67,6 +68,7 @@ class Executor:
 
     def _forget(self) -> None:
         self._compilations: list[tuple[object, CompiledFromModel]] = []  # by signature
+        self._latest: CompiledFromModel | None = None  # also if it was only estimated, or does not fit
         self._current: CompiledCall | None = None
         self._device: Device | None = None
         self._has_run = False
@@ -152,6 +154,12 @@ class Executor:
         """Where the cycles and the bytes of the last call went."""
         program, profile = self._generated or (None, None)
         return profile() if profile and program is self._compiled() else self._compiled().profile
+
+    def plans(self, op_name: str) -> Plans:
+        """The plans that an op could have, the fastest first. It is one of the last call or estimate."""
+        if not isinstance(op_name, str):
+            raise Error(f"plans takes the name of an op, as a profile has it, not {type(op_name).__name__}.")
+        return (self._latest or self._with_model()).plans(op_name)
 
     def graph(self, after: str | None = None) -> str:
         """The last call's graph as text: the final one, or that after the named pass."""
@@ -339,8 +347,9 @@ class Executor:
         signature = call, self._mode()
         for known, compiled in self._compilations:
             if known == signature:
+                self._latest = compiled
                 return compiled
-        compilation = compile_it()
+        self._latest = compilation = compile_it()
         self._compilations = [*self._compilations, (signature, compilation)][-_KEPT_PROGRAMS:]
         return compilation
 

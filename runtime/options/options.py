@@ -20,6 +20,7 @@ from . import subgroups
 from .enums import CommGroupType, ConnectionType, OutputMode, SyncPattern
 from .file import apply_file
 from .group import FrozenOptionsError, OptionGroup, Setting, at_least_one, require_type
+from .plans import forced_plan
 from .strategies import ExecutionStrategy, PipelinedExecution
 
 PRESET_OF_VERSION = {1: "mk1", 2: "mk2", 21: "c600"}
@@ -79,6 +80,7 @@ class Options(OptionGroup):
             random_seed=None,
             anchored_tensors={},
             disallowed_ops=(),
+            forced_plans={},
             location_excludes=(),
             profile_dir=None,
             input_replica_grouping=None,
@@ -116,6 +118,17 @@ class Options(OptionGroup):
             if not (namespace and name and hasattr(getattr(torch.ops, namespace), name)):
                 raise SettingError(f'There is no op {op!r}. Name one as in "aten::select".')
         return self._set("disallowed_ops", (*self.disallowed_ops, *ops))
+
+    def forcePlan(self, op_name: str, plan: Mapping[str, Any] | None) -> Self:
+        """Use one of `executor.plans(op_name)`, or a split written by hand. None leaves it to the planner."""
+        if not (isinstance(op_name, str) and op_name and isinstance(plan, Mapping | None)):
+            raise SettingError(
+                'Give an op\'s name and a dict, as in forcePlan("fc/matmul", {"split": {"batch": 4}}).'
+            )
+        plans = {name: own for name, own in self.forced_plans.items() if name != op_name}
+        return self._set(
+            "forced_plans", plans | ({} if plan is None else {op_name: forced_plan(op_name, plan)})
+        )
 
     def useOfflineIpuTarget(self, ipu_version: int = 2) -> Self:
         """Compile for that generation of chip, and refuse to run."""

@@ -12,7 +12,7 @@ from ...compiler.passes.outputs import period_of, total_name
 from ...compiler.settings import Batching, Float8, IntegerWeights, Location, OutputPolicy, Settings
 from ...tiles.errors import Error, SettingError
 from ...tiles.limits import MOST_CHIPS, MOST_TRIPS, require_possible_system
-from ...tiles.program.steps import Category
+from ...tiles.program.steps import Category, with_members
 from ...tiles.target import Target
 from .back_end import back_end_settings
 from .enums import MeanReductionStrategy, OutputMode, ReductionType
@@ -104,6 +104,7 @@ def settings_of(
             back_end.rounds_stochastically, options.Precision.stochastic_rounding
         ),
         groups_convolutions=options.auto_multi_conv,
+        forced_plans=options.forced_plans,
         disallowed_ops=frozenset(options.disallowed_ops),
         has_stable_norms=options.stable_norm or not optimizer,
         checks_floats=_first_given(back_end.checks_floats, options.Precision.floating_point_exceptions),
@@ -211,6 +212,8 @@ def require_honoured(options: Options, stored: Executable) -> None:
             or is_summed != (settings.outputs.is_summed and program.iterations > 1)
         ),
         "inputReplicaGrouping": settings.batching.input_groups not in ((), stored.input_groups),
+        "forcePlan": settings.forced_plans.keys()
+        - {op.name for op in with_members(program.ops) if op.is_forced},
         "setTensorParallel": settings.shards not in (1, program.shards),
         "enableStochasticRounding": settings.rounds_stochastically > program.rounds_stochastically,
     }

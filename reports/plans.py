@@ -1,0 +1,75 @@
+"""Plans: the candidates of one op, as a list, a table and a plot."""
+
+from collections.abc import Iterable
+from math import prod
+from typing import TYPE_CHECKING
+
+from .ops import plan_text
+from .text import Data, counted, printable, size, table
+
+if TYPE_CHECKING:
+    from .plots.canvas import Plot
+
+_LISTED = 10
+_ITEMS = {
+    "exchange_cycles": "Exchange",
+    "compute_cycles": "Compute",
+    "reduce_cycles": "Sum",
+    "epilogue_cycles": "Epilogue",
+}
+
+
+class Plans(list[Data]):
+    """A list of plans, the fastest first. `chosen` is the one that the op has."""
+
+    def __init__(self, plans: Iterable[Data], op_name: str, chosen: Data, tile_bytes: int) -> None:
+        super().__init__(plans)
+        self.op_name, self.chosen, self._tile_bytes = op_name, chosen, tile_bytes
+
+    @property
+    def front(self) -> list[Data]:
+        """Those that need less memory than all faster ones."""
+        found: list[Data] = []
+        for plan in sorted(self, key=cycles_and_bytes):
+            if not found or cycles_and_bytes(plan)[1] < cycles_and_bytes(found[-1])[1]:
+                found.append(plan)
+        return found
+
+    def plot(self) -> "Plot":
+        """Cycles against memory, as a matplotlib Figure."""
+        from .plots.plans import plans_plot
+
+        points, front = ([*map(cycles_and_bytes, own)] for own in (self, self.front))
+        return plans_plot(self.op_name, points, front, self.chosen, self._tile_bytes)
+
+    def _text(self, count: int = _LISTED) -> str:
+        """The fastest, then the chosen one, and steps along the front to that with least memory."""
+        numbers, front = {id(plan): number for number, plan in enumerate(self)}, self.front
+        steps = (front[step * (len(front) - 1) // max(1, count - 1)] for step in range(count) if front)
+        shown = sorted(
+            {*range(len(self))[:count], *(numbers.get(id(own), 0) for own in (self.chosen, *steps))}
+        )
+        items = {key: title for key, title in _ITEMS.items() if key in self.chosen["predicted"]}
+        header = ("#", "Cycles", *items.values(), "Temporary", "Tiles", "Plan")
+        rows = [_cells(number, self[number], items, self[number] is self.chosen) for number in shown if self]
+        title = f"{counted(len(self), 'plan')} for {printable(self.op_name)}"
+        title += ": the fastest, and some that trade cycles for memory" * (len(rows) < len(self))
+        return "\n".join([title, "", *table(header, rows, range(len(header) - 1))])
+
+    def __repr__(self) -> str:
+        return self._text()
+
+
+def cycles_and_bytes(plan: Data) -> tuple[int, int]:
+    return plan["predicted"]["cycles"], plan["predicted"]["temp_bytes"]
+
+
+def _cells(number: int, plan: Data, items: Iterable[str], is_chosen: bool) -> list[str]:
+    predicted, split = plan["predicted"], plan["split"]
+    parts = split.values() if isinstance(split, dict) else split
+    tiles = prod(prod(own) if isinstance(own, list) else own for own in parts)
+    figures = (f"{predicted[key]:,}" for key in ("cycles", *items))
+    gist = plan_text({key: own for key, own in plan.items() if key not in ("dtype", "partials")})
+    unrolled = f", unrolled {plan['unrolled_axes']}" if plan.get("unrolled_axes") else ""
+    text = (gist or "one tile") + unrolled + " (chosen)" * is_chosen
+    return [str(number), *figures, size(predicted["temp_bytes"]), f"{tiles:,}", text]
