@@ -1,10 +1,34 @@
 """Which points of a sweep no other one beats."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
 
+from ..tiles.errors import Error
 from .text import Data, rate
 
 TOKEN_FIGURES = ("tokens_per_second", "seconds_per_token", "seconds_to_first_token")
+# Every column that a plot can show, besides the sweep's own axes.
+TITLES = {
+    "samples_per_second": "Samples per second",
+    "seconds": "Time of a call",
+    "cycles": "Cycles of a call",
+    "fullest_tile_bytes": "Fullest tile",
+    "chips_used": "Chips",
+    "sram_bytes": "Memory of all chips",
+    "tokens_per_second": "Tokens per second",
+    "seconds_per_token": "Time per token",
+    "seconds_to_first_token": "Time to the first token",
+    "cycles_compute": "Cycles of compute",
+    "cycles_exchange": "Cycles of exchange",
+    "cycles_sync": "Cycles of barriers",
+    "cycles_host": "Cycles waiting for host or memory",
+    "joules": "Energy of a call",
+    "joules_per_sample": "Energy of a sample",
+    "watts": "Mean power (W)",
+    "peak_teraflops": "Peak rate (TFLOP/s)",
+    "used_bytes": "Memory in use",
+}
+_RATES = ("samples_per_second", "tokens_per_second")
 
 
 def generates(rows: Sequence[Data]) -> bool:
@@ -33,20 +57,47 @@ def fastest(rows: Sequence[Data]) -> Data | None:
     )
 
 
-def front(rows: Sequence[Data], cost: str) -> list[int]:
-    """The rows that fit and are faster than all cheaper ones, from the cheapest up. Of equals, the best."""
-    fitting = [number for number, row in enumerate(rows) if row["fits"]]
-    ranks = {
-        n: (
-            rows[n][cost],
-            -speed(rows[n]),
-            rows[n]["sram_bytes"],
-            rows[n]["fullest_tile_bytes"],
-        )
-        for n in fitting
-    }
+def speed_column(rows: Sequence[Data]) -> str:
+    return _RATES[generates(rows)]
+
+
+def panels_of(rows: Sequence[Data]) -> list[str]:
+    """The costs to draw by default. Those of the hardware only if they vary, and each by itself."""
+    priced = [row for row in rows if not row["error"]]
+
+    def kinds(*columns: str) -> int:
+        return len({tuple(map(row.get, columns)) for row in priced})
+
+    alike = "sram_bytes", "precision", "partials"
+    costs = [cost for cost in costs_of(rows) if cost != "sram_bytes" or kinds(cost) > 1]
+    return costs + ["peak_teraflops"] * (kinds(*alike, "peak_teraflops") > kinds(*alike))
+
+
+def numeric_axes(axes: Mapping[str, Sequence[object]]) -> list[str]:
+    return [name for name, values in axes.items() if all(type(value) in (int, float) for value in values)]
+
+
+def require_plottable(columns: Iterable[str], axes: Iterable[str], has_tokens: bool) -> None:
+    known = [*axes, *(name for name in TITLES if has_tokens or name not in TOKEN_FIGURES)]
+    for name in (name for name in columns if name not in known):
+        close = "".join(f" Did you mean {own}?" for own in difflib.get_close_matches(str(name), known, 1))
+        raise Error(f"The plot cannot show {name!r}.{close} It can show {', '.join(known)}.")
+
+
+def front(rows: Sequence[Data], x: str, y: str) -> list[int]:
+    """The rows that fit and beat, in `y`, all that are better in `x`, from the best `x` on. Of equals, one.
+
+    More is better for a rate, and less for all else.
+    """
+
+    def cost(number: int, column: str) -> float:
+        return float(-rows[number][column] if column in _RATES else rows[number][column])
+
     found: list[int] = []
-    for number in sorted(fitting, key=ranks.__getitem__):
-        if not found or speed(rows[number]) > speed(rows[found[-1]]):
+    fitting = (number for number, row in enumerate(rows) if row["fits"])
+    for number in sorted(
+        fitting, key=lambda n: [cost(n, c) for c in (x, y, "sram_bytes", "fullest_tile_bytes")]
+    ):
+        if not found or cost(number, y) < cost(found[-1], y):
             found.append(number)
     return found

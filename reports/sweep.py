@@ -6,7 +6,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..tiles.support.files import write_bytes
-from .pareto import TOKEN_FIGURES, costs_of, fastest, front, generates
+from .pareto import (
+    TITLES,
+    TOKEN_FIGURES,
+    costs_of,
+    fastest,
+    front,
+    generates,
+    numeric_axes,
+    panels_of,
+    require_plottable,
+    speed_column,
+)
 from .spreadsheet import csv_bytes
 from .sweep_text import sweep_text
 from .text import Data
@@ -26,6 +37,8 @@ _COLUMNS = (
     "error",
     "close_to_limit",
 )
+# After all of those, so that no column of the CSV moves.
+_FURTHER_COLUMNS = (*(name for name in TITLES if name not in (*_COLUMNS, *TOKEN_FIGURES)), "target_changes")
 
 
 class Sweep:
@@ -33,9 +46,11 @@ class Sweep:
 
     def __init__(self, axes: Sequence[str], rows: Sequence[Data]) -> None:
         self._axes = tuple(axes)
-        self._columns = *axes, *_COLUMNS, *(TOKEN_FIGURES if generates(rows) else ())
+        self._columns = *axes, *_COLUMNS, *(TOKEN_FIGURES if generates(rows) else ()), *_FURTHER_COLUMNS
         self._rows = [{key: row.get(key) for key in self._columns} for row in rows]
-        unbeaten = {number for cost in costs_of(rows) for number in front(self._rows, cost)}
+        unbeaten = {
+            number for cost in costs_of(rows) for number in front(self._rows, cost, speed_column(rows))
+        }
         for number, row in enumerate(self._rows):
             row["pareto"] = number in unbeaten
 
@@ -49,18 +64,24 @@ class Sweep:
         """The row with most samples or tokens per second among those that fit, if any does."""
         return fastest(self.rows)
 
-    def plot(self) -> "Plot":
-        """The Pareto plot, as a matplotlib Figure."""
+    def plot(self, x: str | Sequence[str] | None = None, y: str | None = None) -> "Plot":
+        """The Pareto plot, as a matplotlib Figure: the column `y`, with a panel for each column in `x`."""
         from .plots.pareto import pareto_plot
 
-        return pareto_plot(self._axes, self._rows)
+        rows, xs = self._rows, [x] if isinstance(x, str) else list(x or ())
+        numeric = numeric_axes({name: [row[name] for row in rows] for name in self._axes})
+        require_plottable([*xs, *filter(None, [y])], numeric, generates(rows))
+        y = y or speed_column(rows)
+        return pareto_plot(self._axes, rows, xs or [own for own in panels_of(rows) if own != y], y)
 
-    def save(self, directory: str | os.PathLike[str]) -> Path:
-        """Writes sweep.csv, whose path it gives, and pareto.png."""
+    def save(
+        self, directory: str | os.PathLike[str], x: str | Sequence[str] | None = None, y: str | None = None
+    ) -> Path:
+        """Writes sweep.csv, whose path it gives, and pareto.png, as `plot` draws it."""
         path = Path(directory) / "sweep.csv"
         cells = (["" if cell is None else cell for cell in row.values()] for row in self._rows)
         write_bytes(path, csv_bytes([self._columns, *cells]))
-        write_bytes(path.with_name("pareto.png"), self.plot().png())
+        write_bytes(path.with_name("pareto.png"), self.plot(x, y).png())
         return path
 
     def __repr__(self) -> str:

@@ -1,10 +1,10 @@
 """A sweep as text: its table, its failures and its verdict."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .pareto import fastest, generates, speed_text
-from .text import Data, counted, duration, printable, rate, size, table, verdict
+from .text import Data, counted, duration, energy, printable, rate, size, table, verdict
 
 _LISTED_POINTS = 8
 _OF_SAMPLES: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -40,12 +40,15 @@ def outcome_text(row: Data) -> str:
 
 
 def sweep_text(axes: Sequence[str], rows: Sequence[Data]) -> str:
-    return "\n\n".join(filter(None, [_table(axes, rows), _failures(rows), _verdict(axes, rows)]))
+    return "\n\n".join(
+        filter(None, [_table(axes, rows), _changes(axes, rows), _failures(rows), _verdict(axes, rows)])
+    )
 
 
 def _table(axes: Sequence[str], rows: Sequence[Data]) -> str:
     columns = {
         **(_OF_TOKENS if generates(rows) else _OF_SAMPLES),
+        "Energy/sample": ("joules_per_sample", energy),
         "Fullest tile": ("fullest_tile_bytes", size),
     }
     if "chips" in axes or any((row["chips_used"] or 1) > 1 for row in rows):
@@ -53,7 +56,7 @@ def _table(axes: Sequence[str], rows: Sequence[Data]) -> str:
     best = fastest(rows)
 
     def cells(number: int, row: Data) -> list[str]:
-        figures = ["" if row["error"] else text(row[key]) for key, text in columns.values()]
+        figures = ["" if row[key] is None else text(row[key]) for key, text in columns.values()]
         result = "failed" if row["error"] else verdict(row) + (" (close)" if row["close_to_limit"] else "")
         rank = ", fastest" if row is best else ", Pareto" if row["pareto"] else ""
         return [str(number), *(value_text(axis, row[axis]) for axis in axes), *figures, result + rank]
@@ -62,17 +65,36 @@ def _table(axes: Sequence[str], rows: Sequence[Data]) -> str:
     return "\n".join(table(header, [cells(*entry) for entry in enumerate(rows, 1)], range(len(header) - 1)))
 
 
-def _failures(rows: Sequence[Data]) -> str:
+def _points_by_text(texts: Iterable[str | None]) -> dict[str, str]:
+    """For each distinct text, the points that have it."""
     numbers: dict[str, list[str]] = {}
-    for number, row in enumerate(rows, 1):
-        if row["error"]:
-            numbers.setdefault(row["error"], []).append(f"#{number}")
-    lines = []
-    for error, own in numbers.items():
-        more = f" and {len(own) - _LISTED_POINTS} more" if len(own) > _LISTED_POINTS else ""
-        reason = "\n  ".join(map(printable, error.splitlines()))
-        lines.append(f"{', '.join(own[:_LISTED_POINTS])}{more} failed: {reason}")
-    return "\n".join(lines)
+    for number, text in enumerate(texts, 1):
+        if text:
+            numbers.setdefault(text, []).append(f"#{number}")
+    return {
+        text: ", ".join(own[:_LISTED_POINTS])
+        + f" and {len(own) - _LISTED_POINTS} more" * (len(own) > _LISTED_POINTS)
+        for text, own in numbers.items()
+    }
+
+
+def _changes(axes: Sequence[str], rows: Sequence[Data]) -> str:
+    """Those that the table does not show."""
+    listed = ((row["target_changes"] or "").split() for row in rows)
+    texts = [", ".join(own for own in changes if own.partition("=")[0] not in axes) for changes in listed]
+    if len(set(texts)) == 1:
+        return texts[0] and f"Changed from the preset: {printable(texts[0])}"
+    return "\n".join(
+        f"Changed from the preset in {points}: {printable(text)}"
+        for text, points in _points_by_text(texts).items()
+    )
+
+
+def _failures(rows: Sequence[Data]) -> str:
+    return "\n".join(
+        f"{points} failed: " + "\n  ".join(map(printable, error.splitlines()))
+        for error, points in _points_by_text(row["error"] for row in rows).items()
+    )
 
 
 def _verdict(axes: Sequence[str], rows: Sequence[Data]) -> str:

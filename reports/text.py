@@ -23,9 +23,13 @@ def size(count: float) -> str:
     return f"{count / scale:.1f}".removesuffix(".0") + f" {unit}"
 
 
+def time_unit(seconds: float) -> tuple[str, float]:
+    return next((unit for unit in (("s", 1), ("ms", 1e-3)) if seconds >= unit[1]), ("us", 1e-6))
+
+
 def duration(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{seconds * scale:.4g} {unit}"
+    unit, scale = time_unit(seconds)
+    return f"{seconds / scale:.4g} {unit}"
 
 
 def energy_unit(joules: float) -> tuple[str, float]:
@@ -52,8 +56,12 @@ def chip(target: Data) -> str:
 
 def chip_changes(target: Data) -> str:
     """The constants that differ from the preset's, with their values. Empty for a preset."""
-    changes = ", ".join(f"{name}={_constant(value)}" for name, value in target.get("changes", {}).items())
+    changes = ", ".join(changed_constants(target))
     return changes and f"from {target.get('preset') or 'its preset'}: {changes}"
+
+
+def changed_constants(target: Data) -> list[str]:
+    return [f"{name}={_constant(value)}" for name, value in target.get("changes", {}).items()]
 
 
 def _constant(value: Any) -> str:

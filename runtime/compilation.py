@@ -16,6 +16,7 @@ from ..compiler.executable import Executable
 from ..compiler.frontend import (
     NO_LINE,
     CapturedModel,
+    RowKernel,
     as_module,
     callers_stack_level,
     current_line,
@@ -64,6 +65,9 @@ class CompiledFromModel(CompiledCall):
 
     def host_function(self, number: int) -> Callable[..., Sequence[torch.Tensor]]:
         return self.captured.host_functions[number]
+
+    def kernel(self, name: str) -> RowKernel:
+        return self.captured.kernels[name]
 
     def is_zeros(self, key: int) -> bool:
         return self.executable.recipes is not None and is_zeros(self.executable.recipes[key])

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..compiler.executable import Executable
-from ..compiler.frontend import Arguments, TreeSpec, type_name
+from ..compiler.frontend import Arguments, RowKernel, TreeSpec, type_name
 from ..compiler.ir.training import Training
 from ..compiler.partition.cuts import Counts
 from ..compiler.settings import Generation
@@ -38,6 +38,10 @@ class CompiledCall(abc.ABC):
 
     @abc.abstractmethod
     def graph_text(self, after: str | None) -> str: ...
+
+    @abc.abstractmethod
+    def kernel(self, name: str) -> RowKernel:
+        """Of one of the user's own vertices."""
 
     def is_zeros(self, key: int) -> bool:
         """Whether that is known of a weight without its value."""

@@ -12,6 +12,7 @@ from ..tiles.errors import Error, InvalidProgramError, TrapError
 from ..tiles.program.program import Program
 from ..tiles.program.steps import Branch, HostCall, HostCopy, RemoteCopy, Step, executions
 from . import _engine
+from .custom import Kernels, run_custom
 from .memory import Memory
 from .routes import Routes, fills, host_layout
 from .tasks import Tasks
@@ -29,9 +30,9 @@ class Seeds(NamedTuple):
 
 
 class Chips:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, kernels: Kernels | None = None) -> None:
         check_inside_tiles(program)
-        self._program, self._routes = program, Routes()
+        self._program, self._routes, self._kernels = program, Routes(), kernels
         # The addresses above the program's last buffer are left out, until someone asks to see a tile.
         used = data_bytes_by_tile(program)
         self._use(Memory(program, int(used.max()), is_dense=bool(2 * used.mean() > used.max())))
@@ -59,9 +60,13 @@ class Chips:
             is_remote = isinstance(step, RemoteCopy)
             tasks = self._tasks.remote_copy(step, trip) if is_remote else self._tasks.of_step[step]
             pending += [(task, trip) for task in tasks]
-            if isinstance(step, Branch | HostCall) or len(pending) > _BATCH_TASKS:
+            custom = self._tasks.custom.get(step, ())
+            if isinstance(step, Branch | HostCall) or custom or len(pending) > _BATCH_TASKS:
                 self._perform(pending, threads, hash((seed, number)) % 2**64, iteration_seed)
                 pending = []
+            for op, vertices in custom:
+                assert self._kernels
+                run_custom(self.memory, op, vertices, self._kernels)
             if isinstance(step, HostCall):
                 results = host(step, [self.read(copy, threads) for copy in step.sends])
                 for copy, array in zip(step.receives, results, strict=True):

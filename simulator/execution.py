@@ -16,6 +16,7 @@ from ..tiles.program.steps import Collective, HostCall, HostCopy, Op, Sharding
 from ..tiles.topology import Among
 from .chip import Chips, Host, Seeds
 from .collectives import Fragments
+from .custom import Kernels
 
 # Gives an array for each of some inputs, for an iteration and a replica.
 Feed: TypeAlias = Callable[[Sequence[HostCopy], int, int], Sequence[NDArray[Any]]]
@@ -36,9 +37,9 @@ class RngState:
 class Machine:
     """The shards of a replica get the same inputs and draw the same numbers. The first gives the outputs."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, kernels: Kernels) -> None:
         self._program = program
-        self.copies = [Chips(program) for _ in range(program.copies)]
+        self.copies = [Chips(program, kernels) for _ in range(program.copies)]
         self._fragments = cache(partial(Fragments, program))
 
     def call(

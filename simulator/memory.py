@@ -48,6 +48,10 @@ class Memory:
     def pieces(self, region: Region) -> Ints:
         return self.addresses(region.buffer, region.layout)
 
+    def at(self, address: int, size: int) -> NDArray[np.uint8]:
+        """A view of some bytes of a tile, by their host address."""
+        return self._bytes[address - self._bytes.ctypes.data :][:size]
+
     def first_bytes(self, region: Region) -> NDArray[np.uint8]:
         """Of each piece."""
         return self._bytes[self.pieces(region) - self._bytes.ctypes.data]

@@ -25,6 +25,7 @@ from ..tiles.program.steps import (
 )
 from ..tiles.program.vertices import (
     Contract,
+    Custom,
     Gather,
     Lookup,
     Map,
@@ -63,12 +64,16 @@ class Tasks:
         self.lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}  # the tasks that may trap
         self.remote_copy = cache(self._remote_copy)
         self.of_step: dict[Leaf, list[_engine.Task]] = {}
+        self.custom: dict[Leaf, list[tuple[Op, VertexSet]]] = {}  # which the engine cannot run
         owners = {step: op for op in with_members(program.ops) for step, _ in leaves(op.steps)}
         for op in program.ops:
             late = dict(_late_multicasts(op.steps))
             for step, _ in leaves(op.steps):
                 if isinstance(step, Compute):
-                    self.of_step[step] = [self._vertices(owners[step], own, late) for own in step.sets]
+                    built_in = [own for own in step.sets if not isinstance(own.vertex, Custom)]
+                    self.of_step[step] = [self._vertices(owners[step], own, late) for own in built_in]
+                    if others := [(owners[step], own) for own in step.sets if own not in built_in]:
+                        self.custom[step] = others
                 else:
                     transfers = step.transfers if isinstance(step, Exchange) else ()
                     self.of_step[step] = [self._move(transfer, transfer in late) for transfer in transfers]

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=path.name, marks=[pytest.mark.long] * ("from_pretrained" in path.read_text()))
+        pytest.param(path, id=path.name, marks=[pytest.mark.long] * ("transformers" in path.read_text()))
         for path in sorted((ROOT / "examples").glob("*.py"))
     ],
 )
@@ -30,6 +30,9 @@ def test_example(path, capsys, monkeypatch, tmp_path):
     if path.stem == "train_digits":
         assert variables["accuracy"] > 0.95
         assert variables["losses"][:20] == pytest.approx(variables["twin_losses"][:20], rel=1e-2)
+    if path.stem == "decoder_study":
+        needs = [row["offchip_gigabytes_per_second"] for row in variables["enough"].values()]
+        assert (len(needs), needs) == (4, sorted(needs, reverse=True))
     assert "cycles" in capsys.readouterr().out.lower()
 
 

@@ -65,6 +65,7 @@ _HOMES = {
     "torch_compile_profiles": "runtime.dynamo",
     "trainingModel": "runtime.execution.training",
     "verify": "runtime.verification.verify",
+    "vertex": "runtime.annotations.vertices",
 }
 _MODULES = ("optim",)
 __all__ = [*_HOMES, *_MODULES]
@@ -94,6 +95,7 @@ if _TYPE_CHECKING:
     from tilesim.runtime.annotations.scopes import NameScope as NameScope
     from tilesim.runtime.annotations.training import identity_loss as identity_loss
     from tilesim.runtime.annotations.training import recomputationCheckpoint as recomputationCheckpoint
+    from tilesim.runtime.annotations.vertices import vertex as vertex
     from tilesim.runtime.delegate.lowering import to_backend as to_backend
     from tilesim.runtime.delegate.run_op import lowered_profile as lowered_profile
     from tilesim.runtime.dynamo import torch_compile_profiles as torch_compile_profiles

@@ -8,6 +8,7 @@ from .calls.structure import ICustomArgParser, TreeSpec, child_path, flatten, re
 from .capture import CapturedModel, capture
 from .dtypes import TILE_TYPES, TORCH_TYPES, from_storage, to_storage, type_name
 from .frames import NO_LINE, callers_stack_level, current_line, failing_line, model_lines
+from .kernel import RENAMED, RowKernel
 from .module_state import Snapshot, model_lock, name_of, owner_of, plain_tensors, reassigned_error, tensors_of
 from .modules import Opening, is_container, opening_of
 from .recipes import call_op, evaluate
@@ -15,6 +16,8 @@ from .recorder.autograd import LOSSES, nodes_before
 from .recorder.control import branch, loop, on_host, shown_to_host
 from .recorder.current import as_current, current_recording, refuse_in_trace
 from .recorder.errors import IN_FORWARD, is_from_forward
+from .recorder.formulas import with_gradient
+from .recorder.kernels import recorded_kernel
 from .recorder.memory import byte_span, memory_of
 from .recorder.recording import Recording, is_torchs
 from .sources.dynamo import DynamoGraph
@@ -26,6 +29,7 @@ __all__ = [
     "LOSSES",
     "NO_LINE",
     "PROGRAM_PREFIX",
+    "RENAMED",
     "TILE_TYPES",
     "TORCH_TYPES",
     "Arguments",
@@ -39,6 +43,7 @@ __all__ = [
     "RealReplay",
     "Recording",
     "Replay",
+    "RowKernel",
     "Snapshot",
     "TreeSpec",
     "as_current",
@@ -72,6 +77,7 @@ __all__ = [
     "parameters_of",
     "plain_tensors",
     "reassigned_error",
+    "recorded_kernel",
     "refuse_in_trace",
     "registerCustomArgParser",
     "require_independent",
@@ -80,4 +86,5 @@ __all__ = [
     "to_storage",
     "type_name",
     "walk",
+    "with_gradient",
 ]  # fmt: skip

@@ -23,6 +23,7 @@ from .calls.quantized import Codes
 from .calls.structure import TreeSpec
 from .dtypes import TILE_TYPES, type_name
 from .frames import current_line
+from .kernel import RowKernel
 from .module_state import model_lock, name_of, owner_of
 from .modules import blocks_by_path, is_container
 from .recorder.assembly import Assembly
@@ -43,6 +44,7 @@ class CapturedModel(CapturedGraph):
     rebound_buffers: tuple[str, ...]  # those changed by assignment, and not in place
     model_tensors: Mapping[str, Callable[[], torch.Tensor]]  # fetches each one's present value
     host_functions: tuple[Callable[..., Sequence[torch.Tensor]], ...]
+    kernels: Mapping[str, RowKernel]
     read_values: tuple[tuple[str, Callable[[], torch.Tensor], torch.Tensor], ...]  # as Python read them
 
     def require_same_values(self) -> None:
@@ -159,6 +161,7 @@ def _captured(model: torch.nn.Module, model_name: str, arguments: Arguments, run
         rebound_buffers=run.rebound_buffers,
         model_tensors=model_tensors,
         host_functions=run.host_functions,
+        kernels=run.kernels,
         read_values=tuple(
             (*found(x.op.tensor), value)
             for x, value in run.tape.values.items()

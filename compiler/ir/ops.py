@@ -242,6 +242,14 @@ class Sort:
 
 
 @dataclass(frozen=True)
+class Custom:
+    """A user's kernel, from matrices with equally many rows to another."""
+
+    name: str
+    cycles: tuple[tuple[int, int], ...] = field(repr=False)  # for each number of rows that a tile may get
+
+
+@dataclass(frozen=True)
 class Parameter:
     """In a body, one of the inputs of the loop or the branch."""
 
@@ -345,6 +353,7 @@ Operation: TypeAlias = (
     | Scatter
     | Scan
     | Sort
+    | Custom
     | Parameter
     | Link
     | Collective

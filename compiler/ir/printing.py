@@ -99,6 +99,8 @@ def _describe(node: Node, names: tuple[str, ...]) -> str:
             return _call(f"scan_{op.combine}", names)
         case ops.Sort():
             return _call("sort" if op.run == 1 else "merge", names)
+        case ops.Custom():
+            return _call(f"vertex {op.name}", names)
         case ops.Parameter():
             return f"parameter {op.index}"
         case ops.Loop():

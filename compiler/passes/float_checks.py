@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...tiles.numbers import INT
 from ...tiles.origin import Origin
 from ..ir.graph import Graph, Node
-from ..ir.ops import Aten, Operand
+from ..ir.ops import Aten, Custom, Operand
 from ..translate import FREE_OPS
 from ..translate.float_checks import CHECK, FINITE, WORST, worst_of_numbers
 
@@ -30,11 +30,11 @@ def check_floats(graph: Graph) -> Graph:
 
     for node in graph.nodes:
         nodes.append(node)
-        if not isinstance(node.op, Aten):
+        if not isinstance(node.op, Aten | Custom):
             continue
         key = id(_user_op(node))
         operands[key] += [x for x in node.inputs if _has_floats(x) and _user_op(x) is not _user_op(node)]
-        worst_number[key] = max(worst_number[key], worst_of_numbers(node.op.args))
+        worst_number[key] = max(worst_number[key], worst_of_numbers(getattr(node.op, "args", ())))
         computes = node.op.name not in FREE_OPS or any(_user_op(x) is _user_op(node) for x in node.inputs)
         if node in used_outside and _has_floats(node) and computes:
             ends = list(dict.fromkeys([node, *operands[key]]))
@@ -45,7 +45,7 @@ def check_floats(graph: Graph) -> Graph:
 
 def _user_op(node: Node) -> Origin | None:
     """The nodes of one op share one object."""
-    return node.origins[0] if isinstance(node.op, Aten) else None
+    return node.origins[0] if isinstance(node.op, Aten | Custom) else None
 
 
 def _has_floats(node: Node) -> bool:

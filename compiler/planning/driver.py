@@ -18,6 +18,7 @@ from ..settings import Settings
 from .collectives import joined_all_reduces, plan_collective
 from .contraction import plan_contraction
 from .control import plan_branch, plan_host_call, plan_loop, plan_print
+from .custom import plan_custom
 from .elementwise import plan_elementwise
 from .io_tiles import through_io_tiles
 from .lookup import plan_gather, plan_scatter
@@ -37,6 +38,7 @@ _PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
     **dict.fromkeys((ops.Pool, ops.MaxPoolIndices, ops.Unpool), plan_pool),
     **dict.fromkeys((ops.Scan, ops.Sort), plan_sweep),
     ops.Elementwise: plan_elementwise,
+    ops.Custom: plan_custom,
     ops.Reduce: plan_reduce,
     ops.Concat: plan_concat,
     ops.Copy: plan_copy,
@@ -51,7 +53,7 @@ _PLANNERS: dict[type, Callable[[Placer, Node, Any], OpPlan]] = {
 }
 # Other ops go by the name of their class.
 _KINDS: dict[type, str] = {ops.MaxPoolIndices: "pool", ops.Unpool: "pool", ops.Copy: "concat"}
-_KINDS[ops.Unstash] = "stash"
+_KINDS |= {ops.Unstash: "stash", ops.Custom: "vertex"}
 
 
 def plan(graph: Graph, settings: Settings, progress: Callable[[int, int], None]) -> Plans:

@@ -14,7 +14,7 @@ from ...tiles.program.layout import Layout
 from ...tiles.program.rings import CollectiveKind, RingMethod
 from ...tiles.program.steps import Category, Sharding
 from ...tiles.program.vector_program import VectorProgram
-from ...tiles.program.vertices import Gather, Map, Reduce, Scatter, Vertex
+from ...tiles.program.vertices import Custom, Gather, Map, Reduce, Scatter, Vertex
 from ...tiles.topology import Among
 from ..forced import ForcedPlan
 from ..ir.graph import Node, Place
@@ -165,7 +165,7 @@ class CollectivePlan(OpPlan):
 
 @dataclass(frozen=True, eq=False)
 class KernelPlan(OpPlan):
-    """An elementwise op, a pool, a scan or a sort has one kernel. A reduction has one for each stage."""
+    """An elementwise op, a pool, a scan, a sort or a user's has one kernel. A reduction has one per stage."""
 
     problem: Vertex  # one that would do all of the work
     kernels: tuple[Kernel, ...]  # the choice
@@ -175,6 +175,8 @@ class KernelPlan(OpPlan):
         grids = [list(kernel.layout.grid) for kernel in self.kernels]
         if isinstance(self.problem, Map):
             return {}
+        if isinstance(self.problem, Custom):
+            return {"kernel": self.problem.name, "split": grids[0]}
         return {"stages": grids} if isinstance(self.problem, Reduce) else {"split": grids[0]}
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from ...tiles.origin import role_of
 from ..ir.graph import Graph, Node, Place
-from ..ir.ops import Aten
+from ..ir.ops import Aten, Custom
 from ..ir.training import Recomputation
 from ..translate import FREE_OPS
 
@@ -49,7 +49,9 @@ def recompute(graph: Graph, checkpoints: Collection[str], mode: Recomputation) -
             is_last = own[0].place.stage == _turning_stage(graph)
             cheap |= _inside_segments(graph, own, marked, is_last, mode == "checkpoints" and is_last)
     kept = {_base(node) for node in graph.results}
-    return _with_copies(graph, {node for node in cheap - kept if isinstance(node.op, Aten)}, set(forward))
+    return _with_copies(
+        graph, {node for node in cheap - kept if isinstance(node.op, Aten | Custom)}, set(forward)
+    )
 
 
 def _turning_stage(graph: Graph) -> int:
@@ -142,10 +144,9 @@ def _with_copies(graph: Graph, repeated: set[Node], forward: set[Node]) -> Graph
         return tuple(again[x] if repeats(x, place) else new[x] for x in node.inputs)
 
     def copy(node: Node, place: Place) -> Node:
-        op = node.op
-        assert isinstance(op, Aten)
-        hints = replace(op.hints, group=other_group(op.hints.group)) if op.hints.group else op.hints
-        op = replace(op, call=f"{op.call} again", hints=hints)
+        if isinstance(op := node.op, Aten):
+            hints = replace(op.hints, group=other_group(op.hints.group)) if op.hints.group else op.hints
+            op = replace(op, call=f"{op.call} again", hints=hints)
         origins = tuple(replace(origin, role="recompute") for origin in node.origins)
         return replace(node, op=op, inputs=inputs_of(node, place), origins=origins, label=None, place=place)
 

@@ -1,27 +1,29 @@
-"""The speed of a sweep's points against each of their costs, with the points that no other beats."""
+"""One figure of a sweep's points against some others, with the points that no other beats."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any
 
 from matplotlib.axes import Axes
 
 from ..palette import ALARM, FAINT, INK, PHASES, RULE
-from ..pareto import costs_of, fastest, front, generates, speed, speed_text
+from ..pareto import TITLES, fastest, front, speed, speed_column, speed_text
 from ..sweep_text import setting_text
-from ..text import Data, size_unit
+from ..text import Data, energy_unit, size_unit, time_unit
 from .canvas import SMALL, WIDTH, Plot, blank, fit_scale, nothing, panel
 from .lettering import lettering
 
 _TOP, _HEIGHT, _LEFT, _RIGHT, _GAP, _LINE = 0.45, 3.2, 1.15, 0.3, 0.3, 0.2
 _NAMED = 12
 _LABEL_ROOM = 0.055  # of a panel's side
-_TITLES = {
-    "fullest_tile_bytes": ("Speed and memory", "Fullest tile"),
-    "seconds": ("Speed and latency", "Time of a call"),
-    "seconds_per_token": ("Throughput and latency", "Time per token"),
-    "seconds_to_first_token": ("Throughput and first token", "Time to the first token"),
-    "sram_bytes": ("Speed and hardware", "Memory of all chips"),
+_HEADINGS = {
+    "fullest_tile_bytes": "Speed and memory",
+    "seconds": "Speed and latency",
+    "seconds_per_token": "Speed and latency",
+    "seconds_to_first_token": "Speed and first token",
+    "sram_bytes": "Speed and hardware",
+    "peak_teraflops": "Speed and peak rate",
 }
 _MARKS: dict[str, dict[str, Any]] = {
     "does not fit": {"marker": "x", "color": ALARM, "s": 26, "linewidths": 1.1},
@@ -31,14 +33,11 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
-def pareto_plot(names: Sequence[str], rows: Sequence[Data]) -> Plot:
-    priced = [row for row in rows if not row["error"]]
-    if not priced:
+def pareto_plot(names: Sequence[str], rows: Sequence[Data], costs: Sequence[str], y: str) -> Plot:
+    if all(row["error"] for row in rows):
         return nothing("Pareto front", "Every point of the sweep failed.")
-    costs = [
-        cost for cost in costs_of(rows) if cost != "sram_bytes" or len({row[cost] for row in priced}) > 1
-    ]
-    unbeaten = sorted((n for n, row in enumerate(rows) if row["pareto"]), key=lambda n: -speed(rows[n]))
+    fronts = {number for cost in costs for number in front(rows, cost, y)}
+    unbeaten = sorted(fronts, key=lambda n: (-speed(rows[n]), n))
     # A long front is named at even steps, from its fastest point to its slowest.
     steps = min(len(unbeaten), _NAMED)
     named = [unbeaten[step * (len(unbeaten) - 1) // max(1, steps - 1)] for step in range(steps)]
@@ -48,10 +47,11 @@ def pareto_plot(names: Sequence[str], rows: Sequence[Data]) -> Plot:
     width = (WIDTH - _LEFT - _RIGHT - _GAP * (len(costs) - 1)) / len(costs)
     for column, cost in enumerate(costs):
         left = _LEFT + column * (width + _GAP)
-        axes = panel(plot, _TITLES[cost][0], _TOP, _HEIGHT, left, WIDTH - left - width)
-        _draw(axes, rows, cost, named)
+        heading = _HEADINGS.get(cost, "") if y == speed_column(rows) and set(costs) <= set(_HEADINGS) else ""
+        axes = panel(plot, heading, _TOP, _HEIGHT, left, WIDTH - left - width)
+        _draw(axes, rows, cost, y, named)
         axes.tick_params(labelleft=not column)
-    plot.axes[0].set_ylabel("Tokens per second" if generates(rows) else "Samples per second")
+    plot.axes[0].set_ylabel(_label(rows, y)[0])
 
     def place(inches_down: float, inches_across: float = _LEFT) -> tuple[float, float]:
         return inches_across / WIDTH, 1 - inches_down / plot.get_figheight()
@@ -75,33 +75,44 @@ def pareto_plot(names: Sequence[str], rows: Sequence[Data]) -> Plot:
     return plot
 
 
-def _draw(axes: Axes, rows: Sequence[Data], cost: str, named: Sequence[int]) -> None:
-    priced, unbeaten, best = [row for row in rows if not row["error"]], front(rows, cost), fastest(rows)
-    unit, scale = _unit(cost, median(row[cost] for row in priced))
+def _draw(axes: Axes, rows: Sequence[Data], x: str, y: str, named: Sequence[int]) -> None:
+    priced, unbeaten, best = [row for row in rows if not row["error"]], front(rows, x, y), fastest(rows)
+    (label, x_scale), (_, y_scale) = _label(rows, x), _label(rows, y)
     groups = (
         [row for row in priced if not row["fits"]],
         [row for row in priced if row["fits"]],
         [rows[number] for number in unbeaten],
         [best] if best else [],
     )
-    for (label, mark), group in zip(_MARKS.items(), groups, strict=True):
-        xs, ys = [row[cost] / scale for row in group], [speed(row) for row in group]
+    for (name, mark), group in zip(_MARKS.items(), groups, strict=True):
+        xs, ys = [row[x] / x_scale for row in group], [row[y] / y_scale for row in group]
         if group:
-            axes.scatter(xs, ys, label=label, zorder=3, **mark)
-        if label == "Pareto front":
+            axes.scatter(xs, ys, label=name, zorder=3, **mark)
+        if name == "Pareto front":
             axes.step(xs, ys, where="post", color=mark["color"], linewidth=1.1)
-    axes.set_xlabel(f"{_TITLES[cost][1]} ({unit})")
+    axes.set_xlabel(label)
     axes.grid(color=RULE, linewidth=0.6)
     axes.margins(0.15, 0.1)
-    fit_scale(axes, "x", [row[cost] / scale for row in priced])
-    fit_scale(axes, "y", [speed(row) for row in priced])
-    _number(axes, {n + 1: (rows[n][cost] / scale, speed(rows[n])) for n in named if n in unbeaten})
+    fit_scale(axes, "x", [row[x] / x_scale for row in priced])
+    fit_scale(axes, "y", [row[y] / y_scale for row in priced])
+    _number(axes, {n + 1: (rows[n][x] / x_scale, rows[n][y] / y_scale) for n in named if n in unbeaten})
 
 
-def _unit(cost: str, typical: float) -> tuple[str, float]:
-    if not cost.startswith("seconds"):
-        return size_unit(typical)
-    return ("s", 1) if typical >= 1 else ("ms", 1e-3) if typical >= 1e-3 else ("us", 1e-6)
+def _label(rows: Sequence[Data], column: str) -> tuple[str, float]:
+    """With a unit that suits the column, and how many of the column's own make one."""
+    title, typical = TITLES.get(column, column), median(row[column] for row in rows if not row["error"])
+    units: dict[str, Callable[[float], tuple[str, float]]] = {
+        "^seconds": time_unit,
+        "^joules": energy_unit,
+        "_bytes$": size_unit,
+        "^cycles": _count_unit,
+    }
+    unit, scale = next((of(typical) for name, of in units.items() if re.search(name, column)), ("", 1))
+    return f"{title} ({unit})" if unit else title, scale
+
+
+def _count_unit(typical: float) -> tuple[str, float]:
+    return next((unit for unit in (("millions", 1e6), ("thousands", 1e3)) if typical >= unit[1]), ("", 1))
 
 
 def _number(axes: Axes, points: dict[int, tuple[float, float]]) -> None:

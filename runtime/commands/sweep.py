@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ...reports.pareto import numeric_axes, require_plottable
 from ...tiles.errors import Error
 from .ending import INTERRUPTED
 from .terminal import working
@@ -68,6 +69,10 @@ def sweep(
             "--output", "-o", metavar="DIR", help="For the CSV, plot and journal. By default, `sweep-MODEL`."
         ),
     ] = None,
+    plot_x: Annotated[
+        Values, typer.Option(metavar="COLUMN,...", help="The plot gets a panel for each, as for `watts`.")
+    ] = None,
+    plot_y: Annotated[str | None, typer.Option(metavar="COLUMN", help="In place of the speed.")] = None,
     workers: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Local processes. With 0, points run in this one.")
     ] = None,
@@ -116,11 +121,14 @@ def sweep(
         axes = _axes([*given, *map(_named, vary or [])], file)
         require_train(train, [f"The axis {name}" for name in axes if name in TRAINING_AXES])
         check_workers(workers, scheduler)
+        xs = [name.strip().lower() for text in plot_x or [] for name in text.split(",")]
+        y, has_tokens = plot_y and plot_y.strip().lower(), any(name in GENERATION_AXES for name in axes)
+        require_plottable([*xs, *filter(None, [y])], numeric_axes(axes), has_tokens)
         options = Options().enableAutoMultiConv(auto_multiconv).enableSyntheticData(synthetic_data)
         if io_tiles is not None:
             options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
         graphs: AnyGraphs
-        if not any(name in GENERATION_AXES for name in axes):
+        if not has_tokens:
             call = load_call(model, inputs or [], None, None, with_values=False, trains=train)
             graphs = Graphs(
                 *call, options, "batch" in axes, trainer_for(call[0], options).optimizer if train else None
@@ -135,6 +143,8 @@ def sweep(
     except KeyboardInterrupt as interrupt:
         print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
+    if xs or y:
+        result.save(folder, xs, y)
     print(json.dumps({"best": result.best, "rows": result.rows}) if as_json else result, flush=True)
     print(f"CSV, plot and journal: {folder}", file=sys.stderr)
     if all(row["error"] for row in result.rows):

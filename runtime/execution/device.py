@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 
 from ...compiler.executable import Executable
 from ...compiler.frontend import (
+    RENAMED,
     TILE_TYPES,
+    TORCH_TYPES,
     Arguments,
     byte_span,
     from_storage,
@@ -21,6 +24,7 @@ from ...simulator.execution import Machine, RngState
 from ...tiles.errors import Error
 from ...tiles.numbers import DType
 from ...tiles.program.steps import HostCall, HostCopy, Op
+from ...tiles.program.vertices import Custom
 from ..compiled import CompiledCall
 from ..saving.file import Saved
 
@@ -40,7 +44,7 @@ class Device:
         compiled.require_fit()
         self.compiled, self._executable = compiled, compiled.executable
         self._program = compiled.executable.program
-        self._machine = Machine(self._program)
+        self._machine = Machine(self._program, partial(_run_kernel, compiled))
         self.copies, self._outputs = self._machine.copies, self._program.outputs
         self._is_blank = True  # the tiles' memories start as zeros
 
@@ -141,6 +145,17 @@ class Device:
         self._machine.write(copy, _as_copied(copy, tensor), replica, torch.get_num_threads())
 
 
+def _run_kernel(compiled: CompiledCall, op: Op, vertex: Custom, arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    operands, dtype = list(map(from_storage, arrays, vertex.dtypes)), vertex.dtypes[-1]
+    try:
+        return to_storage(
+            compiled.kernel(vertex.name)(operands, vertex.widths[-1], TORCH_TYPES[dtype]), dtype
+        )
+    except Error as error:
+        place = op.origins[0].place if op.origins else op.name
+        raise Error(f"{error} It had one tile's rows, of the call at {place}.") from error.__cause__
+
+
 def as_array(tensor: torch.Tensor, dtype: DType, name: str) -> NDArray[Any]:
     if tensor.is_meta:
         raise Error(
@@ -177,6 +192,13 @@ def snapshot(
         raise Error(
             "The model calls a CPU function, and a file holds no Python code. Save it with "
             "export_model=False, and load it into the wrapped model with loadExecutable."
+        )
+    if with_weights and (
+        twins := [name for name in compiled.executable.program.kernel_names if RENAMED in name]
+    ):
+        raise Error(
+            f"The model has several vertices named {twins[0].partition(RENAMED)[0]}, and a file holds only "
+            "names. Give each its own, with @tilesim.vertex(name=...)."
         )
     copies = compiled.executable.program.weights if with_weights else ()
     weights = [_as_copied(copy, _weight(compiled, copy, states)) for copy in copies]

@@ -7,11 +7,12 @@ from typing import Any, NoReturn
 
 import torch
 
-from ...compiler.frontend import Arguments, from_storage
+from ...compiler.frontend import Arguments, RowKernel, from_storage
 from ...simulator.chip import Chips
 from ...simulator.execution import RngState
 from ...tiles.checks.invariants import check_inside_tiles
 from ...tiles.errors import Error, SettingError
+from ..annotations.vertices import kernel_named
 from ..compiled import CompiledCall, priced
 from ..options.options import Options
 from ..saving.file import Saved, file_of, from_bytes, reading, to_bytes
@@ -24,6 +25,10 @@ from .signature import conformed
 class CompiledFromFile(CompiledCall):
     saved: Saved
     name: str
+    kernels: Mapping[str, RowKernel]
+
+    def kernel(self, name: str) -> RowKernel:
+        return self.kernels[name]
 
     def weight(self, key: int, states: Mapping[str, torch.Tensor]) -> torch.Tensor:
         assert self.saved.weights is not None
@@ -88,6 +93,11 @@ def restore(data: bytes, name: str) -> CompiledFromFile:
             *priced(saved.executable, saved.arguments),
             saved,
             name,
+            {
+                own: kernel_named(own)
+                for own in saved.executable.program.kernel_names
+                if saved.weights is not None
+            },
         )
         # Whatever else could be wrong with it should show now, under the file's name.
         Chips(saved.executable.program), str(restored.profile)

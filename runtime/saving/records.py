@@ -76,6 +76,7 @@ RECORDS = {
     "Scatter": record(vertices.Scatter, f"{_LOOKUP} combine all_picks", complaint="message"),
     "Scan": record(vertices.Scan, "outer depth inner dtype combine"),
     "Sort": record(vertices.Sort, "outer depth inner dtype run"),
+    "Custom": record(vertices.Custom, "name rows all_rows widths dtypes cycles"),
     "Buffer": record(steps.Buffer, "name category tiles itemsize chunk slots origins chip is_remote"),
     "Region": record(steps.Region, "buffer layout dtype"),
     "Transfer": record(steps.Transfer, "source destination index shift pads"),

@@ -36,6 +36,16 @@ class _Figures(BaseModel):
     tokens_per_second: NonNegativeFloat | None = None
     seconds_per_token: NonNegativeFloat | None = None
     seconds_to_first_token: NonNegativeFloat | None = None
+    cycles_compute: NonNegativeInt | None = None
+    cycles_exchange: NonNegativeInt | None = None
+    cycles_sync: NonNegativeInt | None = None
+    cycles_host: NonNegativeInt | None = None
+    joules: NonNegativeFloat | None = None
+    joules_per_sample: NonNegativeFloat | None = None
+    watts: NonNegativeFloat | None = None
+    peak_teraflops: NonNegativeFloat | None = None
+    used_bytes: NonNegativeInt | None = None
+    target_changes: str | None = None
 
 
 class Journal:

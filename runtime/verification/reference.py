@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ...compiler.frontend import Arguments, CapturedModel, call_op, evaluate
+from ...compiler.frontend import TORCH_TYPES, Arguments, CapturedModel, call_op, evaluate
 from ...compiler.ir import ops
 from ...compiler.ir.graph import Graph, Node
 
@@ -27,12 +27,12 @@ class Reference:
     def _run(self, graph: Graph, given: Sequence[torch.Tensor]) -> dict[Node, Any]:
         values: dict[Node, Any] = {}
         for node in Graph(graph.nodes, graph.outputs, graph.updates).pruned().nodes:
-            values[node] = self._value(node.op, [values[x] for x in node.inputs], given)
+            values[node] = self._value(node, [values[x] for x in node.inputs], given)
         self.tensors += [x for x in values.values() if isinstance(x, torch.Tensor)]
         return values
 
-    def _value(self, op: ops.Operation, inputs: list[Any], given: Sequence[torch.Tensor]) -> Any:
-        match op:
+    def _value(self, node: Node, inputs: list[Any], given: Sequence[torch.Tensor]) -> Any:
+        match op := node.op:
             case ops.Input() | ops.Parameter():
                 return given[op.index]
             case ops.Constant():
@@ -52,6 +52,8 @@ class Reference:
                 return inputs[0]
             case ops.HostCall():
                 return self._captured.host_functions[op.function](*(x.clone() for x in inputs))
+            case ops.Custom():
+                return self._captured.kernels[op.name](inputs, node.shape[1], TORCH_TYPES[node.dtype])
             case ops.Branch():
                 body = op.bodies[not inputs[0]]
                 values = self._run(body, inputs)

@@ -238,6 +238,49 @@ def test_pareto_front_and_files(tmp_path):
     ]
 
 
+def test_rows_have_the_phases_the_energy_and_the_peak_rate(tmp_path):
+    vary = {"amp_units_float": [16, 128], "replicas": 2, "batch": 2}
+    result = sweep(net(), X, vary=vary, directory=tmp_path)
+    data = tilesim.estimate(net(), X.repeat(2, 1), options=small().replicationFactor(2)).to_dict()
+    plain, wide = result.rows
+    assert all(
+        plain[f"cycles_{phase}"] == data["cycles"][phase] for phase in ("compute", "exchange", "sync", "host")
+    )
+    assert all(plain[key] == data["energy"][key] for key in ("joules", "joules_per_sample", "watts"))
+    assert plain["used_bytes"] == sum(data["memory"]["peak_by_tile"])
+    assert (
+        plain["peak_teraflops"] == wide["peak_teraflops"] / 8 == pytest.approx(2 * 62.6 * 8 / 1472, rel=1e-3)
+    )
+    assert wide["target_changes"] == "tiles=8 amp_units_float=128"
+    assert "Changed from the preset: tiles=8\n" in str(result)
+    assert result.plot().axes[-1].get_xlabel() == "Peak rate (TFLOP/s)"
+    assert sweep(net(), X, vary=vary, directory=tmp_path).rows == result.rows
+
+
+def test_the_plot_takes_any_columns():
+    def row(tiles, speed, watts):
+        sizes = {"fullest_tile_bytes": 1, "sram_bytes": 1, "seconds": 1}
+        return {
+            "tiles": tiles,
+            "target": "a",
+            "fits": True,
+            "samples_per_second": speed,
+            "watts": watts,
+            **sizes,
+        }
+
+    result = Sweep(["tiles", "target"], [row(1, 10, 5), row(2, 20, 3), row(3, 15, 4), row(4, 30, 9)])
+
+    def fronts(*columns):
+        return [axes.lines[0].get_xydata().tolist() for axes in result.plot(*columns).axes]
+
+    assert fronts("watts") == [[[3, 20], [9, 30]]]
+    assert fronts(["tiles", "samples_per_second"], "watts") == [[[1, 5], [2, 3]], [[30, 9], [20, 3]]]
+    for name in ("wats", "target", "tokens_per_second"):
+        with pytest.raises(Error, match=f"cannot show '{name}'.*It can show tiles, samples_per_second"):
+            result.plot(name)
+
+
 def test_resuming_runs_only_what_is_missing(tmp_path, evaluated):
     journal = tmp_path / "journal.jsonl"
     first = sweep(net(), X, vary={"tiles": [2, 4, 8]}, directory=tmp_path).rows
@@ -352,6 +395,11 @@ def test_command(tmp_path, monkeypatch, capsys):
     ]
     written = {path.name for path in (tmp_path / "sweep-loud.py-f").iterdir()}
     assert written == {"journal.jsonl", "pareto.png", "sweep.csv"}
+    plot = (tmp_path / "sweep-loud.py-f/pareto.png").read_bytes()
+    line = f"{start} --file axes.toml --batch 2,4,6 --vary sync-cycles=9 --plot-y Watts --plot-x tiles,"
+    assert command(f"{line}cycles_sync")[0] == 0
+    assert (tmp_path / "sweep-loud.py-f/pareto.png").read_bytes() != plot
+    assert "Did you mean joules?" in command(f"{line}joule")[2]
     code, out, _ = command(f"{start} --batch 1")
     assert (code, "#1 failed: " in out) == (2, True)
     code, _, err = command("no-such-model --vary tiles")

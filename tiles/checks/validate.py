@@ -30,6 +30,7 @@ from ..program.steps import (
 from ..program.vector_program import RESULT_TYPES, VectorProgram
 from ..program.vertices import (
     Contract,
+    Custom,
     Lookup,
     Map,
     MaxPoolIndices,
@@ -176,6 +177,10 @@ def _validate_vertex(vertex: Vertex) -> None:
     if isinstance(vertex, Lookup):
         sized = _are_sizes(vertex.outer, vertex.rows, vertex.picks, vertex.inner) and vertex.table_rows >= 0
         _require(sized and vertex.index_type in (INT, LONG), "a lookup")
+        return
+    if isinstance(vertex, Custom):
+        is_sized = _are_sizes(vertex.rows, vertex.all_rows, *vertex.widths) and vertex.cycles >= 0
+        _require(is_sized and len(vertex.widths) == len(vertex.dtypes) > 1, "a user's vertex")
         return
     if isinstance(vertex, RowWise):
         is_sortable = not isinstance(vertex, Sort) or (vertex.dtype == LONG and vertex.run > 0)

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from ..numbers import Count
-from ..program.vertices import Contract, Gather, Map, Pool, Reduce, Scan, Scatter, Sort, Vertex
+from ..program.vertices import Contract, Custom, Gather, Map, Pool, Reduce, Scan, Scatter, Sort, Vertex
 from ..target import Target
 from .contraction import contract_cycles
 from .lookup import lookup_cycles, scan_cycles, sort_cycles
@@ -28,6 +28,8 @@ def vertex_cycles(target: Target, vertex: Vertex) -> Count:
             cycles = scan_cycles(target, vertex)
         case Sort():
             cycles = sort_cycles(target, vertex)
+        case Custom():
+            cycles = vertex.cycles
     return target.vertex_launch_cycles + np.ceil(cycles)
 
 
@@ -49,5 +51,7 @@ def kernel_code(target: Target, vertex: Vertex) -> dict[object, int]:
         case Map(program=program):
             kernels = [(i.op, i.dtype) for i in program.instructions if i.op != "scalar"]
             return dict.fromkeys(kernels, target.kernel_code_bytes)
+        case Custom():
+            return {vertex.name: target.kernel_code_bytes}
         case _:
             return {(type(vertex), getattr(vertex, "combine", None), vertex.dtype): target.kernel_code_bytes}

@@ -30,6 +30,7 @@ from .steps import (
     buffers_of,
     leaves,
 )
+from .vertices import Custom
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +126,14 @@ class Program:
         steps = (step for op in self.ops for step, _ in leaves(op.steps) if isinstance(step, RemoteCopy))
         used = (*(copy.region.buffer for copy in self.weights), *(b for s in steps for b in buffers_of(s)))
         return [buffer for buffer in dict.fromkeys(used) if buffer.is_remote]
+
+    @property
+    def kernel_names(self) -> list[str]:
+        """Of the users' own vertices."""
+        steps = (step for op in self.ops for step, _ in leaves(op.steps) if isinstance(step, Compute))
+        return sorted(
+            {own.vertex.name for step in steps for own in step.sets if isinstance(own.vertex, Custom)}
+        )
 
     @cached_property
     def chips(self) -> int:

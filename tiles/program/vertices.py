@@ -271,7 +271,25 @@ class Sort(RowWise):
     run: int  # so many neighbours are in order already
 
 
-Vertex: TypeAlias = Contract | Pool | MaxPoolIndices | Unpool | Reduce | Map | Gather | Scatter | Scan | Sort
+@dataclass(frozen=True)
+class Custom:
+    """A user's kernel. Each input and then the result is `[rows, width]`. A program has only its name."""
+
+    name: str
+    rows: Count
+    all_rows: int  # on all tiles; those after are padding, which the kernel never sees
+    widths: Shape
+    dtypes: tuple[DType, ...]
+    cycles: Count  # by the user's cost function
+
+    @property
+    def operand_bytes(self) -> tuple[Count, ...]:
+        return _bytes(tuple((self.rows, width) for width in self.widths), self.dtypes)
+
+
+Vertex: TypeAlias = (
+    Contract | Pool | MaxPoolIndices | Unpool | Reduce | Map | Gather | Scatter | Scan | Sort | Custom
+)
 
 
 def _bytes(blocks: tuple[tuple[Count, ...], ...], dtypes: tuple[DType, ...]) -> tuple[Count, ...]:

@@ -27,7 +27,7 @@ def _form(x: Tensor) -> _Form:
     return tuple(x.shape), x.dtype
 
 
-def _made(recording: Recording, op: Operation, inputs: Sequence[Entry], form: _Form) -> Tensor:
+def tensor_of(recording: Recording, op: Operation, inputs: Sequence[Entry], form: _Form) -> Tensor:
     x = recording.memory.fake(form[0], row_major(form[0]), form[1])
     recording.memory.allocate(x, recording.tape.add(op, inputs, *form))
     return x
@@ -41,7 +41,7 @@ def _results(
     )
     entry = recording.tape.add(op, inputs)
     entry.bodies = bodies
-    return [_made(recording, Member(index), [entry], form) for index, form in enumerate(forms)]
+    return [tensor_of(recording, Member(index), [entry], form) for index, form in enumerate(forms)]
 
 
 def loop(
@@ -59,7 +59,7 @@ def loop(
     inputs = [read(x) for x in (*first, *sequences)]
     forms = [*map(_form, first), *((tuple(x.shape[1:]), x.dtype) for x in sequences)]
     with recording.inside(Level(recording.new_body_number(), 0, len(forms)), trips):
-        given = [_made(recording, Parameter(index), [], form) for index, form in enumerate(forms)]
+        given = [tensor_of(recording, Parameter(index), [], form) for index, form in enumerate(forms)]
         carried = [read(x) for x in given[: len(first)]]
         new, outputs = body(given[: len(first)], given[len(first) :])
         _require_alike(new, first, "the loop's body gives", "it takes")
@@ -107,7 +107,7 @@ def shown_to_host(recording: Recording, x: Tensor, viewer: _Host, of_gradient: _
 
     def shown(function: _Host, x: Tensor) -> Tensor:
         op, operand = Print(_entered(recording, function)), recording.memory.read(x)
-        return _made(recording, op, [operand], _form(x))
+        return tensor_of(recording, op, [operand], _form(x))
 
     def backward(_: Sequence[Tensor], gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         return [shown_to_host(recording, gradients[0], of_gradient, None)] if of_gradient else gradients

@@ -23,6 +23,7 @@ from ...ir.hints import Mark
 from ...ir.ops import State
 from ...ir.recipe import filled
 from ..frames import current_line, model_lines
+from ..kernel import RowKernel
 from ..torch_private import (
     FAKE_TENSOR_LOGGER,
     HigherOrderOperator,
@@ -70,6 +71,7 @@ class Recording(TorchFunctionMode):
         self.dispatcher = DispatchMode(self.tape, self.memory, self.line)
         self.modules = ModulePaths(owner)
         self.host_functions: list[Callable[..., Sequence[Tensor]]] = []
+        self.kernels: dict[str, RowKernel] = {}
         self.host_reads: list[tuple[Tensor, str]] = []  # what those reach on their own, and who does
         self.body_runs = 1  # of the innermost open body, in one call
         self.convolutions: list[Call] | None = None  # in the open MultiConv scope, if there is one

@@ -15,6 +15,7 @@ from ...ir.ops import Input
 from ..calls.arguments import Arguments
 from ..calls.changes import observed_call
 from ..calls.structure import TreeSpec
+from ..kernel import RowKernel
 from ..module_state import Snapshot, plain_tensors, reassigned_error
 from .backward import RecordedBackward, record_backward
 from .errors import in_forward
@@ -38,6 +39,7 @@ class Run:
     rebound_buffers: tuple[str, ...]
     tensors: dict[str, Tensor]  # those that are attributes of the model's modules, by path
     host_functions: tuple[Callable[..., Sequence[Tensor]], ...]
+    kernels: dict[str, RowKernel]
     overlaps: Overlaps
     called_modules: frozenset[str]
     backward: RecordedBackward | None
@@ -111,6 +113,7 @@ def record(
             tuple(rebound),
             registered | snapshot.attributes,
             tuple(recording.host_functions),
+            dict(recording.kernels),
             _overlaps(recording, fakes, list(outputs.values())),
             frozenset(recording.modules.entered.values()),
             backward,
