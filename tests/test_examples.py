@@ -37,7 +37,17 @@ def test_example(path, capsys, monkeypatch, tmp_path):
 
 
 @pytest.mark.usefixtures("_without_audit")
-@pytest.mark.parametrize("page", ["README.md", "docs/tour.md", "docs/training.md", "docs/off-chip.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/tour.md",
+        "docs/training.md",
+        "docs/off-chip.md",
+        "docs/plans.md",
+        "docs/vertices.md",
+    ],
+)
 def test_the_python_on_a_page_runs(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
