@@ -1,4 +1,4 @@
-"""The rules that keep a chip with very many tiles honest."""
+"""The rules that keep a chip much larger than the presets honest."""
 
 import pytest
 import torch
@@ -39,3 +39,14 @@ def test_a_limit_that_the_tiles_cannot_reach_costs_nothing():
     limited = figures(model, x, options=chip(64, exchange_chip_bytes_per_cycle=64 * 8))
     assert limited["cycles"] == figures(model, x, options=chip(64))["cycles"]
     assert MK2.replace(exchange_chip_bytes_per_cycle=None) == MK2
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"), [(nn.Conv2d(64, 128, 3), (1, 64, 9, 9)), (nn.Linear(64, 256), (20, 64))]
+)
+def test_a_wider_matrix_unit_is_never_slower(model, shape):
+    ops = (
+        figures(model, torch.ones(shape), options=chip(256, amp_units_float=n))["ops"] for n in (16, 32, 128)
+    )
+    cycles = [op["plan"]["predicted"]["cycles"] for (op,) in ops]
+    assert cycles == sorted(cycles, reverse=True)

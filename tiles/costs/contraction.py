@@ -1,6 +1,7 @@
 """The methods by which a tile multiplies and accumulates, and what each costs."""
 
 from dataclasses import replace
+from functools import reduce
 from math import prod
 
 import numpy as np
@@ -28,13 +29,20 @@ def peak_macs_per_cycle(target: Target, dtype: DType, partials: DType) -> float:
     return panel / _position_cycles(target, dtype)
 
 
+def _amp_widths(target: Target, units: int) -> list[int]:
+    """The output channels that a unit may use, from all of them down to twice its narrow mode."""
+    halvings = (target.amp_min_units << shift for shift in range(units.bit_length(), 0, -1))
+    return [units, *(width for width in halvings if width < units)]
+
+
 def methods(target: Target, dtype: DType, partials: DType, sizes: Shape, window: Window) -> list[Method]:
     """The methods worth trying for a batch, its positions, the groups, and each one's inputs and outputs."""
     batch, *_, groups, inputs, outputs = sizes
     panel, units = target.amp_panel_bytes // dtype.itemsize, amp_units(target, dtype, partials)
     # Narrower groups of channels only pay where full ones would need padding.
     input_grains = [panel, panel // 2, panel // 4] if inputs % panel else [panel]
-    output_grains = dict.fromkeys([units, min(units, target.amp_min_units) if outputs % units else units])
+    widths = _amp_widths(target, units)
+    output_grains = dict.fromkeys([*widths, *[min(units, target.amp_min_units)] * bool(outputs % widths[-1])])
     found = [Method("amp", 1, i, o) for i in input_grains for o in output_grains]
     if (merged := min(groups, panel // inputs, units // outputs)) > 1:
         found.append(Method("amp", merged, inputs, outputs))  # a block-diagonal panel
@@ -49,8 +57,8 @@ def methods(target: Target, dtype: DType, partials: DType, sizes: Shape, window:
         found.append(Method("vmac", lanes(target, dtype) * (2 if partials.is_half else 1), 1, 1))
     slides = window.size and window.stride[-1] <= target.slic_max_stride and window.dilation[-1] == 1
     if dtype.is_half and slides:
-        widths = [w for w in (1, 2, target.slic_channels) if target.slic_channels % w == 0]
-        found += [Method("slic", target.slic_channels // w, w, w) for w in widths]
+        channels = [w for w in (1, 2, target.slic_channels) if target.slic_channels % w == 0]
+        found += [Method("slic", target.slic_channels // w, w, w) for w in channels]
     return found
 
 
@@ -122,12 +130,12 @@ def _amp_swapped(target: Target, vertex: Contract) -> Count:
         replace(
             vertex, batch=vertex.outputs, outputs=vertex.batch, method=replace(vertex.method, outputs=count)
         )
-        for count in (units, vertex.method.outputs)
+        for count in (*_amp_widths(target, units), vertex.method.outputs)
     )
     transposing = (vertex.batch > 1) * (
         target.copy_setup_cycles + prod(vertex.blocks[-1]) * target.copy_run_cycles
     )
-    return np.minimum(*(_amp_pointwise(target, swapped) for swapped in options)) + transposing
+    return reduce(np.minimum, (_amp_pointwise(target, swapped) for swapped in options)) + transposing
 
 
 def _amp_window(target: Target, vertex: Contract) -> Count:
