@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from ..tiles.checks.invariants import check_program
+from ..tiles.errors import Error
+from ..tiles.program.steps import with_members
 from .allocation import allocate
 from .digest import model_digest
 from .executable import Executable, Output, Split
@@ -44,6 +46,15 @@ class Compiled:
         """An op's candidates, and the chosen one."""
         program = self.executable.program
         require_plans(program, op, "Plans are wanted for")
+        stored, made = (
+            [own.plan for own in with_members(program.ops) if own.name == op],
+            [own.summary() for own in self._plans.all_ops() if own.site.name == op],
+        )
+        if stored != made:
+            raise Error(
+                f"The program is from a file, and these options give {op} another plan. Use those that it "
+                "was compiled with, or compile it again."
+            )
         return listed_plans(self._plans, op, self.settings.for_planning(0).target)
 
     @cached_property
@@ -90,7 +101,11 @@ def compile_graph(
     else:
         built = build(None)
     for name, forced in settings.forced_plans.items():
-        require_plans(built.executable.program, name, f"{forced.source} forces a plan on")
+        # A short prompt needs no prefill.
+        if not (
+            name.startswith("prefill/") and settings.generation and "prefill" not in settings.generation.runs
+        ):
+            require_plans(built.executable.program, name, f"{forced.source} forces a plan on")
     check_program(built.executable.program)
     return built
 

@@ -1,7 +1,7 @@
 """A plan that the user has chosen for an op. What it leaves open, the planner chooses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import TypeAlias
 
@@ -27,6 +27,11 @@ class ForcedPlan:
     block: ByAxis | Shape | None = None  # tells apart the methods that have one name
     dtype: str | None = None
     partials: str | None = None
+
+    @property
+    def text(self) -> str:
+        """Equal for plans that ask for the same."""
+        return repr(replace(self, source=""))
 
     def error(self, constraint: str) -> BrokenConstraintError:
         return BrokenConstraintError(

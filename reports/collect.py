@@ -136,7 +136,7 @@ def _op_entry(target: Target, op: Op, runs: int, steps: list[StepTrace], tempora
         "tiles": _tile_ranges(target, op, sets),
         "temp_bytes": temporary,
         "plan": dict(op.plan),
-        **({"is_forced": True} if op.is_forced else {}),
+        **({"is_forced": True} if op.forced_plan else {}),
     }
 
 

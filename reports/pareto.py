@@ -28,6 +28,7 @@ TITLES = {
     "peak_teraflops": "Peak rate (TFLOP/s)",
     "used_bytes": "Memory in use",
 }
+_MOST_PANELS = 5
 _RATES = ("samples_per_second", "tokens_per_second")
 
 
@@ -77,9 +78,11 @@ def numeric_axes(axes: Mapping[str, Sequence[object]]) -> list[str]:
     return [name for name, values in axes.items() if all(type(value) in (int, float) for value in values)]
 
 
-def require_plottable(columns: Iterable[str], axes: Iterable[str], has_tokens: bool) -> None:
+def require_plottable(xs: Sequence[str], y: str | None, axes: Iterable[str], has_tokens: bool) -> None:
+    if len(xs) > _MOST_PANELS:
+        raise Error(f"The plot has room for {_MOST_PANELS} panels, not {len(xs)}. Draw several.")
     known = [*axes, *(name for name in TITLES if has_tokens or name not in TOKEN_FIGURES)]
-    for name in (name for name in columns if name not in known):
+    for name in (name for name in (*xs, *filter(None, [y])) if name not in known):
         close = "".join(f" Did you mean {own}?" for own in difflib.get_close_matches(str(name), known, 1))
         raise Error(f"The plot cannot show {name!r}.{close} It can show {', '.join(known)}.")
 
@@ -87,11 +90,12 @@ def require_plottable(columns: Iterable[str], axes: Iterable[str], has_tokens: b
 def front(rows: Sequence[Data], x: str, y: str) -> list[int]:
     """The rows that fit and beat, in `y`, all that are better in `x`, from the best `x` on. Of equals, one.
 
-    More is better for a rate, and less for all else.
+    More is better for a speed, and for the peak rate as `y`. For all else less is.
     """
 
     def cost(number: int, column: str) -> float:
-        return float(-rows[number][column] if column in _RATES else rows[number][column])
+        is_gain = column in _RATES or column == y == "peak_teraflops"
+        return float(-rows[number][column] if is_gain else rows[number][column])
 
     found: list[int] = []
     fitting = (number for number, row in enumerate(rows) if row["fits"])

@@ -1,4 +1,4 @@
-"""Plans: the candidates of one op, as a list, a table and a plot."""
+"""PlanList: the candidates of one op, as a list, a table and a plot."""
 
 from collections.abc import Iterable
 from math import prod
@@ -10,7 +10,6 @@ from .text import Data, counted, printable, size, table
 if TYPE_CHECKING:
     from .plots.canvas import Plot
 
-_LISTED = 10
 _ITEMS = {
     "exchange_cycles": "Exchange",
     "compute_cycles": "Compute",
@@ -19,7 +18,7 @@ _ITEMS = {
 }
 
 
-class Plans(list[Data]):
+class PlanList(list[Data]):
     """A list of plans, the fastest first. `chosen` is the one that the op has."""
 
     def __init__(self, plans: Iterable[Data], op_name: str, chosen: Data, tile_bytes: int) -> None:
@@ -42,22 +41,22 @@ class Plans(list[Data]):
         points, front = ([*map(cycles_and_bytes, own)] for own in (self, self.front))
         return plans_plot(self.op_name, points, front, self.chosen, self._tile_bytes)
 
-    def _text(self, count: int = _LISTED) -> str:
-        """The fastest, then the chosen one, and steps along the front to that with least memory."""
-        numbers, front = {id(plan): number for number, plan in enumerate(self)}, self.front
-        steps = (front[step * (len(front) - 1) // max(1, count - 1)] for step in range(count) if front)
-        shown = sorted(
-            {*range(len(self))[:count], *(numbers.get(id(own), 0) for own in (self.chosen, *steps))}
-        )
-        items = {key: title for key, title in _ITEMS.items() if key in self.chosen["predicted"]}
-        header = ("#", "Cycles", *items.values(), "Temporary", "Tiles", "Plan")
-        rows = [_cells(number, self[number], items, self[number] is self.chosen) for number in shown if self]
-        title = f"{counted(len(self), 'plan')} for {printable(self.op_name)}"
-        title += ": the fastest, and some that trade cycles for memory" * (len(rows) < len(self))
-        return "\n".join([title, "", *table(header, rows, range(len(header) - 1))])
-
     def __repr__(self) -> str:
-        return self._text()
+        return plans_text(self)
+
+
+def plans_text(plans: PlanList, count: int = 10) -> str:
+    """So many of the fastest, the chosen one, and so many steps along the front."""
+    numbers, front = {id(plan): number for number, plan in enumerate(plans)}, plans.front
+    steps = (front[step * (len(front) - 1) // max(1, count - 1)] for step in range(count) if front)
+    others = (numbers[id(own)] for own in (plans.chosen, *steps) if id(own) in numbers)
+    items = {key: title for key, title in _ITEMS.items() if key in plans.chosen["predicted"]}
+    header = ("#", "Cycles", *items.values(), "Temporary", "Tiles", "Plan")
+    shown = sorted({*range(len(plans))[:count], *others})
+    rows = [_cells(number, plans[number], items, plans[number] is plans.chosen) for number in shown]
+    title = f"{counted(len(plans), 'plan')} for {printable(plans.op_name)}"
+    title += ": the fastest, and some that trade cycles for memory" * (len(rows) < len(plans))
+    return "\n".join([title, "", *table(header, rows, range(len(header) - 1))])
 
 
 def cycles_and_bytes(plan: Data) -> tuple[int, int]:
@@ -70,6 +69,7 @@ def _cells(number: int, plan: Data, items: Iterable[str], is_chosen: bool) -> li
     tiles = prod(prod(own) if isinstance(own, list) else own for own in parts)
     figures = (f"{predicted[key]:,}" for key in ("cycles", *items))
     gist = plan_text({key: own for key, own in plan.items() if key not in ("dtype", "partials")})
+    gist = gist if isinstance(split, dict) else f"split {split}"
     unrolled = f", unrolled {plan['unrolled_axes']}" if plan.get("unrolled_axes") else ""
-    text = (gist or "one tile") + unrolled + " (chosen)" * is_chosen
+    text = gist + unrolled + " (chosen)" * is_chosen
     return [str(number), *figures, size(predicted["temp_bytes"]), f"{tiles:,}", text]

@@ -37,6 +37,7 @@ _COLUMNS = (
     "error",
     "close_to_limit",
 )
+_CHIP_LIMIT = "exchange_chip_bytes_per_cycle"
 # After all of those, so that no column of the CSV moves.
 _FURTHER_COLUMNS = (*(name for name in TITLES if name not in (*_COLUMNS, *TOKEN_FIGURES)), "target_changes")
 
@@ -48,9 +49,8 @@ class Sweep:
         self._axes = tuple(axes)
         self._columns = *axes, *_COLUMNS, *(TOKEN_FIGURES if generates(rows) else ()), *_FURTHER_COLUMNS
         self._rows = [{key: row.get(key) for key in self._columns} for row in rows]
-        unbeaten = {
-            number for cost in costs_of(rows) for number in front(self._rows, cost, speed_column(rows))
-        }
+        costs = {*costs_of(rows), *panels_of(self._rows)}
+        unbeaten = {number for cost in costs for number in front(self._rows, cost, speed_column(rows))}
         for number, row in enumerate(self._rows):
             row["pareto"] = number in unbeaten
 
@@ -68,10 +68,12 @@ class Sweep:
         """The Pareto plot, as a matplotlib Figure: the column `y`, with a panel for each column in `x`."""
         from .plots.pareto import pareto_plot
 
-        rows, xs = self._rows, [x] if isinstance(x, str) else list(x or ())
+        rows, xs = self._rows, list(x) if isinstance(x, list | tuple) else [str(x)] * (x is not None)
         numeric = numeric_axes({name: [row[name] for row in rows] for name in self._axes})
-        require_plottable([*xs, *filter(None, [y])], numeric, generates(rows))
+        require_plottable(xs, y, numeric, generates(rows))
         y = y or speed_column(rows)
+        if _CHIP_LIMIT in (*xs, y):  # 0 stands for no limit, which has no place on that axis
+            rows = [row if row[_CHIP_LIMIT] else row | {"fits": None, "error": "no limit"} for row in rows]
         return pareto_plot(self._axes, rows, xs or [own for own in panels_of(rows) if own != y], y)
 
     def save(

@@ -32,7 +32,7 @@ from ..compiler.lowering.program import Probe
 from ..compiler.partition import partition
 from ..compiler.request import CompileRequest
 from ..compiler.settings import Settings
-from ..reports.plans import Plans
+from ..reports.plans import PlanList
 from ..reports.text import Data
 from ..tiles.errors import Error, UnsupportedOpError
 from ..tiles.support.files import write_bytes
@@ -53,10 +53,10 @@ class CompiledFromModel(CompiledCall):
     probes: tuple[Probe, ...]  # none, if the program came from a file
     plans_of: Callable[[str], tuple[list[Data], Data]]
 
-    def plans(self, op: str) -> Plans:
+    def plans(self, op: str) -> PlanList:
         with _without_collections(), holding_off_forks():
             listed, chosen = self.plans_of(op)
-        return Plans(listed, op, chosen, self.settings.target.tile_bytes)
+        return PlanList(listed, op, chosen, self.settings.target.tile_bytes)
 
     def graph_text(self, after: str | None) -> str:
         if after is not None and after not in self.graphs:

@@ -12,7 +12,7 @@ MOST_OPS = 20_000  # as captured
 MOST_ELEMENTS = 2**34  # of one tensor
 MOST_TRIPS = 2**20
 MOST_NESTED_TRIPS = 2**28
-MOST_VERTEX_CYCLES = 10**12  # that a user's cost function may give
+MOST_VERTEX_CYCLES = 10**9  # that a user's cost function may give
 
 
 def most_chips(tiles: int, tile_bytes: int) -> int:

@@ -30,7 +30,7 @@ _HOMES = {
     "ParallelPhasedExecution": "runtime.options.phases",
     "Phase": "runtime.options.phases",
     "PipelinedExecution": "runtime.options.strategies",
-    "Plans": "reports.plans",
+    "PlanList": "reports.plans",
     "Profile": "reports.profile",
     "ReductionType": "runtime.options.enums",
     "SerialPhasedExecution": "runtime.options.phases",
@@ -73,7 +73,7 @@ __version__ = "0.1.0"
 
 if _TYPE_CHECKING:
     from tilesim import optim as optim
-    from tilesim.reports.plans import Plans as Plans
+    from tilesim.reports.plans import PlanList as PlanList
     from tilesim.reports.profile import Profile as Profile
     from tilesim.reports.sweep import Sweep as Sweep
     from tilesim.runtime.annotations.blocks import BeginBlock as BeginBlock

@@ -77,4 +77,4 @@ class RowKernel:
             raise Error(
                 f"{subject} {result.dtype}, for a result of {type_name(dtype)}. Cast it or give result_dtype."
             )
-        return torch.from_numpy(result.copy()).to(dtype)
+        return torch.from_numpy(result.astype(np.float64) if result.itemsize > 8 else result.copy()).to(dtype)

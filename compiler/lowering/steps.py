@@ -1,6 +1,7 @@
 """Builds the steps of each kind of plan."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from ...tiles.program.steps import Branch, Collective, HostCall, Op, RemoteCopy, Repeat, Step, VertexSet
@@ -66,10 +67,9 @@ def lower_op(buffers: Buffers, plan: OpPlan) -> Op:
             steps = [HostCall(plan.function, sends, receives), *buffers.exchange(plan.moves)]
         case _:
             raise AssertionError(f"no steps for a {type(plan).__name__}")
-    site, parts, summary = plan.site, tuple(members.values()), plan.summary()
-    return Op(
-        site.name, site.kind, site.origins, tuple(steps), runs * macs, summary, parts, runs, bool(site.forced)
-    )
+    site, parts = plan.site, tuple(members.values())
+    op = Op(site.name, site.kind, site.origins, tuple(steps), runs * macs, plan.summary(), parts, runs)
+    return replace(op, forced_plan=site.forced.text) if site.forced else op
 
 
 def _run(buffers: Buffers, kernels: Sequence[Kernel | None]) -> list[Step]:

@@ -64,7 +64,7 @@ def parallel_candidates(
         unrolled = problem.unrolled(axes)
         filler = None if sparing else int(np.argmax(unrolled.sizes[:GROUPS]))
         for method in methods_for(target, unrolled):
-            block = block_choices(unrolled.sizes, grains(unrolled, method), tiles, filler)
+            block = block_choices(target, unrolled.sizes, grains(unrolled, method), filler, tiles)
             yield priced(target, unrolled, axes, method, block, 0 if sparing else tiles)
 
 

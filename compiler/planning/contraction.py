@@ -25,7 +25,7 @@ from .partials import add_partials
 from .placement import Placer, SerialLoop, dithered
 from .plans import ContractionPlan, Kernel, Move, Placement
 from .pricing import sum_teams
-from .problem import GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Candidate, Problem, sum_chunk
+from .problem import AXIS_NAMES, GROUPS, INPUTS, LONG_RUN_BYTES, OUTPUTS, Candidate, Problem, sum_chunk
 from .relayout import with_relayouts
 
 _SERIAL_AXES = {"rows": 0, "depth": INPUTS, "columns": OUTPUTS}
@@ -58,11 +58,13 @@ def plan_contraction(placer: Placer, node: Node, op: Conv | Matmul) -> Contracti
 def choose_contraction(placer: Placer, op: Conv | Matmul, operands: Operands) -> Candidate:
     target, limit = placer.target, placer.settings.temp_limit(op.hints)
     problem = posed(placer, op, operands, placer.can_place)
+    axis, trips = (_SERIAL_AXES[op.hints.serial[0]], op.hints.serial[1]) if op.hints.serial else (None, 1)
     if forced := placer.site.forced:
+        if axis is not None and forced.serial is None:
+            forced = replace(forced, serial=(AXIS_NAMES[axis], trips))
         return forced_candidate(target, problem, limit, forced)
-    if op.hints.serial:
-        axis, trips = op.hints.serial
-        return best_serialized(target, problem, target.tiles, limit, _SERIAL_AXES[axis], trips)
+    if axis is not None:
+        return best_serialized(target, problem, target.tiles, limit, axis, trips)
     return best_candidate(target, problem, target.tiles, limit)
 
 

@@ -127,7 +127,7 @@ def _choose(placer: Placer, node: Node, op: Elementwise, values: list[Value]) ->
     def price(candidate: _Candidate) -> float:
         layout, traffic = candidate.layout, _traffic(placer, values, candidate)
         way_back = exchange_price(target, layout.chunk * node.dtype.itemsize)
-        moving = phase_cycles(target, traffic) if traffic else 0
+        moving = phase_cycles(target, traffic, layout.tiles.size) if traffic else 0
         return float(work(layout) + moving + (returns and candidate is not candidates[0]) * way_back)
 
     least = _map_cycles(target, program, chunk) + exchange_price(target, chunk * node.dtype.itemsize)
@@ -185,7 +185,7 @@ def _widening_block(
 ) -> Shape:
     """Each input comes with the axes along which it repeats, and the size of its elements."""
     grains = (1,) * (len(shape) - 1) + (min(shape[-1], _WIDENED_RUN_BYTES // dtype.itemsize),)
-    blocks = block_choices(shape, grains, target.tiles, None)
+    blocks = block_choices(target, shape, grains, None)
     held = blocks.prod(axis=0) * dtype.itemsize
     for axes, itemsize in inputs:
         held = held + np.delete(blocks, axes, axis=0).prod(axis=0) * itemsize

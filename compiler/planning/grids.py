@@ -33,7 +33,7 @@ class GridSearch:
         return forced.block_of(self.sizes, self.grains, self.target.tiles)
 
     def blocks(self) -> Ints:
-        return block_choices(flattened(self.sizes), self.grains, self.target.tiles, self.filler)
+        return block_choices(self.target, flattened(self.sizes), self.grains, self.filler)
 
     def parts(self, blocks: Ints) -> Ints:
         return np.asarray(ceil_div(np.array(flattened(self.sizes))[:, None], blocks))

@@ -64,7 +64,7 @@ def plan_gather(placer: Placer, node: Node, op: ops.Gather) -> LookupPlan:
     index = arranged.picked.inverse(node.shape)
     assert index is not None
     assert isinstance(choice.vertex, Gather)
-    at_once, in_stages = price_joining(placer.target, choice.vertex, found.shards)
+    at_once, in_stages = price_joining(placer.target, choice.vertex, found.shards, found.tiles.size)
     if choice.trips == 1 and in_stages < at_once:
         partials = placer.tensor("temporary", found, node.dtype, "partials")
         joins, joined = _joined_in_stages(placer, partials)
@@ -145,7 +145,9 @@ def _choose(
         outer, rows, inner = _around(found.tensor.layout.grid, arranged.axis)
         staying = lookup_in_place(target, part, (outer, rows, 1, inner), limit)
         size = fetching.vertex.table_bytes // whole.dtype.itemsize
-        moving = phase_cycles(target, [rough_traffic(found, size, fetching.vertex.inner)])
+        moving = phase_cycles(
+            target, [rough_traffic(found, size, fetching.vertex.inner)], prod(fetching.parts)
+        )
         # A state that is changed elsewhere has to be moved back, and to its next reader.
         is_state = isinstance(whole, Scatter) and found.tensor.category == "state"
         has_no_room = found.tensor.category in ("weight", "state") and fetching.vertex.table_bytes > limit

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 
@@ -34,19 +35,19 @@ def best_lookup(
         1 if is_divisible else whole.picks,
         min(whole.inner, max(1, target.exchange_word_bytes // itemsize)),
     )
-    outer, rows, picks, inner = blocks = block_choices(
-        sizes, grains, target.tiles, 0 if whole.outer > 1 else None
-    )
+    outer, rows, picks, inner = blocks = block_choices(target, sizes, grains, 0 if whole.outer > 1 else None)
     parts = ceil_div(np.array(sizes)[:, None], blocks)
     part = replace(whole, outer=outer, rows=rows, picks=picks, inner=inner)
     memory = _pick_bytes(part, parts[1])
 
-    looped, trips, cycles = _looped(target, part, parts[1], limit)
+    tiles = parts.prod(axis=0)
+    looped, trips, cycles = _looped(target, part, parts[1], tiles, limit)
     held = _pick_bytes(looped, parts[1])
     run = np.where(inner == whole.inner, rows * inner, inner) * itemsize
-    cycles = cycles + phase_cycles(target, [incoming(part.table_bytes, run)])
+    cycles = cycles + phase_cycles(target, [incoming(part.table_bytes, run)], tiles)
     if isinstance(whole, Scatter):
-        joining, gathered = price_sum(target, parts[2], ceil_div(outer * rows * inner, parts[2]), whole.dtype)
+        chunk = ceil_div(outer * rows * inner, parts[2])
+        joining, gathered = price_sum(target, parts[2], chunk, whole.dtype, tiles)
         cycles, memory, held = cycles + joining, np.maximum(memory, gathered), np.maximum(held, gathered)
 
     # A loop helps to meet the limit. But it is slow, so the memory that counts is that without it.
@@ -63,19 +64,21 @@ def lookup_in_place(
     target: Target, part: Gather | Scatter, parts: tuple[int, ...], limit: int
 ) -> LookupChoice:
     """For a table that stays in the blocks that it has."""
-    vertex, trips, cycles = _looped(target, part, parts[1], limit)
+    vertex, trips, cycles = _looped(target, part, parts[1], prod(parts), limit)
     return LookupChoice(replace(vertex, picks=int(vertex.picks)), parts, int(trips), int(cycles))
 
 
-def price_joining(target: Target, part: Gather, row_parts: Count) -> tuple[Count, Count]:
+def price_joining(target: Target, part: Gather, row_parts: Count, tiles: Count) -> tuple[Count, Count]:
     """The cycles of summing what the parts of the rows have found: in one stage, and in two."""
 
-    def stage(depth: Count, tiles: Count) -> Count:
-        chunk = sum_chunk(part.outer * part.picks * part.inner, tiles, part.dtype)
-        return price_sum(target, depth, chunk, part.dtype)[0]
+    def stage(depth: Count, sharers: Count, teams: Count = 1) -> Count:
+        chunk = sum_chunk(size, sharers, part.dtype)
+        return price_sum(
+            target, depth, chunk, part.dtype, tiles // row_parts * teams * ceil_div(size, chunk)
+        )[0]
 
-    root = np.ceil(np.sqrt(row_parts)).astype(np.int64)
-    return stage(row_parts, row_parts), stage(root, root) + stage(root, row_parts)
+    size, root = part.outer * part.picks * part.inner, np.ceil(np.sqrt(row_parts)).astype(np.int64)
+    return stage(row_parts, row_parts), stage(root, root, root) + stage(root, row_parts)
 
 
 def _pick_bytes(part: Gather | Scatter, row_parts: Count) -> Count:
@@ -85,7 +88,7 @@ def _pick_bytes(part: Gather | Scatter, row_parts: Count) -> Count:
 
 
 def _looped(
-    target: Target, part: Gather | Scatter, row_parts: Count, limit: int
+    target: Target, part: Gather | Scatter, row_parts: Count, tiles: Count, limit: int
 ) -> tuple[Gather | Scatter, Count, Count]:
     """The vertex for as many picks at a time as the limit allows, the trips, and the cycles of them all."""
     room = np.maximum(limit - part.table_bytes, int(_LEAST_ROOM * target.tile_bytes))
@@ -97,6 +100,7 @@ def _looped(
     if isinstance(part, Scatter):
         received.append(incoming(row_bytes, part.inner * part.dtype.itemsize))
     else:
-        at_once, in_stages = price_joining(target, part, row_parts)
+        at_once, in_stages = price_joining(target, part, row_parts, tiles)
         summing = np.where(trips > 1, at_once, np.minimum(at_once, in_stages))
-    return part, trips, trips * (phase_cycles(target, received) + vertex_cycles(target, part) + summing)
+    each_trip = phase_cycles(target, received, tiles) + vertex_cycles(target, part) + summing
+    return part, trips, trips * each_trip

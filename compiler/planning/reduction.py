@@ -198,22 +198,24 @@ def _sequel(placer: Placer, node: Node) -> _Sequel:
 def _best_block(target: Target, whole: Reduce, sequel: _Sequel, stored: Shape | None) -> tuple[Shape, bool]:
     """For the first stage, and whether each of its tiles is then to receive all partials of its rows."""
     sizes, itemsize = (whole.outer, whole.depth, whole.inner), whole.dtype.itemsize
-    blocks = block_choices(sizes, (1, 1, channel_grain(whole.inner, whole.dtype)), target.tiles, filler=0)
+    blocks = block_choices(target, sizes, (1, 1, channel_grain(whole.inner, whole.dtype)), filler=0)
     blocks = np.column_stack([*([stored] if stored else []), blocks[:, blocks[1] > 1]])
     outer, depth, inner = blocks
     first = _stage(whole, tuple(blocks), is_last=False)
     size, row = first.operand_bytes[0], np.where(inner == whole.inner, depth * inner, inner) * itemsize
-    fetch = phase_cycles(target, [incoming(size, row)])
+    tiles = ceil_div(np.array(sizes)[:, None], blocks).prod(axis=0)
+    fetch = phase_cycles(target, [incoming(size, row)], tiles)
     # A last block that is not full is copied, to fill it with a value that leaves the result as it is.
     fill = (whole.depth % depth > 0) * (target.copy_setup_cycles + size / target.copy_bytes_per_cycle)
     fetch[: bool(stored)] = fill[: bool(stored)]
 
     left = ceil_div(whole.depth, depth)
     partials = replace(first, depth=left, dtype=first.result)
-    finish = _price_finish(target, partials)
-    to_all = _price_stage(target, partials)
+    finish = _price_finish(target, partials, tiles // left)
+    to_all = _price_stage(target, partials, tiles)
     if sequel.maps:
-        finish = finish + phase_cycles(target, [incoming(first.operand_bytes[1], first.operand_bytes[1])])
+        result = first.operand_bytes[1]
+        finish = finish + phase_cycles(target, [incoming(result, result)], tiles)
     goes_to_all = bool(sequel.maps) & (to_all < finish)
     each = vertex_cycles(target, first) + (left > 1) * np.where(goes_to_all, to_all, finish)
     maps = sum(vertex_cycles(target, Map(program, (), outer * depth * inner, ())) for program in sequel.maps)
@@ -221,23 +223,21 @@ def _best_block(target: Target, whole: Reduce, sequel: _Sequel, stored: Shape | 
     return tuple(blocks[:, best].tolist()), bool(goes_to_all[best])
 
 
-def _price_finish(target: Target, partials: Reduce) -> Count:
+def _price_finish(target: Target, partials: Reduce, blocks: Count) -> Count:
     """The tiles that shared a block's depth share its results, in one more stage or in two."""
 
-    def shared(depth: Count, tiles: Count) -> Count:
+    def shared(depth: Count, tiles: Count, teams: Count = 1) -> Count:
         across = ceil_div(tiles, partials.outer)
         inner = np.maximum(ceil_div(partials.inner, across), np.minimum(partials.inner, grain))
-        return _price_stage(
-            target, replace(partials, outer=ceil_div(partials.outer, tiles), depth=depth, inner=inner)
-        )
+        vertex = replace(partials, outer=ceil_div(partials.outer, tiles), depth=depth, inner=inner)
+        sharers = ceil_div(partials.outer, vertex.outer) * ceil_div(partials.inner, inner)
+        return _price_stage(target, vertex, blocks * teams * sharers)
 
     left, grain = partials.depth, channel_grain(2**30, partials.dtype)
     root = np.ceil(np.sqrt(left)).astype(np.int64)
-    return np.minimum(shared(left, left), shared(root, root) + shared(root, left))
+    return np.minimum(shared(left, left), shared(root, root, root) + shared(root, left))
 
 
-def _price_stage(target: Target, vertex: Reduce) -> Count:
-    size = vertex.operand_bytes[0]
-    return phase_cycles(target, [incoming(size, vertex.inner * vertex.dtype.itemsize)]) + vertex_cycles(
-        target, vertex
-    )
+def _price_stage(target: Target, vertex: Reduce, tiles: Count) -> Count:
+    fetch = incoming(vertex.operand_bytes[0], vertex.inner * vertex.dtype.itemsize)
+    return phase_cycles(target, [fetch], tiles) + vertex_cycles(target, vertex)

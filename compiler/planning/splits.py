@@ -17,13 +17,17 @@ def channel_grain(channels: int, dtype: DType) -> int:
     return min(channels, _CHANNEL_GROUP_BYTES // dtype.itemsize)
 
 
-def block_choices(sizes: Sequence[int], grains: Sequence[int], tiles: int, filler: int | None) -> Ints:
+def block_choices(
+    target: Target, sizes: Sequence[int], grains: Sequence[int], filler: int | None, tiles: int | None = None
+) -> Ints:
     """Block sizes as `[axis, choice]`, each a multiple of its axis's grain.
 
     More parts along the `filler` axis never make a tile's share costlier, so that axis is
     either left whole or takes all of the tiles that the others leave. Without a filler, the choices
-    include those that leave tiles for other work.
+    include those that leave tiles for other work. Where all tiles share a limit on the exchange,
+    more of them can be slower, so the filler also takes a half of those tiles, a quarter, and so on.
     """
+    tiles = tiles or target.tiles
     parts, used = np.ones((len(sizes), 1), np.int64), np.ones(1, np.int64)
     for axis, (size, grain) in enumerate(zip(sizes, grains, strict=True)):
         if axis == filler:
@@ -36,9 +40,14 @@ def block_choices(sizes: Sequence[int], grains: Sequence[int], tiles: int, fille
         ]
         used = used.repeat(affordable) * parts[axis]
     if filler is not None and sizes[filler] > grains[filler]:
-        filled = parts.copy()
-        filled[filler] = tiles // used
-        parts = np.concatenate([parts, filled[:, filled[filler] > 1]], axis=1)
+        found = [parts]
+        for halvings in range(tiles.bit_length() if target.exchange_chip_bytes_per_cycle else 1):
+            filled = parts.copy()
+            filled[filler] = (tiles >> halvings) // used
+            found.append(
+                filled[:, (filled[filler] > 1) & ((filled[filler] < sizes[filler]) | (not halvings))]
+            )
+        parts = np.concatenate(found, axis=1)
     blocks: Ints = round_up(ceil_div(np.array(sizes)[:, None], parts), np.array(grains)[:, None])
     return blocks
 

@@ -1,6 +1,7 @@
 """`vertex`: makes an op of a NumPy function over rows."""
 
 import functools
+import inspect
 import operator
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,12 +22,14 @@ from ...compiler.frontend import (
     refuse_in_trace,
     with_gradient,
 )
+from ...compiler.frontend.torch_private import is_fake
 from ...tiles.errors import Error, SettingError
 
 _Cost = Callable[[int, int], float]
 _EXAMPLE = "as in @tilesim.vertex(cycles=lambda rows, width: 100 + rows * width)"
 
 _kernels: dict[str, RowKernel] = {}  # the last of each name, for programs from files
+_redefined: set[str] = set()
 
 
 def vertex(
@@ -62,6 +65,7 @@ def vertex(
         backward = gradient and RowKernel(
             f"{own}.gradient", gradient, gradient_cycles or cycles, _defined_at(gradient, source), True
         )
+        _redefined.update([own] * (own in _kernels))
         _kernels.update({each.name: each for each in (kernel, backward) if each})
 
         def call(*tensors: Tensor) -> Tensor:
@@ -71,7 +75,14 @@ def vertex(
             return result.reshape(*leading, width)
 
         @functools.wraps(function)
-        def op(*tensors: Tensor) -> Tensor:
+        def op(*tensors: Tensor, **named: Tensor) -> Tensor:
+            if named:
+                bound = inspect.signature(function).bind(*tensors, **named)
+                if bound.kwargs:
+                    raise Error(
+                        f"{current_line()}: the vertex {own} cannot take {min(bound.kwargs)} by keyword."
+                    )
+                tensors = bound.args
             if torch.compiler.is_dynamo_compiling():  # it would turn the NumPy into torch ops
                 return torch.compiler.disable(_outside_the_graph)(own, call, tensors)  # type: ignore[no-any-return]
             return call(*tensors)
@@ -87,7 +98,21 @@ def kernel_named(name: str) -> RowKernel:
             f"it uses the vertex {name!r}, of which a file holds only the name. Import the module that "
             "defines it with @tilesim.vertex, and load it again"
         )
+    if name in _redefined:
+        warnings.warn(
+            f"Several vertices have been named {name}, and a file holds only the name. It gets the last one, "
+            f"of {_kernels[name].source}.",
+            stacklevel=callers_stack_level(),
+        )
     return _kernels[name]
+
+
+def require_loadable(name: str, kernel: RowKernel) -> None:
+    if _kernels.get(name) is not kernel:
+        raise Error(
+            f"{kernel.source}: there are several vertices named {kernel.name}, and a file holds only names. "
+            "Give each its own, with @tilesim.vertex(name=...)."
+        )
 
 
 def _outside_the_graph(name: str, call: Callable[..., Tensor], tensors: Sequence[Tensor]) -> Tensor:
@@ -155,7 +180,11 @@ def _run(kernel: RowKernel, operands: Sequence[Tensor], width: int, dtype: torch
         return operands[0].new_empty((0, width), dtype=dtype)
     if recording := current_recording():
         return recorded_kernel(recording, kernel, operands, width, dtype)
+    if any(x.is_meta for x in operands):
+        return torch.empty(len(operands[0]), width, dtype=dtype, device="meta")
     refuse_in_trace(f"the vertex {kernel.name}")
-    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-        raise Error(f"{current_line()}: a trace would keep the values of {kernel.name}. Use the eager model.")
+    if torch.jit.is_tracing() or any(map(is_fake, operands)):  # type: ignore[attr-defined, no-untyped-call]
+        raise Error(
+            f"{current_line()}: the vertex {kernel.name} cannot be traced or exported. Use the eager model."
+        )
     return kernel(operands, width, dtype)

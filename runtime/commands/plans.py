@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from ...reports.plans import plans_text
 from ...reports.text import printable
 from ...tiles.errors import Error
 from ...tiles.support.files import write_bytes
@@ -90,7 +91,10 @@ def plans(
             else "\n".join(map(printable, names)) or "No op has plans to choose from."
         )
         return
-    print(json.dumps({"chosen": found.chosen, "plans": found}) if as_json else found._text(top), flush=True)
+    print(
+        json.dumps({"chosen": found.chosen, "plans": found}) if as_json else plans_text(found, top),
+        flush=True,
+    )
     path = output or Path("plans-" + re.sub(r"[^\w.-]+", "-", found.op_name) + ".png")
     write_bytes(path, found.plot().png())
     print(f"Plot: {path}", file=sys.stderr)

@@ -121,9 +121,9 @@ def sweep(
         axes = _axes([*given, *map(_named, vary or [])], file)
         require_train(train, [f"The axis {name}" for name in axes if name in TRAINING_AXES])
         check_workers(workers, scheduler)
-        xs = [name.strip().lower() for text in plot_x or [] for name in text.split(",")]
-        y, has_tokens = plot_y and plot_y.strip().lower(), any(name in GENERATION_AXES for name in axes)
-        require_plottable([*xs, *filter(None, [y])], numeric_axes(axes), has_tokens)
+        xs = [_column(name) for text in plot_x or [] for name in text.split(",")]
+        y, has_tokens = plot_y and _column(plot_y), any(name in GENERATION_AXES for name in axes)
+        require_plottable(xs, y, numeric_axes(axes), has_tokens)
         options = Options().enableAutoMultiConv(auto_multiconv).enableSyntheticData(synthetic_data)
         if io_tiles is not None:
             options.enableOverlappedIO(True).TensorLocations.numIOTiles(io_tiles)
@@ -149,6 +149,10 @@ def sweep(
     print(f"CSV, plot and journal: {folder}", file=sys.stderr)
     if all(row["error"] for row in result.rows):
         raise Error("Every point of the sweep failed.")
+
+
+def _column(text: str) -> str:
+    return text.strip().lower().replace("-", "_")
 
 
 def _named(text: str) -> tuple[str, str]:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ...compiler.executable import Executable
 from ...compiler.frontend import (
-    RENAMED,
     TILE_TYPES,
     TORCH_TYPES,
     Arguments,
@@ -25,6 +24,7 @@ from ...tiles.errors import Error
 from ...tiles.numbers import DType
 from ...tiles.program.steps import HostCall, HostCopy, Op
 from ...tiles.program.vertices import Custom
+from ..annotations.vertices import require_loadable
 from ..compiled import CompiledCall
 from ..saving.file import Saved
 
@@ -193,13 +193,8 @@ def snapshot(
             "The model calls a CPU function, and a file holds no Python code. Save it with "
             "export_model=False, and load it into the wrapped model with loadExecutable."
         )
-    if with_weights and (
-        twins := [name for name in compiled.executable.program.kernel_names if RENAMED in name]
-    ):
-        raise Error(
-            f"The model has several vertices named {twins[0].partition(RENAMED)[0]}, and a file holds only "
-            "names. Give each its own, with @tilesim.vertex(name=...)."
-        )
+    for name in compiled.executable.program.kernel_names if with_weights else ():
+        require_loadable(name, compiled.kernel(name))
     copies = compiled.executable.program.weights if with_weights else ()
     weights = [_as_copied(copy, _weight(compiled, copy, states)) for copy in copies]
     parts = compiled.executable, compiled.arguments, compiled.result, weights if with_weights else None

@@ -24,7 +24,7 @@ from ...compiler.frontend import (
 from ...compiler.ir.names import tensor_names
 from ...compiler.request import CompileRequest
 from ...compiler.settings import Settings
-from ...reports.plans import Plans
+from ...reports.plans import PlanList
 from ...reports.profile import Profile
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, SettingError
@@ -155,7 +155,7 @@ class Executor:
         program, profile = self._generated or (None, None)
         return profile() if profile and program is self._compiled() else self._compiled().profile
 
-    def plans(self, op_name: str) -> Plans:
+    def plans(self, op_name: str) -> PlanList:
         """The plans that an op could have, the fastest first. It is one of the last call or estimate."""
         if not isinstance(op_name, str):
             raise Error(f"plans takes the name of an op, as a profile has it, not {type(op_name).__name__}.")

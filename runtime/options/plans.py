@@ -32,8 +32,14 @@ def forced_plan(op: str, plan: Mapping[str, Any]) -> ForcedPlan:
 
     def by_axis(name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {axis: listed(f"the {name} of {axis}", own) for axis, own in value.items()}
+            return {
+                axis: listed(f"the {name} of {axis}", own) for axis, own in sorted(value.items(), key=str)
+            }
         return listed(name, value)
+
+    def word(_: str, value: Any) -> str:
+        text = str(value).strip().lower().removeprefix("torch.")
+        return {"half": "float16", "float": "float32"}.get(text, text)
 
     def loop(name: str, value: Any) -> tuple[str | None, int]:
         if not isinstance(value, Mapping) or "trips" not in value or value.keys() - {"axis", "trips"}:
@@ -47,7 +53,7 @@ def forced_plan(op: str, plan: Mapping[str, Any]) -> ForcedPlan:
         raise error(f"a plan has no key {key!r}{close}. It may have {', '.join(_CHOICES)}")
     readers: dict[str, Any] = {"split": by_axis, "block": by_axis, "serial": loop}
     readers["unrolled_axes"] = lambda name, value: tuple(sorted(listed(name, value, least=0)))
-    readers |= dict.fromkeys(_WORDS, lambda _, value: str(value).strip().lower().removeprefix("torch."))
+    readers |= dict.fromkeys(_WORDS, word)
     given = {key: read(key, plan[key]) for key, read in readers.items() if plan.get(key) is not None}
     if not given.keys() & _CHOICES:
         raise error(

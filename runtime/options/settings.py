@@ -212,8 +212,8 @@ def require_honoured(options: Options, stored: Executable) -> None:
             or is_summed != (settings.outputs.is_summed and program.iterations > 1)
         ),
         "inputReplicaGrouping": settings.batching.input_groups not in ((), stored.input_groups),
-        "forcePlan": settings.forced_plans.keys()
-        - {op.name for op in with_members(program.ops) if op.is_forced},
+        "forcePlan": {plan.text for plan in settings.forced_plans.values()}
+        - {op.forced_plan for op in with_members(program.ops)},
         "setTensorParallel": settings.shards not in (1, program.shards),
         "enableStochasticRounding": settings.rounds_stochastically > program.rounds_stochastically,
     }

@@ -28,7 +28,7 @@ def record(kind: type, same: str, **renamed: str) -> Record:
     return Record(kind, {name: name for name in same.split()} | renamed)
 
 
-_OP = "name kind origins steps macs plan members member_runs is_forced"
+_OP = "name kind origins steps macs plan members member_runs forced_plan"
 _POOL = "combine batch positions channels window dtype result"
 _LOOKUP = "outer rows picks inner dtype index_type table_rows wraps shares_indices"
 

@@ -154,7 +154,8 @@ def _target(value: Any) -> Target:
 
 
 def _target_field(name: str, value: Any) -> Any:
-    return getattr(_ANY_CHIP.replace(**{name: _number(value, name.endswith("_bytes"))}), name)
+    number = None if str(value).strip().lower() == "none" else _number(value, name.endswith("_bytes"))
+    return getattr(_ANY_CHIP.replace(**{name: number}), name)
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {

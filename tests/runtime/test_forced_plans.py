@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+import poptorch
 import tilesim
 from support import check, chip, figures
 from tilesim.reports.ops import rows
@@ -236,6 +237,37 @@ def test_plans_need_only_an_estimate_and_survive_the_cache_and_files(tmp_path):
     with pytest.raises(tilesim.Error, match="no Python model"):
         loaded.plans("conv")
     assert "is_forced" not in figures(CONV, IMAGE, options=options.forcePlan("conv", None))["ops"][0]
+
+
+def test_a_stored_program_neither_ignores_nor_misreports_a_forced_plan(tmp_path):
+    def wrapped(parts):
+        options = poptorch.Options().setTarget(chip().target)
+        return poptorch.inferenceModel(
+            CONV, options.forcePlan("conv", parts and {"split": {"outputs": parts}})
+        )
+
+    wrapped(2).compileAndExport(tmp_path / "file", IMAGE, export_model=False)
+    with pytest.raises(tilesim.Error, match="other options: forcePlan"):
+        wrapped(4).loadExecutable(tmp_path / "file")
+    same, silent = wrapped(2), wrapped(None)
+    for executor in (same, silent):
+        executor.loadExecutable(tmp_path / "file")
+    assert same.plans("conv").chosen["split"]["outputs"] == 2
+    with pytest.raises(tilesim.Error, match="these options give conv another plan"):
+        silent.plans("conv")
+
+
+def test_a_split_keeps_the_loop_that_the_model_asks_for():
+    def model(x):
+        return tilesim.serializedMatMul(x, torch.eye(20), tilesim.MatMulSerializationMode.OutputChannels, 2)
+
+    plan = forced({"split": {"batch": 2}, "dtype": "float"}, model, "matmul")["plan"]
+    assert (plan["split"]["batch"], plan["serial"]) == (2, {"axis": "outputs", "trips": 2})
+
+
+def test_the_rows_of_a_table_differ(listed):
+    rows = [line.partition("split")[2] for line in str(listed["pool"]).splitlines()[3:]]
+    assert len(set(rows)) == len(rows)
 
 
 def test_command(tmp_path, monkeypatch, capsys):

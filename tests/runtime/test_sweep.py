@@ -254,7 +254,13 @@ def test_rows_have_the_phases_the_energy_and_the_peak_rate(tmp_path):
     assert wide["target_changes"] == "tiles=8 amp_units_float=128"
     assert "Changed from the preset: tiles=8\n" in str(result)
     assert result.plot().axes[-1].get_xlabel() == "Peak rate (TFLOP/s)"
+    assert plain["pareto"]
     assert sweep(net(), X, vary=vary, directory=tmp_path).rows == result.rows
+
+
+def test_no_limit_on_the_exchange_is_not_drawn_as_the_lowest():
+    result = sweep(net(), X, vary={"exchange_chip_bytes_per_cycle": [None, 1, 4]})
+    assert result.plot("exchange_chip_bytes_per_cycle").axes[0].lines[0].get_xdata().tolist() == [1, 4]
 
 
 def test_the_plot_takes_any_columns():

@@ -114,6 +114,29 @@ def test_another_width_and_type():
     check(lambda x: x.gather(-1, best(halves(x))), x)
 
 
+def test_keywords_meta_tensors_and_long_doubles():
+    x = torch.randn(3, 4)
+    check(lambda x: gated(x, mask=x > 0, gain=x[0]), x)
+    check(vertex(lambda x: x.astype(np.longdouble)), x)
+    assert centred(x.to("meta")).shape == x.shape
+
+
+def test_a_gradient_is_priced_by_the_width_of_the_input():
+    total = tilesim.vertex(cycles=linear_cost, result_width=1, gradient=lambda g, x: g + 0 * x)(
+        lambda x: x.sum(1, keepdims=True)
+    )
+
+    class Summing(nn.Linear):
+        def forward(self, x):
+            return tilesim.identity_loss(total(super().forward(x)), "sum")
+
+    data = tilesim.trainingModel(Summing(4, 100), chip()).estimate(torch.ones(7, 4)).to_dict()
+    assert [op["cycles_by_phase"]["compute"] >= linear_cost(1, 100) for op in vertex_ops(data)] == [
+        True,
+        True,
+    ]
+
+
 def test_no_rows():
     check(lambda x: (centred(x[:0]), x + 1), torch.ones(3, 4))
 
@@ -229,7 +252,9 @@ def test_a_wrong_cost(cycles):
         (lambda: centred(torch.ones(2), 3), "only tensors"),
         (lambda: centred(torch.ones(())), "at least one element"),
         (lambda: gated(*map(torch.ones, [(2, 3), (4, 3), (1,)])), "broadcast"),
-        (lambda: torch.jit.trace(centred, torch.ones(2, 3)), "a trace would keep"),
+        (lambda: torch.jit.trace(centred, torch.ones(2, 3)), "cannot be traced"),
+        (lambda: torch.export.export(Net(), (torch.ones(2, 6),)), "cannot be traced or exported"),
+        (lambda: vertex(lambda x, *, eps: x)(torch.ones(2), eps=1), "eps by keyword"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
@@ -261,6 +286,19 @@ def test_vertices_of_one_name_stay_apart_and_cannot_be_saved(tmp_path):
     executor = check(lambda x: twice(x) + thrice(x) * twice(x), torch.randn(9, 4))
     with pytest.raises(tilesim.Error, match="several vertices named <lambda>"):
         executor.save(tmp_path / "file")
+
+
+def test_a_file_never_silently_gets_a_namesake(tmp_path):
+    def define(factor):
+        return tilesim.vertex(cycles=linear_cost, name="scale")(lambda x: factor * x)
+
+    executor = check(define(2), torch.ones(1, 2))
+    executor.save(tmp_path / "file")
+    define(3)
+    with pytest.raises(tilesim.Error, match="several vertices named scale"):
+        executor.save(tmp_path / "other")
+    with pytest.warns(UserWarning, match="Several vertices have been named scale"):
+        tilesim.load(tmp_path / "file")
 
 
 def test_the_cache_follows_the_cost_and_never_keeps_a_kernel(tmp_path):

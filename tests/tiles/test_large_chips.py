@@ -50,3 +50,16 @@ def test_a_wider_matrix_unit_is_never_slower(model, shape):
     )
     cycles = [op["plan"]["predicted"]["cycles"] for (op,) in ops]
     assert cycles == sorted(cycles, reverse=True)
+
+
+def test_under_a_limit_a_larger_chip_leaves_tiles_idle_rather_than_slow_down():
+    model, x = nn.Linear(256, 256).half(), torch.ones(512, 256).half()
+    small, large = (figures(model, x, options=chip(n, exchange_chip_bytes_per_cycle=64)) for n in (64, 1024))
+    assert large["ops"][0]["cycles"] <= small["ops"][0]["cycles"]
+
+
+def test_the_limit_holds_for_loads_too():
+    options = chip(16, exchange_chip_bytes_per_cycle=2, offchip_gigabytes_per_second=1000)
+    options.TensorLocations.setWeightLocation(tilesim.TensorLocationSettings().useOnChipStorage(False))
+    loads = figures(nn.Linear(256, 256), torch.ones(256), options=options)["offchip"]
+    assert loads["cycles"] >= loads["bytes"] / 2 > 0

@@ -76,6 +76,11 @@ def barrier_cycles(target: Target) -> int:
     return math.ceil(target.sync_cycles * math.sqrt(max(1, target.tiles / target.sync_tiles)))
 
 
+def chip_limit_cycles(target: Target, chip_bytes: Count) -> Count:
+    """The least time in which all tiles together can receive so many bytes."""
+    return chip_bytes / (target.exchange_chip_bytes_per_cycle or math.inf)
+
+
 def exchange_cycles(target: Target, transfers: list[Traffic], chip_bytes: Count = 0) -> Count:
     """A tile sends and receives at once. Copy vertices pack short runs first, and do the local part last.
 
@@ -89,7 +94,7 @@ def exchange_cycles(target: Target, transfers: list[Traffic], chip_bytes: Count 
     fixed = target.exchange_latency_cycles + copy_vertices * target.copy_setup_cycles
     moving = np.maximum(sending, receiving)
     if target.exchange_chip_bytes_per_cycle:
-        moving = np.maximum(moving, (moving > 0) * chip_bytes / target.exchange_chip_bytes_per_cycle)
+        moving = np.maximum(moving, (moving > 0) * chip_limit_cycles(target, chip_bytes))
     return np.ceil(fixed + moving + copying)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..numbers import Count
 from ..target import Target
 from ..topology import Wire
-from .exchange import Traffic, receive_cycles, send_cycles
+from .exchange import Traffic, chip_limit_cycles, receive_cycles, send_cycles
 
 
 def _cycles(target: Target, size: Count, gigabytes_per_second: float) -> Count:
@@ -36,9 +36,10 @@ def offchip_latency_cycles(target: Target) -> int:
 
 
 def offchip_stream_cycles(target: Target, size: int, tile_bytes: int) -> int:
-    """The memory sets the pace, unless one tile has to take `tile_bytes` of them and is slower."""
+    """The memory sets the pace, unless the exchange is slower, where one tile takes `tile_bytes` of them."""
     rate = target.offchip_gigabytes_per_second if target.offchip_bytes else target.host_gigabytes_per_second
-    return math.ceil(max(_cycles(target, size, rate), tile_bytes / target.exchange_bytes_per_cycle))
+    on_chip = max(tile_bytes / target.exchange_bytes_per_cycle, chip_limit_cycles(target, size))
+    return math.ceil(max(_cycles(target, size, rate), on_chip))
 
 
 def link_latency_cycles(target: Target, routes: Iterable[Sequence[Wire]]) -> int:

@@ -231,7 +231,7 @@ class Op:
     plan: Mapping[str, Any] = field(default_factory=dict)
     members: tuple[Op, ...] = ()  # the parts of a group, loop or branch, each with its own share of the steps
     member_runs: int = 1  # how often each of them runs when this does
-    is_forced: bool = False  # whether the user chose its plan
+    forced_plan: str = ""  # what the user asked for, if anything
 
 
 @dataclass(frozen=True, eq=False)

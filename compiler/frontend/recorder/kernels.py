@@ -21,7 +21,7 @@ def recorded_kernel(
     """The cost function is asked now for every share that a tile of any chip may get."""
     names = (kernel.name + f"{RENAMED}{number}" * (number > 1) for number in count(1))
     name = next(name for name in names if recording.kernels.setdefault(name, kernel) is kernel)
-    rows, first_width = operands[0].shape
+    rows, first_width = operands[kernel.is_gradient].shape  # a gradient has the result's first
     shares = np.unique(ceil_div(rows, np.arange(1, min(rows, MOST_TILES) + 1))).tolist()
     op = Custom(name, tuple((share, kernel.cycles(share, first_width)) for share in shares))
     with recording.naming(f"tilesim::{kernel.name}"):
