@@ -70,7 +70,7 @@ def test_each_axis_can_be_a_loop(axis, function, shapes):
 
 def test_choices_respect_grains_and_the_tile_count():
     sizes, grains = np.array([[50], [33], [100]]), (1, 8, 16)
-    blocks = block_choices(sizes.ravel().tolist(), grains, tiles=24, filler=0)
+    blocks = block_choices(chip(24).target, sizes.ravel().tolist(), grains, filler=0)
     assert not (blocks % np.array(grains)[:, None]).any()
     assert np.ceil(sizes / blocks).prod(axis=0).max() == 24
     assert [50, 40, 112] in blocks.T.tolist()
