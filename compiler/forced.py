@@ -38,6 +38,9 @@ class ForcedPlan:
             f"{self.source}: the plan forced on {self.op} is not valid: {constraint}."
         )
 
+    def has_block(self, block: ByAxis) -> bool:
+        return self.block == {name: _listed(own) for name, own in block.items()}
+
     def block_of(self, sizes: ByAxis, grains: Shape, tiles: int) -> Shape:
         """What each tile gets under the split. Along each axis, a block is a multiple of the grain."""
         parts, names = self._parts(sizes), [name for name, own in sizes.items() for _ in _listed(own)]

@@ -57,8 +57,10 @@ def agreeing(target: Target, problem: Problem, forced: ForcedPlan, sparing: bool
             errors.setdefault(prod(steps), error)
     if not found:
         raise errors[min(errors)]  # of the method that asks least
-    listed = flattened(forced.block or ())
-    return [own for own in found if tuple(_with_loop(own, forced).choice.block[:, 0]) == listed] or found
+    as_listed = (
+        own for own in found if forced.has_block(by_axis(_with_loop(own, forced).pick(0).choice.block))
+    )
+    return list(as_listed) or found
 
 
 def _unrollings(problem: Problem, forced: ForcedPlan) -> list[tuple[int, ...]]:

@@ -1,6 +1,9 @@
 """Captures a sweep's graphs in the caller's process, so that no worker needs the model or its weights."""
 
+import copyreg
+import io
 import pickle
+import pkgutil
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -66,7 +69,7 @@ class Graphs:
             request = request.with_batch(variant.batch)
         if variant.dtype is not None:
             request = request.with_float_type(variant.dtype)
-        return pickle.dumps(request.capture().without_model())
+        return _packed(request.capture())
 
     def packed_settings(self, point: Point) -> bytes:
         optimizer = self._optimizer and point.optimizer(self._optimizer)
@@ -97,15 +100,22 @@ class GenerationGraphs:
 
     def packed_graph(self, variant: tuple[Shapes, torch.dtype | None]) -> bytes:
         request = request_for(self._model, variant[0], settings_of(self._options))
-        return pickle.dumps(
-            (request.with_float_type(variant[1]) if variant[1] else request).capture().without_model()
-        )
+        return _packed((request.with_float_type(variant[1]) if variant[1] else request).capture())
 
     def packed_settings(self, point: Point) -> bytes:
         return pickle.dumps(settings_for(settings_of(point.options(self._options)), self._expected(point)[1]))
 
 
 AnyGraphs: TypeAlias = Graphs | GenerationGraphs
+
+
+def _packed(captured: CapturedModel) -> bytes:
+    """Pickle would name a memory format by the first module that has imported torch, maybe the user's."""
+    pickler = pickle.Pickler(file := io.BytesIO())
+    by_name: dict[type, Any] = {torch.memory_format: lambda own: (pkgutil.resolve_name, (str(own),))}
+    pickler.dispatch_table = {**copyreg.dispatch_table, **by_name}
+    pickler.dump(captured.without_model())
+    return file.getvalue()
 
 
 def _identity(inputs: Any, captured: CapturedModel, settings: Settings) -> dict[str, str]:

@@ -114,6 +114,14 @@ def test_an_edited_plan_follows_its_split_and_not_its_old_block():
     assert forced(plan)["plan"]["block"]["positions"] == [3, 18]
 
 
+def test_the_block_tells_apart_plans_with_one_split(listed):
+    split = {"batch": 1, "positions": [], "groups": 3, "inputs": 1, "outputs": 1}
+    twins = [plan for plan in listed["conv"] if (plan["split"], plan["method"]) == (split, "amp")]
+    assert len(twins) > 1
+    for plan in twins:
+        assert figures(*CASES["conv"], options=chip(23).forcePlan("conv", plan))["ops"][0]["plan"] == plan
+
+
 def test_a_plan_may_exceed_the_proportion_and_an_overflow_names_it():
     whole = {"split": {}, "serial": {"axis": None, "trips": 1}}
     assert forced(whole, options=chip(64, 0.01))["tiles"] == [[0, 0]]

@@ -152,6 +152,13 @@ def test_a_graph_is_captured_once_and_sent_without_weights(evaluated):
     assert max(map(len, evaluated)) < layer.weight.nbytes / 100
 
 
+def test_a_graph_names_none_of_the_users_modules(evaluated):
+    result = sweep(lambda x: x.T.clone(memory_format=torch.contiguous_format) + 1, X, vary={"tiles": 4})
+    assert result.best
+    assert b"contiguous_format" in evaluated[0]
+    assert b"conftest" not in evaluated[0]
+
+
 def test_failures_are_rows_and_the_best_fits():
     layer = nn.Linear(32, 512)
 

@@ -33,6 +33,15 @@ def test_an_estimate_has_the_figures_of_a_run(family):
     assert ours["memory"]["peak_by_tile"] == expected["memory"]["peak_by_tile"]
 
 
+def test_a_plan_forced_on_the_prefill_does_not_stop_a_prompt_without_one(model, profile):
+    ops = profile.to_dict()["ops"]
+    name = next(op["name"] for op in ops if op["kind"] == "matmul" and op["name"].startswith("prefill/"))
+    options = chip().forcePlan(name, {"split": {"batch": 2}})
+    for tokens, forced in ((19, [name]), (1, [])):
+        ops = tilesim.estimate_generation(model, 2, tokens, 2, options).to_dict()["ops"]
+        assert [op["name"] for op in ops if op.get("is_forced")] == forced
+
+
 def test_the_figures_add_up(profile):
     data = profile.to_dict()
     own, (prefill, decode) = data["generation"], data["generation"]["phases"]
