@@ -101,11 +101,7 @@ def compile_graph(
     else:
         built = build(None)
     for name, forced in settings.forced_plans.items():
-        # A short prompt needs no prefill.
-        if not (
-            name.startswith("prefill/") and settings.generation and "prefill" not in settings.generation.runs
-        ):
-            require_plans(built.executable.program, name, f"{forced.source} forces a plan on")
+        require_plans(built.executable.program, name, f"{forced.source} forces a plan on")
     check_program(built.executable.program)
     return built
 

@@ -20,11 +20,11 @@ class BrokenConstraintError(Error):
 class ForcedPlan:
     op: str
     source: str  # the line that forced it
-    split: ByAxis | Shape | None = None
+    split: Mapping[str, Shape] | Shape | None = None
     method: str | None = None
     unrolled_axes: Shape | None = None
     serial: tuple[str | None, int] | None = None  # the axis of a loop, and its trips
-    block: ByAxis | Shape | None = None  # tells apart the methods that have one name
+    block: Mapping[str, Shape] | Shape | None = None  # tells apart the methods that have one name
     dtype: str | None = None
     partials: str | None = None
 
@@ -66,20 +66,16 @@ class ForcedPlan:
             if unknown := [name for name in split if name not in sizes]:
                 raise self.error(f"it has no axis {unknown[0]!r}. Its axes are {', '.join(sizes)}")
             for name, own in split.items():
-                if len(_listed(own)) != (rank := len(_listed(sizes[name]))):
-                    raise self.error(f"the split of {name} needs {rank} numbers, not {len(_listed(own))}")
+                if len(own) != (rank := len(_listed(sizes[name]))):
+                    raise self.error(f"the split of {name} needs {rank} numbers, not {len(own)}")
             return flattened({name: split.get(name, (1,) * len(_listed(own))) for name, own in sizes.items()})
         if len(split) != (rank := len(flattened(sizes))):
             raise self.error(f"a split as a list needs {rank} numbers, for {', '.join(sizes)}")
         return split
 
 
-def flattened(numbers: ByAxis | Shape) -> Shape:
-    return (
-        tuple(n for own in numbers.values() for n in _listed(own))
-        if isinstance(numbers, Mapping)
-        else numbers
-    )
+def flattened(numbers: ByAxis) -> Shape:
+    return tuple(n for own in numbers.values() for n in _listed(own))
 
 
 def _listed(numbers: int | Shape) -> Shape:

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..tiles.errors import Error
+from ..tiles.numbers import pareto_front
 from .text import Data, rate
 
 TOKEN_FIGURES = ("tokens_per_second", "seconds_per_token", "seconds_to_first_token")
@@ -93,15 +94,11 @@ def front(rows: Sequence[Data], x: str, y: str) -> list[int]:
     More is better for a speed, and for the peak rate as `y`. For all else less is.
     """
 
-    def cost(number: int, column: str) -> float:
-        is_gain = column in _RATES or column == y == "peak_teraflops"
-        return float(-rows[number][column] if is_gain else rows[number][column])
+    fitting = [number for number, row in enumerate(rows) if row["fits"]]
 
-    found: list[int] = []
-    fitting = (number for number, row in enumerate(rows) if row["fits"])
-    for number in sorted(
-        fitting, key=lambda n: [cost(n, c) for c in (x, y, "sram_bytes", "fullest_tile_bytes")]
-    ):
-        if not found or cost(number, y) < cost(found[-1], y):
-            found.append(number)
-    return found
+    def costs(column: str) -> list[float]:
+        sign = -1 if column in _RATES or column == y == "peak_teraflops" else 1
+        return [sign * float(rows[number][column]) for number in fitting]
+
+    found = pareto_front(costs(x), costs(y), costs("sram_bytes"), costs("fullest_tile_bytes"))
+    return [fitting[index] for index in found]

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from math import prod
 from typing import TYPE_CHECKING
 
+from ..tiles.numbers import pareto_front
 from .ops import plan_text
-from .text import Data, counted, printable, size, table
+from .text import Data, counted, evenly_spaced, printable, size, table
 
 if TYPE_CHECKING:
     from .plots.canvas import Plot
@@ -28,17 +29,14 @@ class PlanList(list[Data]):
     @property
     def front(self) -> list[Data]:
         """Those that need less memory than all faster ones."""
-        found: list[Data] = []
-        for plan in sorted(self, key=cycles_and_bytes):
-            if not found or cycles_and_bytes(plan)[1] < cycles_and_bytes(found[-1])[1]:
-                found.append(plan)
-        return found
+        cycles, held = ([plan["predicted"][key] for plan in self] for key in ("cycles", "temp_bytes"))
+        return [self[index] for index in pareto_front(cycles, held)]
 
     def plot(self) -> "Plot":
         """Cycles against memory, as a matplotlib Figure."""
         from .plots.plans import plans_plot
 
-        points, front = ([*map(cycles_and_bytes, own)] for own in (self, self.front))
+        points, front = ([*map(_cycles_and_bytes, own)] for own in (self, self.front))
         return plans_plot(self.op_name, points, front, self.chosen, self._tile_bytes)
 
     def __repr__(self) -> str:
@@ -47,9 +45,10 @@ class PlanList(list[Data]):
 
 def plans_text(plans: PlanList, count: int = 10) -> str:
     """So many of the fastest, the chosen one, and so many steps along the front."""
-    numbers, front = {id(plan): number for number, plan in enumerate(plans)}, plans.front
-    steps = (front[step * (len(front) - 1) // max(1, count - 1)] for step in range(count) if front)
-    others = (numbers[id(own)] for own in (plans.chosen, *steps) if id(own) in numbers)
+    numbers = {id(plan): number for number, plan in enumerate(plans)}
+    others = (
+        numbers[id(own)] for own in (plans.chosen, *evenly_spaced(plans.front, count)) if id(own) in numbers
+    )
     items = {key: title for key, title in _ITEMS.items() if key in plans.chosen["predicted"]}
     header = ("#", "Cycles", *items.values(), "Temporary", "Tiles", "Plan")
     shown = sorted({*range(len(plans))[:count], *others})
@@ -59,7 +58,7 @@ def plans_text(plans: PlanList, count: int = 10) -> str:
     return "\n".join([title, "", *table(header, rows, range(len(header) - 1))])
 
 
-def cycles_and_bytes(plan: Data) -> tuple[int, int]:
+def _cycles_and_bytes(plan: Data) -> tuple[int, int]:
     return plan["predicted"]["cycles"], plan["predicted"]["temp_bytes"]
 
 

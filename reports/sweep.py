@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..tiles.support.files import write_bytes
+from ..tiles.target import CHIP_LIMIT
 from .pareto import (
     TITLES,
     TOKEN_FIGURES,
@@ -37,7 +38,6 @@ _COLUMNS = (
     "error",
     "close_to_limit",
 )
-_CHIP_LIMIT = "exchange_chip_bytes_per_cycle"
 # After all of those, so that no column of the CSV moves.
 _FURTHER_COLUMNS = (*(name for name in TITLES if name not in (*_COLUMNS, *TOKEN_FIGURES)), "target_changes")
 
@@ -72,8 +72,8 @@ class Sweep:
         numeric = numeric_axes({name: [row[name] for row in rows] for name in self._axes})
         require_plottable(xs, y, numeric, generates(rows))
         y = y or speed_column(rows)
-        if _CHIP_LIMIT in (*xs, y):  # 0 stands for no limit, which has no place on that axis
-            rows = [row if row[_CHIP_LIMIT] else row | {"fits": None, "error": "no limit"} for row in rows]
+        if CHIP_LIMIT in (*xs, y):  # 0 stands for no limit, which has no place on that axis
+            rows = [row if row[CHIP_LIMIT] else row | {"fits": None, "error": "no limit"} for row in rows]
         return pareto_plot(self._axes, rows, xs or [own for own in panels_of(rows) if own != y], y)
 
     def save(

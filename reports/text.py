@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 Data: TypeAlias = dict[str, Any]  # a profile's data, or a part of it
+_Item = TypeVar("_Item")
 _LISTED_INPUTS = 6
 
 
@@ -141,6 +142,12 @@ def shortened(name: str, width: int) -> str:
     end = name[3 - width :]
     whole_parts = end.partition(".")[2]
     return "..." + (whole_parts if 2 * len(whole_parts) > len(end) else end)
+
+
+def evenly_spaced(items: Sequence[_Item], most: int) -> list[_Item]:
+    """To stand for a long list, from its first to its last."""
+    count = min(len(items), most)
+    return [items[step * (len(items) - 1) // max(1, count - 1)] for step in range(count)]
 
 
 def escaped(letter: str) -> str:

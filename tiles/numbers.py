@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Shape: TypeAlias = tuple[int, ...]
 Ints: TypeAlias = NDArray[np.int64]
@@ -122,3 +122,10 @@ def with_item(values: Sequence[Any], index: int, value: Any) -> tuple[Any, ...]:
 def inverse_order(order: Sequence[int]) -> Shape:
     """The permutation that undoes `order`."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def pareto_front(first: ArrayLike, second: ArrayLike, *tie_breaks: ArrayLike) -> list[int]:
+    """The indices of the points whose second cost is below that of all with a lower first, lowest first."""
+    order = np.lexsort(np.array([first, second, *tie_breaks])[::-1])
+    least = np.minimum.accumulate(np.asarray(second)[order])
+    return list(order[np.diff(least, prepend=np.inf) < 0].tolist())

@@ -14,15 +14,15 @@ from .errors import Error
 from .limits import MOST_OFFCHIP_BYTES, MOST_TILE_BYTES, MOST_TILES
 from .target_file import read_settings
 
+CHIP_LIMIT = "exchange_chip_bytes_per_cycle"
 _LIMITS = {"tiles": MOST_TILES, "tile_bytes": MOST_TILE_BYTES, "workers": 1024, "tiles_per_bus": 64}
-_LIMITS |= {"offchip_bytes": MOST_OFFCHIP_BYTES, "data_activity": 1, "exchange_chip_bytes_per_cycle": 2**40}
+_LIMITS |= {"offchip_bytes": MOST_OFFCHIP_BYTES, "data_activity": 1, CHIP_LIMIT: 2**40}
 _TOPOLOGIES = ("ladder", "torus", "row")
 _LARGEST_SETTING = 1_000_000
 _SMALLEST_RATE = 0.001
 _NEVER_ZERO = ("tile_bytes", "issue_cycles", "exchange_word_bytes")
-_CHIP_LIMIT = "exchange_chip_bytes_per_cycle"
 # Overheads and optional units. Other counts, widths and rates are divided by.
-_MAY_BE_ZERO = ("_cycles", "_picojoules", "_milliwatts", "_microseconds", _CHIP_LIMIT)
+_MAY_BE_ZERO = ("_cycles", "_picojoules", "_milliwatts", "_microseconds", CHIP_LIMIT)
 # What these must be multiples of.
 _WHOLE_VECTORS = {"vector_bytes": 4, "rated_vector_bytes": 4, "amp_panel_bytes": 16}
 
@@ -179,7 +179,7 @@ class Target:
                 checked[key] = _Rates({**self.element_cycles, **self._checked_rates(value)})
             elif key == "topology":
                 checked[key] = _checked_topology(value)
-            elif key == _CHIP_LIMIT and value is None:
+            elif key == CHIP_LIMIT and value is None:
                 checked[key] = 0
             elif key != "name":
                 checked[key] = _checked_number(key, value, whole=kinds[key] == "int")

@@ -246,7 +246,7 @@ class Custom:
     """A user's kernel, from matrices with equally many rows to another."""
 
     name: str
-    cycles: tuple[tuple[int, int], ...] = field(repr=False)  # for each number of rows that a tile may get
+    cycles: tuple[tuple[int, int], ...] = field(repr=False)  # for the rows that a tile may get, ascending
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ...tiles.program.vertices import Method
 from ...tiles.target import Target
 from .pricing import price
 from .problem import GROUPS, INPUTS, OUTPUTS, Candidate, Choice, Cost, Problem
-from .splits import block_choices
+from .splits import block_choices, parts_of
 
 SERIAL_AXES = (OUTPUTS, INPUTS, 0, GROUPS)
 TRIPS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 128, 256)
@@ -72,7 +72,7 @@ def priced(
     target: Target, unrolled: Problem, axes: Shape, method: Method, block: Ints, room: int
 ) -> Candidates:
     """A candidate may leave gaps between its tiles, if it then still needs no more than `room`."""
-    parts, trips = ceil_div(np.array(unrolled.sizes)[:, None], block), np.ones(block.shape[1], np.int64)
+    parts, trips = parts_of(unrolled.sizes, block), np.ones(block.shape[1], np.int64)
     # A gap after an odd number of tiles lets each pair of neighbours receive the same activations.
     paired = round_up(parts[OUTPUTS], target.tiles_per_bus)
     has_room = (parts[OUTPUTS] > 1) & (parts[:OUTPUTS].prod(axis=0) * paired <= room)

@@ -34,7 +34,7 @@ def plan_custom(placer: Placer, node: Node, op: ops.Custom) -> KernelPlan:
 
 @lru_cache(maxsize=256)
 def _search(target: Target, whole: Custom, op: ops.Custom) -> GridSearch:
-    rows, cycles = np.array(sorted(op.cycles)).T
+    rows, cycles = np.array(op.cycles).T
 
     def part(block: tuple[Count, ...]) -> Custom:
         return replace(whole, rows=block[0], cycles=cycles[rows.searchsorted(block[0])])

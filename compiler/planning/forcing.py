@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from ...tiles.target import Target
-from ..forced import BrokenConstraintError, ForcedPlan, flattened
+from ..forced import BrokenConstraintError, ForcedPlan
 from .candidates import (
     SERIAL_AXES,
     TRIPS,
@@ -39,16 +39,16 @@ def agreeing(target: Target, problem: Problem, forced: ForcedPlan, sparing: bool
         if asked not in (None, own.name):
             raise forced.error(f"it is for {name} of {asked}, and the model and its options give {own.name}")
     forms = {axes: problem.unrolled(axes) for axes in _unrollings(problem, forced)}
-    ways = [(axes, method) for axes, form in forms.items() for method in methods_for(target, form)]
-    names = dict.fromkeys(method.name for _, method in ways)
-    if not (ways := [(axes, method) for axes, method in ways if forced.method in (None, method.name)]):
+    allowed = [(axes, method) for axes, form in forms.items() for method in methods_for(target, form)]
+    names = dict.fromkeys(method.name for _, method in allowed)
+    if not (allowed := [(axes, method) for axes, method in allowed if forced.method in (None, method.name)]):
         raise forced.error(f"the methods for this op are {', '.join(names)}, and not {forced.method!r}")
     if forced.split is None:
         families = parallel_candidates(target, problem, target.tiles, sparing)
-        return [own for own in families if (own.choice.unrolled_axes, own.choice.method) in ways]
+        return [own for own in families if (own.choice.unrolled_axes, own.choice.method) in allowed]
 
     found, errors = list[Candidates](), dict[int, BrokenConstraintError]()
-    for axes, method in ways:
+    for axes, method in allowed:
         form, steps = forms[axes], grains(forms[axes], method)
         try:
             block = np.array(forced.block_of(by_axis(form.sizes), steps, target.tiles))[:, None]
@@ -71,7 +71,7 @@ def _unrollings(problem: Problem, forced: ForcedPlan) -> list[tuple[int, ...]]:
     positions = forced.split.get("positions") if isinstance(forced.split, Mapping) else None
     if positions is None:
         return possible
-    if kept := [own for own in possible if rank - len(own) == len(flattened({"": positions}))]:
+    if kept := [own for own in possible if rank - len(own) == len(positions)]:
         return kept
     raise forced.error(
         f"the split of positions needs {' or '.join(str(rank - len(own)) for own in possible)} numbers. An "

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from ...tiles.costs.scratch import vertex_scratch_bytes
 from ...tiles.costs.vertex import vertex_cycles
-from ...tiles.numbers import Count, Ints, Shape, ceil_div
+from ...tiles.numbers import Count, Ints, Shape
 from ...tiles.program.vertices import Vertex
 from ...tiles.target import Target
 from ..forced import ByAxis, ForcedPlan, flattened
-from .splits import block_choices, incoming, phase_cycles
+from .splits import block_choices, incoming, parts_of, phase_cycles
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +33,10 @@ class GridSearch:
     def blocks(self) -> Ints:
         return block_choices(self.target, flattened(self.sizes), self.grains, self.filler)
 
-    def parts(self, blocks: Ints) -> Ints:
-        return np.asarray(ceil_div(np.array(flattened(self.sizes))[:, None], blocks))
-
     def costs(self, blocks: Ints) -> dict[str, Count]:
         """As if no input were on the right tile yet."""
         target, vertex = self.target, self.vertex(tuple(blocks))
-        fetched, tiles = sum(vertex.operand_bytes[:-1]), self.parts(blocks).prod(axis=0)
+        fetched, tiles = sum(vertex.operand_bytes[:-1]), parts_of(flattened(self.sizes), blocks).prod(axis=0)
         exchange = phase_cycles(target, [incoming(fetched, self.run_bytes(vertex))], tiles)
         compute = vertex_cycles(target, vertex)
         return {

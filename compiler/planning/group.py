@@ -48,9 +48,9 @@ def share_chip(
         else list(parallel_candidates(target, r.problem, target.tiles, sparing=True))
         for r in dict.fromkeys(requests)
     }
-    kept = _reservations(target, requests, parallel, reserved)
-    largest, its_own = max(zip(requests, kept, strict=True), key=lambda pair: pair[0].problem.macs)
-    alone = best_candidate(target, largest.problem, target.tiles - sum(kept) + its_own, largest.limit)
+    reservations = _reservations(target, requests, parallel, reserved)
+    largest, its_own = max(zip(requests, reservations, strict=True), key=lambda pair: pair[0].problem.macs)
+    alone = best_candidate(target, largest.problem, target.tiles - sum(reservations) + its_own, largest.limit)
 
     def rank(group: Shares) -> tuple[int, int]:
         return group.excess_bytes(requests), group.cycles
@@ -58,13 +58,15 @@ def share_chip(
     # The members share one loop. A longer one than the largest needs may let another keep a fast plan.
     is_tight = any(
         best_candidate(target, r.problem, tiles, target.tile_bytes).cost.temp_bytes > r.limit
-        for r, tiles in zip(requests, kept, strict=True)
+        for r, tiles in zip(requests, reservations, strict=True)
     )
     found: list[Shares] = []
     longer = (trips for trips in TRIPS if trips > alone.choice.trips)
     for trips in _forced_trips(requests) or (alone.choice.trips, *longer):
         choices = {r: with_trips(families, trips, r.forced) for r, families in parallel.items()}
-        found.append(min((_share_tiles(target, requests, choices, kept, b) for b in back_offs), key=rank))
+        found.append(
+            min((_share_tiles(target, requests, choices, reservations, b) for b in back_offs), key=rank)
+        )
         is_past_best = len(found) > 1 and rank(found[-1]) >= rank(found[-2])
         if is_past_best or not (is_tight or found[-1].excess_bytes(requests)):
             break
@@ -100,11 +102,11 @@ def _share_tiles(
     target: Target,
     requests: Sequence[Request],
     choices: dict[Request, list[Candidates]],
-    kept: Sequence[int],
+    reservations: Sequence[int],
     back_off: float,
 ) -> Shares:
     largest, *others = sorted(range(len(requests)), key=lambda index: -requests[index].problem.macs)
-    allowed = target.tiles - sum(kept) + kept[largest]
+    allowed = target.tiles - sum(reservations) + reservations[largest]
     fastest = _choose(choices[requests[largest]], requests[largest].limit, allowed, lambda family: ())
     budget = fastest.cost.cycles * (1 + len(others) * back_off)
     reference = np.zeros((len(fastest.cost.phases), 1))
@@ -116,9 +118,9 @@ def _share_tiles(
         overrun = np.maximum(np.array(family.cost.phases) - reference, 0).sum(axis=0)
         return overrun, family.cost.temp_bytes if len(placed) == len(others) else family.choice.tiles
 
-    start, waiting = 0, sum(kept)
+    start, waiting = 0, sum(reservations)
     for index in (largest, *reversed(others)):
-        waiting -= kept[index]
+        waiting -= reservations[index]
         allowed = target.tiles - start - waiting
         member = _choose(choices[requests[index]], requests[index].limit, allowed, aims)
         placed[index] = member, start

@@ -7,14 +7,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...tiles.errors import Error
-from ...tiles.numbers import Ints, Shape
+from ...tiles.numbers import Ints, Shape, pareto_front
 from ...tiles.program.program import Program
 from ...tiles.program.steps import with_members
 from ...tiles.target import Target
+from ..forced import flattened
 from .candidates import SERIAL_AXES, TRIPS, Candidates, parallel_candidates
 from .grids import GridSearch
 from .plans import ContractionPlan, KernelPlan, MultiConvPlan, Plans
 from .problem import Candidate, Choice
+from .splits import parts_of
 
 Listed: TypeAlias = dict[str, Any]
 
@@ -54,10 +56,11 @@ def listed_plans(plans: Plans, name: str, target: Target) -> tuple[list[Listed],
     (op,) = (op for op in plans.all_ops() if op.site.name == name)
     if isinstance(op, ContractionPlan):
         groups = (own for own in plans.all_ops() if isinstance(own, MultiConvPlan) and op in own.members)
-        neighbours = sum(len(group.members) - 1 for group in groups if group.back_off is not None)
+        other_members = sum(len(group.members) - 1 for group in groups if group.back_off is not None)
         # Methods of one name may give the same blocks. Forcing takes the fastest, so only that is listed.
-        others = _fastest_by(_key, _candidates(target, op.chosen, neighbours))
-        found = [op.chosen, *(own for own in others if _key(own.choice) != _key(op.chosen.choice))]
+        others = _fastest_by(_key, _candidates(target, op.chosen, other_members))
+        others.pop(_key(op.chosen.choice), None)
+        found = [op.chosen, *others.values()]
         listed = [own.summary() | {"temp_limit_bytes": op.temp_limit_bytes} for own in found]
     else:
         assert isinstance(op, KernelPlan)
@@ -77,29 +80,30 @@ def _key(choice: Choice) -> object:
     )
 
 
-def _candidates(target: Target, chosen: Candidate, neighbours: int) -> list[Candidate]:
+def _candidates(target: Target, chosen: Candidate, other_members: int) -> list[Candidate]:
     """Every split that the planner prices, and those with a loop that no other beats.
 
-    With `neighbours` on the chip there are far more, so only the fastest of each kind on so many tiles.
+    A member of a parallel group has far more, so only the fastest of each kind on so many tiles.
     """
     assert chosen.problem.before_unrolling
     splits, front = list[Candidate](), list[Candidate]()
-    tiles = target.tiles - neighbours
-    for family in parallel_candidates(target, chosen.problem.before_unrolling, tiles, bool(neighbours)):
+    tiles = target.tiles - other_members
+    for family in parallel_candidates(target, chosen.problem.before_unrolling, tiles, bool(other_members)):
         by_speed = np.argsort(family.cost.cycles, kind="stable")
-        if neighbours:
+        if other_members:
             by_speed = by_speed[np.unique(family.choice.tiles[by_speed], return_index=True)[1]]
         splits += family.each(by_speed)
         for own in (family, *_loops(family, by_speed)):
-            front += own.each(_unbeaten(own.cost.cycles, own.cost.temp_bytes))
-    if neighbours:
-        splits = _fastest_by(lambda choice: (choice.method.name, choice.unrolled_axes, choice.tiles), splits)
+            front += own.each(pareto_front(own.cost.cycles, own.cost.temp_bytes))
+    if other_members:
+        kinds = _fastest_by(lambda choice: (choice.method.name, choice.unrolled_axes, choice.tiles), splits)
+        splits = list(kinds.values())
     costs = np.array([(own.cost.cycles, own.cost.temp_bytes) for own in front])
-    return [*splits, *(front[index] for index in _unbeaten(*costs.T))]
+    return [*splits, *(front[index] for index in pareto_front(*costs.T))]
 
 
-def _fastest_by(key: Callable[[Choice], object], candidates: list[Candidate]) -> list[Candidate]:
-    return [*{key(own.choice): own for own in sorted(candidates, key=lambda own: -own.cost.cycles)}.values()]
+def _fastest_by(key: Callable[[Choice], object], candidates: list[Candidate]) -> dict[object, Candidate]:
+    return {key(own.choice): own for own in sorted(candidates, key=lambda own: -own.cost.cycles)}
 
 
 def _loops(family: Candidates, splits: Ints) -> Iterator[Candidates]:
@@ -113,16 +117,9 @@ def _loops(family: Candidates, splits: Ints) -> Iterator[Candidates]:
                 hopeful = hopeful[looped.can_shrink(axis)]
 
 
-def _unbeaten(cycles: Ints, temp_bytes: Ints) -> Ints:
-    """The indices of those that need less memory than all faster ones."""
-    order = np.lexsort((temp_bytes, cycles))
-    least = np.minimum.accumulate(temp_bytes[order])
-    return order[np.diff(least, prepend=np.inf) < 0]
-
-
 def _splits(search: GridSearch, chosen: Shape) -> Iterator[Listed]:
     """The chosen one first."""
     blocks = np.array([*dict.fromkeys([chosen, *map(tuple, search.blocks().T.tolist())])]).T
     costs = search.costs(blocks)
-    for number, parts in enumerate(search.parts(blocks).T.tolist()):
+    for number, parts in enumerate(parts_of(flattened(search.sizes), blocks).T.tolist()):
         yield {"split": parts, "predicted": {key: int(own[number]) for key, own in costs.items()}}

@@ -14,7 +14,7 @@ from .candidates import lowest
 from .plans import LookupChoice
 from .pricing import price_sum
 from .problem import sum_chunk
-from .splits import block_choices, incoming, phase_cycles
+from .splits import block_choices, incoming, parts_of, phase_cycles
 
 _NEGLIGIBLE = 1 / 128  # of a tile: among plans that need less, the fastest wins
 _LEAST_ROOM = 1 / 32  # of a tile, for one trip's picks, however large the table is
@@ -36,7 +36,7 @@ def best_lookup(
         min(whole.inner, max(1, target.exchange_word_bytes // itemsize)),
     )
     outer, rows, picks, inner = blocks = block_choices(target, sizes, grains, 0 if whole.outer > 1 else None)
-    parts = ceil_div(np.array(sizes)[:, None], blocks)
+    parts = parts_of(sizes, blocks)
     part = replace(whole, outer=outer, rows=rows, picks=picks, inner=inner)
     memory = _pick_bytes(part, parts[1])
 

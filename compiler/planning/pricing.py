@@ -66,9 +66,8 @@ def price(target: Target, problem: Problem, choice: Choice) -> Cost:
     shared_barrier = (x_relayout * w_relayout > 0) * exchange_price(target, 1)
     relayout = x_relayout + w_relayout - shared_barrier
 
-    depth = parts[INPUTS]
-    chunk = sum_chunk(prod(vertex.blocks[-1]), depth, problem.partials)
-    sums = prod(vertex.blocks[-1])
+    depth, sums = parts[INPUTS], prod(vertex.blocks[-1])
+    chunk = sum_chunk(sums, depth, problem.partials)
     reduce, gathered = _price_staged_sum(target, depth, sums, chunk, problem.partials, tiles // depth)
 
     finish = problem.finish
@@ -112,9 +111,7 @@ def _with_short_runs(
     return replace(traffic, received_runs=runs), pays * relayout, pays * share
 
 
-def price_sum(
-    target: Target, depth: Count, chunk: Count, dtype: DType, adders: Count | None = None
-) -> tuple[Count, Count]:
+def price_sum(target: Target, depth: Count, chunk: Count, dtype: DType, adders: Count) -> tuple[Count, Count]:
     """The cycles and the temporary bytes of adding partial sums."""
     adder = Reduce("add", 1, depth, chunk, dtype, dtype)
     gathered, summed = adder.operand_bytes

@@ -24,7 +24,7 @@ from ..ir.value import Value
 from .moves import plan_kernels
 from .placement import Placer, alias
 from .plans import Kernel, KernelPlan, Move, Placement
-from .splits import block_choices, channel_grain, incoming, phase_cycles
+from .splits import block_choices, channel_grain, incoming, parts_of, phase_cycles
 
 
 @dataclass(frozen=True)
@@ -203,7 +203,7 @@ def _best_block(target: Target, whole: Reduce, sequel: _Sequel, stored: Shape | 
     outer, depth, inner = blocks
     first = _stage(whole, tuple(blocks), is_last=False)
     size, row = first.operand_bytes[0], np.where(inner == whole.inner, depth * inner, inner) * itemsize
-    tiles = ceil_div(np.array(sizes)[:, None], blocks).prod(axis=0)
+    tiles = parts_of(sizes, blocks).prod(axis=0)
     fetch = phase_cycles(target, [incoming(size, row)], tiles)
     # A last block that is not full is copied, to fill it with a value that leaves the result as it is.
     fill = (whole.depth % depth > 0) * (target.copy_setup_cycles + size / target.copy_bytes_per_cycle)

@@ -52,6 +52,11 @@ def block_choices(
     return blocks
 
 
+def parts_of(sizes: Sequence[int], blocks: Ints) -> Ints:
+    """Into how many parts each choice of blocks cuts each axis, as `[axis, choice]`."""
+    return np.asarray(ceil_div(np.array(sizes)[:, None], blocks))
+
+
 def _useful_parts(units: int, tiles: int) -> Ints:
     """The numbers of parts that give a smaller block than any lower number does."""
     return np.unique(ceil_div(units, ceil_div(units, np.arange(1, min(units, tiles) + 1))))

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from ..palette import ALARM, FAINT, INK, PHASES, RULE
 from ..pareto import TITLES, fastest, front, speed, speed_column, speed_text
 from ..sweep_text import setting_text
-from ..text import Data, energy_unit, size_unit, time_unit
+from ..text import Data, energy_unit, evenly_spaced, size_unit, time_unit
 from .canvas import SMALL, WIDTH, Plot, blank, fit_scale, nothing, panel
 from .lettering import lettering
 
@@ -37,10 +37,7 @@ def pareto_plot(names: Sequence[str], rows: Sequence[Data], costs: Sequence[str]
     if all(row["error"] for row in rows):
         return nothing("Pareto front", "Every point of the sweep failed.")
     fronts = {number for cost in costs for number in front(rows, cost, y)}
-    unbeaten = sorted(fronts, key=lambda n: (-speed(rows[n]), n))
-    # A long front is named at even steps, from its fastest point to its slowest.
-    steps = min(len(unbeaten), _NAMED)
-    named = [unbeaten[step * (len(unbeaten) - 1) // max(1, steps - 1)] for step in range(steps)]
+    named = evenly_spaced(sorted(fronts, key=lambda n: (-speed(rows[n]), n)), _NAMED)
 
     key_top = _TOP + _HEIGHT + 1.15
     plot = blank(key_top + _LINE * len(named) + 0.05)

@@ -130,16 +130,22 @@ def _defined_at(function: Any, otherwise: str) -> str:
 
 def _as_rows(name: str, tensors: Sequence[Tensor]) -> tuple[torch.Size, list[Tensor]]:
     """All axes but the last broadcast together, and are the rows."""
-    subject = f"{current_line()}: the vertex {name} takes"
+
+    def error(wanted: str) -> Error:
+        shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors)
+        return Error(f"{current_line()}: the vertex {name} takes {wanted}, not {shapes}.")
+
     if not tensors or not all(isinstance(x, Tensor) for x in tensors):
-        raise Error(f"{subject} only tensors, and at least one. Let its function close over other values.")
-    shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors)
+        raise Error(
+            f"{current_line()}: the vertex {name} takes only tensors, and at least one. Let its function "
+            "close over other values."
+        )
     if not all(x.dim() and x.shape[-1] and x.dtype in TILE_TYPES for x in tensors):
-        raise Error(f"{subject} rows of at least one element, of a type that tiles hold, not {shapes}.")
+        raise error("rows of at least one element, of a type that tiles hold")
     try:
         leading = torch.broadcast_shapes(*(x.shape[:-1] for x in tensors))
     except RuntimeError:
-        raise Error(f"{subject} tensors whose axes before the last broadcast, not {shapes}.") from None
+        raise error("tensors whose axes before the last broadcast") from None
     return leading, [x.expand(*leading, -1).reshape(prod(leading), x.shape[-1]) for x in tensors]
 
 

@@ -1,5 +1,6 @@
 """The flags that the simulating commands share, and the options that they stand for."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -177,3 +178,8 @@ def options_of(
     options.Precision.setPartialsType(getattr(torch, partials)).setWeightType(weights)
     options.Precision.enableFloat8(dtype == ModelType.float8)
     return options, dtype and getattr(torch, ModelType.float16 if dtype == ModelType.float8 else dtype)
+
+
+def file_name(text: str) -> str:
+    """For the default of --output."""
+    return re.sub(r"[^\w.-]+", "-", text)

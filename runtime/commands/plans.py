@@ -1,7 +1,6 @@
 """`tilesim plans`."""
 
 import json
-import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +26,7 @@ from .flags import (
     Streaming,
     TargetName,
     Weights,
+    file_name,
     options_of,
 )
 from .terminal import working
@@ -95,6 +95,6 @@ def plans(
         json.dumps({"chosen": found.chosen, "plans": found}) if as_json else plans_text(found, top),
         flush=True,
     )
-    path = output or Path("plans-" + re.sub(r"[^\w.-]+", "-", found.op_name) + ".png")
+    path = output or Path(f"plans-{file_name(found.op_name)}.png")
     write_bytes(path, found.plot().png())
     print(f"Plot: {path}", file=sys.stderr)

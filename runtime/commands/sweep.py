@@ -1,7 +1,6 @@
 """`tilesim sweep`."""
 
 import json
-import re
 import sys
 import warnings
 from contextlib import redirect_stdout
@@ -13,6 +12,7 @@ import typer
 from ...reports.pareto import numeric_axes, require_plottable
 from ...tiles.errors import Error
 from .ending import INTERRUPTED
+from .flags import file_name
 from .terminal import working
 from .training import require_train, trainer_for
 
@@ -109,7 +109,7 @@ def sweep(
         "recomputation": [*(recomputation or []), *["on"] * recompute],
     }
     given = [(name, text) for name, texts in flags.items() for text in texts or []]
-    folder = output or Path("sweep-" + re.sub(r"[^\w.-]+", "-", Path(model).name) + "-train" * train)
+    folder = output or Path("sweep-" + file_name(Path(model).name) + "-train" * train)
     with working():
         from ..options.options import Options
         from ..sweeps.axes import GENERATION_AXES, TRAINING_AXES

@@ -16,7 +16,7 @@ def targets(
     ] = None,
 ) -> None:
     """List the chips, or show one."""
-    from ...tiles.costs.contraction import peak_macs_per_cycle
+    from ...tiles.costs.contraction import peak_macs_per_cycle, teraflops
     from ...tiles.numbers import FLOAT, HALF
 
     if name is not None and name.lower() in PRESETS:
@@ -26,7 +26,9 @@ def targets(
     for heading in ("Tiles", "KiB per tile", "MiB", "MHz", "float16 TFLOP/s", "float32 TFLOP/s"):
         table.add_column(heading, justify="right")
     for chip in map(Target.load, PRESETS if name is None else [name]):
-        rates = [2e-6 * peak_macs_per_cycle(chip, t, t) * chip.tiles * chip.clock_mhz for t in (HALF, FLOAT)]
+        rates = [
+            teraflops(peak_macs_per_cycle(chip, t, t) * chip.tiles, chip.clock_mhz) for t in (HALF, FLOAT)
+        ]
         sizes = (f"{chip.tile_bytes / 2**10:g}", f"{chip.tiles * chip.tile_bytes / 2**20:.0f}")
         table.add_row(
             chip.name, str(chip.tiles), *sizes, f"{chip.clock_mhz:g}", *(f"{rate:.1f}" for rate in rates)

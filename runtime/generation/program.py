@@ -30,6 +30,9 @@ def settings_for(settings: Settings, generation: Generation) -> Settings:
         raise SettingError("Generation returns only tokens. Leave out anchorTensor.")
     if not settings.given_proportions:
         settings = replace(settings, memory_proportion=_MEMORY_PROPORTION, later_proportions=())
+    if PREFILL not in generation.runs:  # a short prompt needs none, whatever plans are forced on it
+        plans = {op: plan for op, plan in settings.forced_plans.items() if not op.startswith(f"{PREFILL}/")}
+        settings = replace(settings, forced_plans=plans)
     stages = replace(settings.stages, may_pipeline=False)
     return replace(settings, generation=generation, stages=stages, outputs=OutputPolicy())
 

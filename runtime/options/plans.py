@@ -12,7 +12,7 @@ from ...tiles.numbers import Shape
 
 _WORDS = ("method", "dtype", "partials")
 _CHOICES = ("split", "serial", "unrolled_axes", *_WORDS)
-_CONSEQUENCES = ("block", "predicted", "temp_limit_bytes", "kernel")  # so an edited plan need not mend them
+_CONSEQUENCES = ("block", "predicted", "temp_limit_bytes", "kernel")  # an edited plan may leave them stale
 
 
 def forced_plan(op: str, plan: Mapping[str, Any]) -> ForcedPlan:

@@ -9,6 +9,7 @@ from ...compiler.settings import Settings
 from ...reports.ops import STEP_PHASES
 from ...reports.pareto import TOKEN_FIGURES
 from ...reports.text import changed_constants
+from ...tiles.costs.contraction import teraflops
 from ...tiles.errors import Error
 from ...tiles.support.locks import holding_off_forks
 from ..compilation import no_progress
@@ -36,7 +37,7 @@ def figures(captured: CapturedGraph, settings: Settings) -> dict[str, Any]:
         "sram_bytes": len(peaks) * data["target"]["tile_bytes"],
         **{f"cycles_{phase}": data["cycles"][phase] for phase in STEP_PHASES},
         **{key: data["energy"][key] for key in ("joules", "joules_per_sample", "watts")},
-        "peak_teraflops": 2e-6 * peak_macs * data["target"]["clock_mhz"] * chips,
+        "peak_teraflops": teraflops(peak_macs, settings.target.clock_mhz) * chips,
         "used_bytes": sum(peaks),
         "target_changes": " ".join(changed_constants(data["target"])),
         **({key: data["generation"][key] for key in TOKEN_FIGURES} if settings.generation else {}),

@@ -29,6 +29,10 @@ def peak_macs_per_cycle(target: Target, dtype: DType, partials: DType) -> float:
     return panel / _position_cycles(target, dtype)
 
 
+def teraflops(macs_per_cycle: float, clock_mhz: float) -> float:
+    return 2e-6 * macs_per_cycle * clock_mhz
+
+
 def _amp_widths(target: Target, units: int) -> list[int]:
     """The output channels that a unit may use, from all of them down to twice its narrow mode."""
     halvings = (target.amp_min_units << shift for shift in range(units.bit_length(), 0, -1))
