@@ -40,7 +40,7 @@ setup(
     package_data={
         "": ["py.typed"],
         "tilesim.tiles": ["presets/*.toml"],
-        "tilesim.reports": ["templates/*"],
+        "tilesim.reports": ["templates/*.html", "templates/scripts/*.js", "templates/styles/*.css"],
         "tilesim.simulator": ["*.pyi"],
     },
     include_package_data=False,

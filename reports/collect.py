@@ -16,7 +16,7 @@ from ..tiles.target import Target
 from .accuracy import accuracy_section, is_close, unvalidated_notes
 from .energy import energy_section, joules_by_part
 from .generation import generation_section
-from .memory import memory_section, origin_entries, temp_bytes
+from .memory import memory_section, origin_entries, temp_bytes, tile_range_entries
 from .profile import SCHEMA, Adviser, Profile, Remedies
 from .system import cycles_section, outside_section, system_section
 from .target import target_section
@@ -148,8 +148,7 @@ def _tile_ranges(target: Target, op: Op, sets: list[VertexSet]) -> list[list[int
         layouts += [
             region.layout for region in (step.on_tiles if isinstance(step, RemoteCopy) else step.wholes)
         ]
-    used = np.zeros(target.tiles + 2, np.int8)
+    used = np.zeros(target.tiles, bool)
     for layout in layouts or [t.destination.layout for step in exchanges for t in step.transfers]:
-        used[layout.tiles + 1] = 1
-    edges = np.flatnonzero(np.diff(used)).reshape(-1, 2)
-    return [[first, end - 1] for first, end in edges.tolist()]
+        used[layout.tiles] = True
+    return tile_range_entries(np.flatnonzero(used))

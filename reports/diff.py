@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .ops import Share, plan_text, shares
+from .ops import Share, plan_text, shares, system_task
 from .palette import PHASES, ROLES, stacked
 from .text import (
     Data,
@@ -13,6 +13,7 @@ from .text import (
     counted,
     duration,
     energy,
+    listing,
     printable,
     rate,
     shortened,
@@ -79,12 +80,21 @@ class Comparison:
         self.sides = list(zip("AB", names, (a, b), strict=True))
         self.totals, self.memory = _totals(a, b), _memory(a, b)
         layers = _layers(a, b)
+        # Those that got slower come first, so that many gains cannot bury them.
         self.layers = sorted(
-            (own for own in layers if own.differs), key=lambda own: -abs(own.cycles.difference)
+            (own for own in layers if own.differs),
+            key=lambda own: (own.cycles.difference <= 0, -abs(own.cycles.difference)),
         )
-        self.layer_note = (
-            f"Of {counted(len(layers), 'layer')}, {len(layers) - len(self.layers):,} did not change."
-        )
+        self.slower = [own for own in self.layers if own.cycles.difference > 0]
+        self.faster = [own for own in self.layers if own.cycles.difference < 0]
+        counts = {
+            "got slower": len(self.slower),
+            "got faster": len(self.faster),
+            "changed only in bytes or plan": len(self.layers) - len(self.slower) - len(self.faster),
+            "did not change": len(layers) - len(self.layers),
+        }
+        parts = listing([f"{count:,} {what}" for what, count in counts.items() if count]) or "none changed"
+        self.layer_note = f"Of {counted(len(layers), 'layer')}, {parts}."
         self.verdict = _verdict(a, b)
 
     @staticmethod
@@ -100,9 +110,10 @@ class Comparison:
         ]
         totals = [(own.name, *own.cells) for own in (*self.totals, *self.memory)]
         lines += ["", self.verdict, "", *table(("", "A", "B", "Change", ""), totals, (1, 2, 3, 4)), ""]
+        slower = self.slower[: max(_LISTED_LAYERS // 2, _LISTED_LAYERS - len(self.faster))]
         layers = [
             (shortened(own.cycles.name, _NAME_WIDTH), *own.cycles.cells, own.temporary.cells[2])
-            for own in self.layers[:_LISTED_LAYERS]
+            for own in [*slower, *self.layers[len(self.slower) :]][:_LISTED_LAYERS]
         ]
         if layers:
             header = ("Layer", "Cycles in A", "Cycles in B", "Change", "", "Temporary")
@@ -188,8 +199,8 @@ def _layers(a: Data, b: Data) -> list[LayerChange]:
     """By module, since the names of ops change with what is fused and grouped."""
     layers: dict[str, tuple[list[Share], list[Share]]] = defaultdict(lambda: ([], []))
     for side, data in enumerate((a, b)):
-        for part in shares(data["ops"]):
-            layers[part.op["module"] or part.op["name"]][side].append(part)
+        for part in shares(data):
+            layers[system_task(part.op) or part.op["module"] or part.op["name"]][side].append(part)
     return [_layer(name, *sides) for name, sides in layers.items()]
 
 

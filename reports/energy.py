@@ -1,12 +1,14 @@
 """The energy of a call and of its ops, and the words for it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ..simulator.counting.trace import StepTrace, Trace
 from ..tiles.costs.energy import idle_joules
 from ..tiles.target import Target
 from .accuracy import percent
-from .text import Data, energy, rate
+from .ops import period
+from .text import Data, energy, group_size, rate
 
 PARTS = {
     "idle": "idle",
@@ -15,7 +17,7 @@ PARTS = {
     "links": "links",
     "offchip": "off-chip memory",
 }
-_ASSUMED = (
+ASSUMED = (
     "Published figures back the idle power and the matrix unit. The energy of other work, and that of "
     "every byte moved, is assumed."
 )
@@ -49,6 +51,15 @@ def energy_section(data: Data, trace: Trace) -> Data:
     }
 
 
+def energy_by_kind(data: Data) -> list[tuple[str, float]]:
+    """In a call, on all chips, and without the idle power. The most comes first."""
+    copies, kinds = data["system"]["replicas"] * group_size(data), defaultdict[str, float](float)
+    for op in data["ops"]:
+        active = sum(joules for part, joules in op.get("joules_by_part", {}).items() if part != "idle")
+        kinds[op["kind"]] += copies * active * (data["iterations"] // period(op))
+    return sorted(((kind, joules) for kind, joules in kinds.items() if joules), key=lambda item: -item[1])
+
+
 def energy_text(data: Data) -> str:
     """Empty for a profile from before this was recorded."""
     if not (own := data.get("energy")):
@@ -59,4 +70,4 @@ def energy_text(data: Data) -> str:
         if joules
     )
     each = f"{energy(own['joules_per_sample'])} per {'sequence' if data.get('generation') else 'sample'}"
-    return f"{energy(own['joules'])} per call, {each}, {rate(own['watts'])} W ({parts or 'none'}). {_ASSUMED}"
+    return f"{energy(own['joules'])} per call, {each}, {rate(own['watts'])} W ({parts or 'none'}). {ASSUMED}"

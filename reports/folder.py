@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 from ..tiles.support.files import write_bytes
-from .page import drawn, report_page
+from .page import report_page
 from .perfetto import trace_json
+from .plots import PLOTS, SYSTEM_PLOTS
 from .spreadsheet import ops_csv
+from .stages import is_system
 from .text import Data
 
 
@@ -15,8 +17,8 @@ def write_report(data: Data, folder: Path) -> Path:
     write_bytes(folder / "profile.json", json.dumps(data).encode())
     write_bytes(folder / "ops.csv", ops_csv(data))
     write_bytes(folder / "trace.json", trace_json(data))
-    pictures = drawn(data)
-    for name, picture in pictures.items():
-        write_bytes(folder / f"{name}.png", picture.png)
-    write_bytes(folder / "report.html", report_page(data, pictures).encode())
+    for name, draw in PLOTS.items():
+        if name not in SYSTEM_PLOTS or is_system(data):
+            write_bytes(folder / f"{name}.png", draw(data).png())
+    write_bytes(folder / "report.html", report_page(data).encode())
     return folder / "report.html"

@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from .ops import row_by_step, rows
 from .text import Data
 
 OVERHEADS = ("stack", "code", "exchange_code", "vertex_state")
 
 
 def live_bytes(data: Data, on_fullest_tile: bool) -> dict[str, NDArray[np.float64]]:
-    """By category, on the fullest tile with its code and stack, or else in the buffers of all tiles."""
+    """By category, on the fullest tile with all but its gaps, or else in the buffers of all tiles."""
     memory, moments = data["memory"], len(data["steps"]) + 2
     changes: dict[str, NDArray[np.float64]] = {}
 
@@ -25,4 +26,17 @@ def live_bytes(data: Data, on_fullest_tile: bool) -> dict[str, NDArray[np.float6
             hold(buffer["category"], buffer["bytes_per_tile"], *buffer["live"])
     for category in OVERHEADS if on_fullest_tile else ():
         hold(category, memory["fullest_tile"]["by_category"].get(category, 0), 0, moments - 1)
+    for step, count in enumerate(memory["fullest_tile"].get("scratch_by_step", ()), 1):
+        if count and on_fullest_tile:
+            hold("scratch", count, step, step)
     return {category: own.cumsum()[:-1] for category, own in changes.items()}
+
+
+def overflowing_ops(data: Data) -> list[tuple[str, int]]:
+    """The ops in which some tile needs more than it has, and by how much. The worst comes first."""
+    found, excess = rows(data), dict[str, int]()
+    for step, owner in zip(data["steps"], row_by_step(data)[1:], strict=False):
+        if (over := step.get("peak_bytes", 0) - data["memory"]["tile_bytes"]) > 0 and owner is not None:
+            name = found[owner].op["name"]
+            excess[name] = max(over, excess.get(name, 0))
+    return sorted(excess.items(), key=lambda item: -item[1])

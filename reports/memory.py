@@ -21,8 +21,16 @@ def origin_entries(origins: Origins) -> list[dict[str, str]]:
     return [{"op": origin.op, "source": origin.source, "module": origin.module} for origin in origins]
 
 
+def tile_range_entries(tiles: Ints) -> list[list[int]]:
+    """Inclusive, of ascending tiles."""
+    if len(tiles) and tiles[-1] - tiles[0] < len(tiles):
+        return [[int(tiles[0]), int(tiles[-1])]]
+    firsts, lasts = np.diff(tiles, prepend=-2) > 1, np.diff(tiles, append=2**62) > 1
+    return np.column_stack([tiles[firsts], tiles[lasts]]).tolist()  # type: ignore[no-any-return]
+
+
 def memory_section(trace: Trace, spans: dict[Buffer, Lifetime], trains: bool) -> dict[str, Any]:
-    """The lists by tile cover every replica and shard. The buffers are those of one."""
+    """The bytes by tile cover every replica and shard. The steps and the buffers are those of one."""
     program, peaks, tiles = trace.program, trace.peak_bytes(), trace.program.target.tiles
     moments, finer = trace.peaks.moments, training_categories(program) if trains else {}
     categories: dict[str, Ints] = defaultdict(lambda: np.zeros_like(peaks))
@@ -41,11 +49,20 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime], trains: bool) ->
         "tile_bytes": program.target.tile_bytes,
         "peak_by_tile": peaks.tolist() * program.copies,
         "by_category": {kind: sizes.tolist() * program.copies for kind, sizes in categories.items()},
+        "step_by_tile": moments.tolist(),
         "fullest_tile": {
             "tile": tile,
             "bytes": int(peaks[tile]),
             "step": int(moments[tile]),
             "by_category": {kind: int(sizes[tile]) for kind, sizes in categories.items()},
+            "scratch_by_step": [
+                int(step.scratch[tile % tiles])
+                if step.scratch is not None and stage.chip == tile // tiles
+                else 0
+                for stage in program.stages
+                for op in (*stage.links, *stage.ops)
+                for step in trace.steps[op]
+            ],
             "buffers": [numbers[buffer] for buffer in sorted(live, key=lambda b: -b.tile_bytes)],
         },
         "buffers": [
@@ -56,6 +73,7 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime], trains: bool) ->
                 "bytes_per_tile": buffer.tile_bytes,
                 "chip": buffer.chip,
                 "tile_count": len(buffer.tiles),
+                "tiles": tile_range_entries(buffer.chip * tiles + buffer.tiles),
                 "on_fullest_tile": buffer in held,
                 "live": [span.first, span.last],
                 "origins": origin_entries(buffer.origins),

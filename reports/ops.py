@@ -10,6 +10,11 @@ from .text import Data
 
 CHIP_PHASES = ("compute", "exchange", "sync")
 STEP_PHASES = ("sync", "exchange", "compute", "host")  # in the order in which they pass
+_SYSTEM_TASKS = {
+    "link": "(links between chips)",
+    "stash": "(the pipeline's stashes)",
+    **dict.fromkeys(("io_input", "io_output", "prefetched"), "(copies from and to the I/O tiles)"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,13 @@ def role(op: Data) -> str:
     return str(op.get("role", "forward"))
 
 
+def system_task(op: Data) -> str:
+    """Such an op has the origins of what it carries, though no layer causes it. Empty for other ops."""
+    if op["kind"] == "collective" and op["plan"].get("among") == "replicas":
+        return "(collectives among replicas)"
+    return _SYSTEM_TASKS.get(op["kind"], "")
+
+
 def period(entry: Data) -> int:
     """An op or a stage runs once in so many iterations."""
     return int(entry.get("period", 1))
@@ -60,12 +72,18 @@ class Share:
         return sum(self.phases.values())
 
 
-def shares(ops: Sequence[Data], opens_groups: bool = True) -> Iterator[Share]:
+def shares(data: Data, opens_groups: bool = True) -> list[Share]:
     """Counts each cycle once, for the innermost op that it can be laid to."""
+    return list(_shares(data, data["ops"], opens_groups))
+
+
+def _shares(data: Data, ops: Sequence[Data], opens_groups: bool) -> Iterator[Share]:
     for op in ops:
         whole = _whole_share(op)
-        opens = op["kind"] == "loop" or (op["kind"] == "multiconv" and opens_groups)
-        parts = list(shares(op.get("members", ()), opens_groups)) if opens else []
+        members = op.get("members", ()) if opens_groups or op["kind"] != "multiconv" else ()
+        if op["kind"] == "branch":  # only its costlier side is timed
+            members = [own for own in members if any(map(step_cycles, steps_of(data, own)))]
+        parts = list(_shares(data, members, opens_groups))
         if parts and op["plan"].get("type") == "parallel":
             parts = _divided(whole, parts)
         rest = Share(
@@ -139,8 +157,12 @@ def steps_of(data: Data, op: Data) -> list[Data]:
     return list(data["steps"][first - 1 : last]) if first else []
 
 
+def step_cycles(step: Data) -> int:
+    return sum(step[phase] for phase in STEP_PHASES)
+
+
 def step_end(step: Data) -> int:
-    return int(step["start"] + sum(step[phase] for phase in STEP_PHASES))
+    return int(step["start"]) + step_cycles(step)
 
 
 def row_by_step(data: Data) -> list[int | None]:
@@ -171,6 +193,8 @@ def plan_text(plan: Data) -> str:
     loop = plan.get("serial", plan)
     if isinstance(loop, dict) and loop.get("trips", 1) != 1:
         parts.append(f"{loop['trips']} trips" + (f" along {loop['axis']}" if loop.get("axis") else ""))
+    if "among" in plan:
+        parts.append(f"among {plan['among']}")
     if "fallback" in plan:
         parts.append(str(plan["fallback"]))
     return ", ".join(parts)

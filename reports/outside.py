@@ -1,6 +1,9 @@
 """What passes the links and the off-chip memory, and what bounds a call, as rows and as words."""
 
+from collections import defaultdict
+
 from .accuracy import percent
+from .ops import mean_cycles
 from .text import Data, size
 
 _BOUNDS = {
@@ -19,6 +22,19 @@ def outside_rows(data: Data) -> list[Data]:
         for key, name in names.items()
         if (own := data.get(key)) and own["bytes"]
     ]
+
+
+def collective_rows(data: Data) -> list[Data]:
+    """For each type and set of members, in an average iteration. The costliest comes first."""
+    alike = defaultdict(list)
+    for op in data["ops"]:
+        if op["kind"] == "collective":
+            alike[tuple(str(op["plan"].get(key, "")) for key in ("type", "chips", "among"))].append(op)
+    found = [
+        {"type": kind, "chips": chips, "among": among, "ops": len(ops), "cycles": mean_cycles(ops)}
+        for (kind, chips, among), ops in alike.items()
+    ]
+    return sorted(found, key=lambda row: -row["cycles"])
 
 
 def _held(memory: Data) -> str:

@@ -5,6 +5,14 @@ from collections.abc import Iterable
 INK, FAINT, RULE, ALARM, OTHER = "#1c2430", "#5b6675", "#dde2e9", "#c62f3e", "#a58f7b"
 PHASES = {"compute": "#2f6fd0", "exchange": "#f2a031", "sync": "#b5367f", "host": "#98a2b0"}
 ROLES = {"forward": "#2aa581", "recompute": "#a5d66f", "backward": "#d9608f", "update": "#56399e"}
+# What takes a phase of generation its time, or a call its energy.
+RESOURCES = {
+    **dict.fromkeys(("compute", "arithmetic"), PHASES["compute"]),
+    **dict.fromkeys(("host", "idle"), PHASES["host"]),
+    "exchange": PHASES["exchange"],
+    "links": "#c9541a",
+    "offchip": "#8a5cc9",
+}
 
 # From the bottom of a stack to its top: what always stays, and then what comes and goes.
 CATEGORIES = {

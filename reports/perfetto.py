@@ -50,7 +50,9 @@ def trace_json(data: Data) -> bytes:
         track = f"Host {copy['direction']}: {copy['name']}"
         events.span(track, copy["name"], copy["start"], copy["end"], {"bytes": copy["bytes"]})
     _add_stages(events, data)
-    return json.dumps({"displayTimeUnit": "ns", "traceEvents": events.entries}).encode()
+    # Perfetto shows a letter that is escaped as its escape.
+    text = json.dumps({"displayTimeUnit": "ns", "traceEvents": events.entries}, ensure_ascii=False)
+    return text.encode(errors="backslashreplace")
 
 
 def _on_chip(op: Data) -> str:

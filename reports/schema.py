@@ -124,6 +124,7 @@ class _Buffer(_Part):
     bytes: _Count
     bytes_per_tile: _Count
     tile_count: _Count
+    tiles: list[_Range] = []
     on_fullest_tile: bool
     live: _Range
     origins: list[_Origin]
@@ -135,12 +136,14 @@ class _FullestTile(_Part):
     step: _Count
     by_category: dict[str, _Count]
     buffers: list[_Count]
+    scratch_by_step: list[_Count] = []
 
 
 class _Memory(_Part):
     tile_bytes: _Positive
     peak_by_tile: Annotated[list[_Count], Field(min_length=1)]
     by_category: dict[str, list[_Count]]
+    step_by_tile: list[_Count] = []
     fullest_tile: _FullestTile
     buffers: list[_Buffer]
 
@@ -175,6 +178,7 @@ class _Step(_ChipPhases):
     op: _Count
     start: _Count
     host: _Count
+    peak_bytes: _Count = 0
     # Rounding up can give 101.
     busy: Annotated[list[Annotated[int, Field(ge=0, le=101)]], Field(min_length=1)]
 
@@ -308,9 +312,11 @@ class ProfileFile(_Part):
             "close_to_limit and accuracy": not self.close_to_limit or self.accuracy is not None,
             "memory.by_category and the tiles": all(len(own) == tiles for own in memory.by_category.values()),
             "memory.fullest_tile and the tiles": fullest.tile < tiles,
-            "memory.fullest_tile and the steps": fullest.step <= last_step,
+            "memory.fullest_tile and the steps": max(fullest.step, len(fullest.scratch_by_step)) <= last_step,
             "memory.fullest_tile and the buffers": all(n < len(memory.buffers) for n in fullest.buffers),
             "memory.buffers and the steps": all(buffer.live[1] <= last_step for buffer in memory.buffers),
+            "memory.step_by_tile and the steps": max(memory.step_by_tile, default=0) <= last_step,
+            "the ops and the stages": all(op.stage < len(system.stages) for op in ops),
             "the ops and the steps": all(op.steps[1] < last_step for op in ops)
             and all(step.op < len(self.ops) for step in steps),
             "the ops and the tiles": all(last < tiles for op in ops for _, last in op.tiles),

@@ -1,10 +1,11 @@
 """The stages and chips of a profile, as rows to list and to draw."""
 
-from collections import Counter
+from collections import defaultdict
 from itertools import pairwise
+from typing import NamedTuple
 
 from .ops import period, role
-from .text import Data, group_size
+from .text import Data, group_size, listing
 
 _SUMMED = ("cycles", "host_cycles", "link_cycles", "link_bytes")
 
@@ -38,21 +39,73 @@ def on_chip(data: Data, by_tile: list[int], chip: int) -> list[int]:
     return by_tile[chip * tiles : (chip + 1) * tiles]
 
 
+class _Turn(NamedTuple):
+    stages: list[int]
+    cycles: int
+    waiting: int
+
+
+def _turns(data: Data) -> list[_Turn]:
+    """In a pipeline the stages of a chip work one after another, so they are slow together."""
+    stages, numbers = data["system"]["stages"], defaultdict(list)
+    for number, stage in enumerate(stages):
+        if is_main(stage):
+            numbers[stage["chip"] if data["system"]["is_pipelined"] else number].append(number)
+    return [
+        _Turn(own, *(sum(stages[n][key] for n in own) for key in ("cycles", "host_cycles")))
+        for own in numbers.values()
+    ]
+
+
+def slowest_text(data: Data) -> str:
+    """With the sum that decides it. Empty for a single stage."""
+    if stage_count(data) <= 1:
+        return ""
+    turns = _turns(data)
+    slowest = max(turns, key=lambda turn: turn.cycles + turn.waiting)
+    busiest = max(turns, key=lambda turn: turn.cycles)
+
+    def name(turn: _Turn) -> str:
+        if len(turn.stages) == 1:
+            return f"stage {turn.stages[0]}"
+        chip = data["system"]["stages"][turn.stages[0]]["chip"]
+        return f"chip {chip}, with stages {listing([*map(str, turn.stages)])},"
+
+    pace = " and sets the pace" * data["system"]["is_pipelined"]
+    phase = " in decode" * bool(data.get("generation"))
+    work = " + ".join(f"{data['system']['stages'][n]['cycles']:,}" for n in slowest.stages)
+    text = f"{name(slowest).capitalize()} is the slowest{phase}{pace}: {work} cycles of work"
+    if slowest.waiting:
+        text += f" and {slowest.waiting:,} of waiting for {awaited(data)}"
+    if slowest.waiting or len(slowest.stages) > 1:
+        text += f" make {slowest.cycles + slowest.waiting:,}"
+    if busiest.cycles > slowest.cycles:
+        text += (
+            f". Waiting for {awaited(data)} is the cause: without it, {name(busiest)} would be the slowest"
+        )
+    elif slowest.waiting > slowest.cycles:
+        text += f". Waiting for {awaited(data)} is the main cause"
+    return text + "."
+
+
+def awaited(data: Data) -> str:
+    """What the cycles under `host` wait for."""
+    return "the host or off-chip memory" if data.get("offchip", {}).get("bytes") else "the host"
+
+
 def stage_rows(data: Data) -> list[Data]:
-    """In a pipeline the stages of a chip take turns, so they are the slowest together."""
     system, peaks, count = data["system"], data["memory"]["peak_by_tile"], stage_count(data)
-    keys = [own["chip"] if system["is_pipelined"] else n for n, own in enumerate(system["stages"])]
-    taken = Counter[int]()
-    for key, stage in zip(keys, system["stages"], strict=True):
-        taken[key] += (stage["cycles"] + stage["host_cycles"]) * is_main(stage)
-    slowest = max(taken, key=taken.__getitem__)
+    turns = _turns(data)
+    slowest = max(turns, key=lambda turn: turn.cycles + turn.waiting, default=_Turn([], 0, 0))
+    sums = {number: turn.cycles + turn.waiting for turn in turns for number in turn.stages}
     backward = (op.get("stage", 0) for op in data["ops"] if role(op) == "backward" and op["kind"] != "link")
     first_backward = min(backward, default=count) if data.get("training") and count > 1 else None
     return [
         {
             **stage,
             "number": number,
-            "is_slowest": keys[number] == slowest and count > 1 and is_main(stage),
+            "turn_cycles": sums.get(number),
+            "is_slowest": number in slowest.stages and count > 1,
             "note": _note(stage, number, first_backward),
             "fullest_bytes": max(on_chip(data, peaks, stage["chip"])),
         }
@@ -69,6 +122,13 @@ def listed_stages(data: Data) -> list[Data]:
             first |= {key: first[key] + row[key] for key in _SUMMED}
             first["first_op"] = first["first_op"] or row["first_op"]
     return list(listed.values())
+
+
+def stage_selection(stage: Data) -> dict[str, str]:
+    """The filters with which the page's table shows the ops of a row."""
+    if is_update(stage):
+        return {"stage": "update", "role": "update", "chip": str(stage["chip"])}
+    return {"stage": str(stage["number"]), **({"phase": stage["phase"]} if stage.get("phase") else {})}
 
 
 def _note(stage: Data, number: int, first_backward: int | None) -> str:

@@ -8,10 +8,11 @@ from typing import Any
 from .accuracy import accuracy_text, close_note, percent
 from .energy import energy_text
 from .generation import generation_rows
+from .liveness import overflowing_ops
 from .ops import CHIP_PHASES, mean_cycles, period, tile_count
 from .ops import rows as op_rows
 from .outside import bound_text, outside_rows, outside_text
-from .stages import chip_count, is_main, is_update, listed_stages, manner, stage_count
+from .stages import chip_count, is_main, is_update, listed_stages, manner, slowest_text, stage_count
 from .text import (
     batching,
     chip_changes,
@@ -20,6 +21,7 @@ from .text import (
     duration,
     group_size,
     layer,
+    listing,
     oversized_note,
     printable,
     rate,
@@ -73,7 +75,7 @@ def summary(data: dict[str, Any]) -> str:
     lines = [f"{verdict(data).capitalize()} on {printable(system(data))}{closeness(data)}", ""]
     lines += [_hanging(label, text) for label, text in rows.items() if text]
     if stage_count(data) > 1:
-        lines += ["", f"{manner(data)}:", *_stages(data)]
+        lines += ["", f"{manner(data)}:", *_stages(data), _wrapped(slowest_text(data), "")]
     if split := data["system"]["split"]:
         lines += ["", "The same split by hand:", *(f"    {printable(line)}" for line in split)]
     if data["ops"]:
@@ -116,14 +118,17 @@ def _stages(data: dict[str, Any]) -> list[str]:
         (
             "-" if is_update(row) else str(row["number"]),
             str(row["chip"]),
-            *(f"{row[key]:,}" for key in ("cycles", "host_cycles", "link_cycles")),
+            *(f"{row[key]:,}" for key in ("cycles", "host_cycles")),
+            "-" if row["turn_cycles"] is None else f"{row['turn_cycles']:,}",
+            f"{row['link_cycles']:,}",
             share(row["fullest_bytes"], data["memory"]["tile_bytes"]),
             shortened(row["first_op"], _NAME_WIDTH) + remarks(row),
         )
         for row in listed_stages(data)
         if is_main(row) or is_update(row)
     ]
-    return table(("Stage", "Chip", "Cycles", "Host", "Link", "Fullest", "First op"), rows, numeric=range(6))
+    header = ("Stage", "Chip", "Cycles", "Host", "Turn", "Link", "Fullest", "First op")
+    return table(header, rows, numeric=range(7))
 
 
 def out_of_memory_text(data: dict[str, Any]) -> str:
@@ -140,6 +145,8 @@ def out_of_memory_text(data: dict[str, Any]) -> str:
         *filter(None, [close_note(data)]),
         *(table(("Largest buffers there", "Bytes", "Kind", "Layer"), rows, numeric=(1,)) if rows else ()),
     ]
+    if crossing := [f"{name} (by {size(excess)})" for name, excess in overflowing_ops(data)]:
+        lines.append(_wrapped(f"Over the limit in {counted(len(crossing), 'op')}: {listing(crossing)}.", ""))
     lines += [printable(note)] if (note := oversized_note(data)) else []
     remedies = [f"  - {printable(remedy)}" for remedy in data.get("remedies", ())]
     return "\n".join([*lines, *(_advice(data) or (["What to try:", *remedies] if remedies else []))])

@@ -4,16 +4,22 @@ import re
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup
 
-from . import accuracy, energy, palette, text, training
+from . import accuracy, palette, text, training
 
 
 def breakable(name: str) -> Markup:
     """A long path wraps between its parts."""
     return Markup("<wbr>").join(re.split(r"(?<=[./:])(?!\d)", name))
+
+
+def query(settings: dict[str, object]) -> str:
+    """For a link that sets the page's controls."""
+    return urlencode(settings, safe="/", errors="replace")
 
 
 @cache
@@ -35,19 +41,18 @@ def _environment() -> jinja2.Environment:
         text.chip_changes,
         text.closeness,
         text.counted,
-        text.layer,
+        text.energy,
         text.oversized_note,
         text.rate,
         text.share,
         text.size,
-        energy.energy_text,
         training.training_text,
         breakable,
+        query,
     )
     environment.filters |= {function.__name__: function for function in filters}
     environment.filters["number"] = "{:,.0f}".format
     environment.filters["duration"] = lambda seconds: text.duration(seconds).replace("us", "\N{MICRO SIGN}s")
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals["palette"] = palette
     return environment
 

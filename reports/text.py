@@ -50,6 +50,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def listing(names: Sequence[str], most: int = 8) -> str:
+    """As in `a, b and 3 more`."""
+    shown = [*names[:most], *([f"{len(names) - most:,} more"] if len(names) > most else [])]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
 def chip(target: Data) -> str:
     tiles = f"{target['tiles']} tiles of {size(target['tile_bytes'])}"
     return f"{target['name']} ({tiles}, {target['clock_mhz']:g} MHz)"

@@ -18,6 +18,7 @@ def tiles_per_band(tiles: int) -> int:
 def step_entries(trace: Trace) -> list[dict[str, Any]]:
     """Of the first iteration."""
     entries, start, bands = [], 0, cache(partial(_bands, tiles=trace.program.target.tiles))
+    peaks = iter(trace.peaks.by_step.tolist())
     for number, op in enumerate(trace.program.ops):
         start = trace.times.first_starts.get(op, start)
         for step in trace.steps[op]:
@@ -27,7 +28,9 @@ def step_entries(trace: Trace) -> list[dict[str, Any]]:
                 "compute": step.compute,
                 "host": step.host,
             }
-            entries.append({"op": number, "start": start, **phases, "busy": [*bands(step)]})
+            entries.append(
+                {"op": number, "start": start, **phases, "busy": [*bands(step)], "peak_bytes": next(peaks)}
+            )
             start += sum(phases.values())
     return entries
 

@@ -24,7 +24,7 @@ class Plot(Figure):
 
     def png(self) -> bytes:
         file = io.BytesIO()
-        # An explicit box, since the page relies on where the panels are, whatever matplotlibrc says.
+        # An explicit box, so that the margins are the same whatever matplotlibrc says.
         self.savefig(file, format="png", dpi=_DOTS_PER_INCH, facecolor="white", bbox_inches=self.bbox_inches)
         return file.getvalue()
 
@@ -45,12 +45,10 @@ def panel(
     height: float,
     left: float = 0.85,
     right: float = 1.75,
-    along: str = "",
 ) -> Axes:
-    """`along` tells the page's script what a position in the panel stands for."""
     whole = plot.get_figheight()
     box = (left / WIDTH, 1 - (top + height) / whole, 1 - (left + right) / WIDTH, height / whole)
-    axes = plot.add_axes(box, label=along, facecolor="white", axisbelow=True)
+    axes = plot.add_axes(box, facecolor="white", axisbelow=True)
     axes.set_title(title, loc="left", fontsize=11, fontweight="bold", color=INK, pad=9)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(RULE)

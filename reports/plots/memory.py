@@ -23,7 +23,7 @@ def memory_plot(data: Data) -> Plot:
     memory, plot = data["memory"], blank(4.0)
     fullest, chips, per_chip = memory["fullest_tile"], chip_count(data), data["target"]["tiles"]
     layers = {kind: sizes[: chips * per_chip] for kind, sizes in memory["by_category"].items()}
-    axes = panel(plot, "Memory of each tile at its fullest", 0.45, 2.95, along="tile")
+    axes = panel(plot, "Memory of each tile at its fullest", 0.45, 2.95)
     scale = _stack(axes, layers, chips * per_chip, fullest["bytes"], memory["tile_bytes"])
     _mark(
         axes, fullest["tile"], fullest["bytes"] / scale, f"tile {fullest['tile']}: {size(fullest['bytes'])}"
@@ -54,14 +54,14 @@ def liveness_plot(data: Data) -> Plot:
     everywhere = live_bytes(data, on_fullest_tile=False)
     passing = {kind: sizes for kind, sizes in everywhere.items() if kind not in RESIDENT}
     plot = blank(5.9 if passing else 3.55)
-    upper = panel(plot, f"Live memory on tile {fullest['tile']}, the fullest", 0.45, 2.5, along="step")
+    upper = panel(plot, f"Live memory on tile {fullest['tile']}, the fullest", 0.45, 2.5)
     held = live_bytes(data, on_fullest_tile=True)
     peak = sum(sizes[fullest["step"]] for sizes in held.values())
     scale = _stack(upper, held, moments, peak, memory["tile_bytes"])
     _mark(upper, fullest["step"], peak / scale, f"peak in {shortened(step_name(data, fullest['step']), 56)}")
     whole_numbers(upper.xaxis, "" if passing else "Step of the program")
     if passing:
-        lower = panel(plot, "Tensors that come and go, summed over all tiles", 3.7, 1.6, along="step")
+        lower = panel(plot, "Tensors that come and go, summed over all tiles", 3.7, 1.6)
         _stack(lower, passing, moments, float(np.max(sum(passing.values()))), None)
         whole_numbers(lower.xaxis, "Step of the program")
     return plot

@@ -1,6 +1,5 @@
 """What the tiles do over time."""
 
-from bisect import bisect_right
 from itertools import groupby
 
 import numpy as np
@@ -9,40 +8,39 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
+from ..charts.timeline import (
+    CALL_COLOURS,
+    call_parts,
+    one_at_a_time,
+    timeline_axis,
+    timeline_colours,
+    timeline_title,
+)
 from ..ops import STEP_PHASES, role, row_by_step, rows, step_end
 from ..palette import INK, PHASES, ROLES, RULE
 from ..stages import chip_count
 from ..text import Data
-from ..training import accumulation_span, cycles_by_role, without_accumulation
+from ..training import cycles_by_role, without_accumulation
 from .canvas import SMALL, Plot, blank, legend, nothing, panel, whole_numbers
 from .lettering import lettering
 
 _COLUMNS = 1344  # one for each pixel of the panel
 _CLOSE_UP_STEPS = 16
 _LETTERS_ACROSS = 125
-_LATER = "#66707f"
 
 
-def timeline_plot(data: Data) -> Plot:
-    skipped, data = accumulation_span(data), without_accumulation(data)
+def timeline_plot(whole: Data) -> Plot:
+    data = without_accumulation(whole)
     steps = data["steps"]
     start, end = (steps[0]["start"], max(map(step_end, steps))) if steps else (0, 0)
     if not start < end < 2**53:
         return nothing("Timeline", "No step takes any time on the chip.")
     is_crowded = len(steps) > 4 * _CLOSE_UP_STEPS
     plot = blank(7.6 if is_crowded else 5.5)
-    _whole_call(panel(plot, "The whole call", 0.45, 0.32), data, start, end, skipped)
-    part = (
-        ", first micro-batch and update" if skipped else ", first iteration" if data["iterations"] > 1 else ""
-    )
-    title = "The time on the chip, across the tiles" + part
-    axes = panel(plot, title, 1.55, 2.4 if is_crowded else 3.35, along="cycle")
+    _whole_call(panel(plot, "The whole call", 0.45, 0.32), call_parts(whole))
+    axes = panel(plot, timeline_title(whole), 1.55, 2.4 if is_crowded else 3.35)
     _tiles_over_time(axes, data, start, end, names_ops=not is_crowded)
-    shown = {phase: colour for phase, colour in PHASES.items() if any(step[phase] for step in steps)}
-    if "host" in shown and data.get("offchip", {}).get("bytes"):
-        shown["host or off-chip"] = shown.pop("host")
-    roles = {f"{name} (strip)": ROLES[name] for name in cycles_by_role(data)}
-    legend(axes, {**shown, "waiting": "white", **roles})
+    legend(axes, timeline_colours(data))
     if is_crowded:
         longest = max(range(len(steps)), key=lambda n: step_end(steps[n]) - steps[n]["start"])
         near = steps[max(0, longest - _CLOSE_UP_STEPS // 2) :][:_CLOSE_UP_STEPS]
@@ -58,11 +56,9 @@ def timeline_plot(data: Data) -> Plot:
                 clip_on=False,
             )
         )
-        axes = panel(plot, "Close-up of the framed part, around the longest step", 4.75, 2.25, along="cycle")
+        axes = panel(plot, "Close-up of the framed part, around the longest step", 4.75, 2.25)
         _tiles_over_time(axes, data, first, max(first + 1, last), names_ops=True)
-    axes.set_xlabel(
-        "Cycles from the start of the call" + (", without the later micro-batches" if skipped else "")
-    )
+    axes.set_xlabel(timeline_axis(whole))
     return plot
 
 
@@ -70,7 +66,7 @@ def _tiles_over_time(axes: Axes, data: Data, start: int, end: int, names_ops: bo
     tiles = data["target"]["tiles"]
     banded = float(len(data["steps"][0]["busy"]) * data["tiles_per_band"])
     picture, extent = (
-        _picture(_one_at_a_time(data["steps"]), start, end),
+        _picture(one_at_a_time(data["steps"]), start, end),
         (float(start), float(end), banded - 0.5, -0.5),
     )
     axes.imshow(picture, extent=extent, aspect="auto", interpolation="nearest", origin="upper")
@@ -114,36 +110,17 @@ def _name_ops(axes: Axes, data: Data, start: int, end: int, height: float) -> No
             label.set(color=INK, fontsize=SMALL - 1, **lettering(name, room))
 
 
-def _whole_call(axes: Axes, data: Data, start: int, end: int, skipped: tuple[int, int] | None) -> None:
-    """`end` is without the `skipped` micro-batches."""
-    pause, update = skipped or (end, end)
-    end += update - pause
-    total = max(data["cycles"]["total"], end)
-    parts = [("inputs arrive", 0, start, PHASES["host"]), ("on the chip", start, pause, INK)]
-    if skipped:
-        parts += [("the step's other micro-batches", pause, update, _LATER), ("update", update, end, INK)]
-    if data["iterations"] > (data["training"]["accumulation"] if data.get("training") else 1):
-        parts.append(("transfers and later iterations", end, total, _LATER))
-    else:
-        parts.append(("outputs leave", end, total, PHASES["host"]))
+def _whole_call(axes: Axes, parts: list[tuple[str, int, int, str]]) -> None:
+    total = parts[-1][2]
     for label, first, last, colour in parts:
         axes.axvspan(float(first), float(last), color=colour, linewidth=0)
         if (last - first) / total > 0.009 * len(label):
-            ink = INK if colour == PHASES["host"] else "white"
+            ink = "white" if colour == CALL_COLOURS["shown below"] else INK
             axes.text((first + last) / 2, 0.47, label, ha="center", va="center", color=ink, fontsize=SMALL)
     axes.set(xlim=(0, float(total)), ylim=(0, 1), yticks=[])
     whole_numbers(axes.xaxis, "", most=7)
-    legend(axes, {"host transfers": PHASES["host"], "on the chip": INK})
-
-
-def _one_at_a_time(steps: list[Data]) -> list[Data]:
-    """Where chips work at once, the longer step is drawn."""
-    kept: list[Data] = []
-    for step in sorted(steps, key=lambda step: step["start"] - step_end(step)):
-        at = bisect_right(kept, step["start"], key=step_end)
-        if at == len(kept) or step_end(step) <= kept[at]["start"]:
-            kept.insert(at, step)
-    return kept
+    used = {colour for *_, colour in parts}
+    legend(axes, {name: colour for name, colour in CALL_COLOURS.items() if colour in used})
 
 
 def _picture(steps: list[Data], start: int, end: int) -> NDArray[np.float64]:

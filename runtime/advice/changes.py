@@ -85,7 +85,7 @@ def repeated_inputs(request: CompileRequest, times: int) -> str:
 
 def utilisation(data: Data) -> float:
     """Of the products. A parallel group counts whole, since its members share their cycles."""
-    parts = [part for part in shares(data["ops"], opens_groups=False) if part.macs]
+    parts = [part for part in shares(data, opens_groups=False) if part.macs]
     at_full_rate = sum(part.macs / peak for part in parts if (peak := part.op["peak_macs_per_cycle"]))
     return float(at_full_rate / max(1, sum(part.cycles for part in parts)))
 

@@ -134,7 +134,8 @@ def trace(program: Program) -> Trace:
     scratch = [
         (s.chip, own.scratch) for s in program.stages for op in (*s.links, *s.ops) for own in steps[op]
     ]
-    return Trace(program, steps, overhead_bytes, time_call(program, costs), find_peaks(program, scratch))
+    peaks = find_peaks(program, scratch, np.sum(list(overhead_bytes.values()), axis=0))
+    return Trace(program, steps, overhead_bytes, time_call(program, costs), peaks)
 
 
 def _op_times(steps: Mapping[Op, list[StepTrace]]) -> Iterator[tuple[Op, OpTime]]:

@@ -40,7 +40,7 @@ def test_segments_give_torchs_values_and_add_up(name):
     layer, shape = LAYERS[name]
     data = check(layer(), torch.randn(shape), options=cramped()).profile().to_dict()
     assert any(depth for depth, _ in loops(data))
-    parts = list(shares(data["ops"]))
+    parts = list(shares(data))
     assert sum(part.cycles for part in parts) == chip_cycles(data)
     assert sum(part.macs for part in parts) == sum(op["macs"] for op in data["ops"])
     assert all(row.op["origins"] for row in rows(data))

@@ -3,9 +3,10 @@ import torch
 from torch import nn
 
 import tilesim
-from support import chip
-from tilesim.reports.page import drawn, report_page
-from training_support import accumulating, batch, trainer
+from language_support import language_model
+from support import chip, stack
+from system_support import location, staged, system
+from training_support import accumulating, batch, batches, trainer
 
 
 class Mixed(nn.Module):
@@ -53,6 +54,32 @@ def training_report(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def page_of(report):
-    pictures = drawn(tilesim.Profile.load(report).to_dict())
-    return lambda data: report_page(data, pictures)
+def everything():
+    """A pipeline that trains, with groups, replicas and off-chip memory."""
+    options = system(6, replicas=2, group=2, Optimizer=location(sharded=True))
+    model = staged()
+    return tilesim.trainingModel(model, options, torch.optim.Adam(model.parameters())).estimate(
+        *batches(1, 24)[0]
+    )
+
+
+@pytest.fixture(scope="session")
+def profiles(report, training_report, everything):
+    """The data of each kind of run."""
+
+    def choose(x):
+        return torch.cond(x.sum() > 0, lambda a: (a @ a).sin(), lambda a: a.cumsum(0), (x,))
+
+    made = {
+        "plain": tilesim.Profile.load(report),
+        "training": tilesim.Profile.load(training_report),
+        "pipeline": tilesim.estimate(stack(chips=3), torch.ones(50, 32), options=chip().deviceIterations(50)),
+        "system": everything,
+        "generation": tilesim.estimate_generation(
+            language_model(), 1, 20, 5, options=chip(16).setTensorParallel(2)
+        ),
+        "branch": tilesim.estimate(choose, torch.ones(16, 16), options=chip()),
+        "overflow": tilesim.estimate(stack(), torch.ones(300, 32), options=chip(2, tile_bytes=2**16)),
+        "empty": tilesim.estimate(lambda: None, options=chip(4)),
+    }
+    return {name: profile.to_dict() for name, profile in made.items()}

@@ -13,6 +13,7 @@ from support import chip, chip_cycles, figures, sharded, small_cnn, stack
 from tilesim.reports.accuracy import percent
 from tilesim.reports.diff import Comparison
 from tilesim.reports.evidence import BY_KIND
+from tilesim.reports.page import report_page
 
 POOL, IMAGE = nn.MaxPool2d(2), torch.ones(1, 8, 32, 32)
 
@@ -25,7 +26,7 @@ def summary(data):
     return " ".join(str(tilesim.Profile(data)).split())
 
 
-def test_each_cycle_counts_once_for_its_innermost_op(data, page_of):
+def test_each_cycle_counts_once_for_its_innermost_op(data):
     cycles = cycles_by_kind(data)
     (loop,) = [op for op in data["ops"] if op["kind"] == "loop"]
     assert sum(cycles.values()) == chip_cycles(data)
@@ -36,8 +37,8 @@ def test_each_cycle_counts_once_for_its_innermost_op(data, page_of):
     assert f"{share:.0%} of the on-chip cycles" in summary(data)
     assert f"matmul {BY_KIND['matmul'].median_error:.0%}" in summary(data)
     assert "elementwise" in summary(data).partition("Without figures: ")[2].partition(".")[0]
-    assert f"{share:.0%} of the on-chip cycles" in page_of(data)
-    assert BY_KIND["multiconv"].reference in page_of(data)
+    assert f"{share:.0%} of the on-chip cycles" in report_page(data)
+    assert BY_KIND["multiconv"].reference in report_page(data)
 
 
 def test_only_the_costlier_side_of_a_branch_counts():
@@ -85,12 +86,12 @@ def test_a_changed_chip_is_named_with_its_changes(preset, changes, listed):
     assert (f"changes to {preset}: {', '.join(listed)}" in summary(data)) == bool(listed)
 
 
-def test_every_report_names_all_changes_with_their_values(page_of):
+def test_every_report_names_all_changes_with_their_values():
     names = "sync_cycles", "amp_units_mixed", "amp_units_half", "slic_taps", "stack_bytes", "workers"
     profile = tilesim.estimate(POOL, IMAGE, options=chip(**dict.fromkeys(names, 64)))
     data = profile.to_dict()
     comparison = Comparison("ab", figures(POOL, IMAGE), data)
-    for text in (str(profile), repr(profile), page_of(data), comparison.text(), comparison.page()):
+    for text in (str(profile), repr(profile), report_page(data), comparison.text(), comparison.page()):
         assert [name for name in names if f"{name}=64" not in text] == []
 
 
@@ -98,14 +99,18 @@ def test_every_report_names_all_changes_with_their_values(page_of):
     ("fullness", "fits", "is_close"),
     [(0.89, True, False), (0.91, True, True), (1.09, False, True), (1.11, False, False)],
 )
-def test_a_verdict_near_the_limit_is_close(fullness, fits, is_close, page_of, monkeypatch):
+def test_a_verdict_near_the_limit_is_close(fullness, fits, is_close, monkeypatch):
     monkeypatch.setattr("tilesim.reports.accuracy.MEMORY_MARGIN", 0.1)
     peak = max(figures(POOL, IMAGE, options=chip(1))["memory"]["peak_by_tile"])
     options = chip(1, tile_bytes=int(peak / fullness))
     data = figures(POOL, IMAGE, options=options)
     assert (data["fits"], data["close_to_limit"]) == (fits, is_close)
     assert summary(data).startswith("Fits on" if fits else "Does not fit on")
-    texts = [str(tilesim.Profile(data)).splitlines()[0], page_of(data), Comparison("ab", data, data).text()]
+    texts = [
+        str(tilesim.Profile(data)).splitlines()[0],
+        report_page(data),
+        Comparison("ab", data, data).text(),
+    ]
     assert all(("but it is close" in text) == is_close for text in texts)
     assert summary(data).count("within 10% of the limit") == is_close
     sweep = tilesim.sweep(POOL, IMAGE, vary={"tiles": [1]}, options=options, workers=0, progress=False)
@@ -116,13 +121,13 @@ def test_a_verdict_near_the_limit_is_close(fullness, fits, is_close, page_of, mo
         assert ("the model may fit" in str(caught.value)) == is_close
 
 
-def test_an_older_profile_claims_nothing(data, page_of):
+def test_an_older_profile_claims_nothing(data):
     old = tilesim.Profile.load(Path(__file__).parents[1] / "formats" / "one_chip.json").to_dict()
-    assert "published" not in summary(old) + page_of(old)
+    assert "published" not in summary(old) + report_page(old)
     assert "Fits" in Comparison("ab", old, data).page()
 
 
-def test_what_a_file_says_stays_text(data, page_of, tmp_path):
+def test_what_a_file_says_stays_text(data, tmp_path):
     odd = "<blink>\x1b"
     data["target"] |= {"preset": odd, "changes": {odd: 1}}
     data["accuracy"]["kinds"][0] |= {
@@ -132,4 +137,4 @@ def test_what_a_file_says_stays_text(data, page_of, tmp_path):
     (tmp_path / "profile.json").write_text(json.dumps(data))
     profile = tilesim.Profile.load(tmp_path)
     assert "\x1b" not in str(profile)
-    assert "<blink>" not in page_of(profile.to_dict())
+    assert "<blink>" not in report_page(profile.to_dict())

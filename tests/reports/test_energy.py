@@ -7,8 +7,10 @@ from torch import nn
 import tilesim
 from support import chip, figures, sharded, stack
 from tilesim.reports.diff import Comparison
+from tilesim.reports.page import report_page
 from tilesim.reports.spreadsheet import ops_csv
 from tilesim.reports.summary import summary
+from tilesim.reports.text import energy
 
 X = torch.ones(8, 32)
 
@@ -83,10 +85,10 @@ def test_an_update_counts_once_for_its_micro_batches_and_a_collective_under_link
     assert parts(data)["links"] == pytest.approx(2 * 80e-12 * data["links"]["bytes"])
 
 
-def test_every_report_has_it_and_says_what_is_assumed(page_of):
+def test_every_report_has_it_and_says_what_is_assumed():
     data = figures(stack(), X)
-    for text in (" ".join(summary(data).split()), page_of(data)):
-        assert "per sample" in text
+    for text in (" ".join(summary(data).split()), report_page(data)):
+        assert energy(data["energy"]["joules_per_sample"]) in text
         assert "every byte moved, is assumed" in text
     assert "Energy of a sample" in Comparison("ab", data, data).text()
     rows = list(csv.DictReader(ops_csv(data).decode("utf-8-sig").splitlines()))

@@ -4,20 +4,10 @@ import json
 
 import pytest
 import torch
-from system_support import location, staged, system
 
 import tilesim
 from support import chip, figures, stack
-from training_support import batches
-
-
-@pytest.fixture(scope="module")
-def everything():
-    options = system(6, replicas=2, group=2, Optimizer=location(sharded=True))
-    model = staged()
-    return tilesim.trainingModel(model, options, torch.optim.Adam(model.parameters())).estimate(
-        *batches(1, 24)[0]
-    )
+from system_support import location, system
 
 
 def test_the_summary_names_each_part(everything):
@@ -51,7 +41,7 @@ def test_the_files(everything, tmp_path):
     page = without_advice.save(tmp_path).read_text()
     assert "What leaves the chip?" in page
     assert str(tilesim.Profile.load(tmp_path)) == str(everything)
-    events = [e for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if e["ph"] == "X"]
+    events = [e for e in json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"] if e["ph"] == "X"]
     assert any(event["args"].get("kind") == "collective" for event in events)
     ends = {}
     for event in sorted(events, key=lambda event: (event["ts"], event["dur"])):

@@ -27,9 +27,9 @@ def test_the_folder_has_every_file_and_no_other(report, data):
 
 def test_the_page_stands_alone_and_keeps_names_as_text(report, data):
     page = (report / "report.html").read_text(encoding="utf-8")
-    assert page.index("Fits</span>") < page.index("What should I change?") < page.index("<img")
+    assert page.index("Fits</span>") < page.index("What should I change?") < page.index("<figure")
     assert all(html.escape(tip["title"]) in page for tip in data["advice"])
-    assert all(address.startswith(("#", "data:")) for address in re.findall(r' (?:src|href)="(.{5})', page))
+    assert all(address.startswith("#") for address in re.findall(r' (?:src|href)="(.{5})', page))
     assert "&lt;blink&gt;слой层" in page
     assert "<blink>" not in page
     assert page.count("</script>") == 2
@@ -44,7 +44,7 @@ def test_the_table_has_each_op_and_no_formula(report, data, odd_name):
 
 
 def test_the_spans_of_a_track_never_overlap_and_cover_the_call(report, data):
-    events = json.loads((report / "trace.json").read_text())["traceEvents"]
+    events = json.loads((report / "trace.json").read_bytes())["traceEvents"]
     tracks = {
         track["args"]["name"]: [
             (round(e["ts"] * 1000), round(e["dur"] * 1000))
@@ -61,7 +61,7 @@ def test_the_spans_of_a_track_never_overlap_and_cover_the_call(report, data):
 
 
 def test_shares_count_each_cycle_once(data):
-    parts = list(shares(data["ops"]))
+    parts = list(shares(data))
     assert sum(part.cycles for part in parts) == chip_cycles(data)
     assert sum(part.macs for part in parts) == sum(op["macs"] for op in data["ops"])
     assert {"left", "right"} <= {part.op["module"] for part in parts if part.op["kind"] == "conv"}
@@ -92,7 +92,7 @@ def test_the_timeline_is_white_where_tiles_wait():
 def test_a_model_without_ops_shows_itself_in_a_notebook():
     frame = tilesim.estimate(lambda: None, options=chip(4))._repr_html_()
     assert frame.count("<") == 2
-    assert "0 MACs in 0 ops" in html.unescape(frame)
+    assert "A call has 0 MACs" in html.unescape(frame)
 
 
 def test_the_summary_shows_stored_advice(data):

@@ -18,7 +18,7 @@ def test_a_report_of_several_chips_has_their_plots_and_loads_again(options, tmp_
     assert tilesim.Profile.load(tmp_path).to_dict() == data
     tracks = [
         event["args"].get("name")
-        for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+        for event in json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"]
     ]
     assert {"Chip 0", "Chip 2", "Links to stage 1"} <= set(tracks)
 

@@ -33,7 +33,7 @@ def test_the_roles_add_up_to_the_call(data):
 
 def test_every_share_counts_the_update_once_in_a_step(data):
     mean, update = chip_cycles(data) / 8, data["training"]["cycles_by_role"]["update"] / 8
-    assert sum(part.cycles for part in shares(data["ops"])) == pytest.approx(mean, rel=1e-3)
+    assert sum(part.cycles for part in shares(data)) == pytest.approx(mean, rel=1e-3)
     kinds = {own["kind"]: own for own in data["accuracy"]["kinds"]}
     assert sum(own["cycles"] for own in kinds.values()) == pytest.approx(mean, rel=1e-3)
     assert (kinds["optimizer"]["cycles"], kinds["optimizer"]["evidence"]) == (int(update), None)
@@ -75,7 +75,7 @@ def test_the_files_have_each_ops_role(data, training_report):
     own = [row for row in rows if row["module"] == "layers.2" and row["kind"] == "matmul"]
     assert {"forward", "backward"} <= {row["role"] for row in own}
     assert len({row["source"] for row in own}) == 1
-    events = json.loads((training_report / "trace.json").read_text())["traceEvents"]
+    events = json.loads((training_report / "trace.json").read_bytes())["traceEvents"]
     track = next(event["tid"] for event in events if event["args"].get("name") == "Roles")
     spans = [event for event in events if event["ph"] == "X" and event["tid"] == track]
     assert [span["name"] for span in sorted(spans, key=lambda span: span["ts"])][-2:] == [

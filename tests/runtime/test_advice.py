@@ -7,11 +7,11 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from system_support import location, system
 from torch import nn
 
 import tilesim
 from support import chip, figures, small_cnn, stack
+from system_support import location, system
 from tilesim.compiler import driver
 from tilesim.tiles.errors import InvalidProgramError
 

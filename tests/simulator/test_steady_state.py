@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from system_support import location, staged, system
 
 import tilesim
 from support import chip, program_of, sharded, stack
+from system_support import location, staged, system
 from tilesim.simulator.counting.steady_state import condensed
 from tilesim.simulator.counting.trace import trace
 

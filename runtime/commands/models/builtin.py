@@ -69,7 +69,13 @@ class ClassifierWithLoss(nn.Module):
         return identity_loss(nn.functional.cross_entropy(logits, labels), "none")
 
 
-def resnet(depths: tuple[int, ...], bottleneck: bool) -> nn.Module:
+def with_loss(classifier: Classifier) -> nn.Module:
+    """Reports name a model by its class."""
+    named: type[ClassifierWithLoss] = type(type(classifier).__name__, (ClassifierWithLoss,), {})
+    return named(classifier)
+
+
+def _residual_features(depths: tuple[int, ...], bottleneck: bool) -> dict[str, nn.Module]:
     features = {"stem": ConvNorm(3, 64, 7, 2), "relu": nn.ReLU(), "pool": nn.MaxPool2d(3, 2, 1)}
     channels = 64
     for stage, depth in enumerate(depths):
@@ -78,20 +84,31 @@ def resnet(depths: tuple[int, ...], bottleneck: bool) -> nn.Module:
             blocks.append(Residual(channels, 64 << stage, 2 if stage and not number else 1, bottleneck))
             channels = blocks[-1].outputs
         features[f"stage{stage + 1}"] = nn.Sequential(*blocks)
-    return Classifier(features, channels, 1000)
+    return features
 
 
-def small_cnn() -> nn.Module:
-    features: dict[str, nn.Module] = {
-        f"stage{number}": nn.Sequential(ConvNorm(inputs, outputs, 3), nn.ReLU(), nn.MaxPool2d(2))
-        for number, (inputs, outputs) in enumerate([(3, 16), (16, 32), (32, 64)], 1)
-    }
-    return Classifier(features, 64, 10)
+class ResNet18(Classifier):
+    def __init__(self) -> None:
+        super().__init__(_residual_features((2, 2, 2, 2), bottleneck=False), 512, 1000)
+
+
+class ResNet50(Classifier):
+    def __init__(self) -> None:
+        super().__init__(_residual_features((3, 4, 6, 3), bottleneck=True), 2048, 1000)
+
+
+class SmallCNN(Classifier):
+    def __init__(self) -> None:
+        features: dict[str, nn.Module] = {
+            f"stage{number}": nn.Sequential(ConvNorm(inputs, outputs, 3), nn.ReLU(), nn.MaxPool2d(2))
+            for number, (inputs, outputs) in enumerate([(3, 16), (16, 32), (32, 64)], 1)
+        }
+        super().__init__(features, 64, 10)
 
 
 # Each with the shape of its input.
 BUILT_IN: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
-    "cnn": (small_cnn, (1, 3, 32, 32)),
-    "resnet18": (lambda: resnet((2, 2, 2, 2), bottleneck=False), (1, 3, 224, 224)),
-    "resnet50": (lambda: resnet((3, 4, 6, 3), bottleneck=True), (1, 3, 224, 224)),
+    "cnn": (SmallCNN, (1, 3, 32, 32)),
+    "resnet18": (ResNet18, (1, 3, 224, 224)),
+    "resnet50": (ResNet50, (1, 3, 224, 224)),
 }

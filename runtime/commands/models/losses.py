@@ -9,7 +9,7 @@ import torch
 from ....compiler.frontend.torch_private import tree_leaves, tree_map_only
 from ....tiles.errors import Error
 from ...annotations.training import identity_loss
-from .builtin import ClassifierWithLoss
+from .builtin import with_loss
 from .hub import decoder_start, random_tokens, vocabulary
 
 _Tensors = dict[str, torch.Tensor]
@@ -19,7 +19,7 @@ def classifier_with_loss(model: Any, args: tuple[Any, ...], kwargs: _Tensors) ->
     """With its keyword inputs, which have labels unless the user gave those."""
     if len(args) < 2 and "labels" not in kwargs:
         kwargs = {**kwargs, "labels": torch.randint(model.head.out_features, (_batch(args, kwargs),))}
-    return ClassifierWithLoss(model), kwargs
+    return with_loss(model), kwargs
 
 
 def _batch(args: tuple[Any, ...], kwargs: _Tensors) -> int:

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from system_support import location, staged, system
 from torch import nn
 
 import poptorch
 import tilesim
 from support import check, chip, figures, small_cnn, stack, stage_chips
+from system_support import location, staged, system
 from tilesim.reports.liveness import live_bytes
 from training_support import Deep, Twins, batch, trainer
 

@@ -3,12 +3,12 @@
 import pytest
 import torch
 import transformers
-from system_support import gpt2, sentences, system
 from torch import nn
 
 import poptorch
 import tilesim
 from support import check, chip, figures, kinds, small_cnn, stack
+from system_support import gpt2, sentences, system
 from training_support import Twins, ops_of
 
 

@@ -4,11 +4,11 @@ import copy
 
 import pytest
 import torch
-from system_support import gpt2, location, sentences, staged, system
 from torch import nn
 
 import tilesim
 from support import chip, sharded, stage_chips
+from system_support import gpt2, location, sentences, staged, system
 from training_support import Deep, Trained, Twins, batch, batches, ops_of, perceptron, trainer
 
 OPTIMIZERS = {
