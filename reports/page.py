@@ -8,7 +8,7 @@ from .charts.roofline import roofline
 from .charts.timeline import call_parts
 from .energy import ASSUMED, PARTS, energy_by_kind
 from .generation import BOUNDS, generation_rows
-from .liveness import overflowing_ops
+from .liveness import overflow_cause, overflowing_ops
 from .ops import mean_cycles, period, rows, shares, step_name
 from .outside import bound_text, collective_rows, outside_rows
 from .page_data import facet_values, packed_data
@@ -17,6 +17,7 @@ from .stages import (
     awaited,
     chip_count,
     is_system,
+    is_update,
     listed_stages,
     manner,
     slowest_text,
@@ -42,6 +43,7 @@ def report_page(data: Data) -> str:
         batching=batching(data),
         kinds=kind_rows(data),
         stages=listed_stages(data),
+        is_update=is_update,
         stage_selection=stage_selection,
         outside=outside_rows(data),
         bound=bound_text(data),
@@ -61,6 +63,7 @@ def report_page(data: Data) -> str:
         ],
         peak_step=step_name(data, fullest["step"]),
         overflowing_ops=overflowing_ops(data),
+        overflow_cause=overflow_cause(data),
         op_names={row.op["name"] for row in rows(data)},
         on_chip=on_chip,
         costliest=max(parts, key=lambda part: part.cycles, default=None),

@@ -25,7 +25,7 @@ from .ops import (
     system_task,
 )
 from .palette import CATEGORIES, OTHER, PHASES, ROLES, stacked
-from .stages import chip_count, is_update, stage_count, stage_rows, stage_selection
+from .stages import chip_count, is_system, is_update, stage_rows, stage_selection
 from .text import Data, energy, layer, source_line
 from .training import without_accumulation
 
@@ -44,7 +44,8 @@ def packed_data(data: Data) -> str:
         "chips": chip_count(data),
         "ops": _columns(_ops(data, found)),
         "stages": [
-            {"name": _stage_name(stage), "selection": stage_selection(stage)} for stage in stage_rows(data)
+            {"name": _stage_name(stage), "selection": stage_selection(data, stage)}
+            for stage in stage_rows(data)
         ],
         "tile_map_colours": tile_map.COLOURS,
         "timeline": _timeline(data),
@@ -62,7 +63,7 @@ def facet_values(data: Data) -> dict[str, list[str]]:
     for row in found:
         for name, value in _facets(data, row, found).items():
             values.setdefault(name, {})[value] = None
-    if stage_count(data) <= 1:  # the update and the prefill have facets of their own
+    if not is_system(data):  # the page then shows no stages
         values.pop("stage", None)
     return {
         name: sorted(

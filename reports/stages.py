@@ -124,11 +124,13 @@ def listed_stages(data: Data) -> list[Data]:
     return list(listed.values())
 
 
-def stage_selection(stage: Data) -> dict[str, str]:
+def stage_selection(data: Data, stage: Data) -> dict[str, str]:
     """The filters with which the page's table shows the ops of a row."""
+    if data["ops"] and "stage" not in data["ops"][0]:  # from an earlier release
+        return {"chip": str(stage["chip"])}
     if is_update(stage):
-        return {"stage": "update", "role": "update", "chip": str(stage["chip"])}
-    return {"stage": str(stage["number"]), **({"phase": stage["phase"]} if stage.get("phase") else {})}
+        return {"stage": "update", "chip": str(stage["chip"])}
+    return {"stage": str(stage["number"])}
 
 
 def _note(stage: Data, number: int, first_backward: int | None) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from .accuracy import accuracy_text, close_note, percent
 from .energy import energy_text
 from .generation import generation_rows
-from .liveness import overflowing_ops
+from .liveness import overflow_cause, overflowing_ops
 from .ops import CHIP_PHASES, mean_cycles, period, tile_count
 from .ops import rows as op_rows
 from .outside import bound_text, outside_rows, outside_text
@@ -145,6 +145,8 @@ def out_of_memory_text(data: dict[str, Any]) -> str:
         *filter(None, [close_note(data)]),
         *(table(("Largest buffers there", "Bytes", "Kind", "Layer"), rows, numeric=(1,)) if rows else ()),
     ]
+    if cause := overflow_cause(data):
+        lines.append(_wrapped(cause, ""))
     if crossing := [f"{name} (by {size(excess)})" for name, excess in overflowing_ops(data)]:
         lines.append(_wrapped(f"Over the limit in {counted(len(crossing), 'op')}: {listing(crossing)}.", ""))
     lines += [printable(note)] if (note := oversized_note(data)) else []

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ..ops import CHIP_PHASES, Share, repeats, role, shares
+from ..ops import CHIP_PHASES, Share, repeats, role, rows, shares
 from ..palette import ROLES
 from ..text import Data, counted
 
@@ -13,7 +13,7 @@ _MOST_OPS, _MOST_KINDS = 12, 8
 @dataclass(frozen=True)
 class Bar:
     name: str
-    parts: list[Share]  # costliest first
+    parts: list[Share]
     selection: dict[str, str]  # the settings with which the page's table shows it
 
     @property
@@ -35,7 +35,13 @@ def cycle_bars(data: Data) -> dict[str, list[Bar]]:
         by_kind[part.op["kind"]].append(part)
     kinds = [Bar(f"{kind} ({counted(len(own), 'op')})", own, {"kind": kind}) for kind, own in by_kind.items()]
     roles = [Bar(name, [part for part in parts if role(part.op) == name], {"role": name}) for name in ROLES]
-    ops = [Bar(name, own, {"op": own[0].op["name"]}) for name, own in repeats(parts)[:_MOST_OPS]]
+    numbers = {id(row.op): f"#{number}" for number, row in enumerate(rows(data), 1)}
+
+    def selection(own: list[Share]) -> dict[str, str]:
+        listed = " ".join(numbers[id(part.op)] for part in own)
+        return {"filter": listed} if len(own) > 1 else {"op": own[0].op["name"]}
+
+    ops = [Bar(name, own, selection(own)) for name, own in repeats(parts)[:_MOST_OPS]]
     shown = sum(len(bar.parts) for bar in ops)
     which = f" (the longest bars, with {shown:,} of {len(parts):,} ops)" if shown < len(parts) else ""
     return {

@@ -37,9 +37,10 @@ def call_parts(data: Data) -> list[tuple[str, int, int, str]]:
     total, skipped = max(data["cycles"]["total"], end), accumulation_span(data)
     pause, update = skipped or (end, end)
     first = "first micro-batch" if data.get("training") else "first iteration"
+    only = "ops and their waiting" if any(step["host"] for step in data["steps"]) else "on the chip"
     parts = [
         ("inputs arrive", 0, start, host),
-        (first if data["iterations"] > 1 else "on the chip", start, pause, shown),
+        (first if data["iterations"] > 1 else only, start, pause, shown),
     ]
     if skipped:
         parts += [("the step's other micro-batches", pause, update, other), ("update", update, end, shown)]

@@ -119,6 +119,7 @@ def _whole_call(axes: Axes, parts: list[tuple[str, int, int, str]]) -> None:
             axes.text((first + last) / 2, 0.47, label, ha="center", va="center", color=ink, fontsize=SMALL)
     axes.set(xlim=(0, float(total)), ylim=(0, 1), yticks=[])
     whole_numbers(axes.xaxis, "", most=7)
+    axes.set_xticks([tick for tick in axes.get_xticks() if 0 <= tick < 0.96 * total])  # clear of the legend
     used = {colour for *_, colour in parts}
     legend(axes, {name: colour for name, colour in CALL_COLOURS.items() if colour in used})
 

@@ -16,6 +16,7 @@ from tilesim.reports.liveness import OVERHEADS, live_bytes, overflowing_ops
 from tilesim.reports.memory import tile_range_entries
 from tilesim.reports.ops import mean_cycles, shares
 from tilesim.reports.page import report_page
+from tilesim.reports.perfetto import trace_json
 from tilesim.reports.stages import slowest_text, stage_rows
 from tilesim.reports.summary import summary
 from tilesim.runtime.commands.models.loading import load_model
@@ -76,8 +77,8 @@ def test_no_step_holds_more_than_its_chips_peak(profiles):
         (0, "Stage 1 is the slowest and sets the pace: 200 cycles of work."),
         (
             150,
-            "Stage 0 is the slowest and sets the pace: 100 cycles of work and 150 of waiting for the host make "
-            "250. Waiting for the host is the cause: without it, stage 1 would be the slowest.",
+            "Stage 0 is the slowest and sets the pace: 100 cycles of work and 150 of waiting for the host "
+            "make 250. Waiting for the host is the cause: without it, stage 1 would be the slowest.",
         ),
     ],
 )
@@ -140,3 +141,18 @@ def test_the_page_of_256_chips_stays_under_5_megabytes():
     options = tilesim.Options().deviceIterations(1024)
     data = figures(stack(256, 512, chips=256), torch.ones(1024 * 16, 512), options=options)
     assert len(report_page(data).encode()) < 5e6
+
+
+def test_an_overflow_that_no_op_causes_says_what_does():
+    heavy = figures(stack(3, 256), torch.ones(1, 256), options=chip(1))
+    assert overflowing_ops(heavy) == []
+    for text in (words(report_page(heavy)), summary(heavy)):
+        assert "Weights, state and code alone take" in text
+    memory = (data := figures(stack(), torch.ones(1, 32)))["memory"]
+    memory["fullest_tile"]["by_category"]["gaps"] += 2**20
+    memory["fullest_tile"]["bytes"] += 2**20
+    assert "would have room but for 1 MiB of gaps" in words(report_page({**data, "fits": False}))
+
+
+def test_a_trace_holds_names_as_letters(profiles, odd_name):
+    assert odd_name.encode() in trace_json(profiles["plain"])

@@ -35,13 +35,14 @@ function reveal(place) {
   target.focus();
 }
 
-// A link without settings only moves, and keeps the present ones.
+// A link with settings replaces those of its place's controls, and leaves the others.
 function follow(hash) {
   const [place, wanted] = parsed(hash);
-  record("replaceState", { focus: document.activeElement.closest("[id]")?.id });
+  record("replaceState", { focus: (document.activeElement.id ||= `left-${Date.now()}`) });
   settings.delete("op");
   if (String(wanted)) {
-    settings = wanted;
+    for (const input of byId(place).querySelectorAll("[name]")) settings.delete(input.name);
+    wanted.forEach((value, name) => settings.set(name, value));
     views.forEach((show) => show());
   }
   record("pushState", {}, addressOf(place, settings));
@@ -56,8 +57,8 @@ function openAddress() {
   if (!history.state) {
     reveal(place);
     record("replaceState", {});
-  } else if (byId(history.state.focus ?? place)) {
-    const left = byId(history.state.focus ?? place);
+  } else {
+    const left = byId(history.state.focus) ?? byId(place) ?? document.body;
     if (left.tabIndex < 0) left.tabIndex = -1;
     left.focus({ preventScroll: true });
   }

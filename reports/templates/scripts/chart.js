@@ -1,57 +1,5 @@
-// Where a chart draws: shapes on a canvas, and text as elements, which keep their size and follow the theme.
-// A box is [left, right, top, bottom], in the values of the axes.
-class Surface {
-  constructor(x, y) {
-    const canvas = element("canvas");
-    Object.assign(this, { x, y, canvas, pen: canvas.getContext("2d"), labels: element("div", { ariaHidden: "true" }) });
-  }
-
-  clear(width, height) {
-    [this.x.length, this.y.length] = [width, height];
-    [this.canvas.width, this.canvas.height] = [width, height].map((pixels) => Math.round(pixels * devicePixelRatio));
-    this.pen.scale(devicePixelRatio, devicePixelRatio);
-    this.labels.replaceChildren();
-  }
-
-  // As left, top, width and height of what is visible.
-  pixels([left, right, top, bottom]) {
-    const within = (axis, value) => clamp(axis.pixel(value), 0, axis.length);
-    const [x, y] = [within(this.x, left), within(this.y, top)];
-    return [x, y, within(this.x, right) - x, within(this.y, bottom) - y];
-  }
-
-  // On whole pixels, so that neighbours leave no seam and nothing is too thin to see.
-  fill(colour, box, inset = 0) {
-    const [x, y, width, height] = this.pixels(box);
-    if (width <= 0 || height <= 0) return;
-    const snap = (pixel) => Math.round(pixel * devicePixelRatio) / devicePixelRatio;
-    const [left, top, gap] = [snap(x), snap(y), width > 4 * inset ? inset : 0];
-    this.pen.fillStyle = colour;
-    this.pen.fillRect(left, top, Math.max(1, snap(x + width) - left - gap), Math.max(1, snap(y + height) - top));
-  }
-
-  dot(colour, x, y, radius) {
-    Object.assign(this.pen, { fillStyle: colour, strokeStyle: "white" });
-    this.pen.beginPath();
-    this.pen.arc(this.x.pixel(x), this.y.pixel(y), radius, 0, 2 * Math.PI);
-    this.pen.fill();
-    this.pen.stroke();
-  }
-
-  place(className, text, pixels) {
-    const style = ["left", "top", "width", "height"].slice(0, pixels.length).map((side, n) => `${side}: ${pixels[n]}px`);
-    this.labels.append(element("div", { className, style: style.join(";") }, element("bdi", {}, text)));
-  }
-
-  // The text is left out unless so many letters fit.
-  label(className, text, box, letters = text.length) {
-    const pixels = this.pixels(box);
-    if (pixels[2] >= 7 * letters + 2 && pixels[3] >= 11) this.place(`label ${className}`, text, pixels);
-  }
-}
-
 /* A chart that can be pointed at, zoomed, and used by keyboard. Its items are numbered up to `count`. Of `spec`:
-   box(item) is where one is, and find(x, y, surface) which one is at a point.
+   box(item) is where one is, and find(x, y, surface) which one is at a point. With `takesNearest` after those, it may be one beside it.
    describe(item) gives its `lines` of text, and perhaps a `link`.
    The keyboard starts at the item `first`, and `hasRows` lets it move up and down. */
 function chart(container, spec) {
@@ -141,8 +89,9 @@ function chart(container, spec) {
   }
 
   let drag = null;
+  let tapped = null; // a finger cannot hover, so its first tap only points
   area.onpointerdown = (event) => {
-    drag = { place: placeOf(event), hasMoved: false };
+    drag = { place: placeOf(event), hasMoved: false, isTouch: event.pointerType === "touch" };
     area.setPointerCapture(event.pointerId);
   };
   area.onpointermove = (event) => {
@@ -151,11 +100,19 @@ function chart(container, spec) {
     const shift = place.map((pixel, n) => drag.place[n] - pixel);
     if (!drag.hasMoved && Math.hypot(...shift) < 5) return;
     drag = { place, hasMoved: true };
+    if (!x.isZoomed && !y.isZoomed) return pointAt(event);
     hide();
     pan(...shift);
   };
-  area.onclick = (event) => !drag?.hasMoved && pointAt(event) && open();
-  area.onpointerleave = area.onblur = hide;
+  area.onclick = (event) => {
+    if (drag?.hasMoved) return;
+    const place = placeOf(event);
+    if (!drag?.isTouch) return pointAt(event) && open();
+    if (tapped && !cursor.hidden && Math.hypot(...place.map((pixel, n) => pixel - tapped[n])) < 24) return open();
+    tapped = pointAt(event) && place;
+  };
+  area.onpointerleave = (event) => event.pointerType === "touch" || hide();
+  area.onblur = hide;
   // The wheel alone still scrolls the page. A pinch on a touchpad arrives with Ctrl.
   area.onwheel = (event) => {
     const sideways = event.shiftKey ? event.deltaX || event.deltaY : Math.abs(event.deltaX) > Math.abs(event.deltaY) && event.deltaX;
@@ -195,7 +152,9 @@ function chart(container, spec) {
   };
   area.onfocus = () => {
     if (!area.matches(":focus-visible")) return;
-    moveTo(current);
+    const [, , width, height] = surface.pixels(spec.box(current));
+    const isOutOfView = (x.isZoomed && !width) || (y.isZoomed && !height);
+    moveTo(isOutOfView ? spec.find(x.value(x.length / 2), y.value(y.length / 2), surface, true) : current);
     explain();
   };
 
@@ -211,6 +170,3 @@ function chart(container, spec) {
   );
   new ResizeObserver(draw).observe(area);
 }
-
-// Of items in the order of their `start`: the last one that starts at or before a value.
-const lastStarted = (items, value) => items.findLastIndex((item) => item.start <= value);

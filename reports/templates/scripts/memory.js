@@ -152,9 +152,13 @@ function showTile(tile) {
 const tileInput = byId("tile-number");
 const isTile = (text) => /^\d+$/.test(text) && +text < peakByTile.length;
 tileInput.oninput = () => {
-  if (!isTile(tileInput.value)) return;
-  changeSettings("tile", { tile: tileInput.value });
-  showTile(+tileInput.value);
+  if (isTile(tileInput.value)) {
+    changeSettings("tile", { tile: tileInput.value });
+    showTile(+tileInput.value);
+  } else {
+    byId("tile-peak").replaceChildren(`The tiles have the numbers 0 to ${peakByTile.length - 1}.`);
+    byId("peak-buffers").tBodies[0].replaceChildren();
+  }
 };
 views.push(() => {
   tileInput.value = isTile(settings.get("tile")) ? settings.get("tile") : memory.fullest.tile;

@@ -9,6 +9,7 @@ function opDetail(op) {
   const lines = (texts) => [...new Set(texts)].map((text) => element("div", {}, text));
   const facts = {
     Cycles: [CHIP_PHASES.map((phase) => `${phase} ${number(op.cycles_by_phase[phase])}`).join(", ")],
+    Waiting: op.own_waiting ? [`${number(Math.round(op.own_waiting * op.period))} cycles, for the host or off-chip memory`] : [],
     MACs: op.macs ? [number(op.macs)] : [],
     Energy: op.energy ? [op.energy] : [],
     Runs: data.stages.length > 1 ? [`in ${data.stages[op.stage].name}, on chip ${op.facets.chip}`] : [],

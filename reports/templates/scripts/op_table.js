@@ -10,6 +10,7 @@ const CELLS = {
   name: ["name", nameAndPlan],
   cycles: ["n", (row) => number(row.cycles)],
   share: ["n", (row) => percent(row.share, 1)],
+  waiting: ["n", (row) => (row.waiting ? number(row.waiting) : "")],
   bar: ["wide", phaseBar],
   kind: ["tight", kindAndRole],
   macs: ["n", (row) => (row.macs ? compact(row.macs).replace("B", "G") : "")],

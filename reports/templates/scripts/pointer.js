@@ -14,6 +14,7 @@ function hidePointer() {
   pointer.hidden = true;
 }
 
+addEventListener("pointerdown", hidePointer);
 addEventListener("keydown", (event) => event.key === "Escape" && hidePointer());
 for (const bar of document.querySelectorAll("[data-about]")) {
   bar.onpointermove = (event) => showPointer(bar.dataset.about, event.clientX, event.clientY);

@@ -52,7 +52,7 @@ function pipelineChart(container, { title, cut, resumed, gap, width, colours, pe
       const { name, selection } = data.stages[stage];
       const what = kind === "link" ? `The link to ${name}` : `${name[0].toUpperCase()}${name.slice(1)}`;
       const when = `${number(cycles)} cycles, from ${number(trueCycle(start + cycles) - cycles)}`;
-      const lines = [`${what}, on chip ${chip}`, `iteration ${number(iteration)}${kind === "link" ? "" : `: ${kind}`}`, when];
+      const lines = [`${what}, on chip ${chip}`, `iteration ${number(iteration)}${kind.startsWith("waiting") ? `, ${kind}` : ""}`, when];
       return { lines, link: addressOf("ops", kind === "link" ? { ...selection, kind } : selection) };
     },
   });

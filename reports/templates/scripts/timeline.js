@@ -42,7 +42,7 @@ function paintSteps({ x, y, pen, canvas: { width } }, shown) {
 function runsOf(shown, key) {
   const runs = [];
   for (const step of shown) {
-    if (runs.at(-1)?.key !== key(step)) runs.push({ key: key(step), start: step.start });
+    if (!runs.length || runs.at(-1).key !== key(step)) runs.push({ key: key(step), start: step.start });
     runs.at(-1).end = step.end;
   }
   return runs;
@@ -69,9 +69,9 @@ function timelineChart(container, shown, { linksOps, drawMore, ...spec }) {
       drawMore?.(surface);
     },
     box: (item) => [shown[item].start, shown[item].end, top, bottom],
-    find(cycle) {
-      const item = lastStarted(shown, cycle);
-      return cycle < shown[item]?.end ? item : undefined;
+    find(cycle, tile, surface, takesNearest) {
+      const item = shown.findLastIndex((step) => step.start <= cycle);
+      return takesNearest || cycle < shown[item]?.end ? item : undefined;
     },
     describe(item) {
       const { op, ...step } = shown[item];

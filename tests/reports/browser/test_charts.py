@@ -125,6 +125,8 @@ def test_a_click_on_a_tile_lists_its_buffers_at_its_peak(show, profiles):
     expect(page.locator("#tile-peak")).to_be_in_viewport()
     page.fill("#tile-number", "0")
     expect(page.locator("#tile-peak")).to_contain_text("Tile 0, on chip 0")
+    page.fill("#tile-number", "21")
+    expect(page.locator("#tile-peak")).to_have_text("The tiles have the numbers 0 to 20.")
 
 
 @pytest.mark.parametrize("name", ["one_chip", "several_chips"])
@@ -166,11 +168,39 @@ def test_the_pipeline_gives_true_cycles_after_the_turns_that_it_leaves_out(show,
 
 
 def test_a_bar_of_cycles_gives_its_figures_and_leads_to_the_same_share(page):
-    for bar in page.locator("#cycles-plot a[href*='kind=']").all():
+    for bar in page.locator("#cycles-plot a:not([href*='?op='])").all():
         bar.hover()
         cycles = re.search(r"([\d,]+) cycles", page.inner_text("#pointer"))[1]
         bar.click()
         expect(page.locator("#op-table tfoot td").nth(2)).to_have_text(cycles)
+
+
+def test_a_first_tap_points_and_a_second_opens(browser, report):
+    with browser.new_context(has_touch=True, viewport={"width": 390, "height": 800}) as phone:
+        page = phone.new_page()
+        page.goto((report / "report.html").as_uri())
+        area(page, "liveness").tap()
+        expect(page.locator("#pointer")).to_be_visible()
+        assert "#" not in page.url
+        area(page, "liveness").tap()
+        expect(page.locator("tr.detail")).to_be_in_viewport()
+
+
+def test_tabbing_into_a_zoomed_chart_keeps_its_view(page):
+    for _ in range(2):
+        page.click("#timeline-plot >> text=+ >> nth=-1")
+    view = ticks(page, "timeline")
+    for _ in range(3):
+        page.keyboard.press("Tab")
+    expect(area(page, "timeline")).to_be_focused()
+    assert ticks(page, "timeline") == view
+
+
+def test_steps_that_no_op_claims_are_still_drawn(show, data):
+    data["ops"][0]["steps"] = [0, 0]
+    for member in data["ops"][0]["members"]:
+        member["steps"] = [0, 0]
+    assert len(ticks(show(data), "timeline")) > 2
 
 
 def test_the_tile_map_leads_to_the_op(page, data):

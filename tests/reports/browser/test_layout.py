@@ -78,3 +78,16 @@ def test_forced_colours_keep_the_bars(page):
     page.emulate_media(forced_colors="active")
     assert colours() == usual
     assert usual[0] != usual[1]
+
+
+@pytest.mark.parametrize("run", ["plain", "system"])
+def test_print_cuts_no_column_off(show, run):
+    page = show(run)
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 718, "height": 1000})
+    assert (
+        page.locator(".scroll").evaluate_all(
+            "(all) => all.filter((own) => own.scrollWidth > own.clientWidth).length"
+        )
+        == 0
+    )

@@ -17,6 +17,14 @@ def test_a_link_takes_the_focus_along_and_back_returns(page):
     expect(page.locator("#ops h2")).to_be_in_viewport()
     page.go_back()
     expect(page.locator("h1")).to_be_in_viewport()
+    expect(page.get_by_role("link", name="Ops", exact=True)).to_be_focused()
+
+
+def test_choosing_a_tile_leaves_the_table_of_ops_as_it_is(page):
+    page.fill("#filter", "blocks")
+    page.locator("#memory-plot .area").press("Enter")
+    assert "tile=" in page.url
+    assert len(names(page)) == 3
 
 
 @pytest.mark.parametrize("by", ["", "module"])
@@ -72,7 +80,8 @@ def test_every_link_leads_somewhere(show, run):
         const place = link.hash.slice(1).split("?")[0];
         const focused = document.activeElement;
         const isEmpty = place === "ops" && link.hash.includes("?") && !document.querySelector("tr.entry");
-        return isEmpty || !(link.hash.includes("op=") ? focused.ariaExpanded === "true" : focused.closest(`#${place}`));
+        if (link.hash.includes("op=")) return focused.ariaExpanded !== "true";
+        return isEmpty || !focused.closest(`#${place}`);
     }).map((link) => link.hash)"""
     assert show(run).evaluate(script) == []
 

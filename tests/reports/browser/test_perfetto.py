@@ -17,7 +17,8 @@ HOST = "perfetto.test"
 QUERY = """async (text) => {
     const [result, rows] = [await app.trace.engine.query(text), []];
     for (const row = result.iter({}); row.valid(); row.next()) {
-        rows.push(result.columns().map((name) => row.get(name)).map((cell) => (typeof cell === "bigint" ? Number(cell) : cell)));
+        const cells = result.columns().map((name) => row.get(name));
+        rows.push(cells.map((cell) => (typeof cell === "bigint" ? Number(cell) : cell)));
     }
     return rows;
 }"""

@@ -52,6 +52,10 @@ def test_a_group_is_found_with_its_members_and_its_cycles(page, data):
     expect(page.locator("#shown")).to_contain_text(f"{share:.1%}")
     whole, *parts = column(page, SHARE)
     assert sum(parts) == pytest.approx(whole, abs=0.11)
+    group_row, total = (
+        page.locator(f"#op-table {part} tr").first.locator("td") for part in ("tbody", "tfoot")
+    )
+    assert group_row.all_text_contents()[6:12] == total.all_text_contents()[6:12]
     page.select_option("#roll-up", "kind")
     assert (names(page), column(page, CYCLES)) == (["multiconv"], [group["cycles"]])
 
@@ -114,8 +118,19 @@ def test_phases_and_collectives_lead_to_their_ops(show):
     assert [total_cycles(page)] == numbers(first.locator("td:nth-child(2)"))
 
 
+def test_ops_that_wait_for_memory_can_be_ranked(show, profiles):
+    page, steps = show("system"), profiles["system"]["steps"]
+    page.click("#op-table th >> text=Waiting")
+    waiting = [
+        op["name"]
+        for number, op in enumerate(profiles["system"]["ops"])
+        if any(s["op"] == number and s["host"] for s in steps)
+    ]
+    assert set(names(page)[: len(waiting)]) == set(waiting) != set()
+
+
 def test_a_long_table_turns_to_the_page_of_a_linked_op(show):
-    data = figures(stack(100, 4), torch.ones(1, 4), options=chip(2))
+    data = figures(stack(150, 4), torch.ones(1, 4), options=chip(2))
     data["ops"] += [{**op, "name": f"copy of {op['name']}"} for op in data["ops"]]
     page = show(data, f"#ops?sort=order&op={data['ops'][-1]['name']}")
     expect(page.locator("tr.detail")).to_be_in_viewport()
