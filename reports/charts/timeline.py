@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 
-from ..ops import step_end
+from ..ops import CHIP_PHASES, step_end
 from ..palette import PHASES, ROLES
 from ..text import Data
 from ..training import accumulation_span, cycles_by_role
@@ -37,7 +37,8 @@ def call_parts(data: Data) -> list[tuple[str, int, int, str]]:
     total, skipped = max(data["cycles"]["total"], end), accumulation_span(data)
     pause, update = skipped or (end, end)
     first = "first micro-batch" if data.get("training") else "first iteration"
-    only = "ops and their waiting" if any(step["host"] for step in data["steps"]) else "on the chip"
+    working = sum(step[phase] for step in data["steps"] for phase in CHIP_PHASES)
+    only = "ops and their waiting" if working < end - start else "on the chip"
     parts = [
         ("inputs arrive", 0, start, host),
         (first if data["iterations"] > 1 else only, start, pause, shown),
