@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from .evidence import BY_KIND, MEMORY_MARGIN
-from .ops import CHIP_PHASES, period, role, row_by_step, rows
+from .ops import CHIP_PHASES, role, row_by_step, rows, runs_in_call
 from .text import Data, group_size
 
 _LISTED_CHANGES = 4
@@ -20,7 +20,7 @@ def accuracy_section(data: Data) -> Data:
     for step, owner in zip(data["steps"], row_by_step(data)[1:-1], strict=True):
         assert owner is not None
         op = found[owner].op
-        in_call[_kind(op)] += sum(step[phase] for phase in CHIP_PHASES) * (data["iterations"] // period(op))
+        in_call[_kind(op)] += sum(step[phase] for phase in CHIP_PHASES) * runs_in_call(data, op)
     cycles = Counter({kind: own // data["iterations"] for kind, own in in_call.items()})
     kinds = [
         {"kind": kind, "cycles": own, "evidence": BY_KIND[kind]._asdict() if kind in BY_KIND else None}

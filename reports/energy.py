@@ -7,7 +7,7 @@ from ..simulator.counting.trace import StepTrace, Trace
 from ..tiles.costs.energy import idle_joules
 from ..tiles.target import Target
 from .accuracy import percent
-from .ops import period
+from .ops import runs_in_call
 from .text import Data, energy, group_size, rate
 
 PARTS = {
@@ -37,8 +37,7 @@ def energy_section(data: Data, trace: Trace) -> Data:
     """Every chip draws its idle power for the whole call, also while it waits."""
     program = trace.program
     parts: dict[str, float] = {
-        part: program.copies
-        * sum(op["joules_by_part"][part] * (program.iterations // op["period"]) for op in data["ops"])
+        part: program.copies * sum(op["joules_by_part"][part] * runs_in_call(data, op) for op in data["ops"])
         for part in PARTS
     }
     parts["idle"] = program.copies * program.chips * idle_joules(program.target, data["cycles"]["total"])
@@ -56,7 +55,7 @@ def energy_by_kind(data: Data) -> list[tuple[str, float]]:
     copies, kinds = data["system"]["replicas"] * group_size(data), defaultdict[str, float](float)
     for op in data["ops"]:
         active = sum(joules for part, joules in op.get("joules_by_part", {}).items() if part != "idle")
-        kinds[op["kind"]] += copies * active * (data["iterations"] // period(op))
+        kinds[op["kind"]] += copies * active * runs_in_call(data, op)
     return sorted(((kind, joules) for kind, joules in kinds.items() if joules), key=lambda item: -item[1])
 
 

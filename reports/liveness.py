@@ -25,11 +25,12 @@ def live_bytes(data: Data, on_fullest_tile: bool) -> dict[str, NDArray[np.float6
             hold(buffer["category"], buffer["bytes"], *buffer["live"])
         elif buffer["on_fullest_tile"]:
             hold(buffer["category"], buffer["bytes_per_tile"], *buffer["live"])
-    for category in OVERHEADS if on_fullest_tile else ():
-        hold(category, memory["fullest_tile"]["by_category"].get(category, 0), 0, moments - 1)
-    for step, count in enumerate(memory["fullest_tile"].get("scratch_by_step", ()), 1):
-        if count and on_fullest_tile:
-            hold("scratch", count, step, step)
+    if on_fullest_tile:
+        for category in OVERHEADS:
+            hold(category, memory["fullest_tile"]["by_category"].get(category, 0), 0, moments - 1)
+        for step, count in enumerate(memory["fullest_tile"].get("scratch_by_step", ()), 1):
+            if count:
+                hold("scratch", count, step, step)
     return {category: own.cumsum()[:-1] for category, own in changes.items()}
 
 

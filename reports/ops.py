@@ -37,6 +37,10 @@ def rows(data: Data) -> list[Row]:
     return found
 
 
+def is_multiconv_member(row: Row, found: list[Row]) -> bool:
+    return row.parent is not None and found[row.parent].op["kind"] == "multiconv"
+
+
 def role(op: Data) -> str:
     return str(op.get("role", "forward"))
 
@@ -51,6 +55,11 @@ def system_task(op: Data) -> str:
 def period(entry: Data) -> int:
     """An op or a stage runs once in so many iterations."""
     return int(entry.get("period", 1))
+
+
+def runs_in_call(data: Data, op: Data) -> int:
+    """On each of its chips."""
+    return int(data["iterations"]) // period(op)
 
 
 def mean_cycles(ops: Iterable[Data]) -> int:

@@ -9,7 +9,7 @@ from .charts.timeline import call_parts
 from .energy import ASSUMED, PARTS, energy_by_kind
 from .generation import BOUNDS, generation_rows
 from .liveness import overflow_cause, overflowing_ops
-from .ops import mean_cycles, period, rows, shares, step_name
+from .ops import mean_cycles, period, rows, runs_in_call, shares, step_name
 from .outside import bound_text, collective_rows, outside_rows
 from .page_data import facet_values, packed_data
 from .palette import stacked
@@ -34,6 +34,7 @@ def report_page(data: Data) -> str:
     parts = shares(data, opens_groups=False)
     on_chip = mean_cycles(data["ops"])
     at_full_rate = sum(p.macs / rate for p in parts if (rate := p.op["peak_macs_per_cycle"]) >= 1)
+    roofline_chart = roofline(data)
     return rendered(
         "report.html",
         data=data,
@@ -76,9 +77,9 @@ def report_page(data: Data) -> str:
         energy_by_kind=energy_by_kind(data),
         cycle_bars=cycle_bars(data),
         call_parts=call_parts(data),
-        roofline=roofline(data),
+        roofline=roofline_chart,
         facets=facet_values(data),
-        packed_data=packed_data(data),
+        packed_data=packed_data(data, roofline_chart),
     )
 
 
@@ -91,5 +92,5 @@ def notebook_frame(data: Data) -> str:
 
 def _macs_in_call(data: Data) -> int:
     """On all chips."""
-    own = sum(op["macs"] * (data["iterations"] // period(op)) for op in data["ops"])
+    own = sum(op["macs"] * runs_in_call(data, op) for op in data["ops"])
     return int(own * data["system"]["replicas"] * group_size(data))

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from .liveness import live_bytes
 from .ops import (
     STEP_PHASES,
     Row,
+    is_multiconv_member,
     period,
     plan_text,
     role,
@@ -36,9 +38,8 @@ _OP_KEYS = (
 _BUFFER_KEYS = ("name", "category", "bytes", "bytes_per_tile", "tile_count", "live")
 
 
-def packed_data(data: Data) -> str:
+def packed_data(data: Data, roofline_chart: roofline.Roofline | None) -> str:
     found = rows(data)
-    numbers = {id(row.op): number for number, row in enumerate(found)}
     content = {
         "tiles": data["target"]["tiles"],
         "chips": chip_count(data),
@@ -50,8 +51,8 @@ def packed_data(data: Data) -> str:
         "tile_map_colours": tile_map.COLOURS,
         "timeline": _timeline(data),
         "memory": _memory(data),
-        "pipeline": _pipeline(data),
-        "roofline": _roofline(data, numbers),
+        "pipeline": _pipeline(data) if is_system(data) else None,
+        "roofline": _roofline(roofline_chart, found) if roofline_chart else None,
     }
     text = json.dumps(content, separators=(",", ":"))
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
@@ -59,10 +60,10 @@ def packed_data(data: Data) -> str:
 
 def facet_values(data: Data) -> dict[str, list[str]]:
     """What the table of ops can be filtered by: each facet in which they differ, with its values."""
-    found, values = rows(data), dict[str, dict[str, None]]()
+    found, values = rows(data), defaultdict[str, set[str]](set)
     for row in found:
         for name, value in _facets(data, row, found).items():
-            values.setdefault(name, {})[value] = None
+            values[name].add(value)
     if not is_system(data):  # the page then shows no stages
         values.pop("stage", None)
     return {
@@ -76,9 +77,8 @@ def facet_values(data: Data) -> dict[str, list[str]]:
 
 def _facets(data: Data, row: Row, found: list[Row]) -> dict[str, str]:
     stage = data["system"]["stages"][row.op.get("stage", 0)]
-    is_grouped = row.parent is not None and found[row.parent].op["kind"] == "multiconv"
     return {
-        "kind": "multiconv" if is_grouped else row.op["kind"],
+        "kind": "multiconv" if is_multiconv_member(row, found) else row.op["kind"],
         "role": role(row.op),
         "phase": stage.get("phase", ""),
         "stage": "update" if is_update(stage) else str(row.op.get("stage", 0)),
@@ -190,9 +190,8 @@ def _pipeline(data: Data) -> Data:
     }
 
 
-def _roofline(data: Data, numbers: dict[int, int]) -> Data | None:
-    if not (chart := roofline.roofline(data)):
-        return None
+def _roofline(chart: roofline.Roofline, found: list[Row]) -> Data:
+    numbers = {id(row.op): number for number, row in enumerate(found)}
     ranks = {id(dot): rank for rank, (_, dot) in enumerate(chart.costliest, 1)}
     dots: list[Data] = [
         {key: float(f"{getattr(dot, key):.4g}") for key in ("intensity", "rate", "area")}

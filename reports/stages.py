@@ -44,6 +44,10 @@ class _Turn(NamedTuple):
     cycles: int
     waiting: int
 
+    @property
+    def total(self) -> int:
+        return self.cycles + self.waiting
+
 
 def _turns(data: Data) -> list[_Turn]:
     """In a pipeline the stages of a chip work one after another, so they are slow together."""
@@ -57,13 +61,16 @@ def _turns(data: Data) -> list[_Turn]:
     ]
 
 
+def _slowest(turns: list[_Turn]) -> _Turn:
+    return max(turns, key=lambda turn: turn.total, default=_Turn([], 0, 0))
+
+
 def slowest_text(data: Data) -> str:
     """With the sum that decides it. Empty for a single stage."""
     if stage_count(data) <= 1:
         return ""
     turns = _turns(data)
-    slowest = max(turns, key=lambda turn: turn.cycles + turn.waiting)
-    busiest = max(turns, key=lambda turn: turn.cycles)
+    slowest, busiest = _slowest(turns), max(turns, key=lambda turn: turn.cycles)
 
     def name(turn: _Turn) -> str:
         if len(turn.stages) == 1:
@@ -78,7 +85,7 @@ def slowest_text(data: Data) -> str:
     if slowest.waiting:
         text += f" and {slowest.waiting:,} of waiting for {awaited(data)}"
     if slowest.waiting or len(slowest.stages) > 1:
-        text += f" make {slowest.cycles + slowest.waiting:,}"
+        text += f" make {slowest.total:,}"
     if busiest.cycles > slowest.cycles:
         text += (
             f". Waiting for {awaited(data)} is the cause: without it, {name(busiest)} would be the slowest"
@@ -96,8 +103,7 @@ def awaited(data: Data) -> str:
 def stage_rows(data: Data) -> list[Data]:
     system, peaks, count = data["system"], data["memory"]["peak_by_tile"], stage_count(data)
     turns = _turns(data)
-    slowest = max(turns, key=lambda turn: turn.cycles + turn.waiting, default=_Turn([], 0, 0))
-    sums = {number: turn.cycles + turn.waiting for turn in turns for number in turn.stages}
+    slowest, sums = _slowest(turns), {number: turn.total for turn in turns for number in turn.stages}
     backward = (op.get("stage", 0) for op in data["ops"] if role(op) == "backward" and op["kind"] != "link")
     first_backward = min(backward, default=count) if data.get("training") and count > 1 else None
     return [

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..tiles.origin import ROLES
 from .liveness import live_bytes
-from .ops import period, role, step_end
+from .ops import period, role, runs_in_call, step_end
 from .text import Data, counted, micro_batch
 
 _HOLDINGS = {
@@ -32,7 +32,7 @@ def training_section(data: Data, setup: Data) -> Data:
     """`setup` has the optimizer, the accumulation and the recomputation."""
     cycles, live = dict.fromkeys(map(str, ROLES), 0), live_bytes(data, on_fullest_tile=False)
     for op in data["ops"]:
-        cycles[role(op)] += op["cycles"] * (data["iterations"] // period(op))
+        cycles[role(op)] += op["cycles"] * runs_in_call(data, op)
     return {
         **setup,
         "steps": data["iterations"] // setup["accumulation"],

@@ -1,6 +1,6 @@
 """The colour of each op in the map of its tiles."""
 
-from ..ops import Row
+from ..ops import Row, is_multiconv_member
 
 COLOURS = {
     "conv or matmul": "#2f6fd0",
@@ -11,7 +11,7 @@ COLOURS = {
 
 
 def row_class(row: Row, found: list[Row]) -> str:
-    if row.parent is not None and found[row.parent].op["kind"] == "multiconv":
+    if is_multiconv_member(row, found):
         return "MultiConv member"
     if row.op.get("members"):
         return "group or loop"

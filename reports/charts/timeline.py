@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 
-from ..ops import CHIP_PHASES, step_end
+from ..ops import CHIP_PHASES, step_cycles, step_end
 from ..palette import PHASES, ROLES
 from ..text import Data
 from ..training import accumulation_span, cycles_by_role
@@ -53,7 +53,7 @@ def call_parts(data: Data) -> list[tuple[str, int, int, str]]:
 def one_at_a_time(steps: list[Data]) -> list[Data]:
     """Where chips work at once, the longer step is drawn."""
     kept: list[Data] = []
-    for step in sorted(steps, key=lambda step: step["start"] - step_end(step)):
+    for step in sorted(steps, key=lambda step: -step_cycles(step)):
         at = bisect_right(kept, step["start"], key=step_end)
         if at == len(kept) or step_end(step) <= kept[at]["start"]:
             kept.insert(at, step)

@@ -16,7 +16,7 @@ from ..charts.timeline import (
     timeline_colours,
     timeline_title,
 )
-from ..ops import STEP_PHASES, role, row_by_step, rows, step_end
+from ..ops import STEP_PHASES, role, row_by_step, rows, step_cycles, step_end
 from ..palette import INK, PHASES, ROLES, RULE
 from ..stages import chip_count
 from ..text import Data
@@ -42,7 +42,7 @@ def timeline_plot(whole: Data) -> Plot:
     _tiles_over_time(axes, data, start, end, names_ops=not is_crowded)
     legend(axes, timeline_colours(data))
     if is_crowded:
-        longest = max(range(len(steps)), key=lambda n: step_end(steps[n]) - steps[n]["start"])
+        longest = max(range(len(steps)), key=lambda n: step_cycles(steps[n]))
         near = steps[max(0, longest - _CLOSE_UP_STEPS // 2) :][:_CLOSE_UP_STEPS]
         first, last = min(step["start"] for step in near), max(map(step_end, near))
         frame = (first, 0), max(1, last - first), 1
@@ -87,7 +87,7 @@ def _mark_roles(axes: Axes, data: Data, top: float, height: float) -> None:
     """In a strip below the last tile."""
     for name in cycles_by_role(data):
         steps = (step for step in data["steps"] if role(data["ops"][step["op"]]) == name)
-        spans = [(step["start"], step_end(step) - step["start"]) for step in steps]
+        spans = [(step["start"], step_cycles(step)) for step in steps]
         axes.broken_barh(spans, (top, height), facecolor=ROLES[name], linewidth=0, antialiased=False)
 
 
