@@ -42,7 +42,7 @@ test-asan: .venv/built
 	$(BIN)/python -m pytest -q --capture=sys --sanitized $(ARGS)
 
 test-portable: .venv/built
-	$(BIN)/python -m pytest -q --portable-kernels $(ARGS)
+	$(BIN)/python -m pytest -q --kernels portable $(ARGS)
 
 # Needs Chromium on the PATH, or in the variable CHROMIUM.
 test-browser: .venv/built

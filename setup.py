@@ -15,13 +15,14 @@ subpackages = [f"tilesim.{layer}.{name}" for layer in LAYERS for name in find_pa
 
 is_sanitized = os.environ.get("TILESIM_ASAN") == "1"
 sanitizer = ["-fsanitize=address", "-fno-omit-frame-pointer", "-O1", "-g1"] if is_sanitized else []
+# The first two let loops with sqrt and comparisons use vectors. The last makes every CPU round alike.
+arithmetic = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 engine = Extension(
     "tilesim.simulator._engine",
     ["simulator/_engine.pyx"],
     include_dirs=["simulator"],
     depends=sorted(map(str, Path("simulator/engine").iterdir())),
-    # Neither flag changes a result; both let loops with sqrt and comparisons use vectors.
-    extra_compile_args=["-O3", "-fno-math-errno", "-fno-trapping-math", "-g0", *sanitizer],
+    extra_compile_args=["-O3", *arithmetic, "-g0", *sanitizer],
     extra_link_args=sanitizer,
 )
 checked = os.environ.get("TILESIM_BOUNDS_CHECKS") == "1"

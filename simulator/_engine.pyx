@@ -10,7 +10,7 @@ import numpy as np
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
-from libc.stdint cimport int8_t, int32_t, int64_t as i64, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport UINT16_MAX, int8_t, int32_t, int64_t as i64, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, qsort, realloc
 from libc.string cimport memcpy, memmove, memset
 from posix cimport mman
@@ -23,7 +23,9 @@ MAP_NORESERVE = mman.MAP_NORESERVE  # differs among CPUs, and Python has it only
 
 include "engine/scheduler.pxi"
 include "engine/route.pxi"
+include "engine/route_cache.pxi"
 include "engine/exchange.pxi"
+include "engine/clusters.pxi"
 include "engine/traffic.pxi"
 include "engine/audit.pxi"
 include "engine/vertex.pxi"

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from ..tiles.program.steps import Op, VertexSet
+from ..tiles.program.steps import Compute, Op, VertexSet
 from ..tiles.program.vertices import Custom
 from .memory import Memory
 
@@ -26,3 +26,8 @@ def run_custom(memory: Memory, op: Op, vertices: VertexSet, kernels: Kernels) ->
             for address, width, dtype in zip(addresses, vertex.widths, vertex.dtypes, strict=True)
         )
         result[...] = kernels(op, vertex, [x.copy() for x in inputs])
+
+
+def built_in(step: Compute) -> list[VertexSet]:
+    """The others, which the engine runs."""
+    return [own for own in step.sets if not isinstance(own.vertex, Custom)]

@@ -33,6 +33,8 @@ class Memory:
         ends = np.cumsum([0, *(buffer.tile_bytes for buffer in program.remote_buffers)])
         self._remote_starts = dict(zip(program.remote_buffers, ends, strict=False))
         self.remote = _map_lazily(int(ends[-1]) + 1, False)
+        # Multicast blocks that have been sent and not yet received. They never outgrow their receivers.
+        self.in_flight = _map_lazily(program.target.tiles * stride, is_dense)
 
     def of_chip(self, chip: int, offset: int = 0) -> tuple[int, int]:
         """The host address of a place on its first tile, and how far apart its tiles are."""

@@ -15,6 +15,7 @@ from ..tiles.program.steps import (
     Exchange,
     Leaf,
     Op,
+    Region,
     RemoteCopy,
     Repeat,
     Step,
@@ -38,6 +39,8 @@ from ..tiles.program.vertices import (
     Unpool,
 )
 from . import _engine
+from .clusters import Clusters
+from .custom import built_in
 from .memory import Memory
 from .routes import Routes, fills
 
@@ -61,38 +64,52 @@ class Tasks:
         self._memory, self._routes, self._tiles = memory, routes, program.target.tiles
         allowance = np.array([_ROUTE_CACHE_BYTES // program.copies], np.int64)
         self._route_cache = cache(partial(_engine.RouteCache, allowance=allowance))
+        self._in_flight: dict[Transfer, Ints] = {}  # the address of each block of a late multicast
         self.lookups: dict[_engine.Task, tuple[Op, Lookup]] = {}  # the tasks that may trap
         self.remote_copy = cache(self._remote_copy)
         self.of_step: dict[Leaf, list[_engine.Task]] = {}
         self.custom: dict[Leaf, list[tuple[Op, VertexSet]]] = {}  # which the engine cannot run
         owners = {step: op for op in with_members(program.ops) for step, _ in leaves(op.steps)}
-        for op in program.ops:
-            late = dict(_late_multicasts(op.steps))
-            for step, _ in leaves(op.steps):
+        clusters = Clusters(self._tiles, routes)
+        for steps in (own for op in program.ops for own in _sequences(op.steps)):
+            late = dict(_late_multicasts(steps))
+            for step in steps:
                 if isinstance(step, Compute):
-                    built_in = [own for own in step.sets if not isinstance(own.vertex, Custom)]
-                    self.of_step[step] = [self._vertices(owners[step], own, late) for own in built_in]
-                    if others := [(owners[step], own) for own in step.sets if own not in built_in]:
-                        self.custom[step] = others
-                else:
-                    transfers = step.transfers if isinstance(step, Exchange) else ()
-                    self.of_step[step] = [self._move(transfer, transfer in late) for transfer in transfers]
+                    self.of_step[step] = [self._vertices(owners[step], own, late) for own in built_in(step)]
+                    if others := [own for own in step.sets if isinstance(own.vertex, Custom)]:
+                        self.custom[step] = [(owners[step], own) for own in others]
+                elif isinstance(step, Exchange):
+                    self._put_in_flight([own for own in step.transfers if own in late])
+                    self.of_step[step] = [self._move(transfer) for transfer in step.transfers]
+                elif not isinstance(step, Repeat):
+                    self.of_step[step] = []
+            for run in clusters.runs(steps, late):
+                tasks = [task for step in run.steps for task in self.of_step[step]]
+                for task, (order, starts) in zip(tasks, clusters.orders(run), strict=True):
+                    task.set_clusters(order, starts, follows=task is not tasks[0])
 
     def _remote_copy(self, step: RemoteCopy, trip: int) -> list[_engine.Task]:
-        return [self._move(transfer, False, trip) for transfer in step.transfers]
+        return [self._move(transfer, trip) for transfer in step.transfers]
 
-    def _move(self, transfer: Transfer, to_first_receivers: bool, remote_slot: int = 0) -> _engine.Task:
-        sources, destinations = (
-            self._memory.pieces(end) + end.buffer.is_remote * remote_slot * end.buffer.piece_bytes
-            for end in (transfer.source, transfer.destination)
-        )
+    def _put_in_flight(self, transfers: Sequence[Transfer]) -> None:
+        """Those of one exchange, side by side."""
+        address = self._memory.in_flight.ctypes.data
+        for transfer in transfers:
+            size, blocks = transfer.destination.buffer.piece_bytes, prod(transfer.destination.layout.grid)
+            self._in_flight[transfer] = address + size * np.arange(blocks)[None]
+            address += size * blocks
+
+    def _move(self, transfer: Transfer, remote_slot: int = 0) -> _engine.Task:
+        def pieces(end: Region) -> Ints:
+            return self._memory.pieces(end) + end.buffer.is_remote * remote_slot * end.buffer.piece_bytes
+
         route = self._routes.of(transfer)
         return _engine.Move(
             route,
             fills(transfer.index, transfer.source.dtype, transfer.pads),
             transfer.source.dtype.itemsize,
-            sources.ravel(),
-            destinations[:1].copy() if to_first_receivers else destinations,
+            pieces(transfer.source).ravel(),
+            self._in_flight[transfer] if transfer in self._in_flight else pieces(transfer.destination),
             self._route_cache(route),
         )
 
@@ -111,17 +128,22 @@ class Tasks:
     def _late_blocks(self, transfer: Transfer, vertices: VertexSet) -> Ints:
         region, by_tile = transfer.destination, np.zeros((self._tiles, 3), np.int64)
         pieces = self._memory.pieces(region)
-        columns = np.broadcast_arrays(pieces, pieces[:1], region.buffer.piece_bytes)
+        columns = np.broadcast_arrays(pieces, self._in_flight[transfer], region.buffer.piece_bytes)
         by_tile[region.layout.tiles.ravel()] = np.stack(columns, axis=-1).reshape(-1, 3)
         return by_tile[vertices.layout.tiles.ravel()]
 
 
-def _late_multicasts(steps: Sequence[Step]) -> Iterator[tuple[Transfer, VertexSet]]:
-    """Those that each tile can take in just before its vertex, with no other step able to tell."""
+def _sequences(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    """These steps, and those of every body in them."""
+    yield steps
     for step in steps:
         if isinstance(step, Repeat | Branch):
             for inner in [step.body] if isinstance(step, Repeat) else [step.then, step.otherwise]:
-                yield from _late_multicasts(inner)
+                yield from _sequences(inner)
+
+
+def _late_multicasts(steps: Sequence[Step]) -> Iterator[tuple[Transfer, VertexSet]]:
+    """Those that each tile can take in just before its vertex, with no other step able to tell."""
     for exchange, compute in pairwise(steps):
         if not (isinstance(exchange, Exchange) and isinstance(compute, Compute)):
             continue
@@ -130,6 +152,7 @@ def _late_multicasts(steps: Sequence[Step]) -> Iterator[tuple[Transfer, VertexSe
             users = [own for own in compute.sets if any(port.buffer is buffer for port in own.ports)]
             is_multicast = layout.shards > 1 and not layout.is_cut and buffer.slots == 1
             if is_multicast and len(users) == 1 and isinstance(users[0].vertex, Contract):
-                is_only_read = users[0].output.buffer is not buffer
-                if is_only_read and users[0].layout.tiles.size == layout.tiles.size:
+                is_whole = transfer.pads and all(view.fill is not None for view in transfer.index.views)
+                is_only_one = sum(own.destination.buffer is buffer for own in exchange.transfers) == 1
+                if is_whole and is_only_one and users[0].layout.tiles.size == layout.tiles.size:
                     yield transfer, users[0]

@@ -32,7 +32,7 @@ _STDERR = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--portable-kernels", action="store_true", help="use the kernels that every CPU has")
+    parser.addoption("--kernels", choices=_engine.KERNEL_SETS, default=_engine.KERNEL_SETS[-1])
     parser.addoption("--sanitized", action="store_true", help="the engine is built with AddressSanitizer")
 
 
@@ -69,7 +69,7 @@ def pytest_timeout_cancel_timer():
 
 
 def pytest_runtest_setup(item):
-    _engine.use_portable_kernels(item.config.getoption("--portable-kernels"))
+    _engine.use_kernels(item.config.getoption("--kernels"))
     if item.config.getoption("--sanitized") and item.get_closest_marker("host_memory"):
         pytest.skip("AddressSanitizer holds freed memory back, and maps terabytes")
 

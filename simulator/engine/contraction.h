@@ -1,4 +1,4 @@
-/* The multiply-accumulate kernel. It is compiled twice: for AVX2, and for any CPU. */
+/* The multiply-accumulate kernel, for each instruction set. */
 #pragma once
 #include "cpu.h"
 
@@ -9,133 +9,69 @@ typedef struct {
     int64_t depth; /* how many of the inputs to take */
 } Contraction;
 
-/* The next tile's activations and weights. The host's memory fetches them while the products go on. */
-enum { FACTORS = 2, AHEAD_STEP = 32 };
+/* The next tile's operands. The host's memory fetches them while the products go on. */
+enum { OPERANDS = 3 };
 typedef struct {
-    const char *next[FACTORS], *end[FACTORS];
+    const char *next[OPERANDS], *end[OPERANDS];
     int count;
 } Ahead;
 
-typedef float Vector __attribute__((vector_size(32), aligned(4)));
-typedef float Quad __attribute__((vector_size(16), aligned(4)));
-typedef float Pair __attribute__((vector_size(8), aligned(4)));
+typedef void (*Contract)(const Contraction *c, const float *x, const float *w, float *y, int accumulate, Ahead *ahead);
+typedef float Floats4 __attribute__((vector_size(16), aligned(4)));
+typedef float Floats8 __attribute__((vector_size(32), aligned(4)));
+typedef float Floats16 __attribute__((vector_size(64), aligned(4)));
 
-enum { LANES = 8, MAX_ROWS = 6, MAX_VECTORS = 2 };
+enum { MOST_ROWS = 8, CHAINS = 4 }; /* a sum waits for its last term, so several must grow at once */
 
-/* The loops over a tile of the result that stays in registers: `rows` positions by `vectors`.
-   `Sum` is Vector, or something narrower for the last few channels. */
-#define DEFINE_TILE(name, Sum, width) \
-    INLINE void name(const Contraction *c, const float *x, const float *w, float *y, const int64_t *starts, \
-                     const int rows, const int vectors, int accumulate, Ahead *ahead) { \
-        const int64_t inputs = c->inputs, outputs = c->outputs, y_row = c->groups * outputs; \
-        Sum sums[MAX_ROWS][MAX_VECTORS]; \
-        for (int r = 0; r < rows; r++) \
-            for (int v = 0; v < vectors; v++) \
-                sums[r][v] = accumulate ? *(Sum *)(y + r * y_row + v * width) : (Sum){0}; \
-        for (int64_t tap = 0; tap < c->tap_count; tap++) { \
-            const float *weights = w + tap * inputs * y_row, *from[MAX_ROWS]; \
-            for (int r = 0; r < rows; r++) from[r] = x + starts[r] + c->taps[tap]; \
-            const int block = ahead->count - 1, step = block < 0 ? 0 : AHEAD_STEP; \
-            const char *next = block < 0 ? (const char *)x : ahead->next[block]; \
-            for (int64_t i = 0; i < c->depth; i++, weights += outputs, next += step) { \
-                __builtin_prefetch(next, 1); \
-                for (int r = 0; r < rows; r++) \
-                    for (int v = 0; v < vectors; v++) \
-                        sums[r][v] += from[r][i] * *(const Sum *)(weights + v * width); \
-            } \
-            if (block >= 0) ahead->count -= (ahead->next[block] = next) >= ahead->end[block]; \
-        } \
-        for (int r = 0; r < rows; r++) \
-            for (int v = 0; v < vectors; v++) *(Sum *)(y + r * y_row + v * width) = sums[r][v]; \
-    } \
-    INLINE void name##s(const Contraction *c, const float *x, const float *w, float *y, \
-                        const int vectors, int accumulate, Ahead *ahead) { \
-        for (int64_t p = 0, rows; p < c->positions; p += rows) { \
-            int64_t left = c->positions - p; \
-            rows = left <= MAX_ROWS ? left : left < 2 * MAX_ROWS ? (left + 1) / 2 : MAX_ROWS; \
-            float *to = y + p * c->groups * c->outputs; \
-            switch (rows) { /* a constant count lets the compiler unroll */ \
-                case 6: name(c, x, w, to, c->starts + p, 6, vectors, accumulate, ahead); break; \
-                case 5: name(c, x, w, to, c->starts + p, 5, vectors, accumulate, ahead); break; \
-                case 4: name(c, x, w, to, c->starts + p, 4, vectors, accumulate, ahead); break; \
-                case 3: name(c, x, w, to, c->starts + p, 3, vectors, accumulate, ahead); break; \
-                case 2: name(c, x, w, to, c->starts + p, 2, vectors, accumulate, ahead); break; \
-                default: name(c, x, w, to, c->starts + p, 1, vectors, accumulate, ahead); \
-            } \
-        } \
-    }
-DEFINE_TILE(vector_tile, Vector, LANES)
-DEFINE_TILE(quad_tile, Quad, 4)
-DEFINE_TILE(pair_tile, Pair, 2)
-DEFINE_TILE(scalar_tile, float, 1)
-
-/* One output in a group: its weights are contiguous, so the inputs fill the lanes. */
-INLINE void dot_products(const Contraction *c, const float *x, const float *w, float *y, int accumulate) {
-    for (int64_t p = 0; p < c->positions; p++, y += c->groups) {
-        Vector sums = {0};
-        float rest = accumulate ? *y : 0;
-        for (int64_t tap = 0; tap < c->tap_count; tap++) {
-            const float *from = x + c->starts[p] + c->taps[tap], *weights = w + tap * c->groups * c->inputs;
-            int64_t i = 0;
-            for (; i + LANES <= c->depth; i += LANES) sums += *(const Vector *)(from + i) * *(const Vector *)(weights + i);
-            for (; i < c->depth; i++) rest += from[i] * weights[i];
-        }
-        *y = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7])) + rest;
-    }
+/* Each set says how to load and store the first `n` lanes of a vector, and how many sums its registers hold. */
+INLINE Floats4 load_portable(const float *from, int n) {
+    return n == 4 ? *(const Floats4 *)from : (Floats4){from[0], n > 1 ? from[1] : 0, n > 2 ? from[2] : 0};
 }
+INLINE void store_portable(float *to, Floats4 lanes, int n) { memcpy(to, &lanes, n * sizeof(float)); }
+#define SET(name) name##_portable
+#define TARGET
+#define Vector Floats4
+#define MAX_ROWS (IS_X86 ? 6 : MOST_ROWS)
+#ifdef __ARM_NEON
+#include <arm_neon.h>
+#define MULTIPLY_ADD(a, b, sum) vfmaq_f32(sum, a, b)
+#else
+#define MULTIPLY_ADD(a, b, sum) ((a) * (b) + (sum))
+#endif
+#include "contraction_loops.h"
 
-/* One channel in each group: the groups themselves fill the lanes. */
-INLINE void depthwise(const Contraction *c, const float *restrict x, const float *restrict w,
-                      float *restrict y, int accumulate) {
-    const int64_t groups = c->groups;
-    for (int64_t p = 0; p < c->positions; p++, y += groups) {
-        const float *from = x + c->starts[p];
-        int64_t g = 0;
-        for (; g + LANES <= groups; g += LANES) {
-            Vector sum = accumulate ? *(Vector *)(y + g) : (Vector){0};
-            for (int64_t tap = 0; tap < c->tap_count; tap++)
-                sum += *(const Vector *)(from + c->taps[tap] + g) * *(const Vector *)(w + tap * groups + g);
-            *(Vector *)(y + g) = sum;
-        }
-        for (; g < groups; g++) {
-            float sum = accumulate ? y[g] : 0;
-            for (int64_t tap = 0; tap < c->tap_count; tap++) sum += from[c->taps[tap] + g] * w[tap * groups + g];
-            y[g] = sum;
-        }
-    }
+#if IS_X86
+FOR_AVX2 INLINE __m256i first_lanes(int n) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
+FOR_AVX2 INLINE Floats8 load_avx2(const float *from, int n) {
+    return __builtin_constant_p(n) && n == 8 ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first_lanes(n));
+}
+FOR_AVX2 INLINE void store_avx2(float *to, Floats8 lanes, int n) {
+    if (n == 8) *(Floats8 *)to = lanes;
+    else _mm256_maskstore_ps(to, first_lanes(n), lanes);
+}
+#define SET(name) name##_avx2
+#define TARGET FOR_AVX2
+#define Vector Floats8
+#define MAX_ROWS 6
+#define MULTIPLY_ADD _mm256_fmadd_ps
+#include "contraction_loops.h"
 
-INLINE void contract_any(const Contraction *c, const float *x, const float *w, float *y, int accumulate, Ahead *ahead) {
-    if (c->inputs == 1 && c->outputs == 1) {
-        depthwise(c, x, w, y, accumulate);
-        return;
-    }
-    for (int64_t g = 0; g < c->groups; g++, x += c->inputs, w += c->inputs * c->outputs, y += c->outputs) {
-        if (c->outputs == 1 && c->depth >= 2 * LANES) {
-            dot_products(c, x, w, y, accumulate);
-            continue;
-        }
-        int64_t o = 0;
-        for (; o + 2 * LANES <= c->outputs; o += 2 * LANES) vector_tiles(c, x, w + o, y + o, 2, accumulate, ahead);
-        for (; o + LANES <= c->outputs; o += LANES) vector_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
-        for (; o + 4 <= c->outputs; o += 4) quad_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
-        for (; o + 2 <= c->outputs; o += 2) pair_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
-        for (; o < c->outputs; o++) scalar_tiles(c, x, w + o, y + o, 1, accumulate, ahead);
-    }
-}
-
-#if HAS_AVX2_KERNELS
-AVX2 static void contract_avx2(const Contraction *c, const float *x, const float *w, float *y, int accumulate, Ahead *ahead) {
-    contract_any(c, x, w, y, accumulate, ahead);
-}
+FOR_AVX512 INLINE Floats16 load_avx512(const float *from, int n) { return _mm512_maskz_loadu_ps((1 << n) - 1, from); }
+FOR_AVX512 INLINE void store_avx512(float *to, Floats16 lanes, int n) { _mm512_mask_storeu_ps(to, (1 << n) - 1, lanes); }
+#define SET(name) name##_avx512
+#define TARGET FOR_AVX512
+#define Vector Floats16
+#define MAX_ROWS MOST_ROWS
+#define MULTIPLY_ADD _mm512_fmadd_ps
+#include "contraction_loops.h"
 #endif
 
-static void contract(const Contraction *c, const float *x, const float *w, float *y, int accumulate, Ahead *ahead) {
-#if HAS_AVX2_KERNELS
-    if (use_avx2) {
-        contract_avx2(c, x, w, y, accumulate, ahead);
-        return;
-    }
+/* Wider vectors than the work can fill are slower, as more of their loads span two cache lines. */
+static Contract kernel_for(int64_t lanes) {
+#if IS_X86
+    if (instruction_set >= AVX2) return instruction_set == AVX512 && lanes > 8 ? contract_avx512 : contract_avx2;
 #endif
-    contract_any(c, x, w, y, accumulate, ahead);
+    return contract_portable;
 }

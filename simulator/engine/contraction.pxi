@@ -1,11 +1,13 @@
 # Convolutions and matrix products. Every method of the chip gives the same sums, so one kernel serves.
 
 cdef extern from "engine/contraction.h" nogil:
+    enum: MOST_ROWS
     ctypedef struct Contraction:
         const i64 *starts
         const i64 *taps
         i64 positions, tap_count, groups, inputs, outputs, depth
-    void contract(const Contraction *c, const float *x, const float *w, float *y, int accumulate, Ahead *ahead)
+    ctypedef void (*Contract)(const Contraction *, const float *, const float *, float *, int, Ahead *) noexcept nogil
+    Contract kernel_for(i64 lanes)
 
 
 cdef enum:
@@ -37,16 +39,17 @@ cdef class ContractVertices(Vertices):
     cdef i64 weights
     cdef i64 narrow_sums  # how many, unless the partial sums are floats
     cdef i64 pass_inputs
-    cdef i64 factor_bytes[FACTORS]
+    cdef Contract multiply
 
     def __cinit__(self, vertex, *rest):
         self.starts, self.taps = _window_offsets(vertex, vertex.groups * vertex.inputs)
         self.shape.starts, self.shape.positions = &self.starts[0], len(self.starts)
         self.shape.taps, self.shape.tap_count = &self.taps[0], len(self.taps)
         self.shape.groups, self.shape.inputs, self.shape.outputs = vertex.groups, vertex.inputs, vertex.outputs
-        self.shape.depth, self.factor_bytes = vertex.inputs, vertex.operand_bytes[:FACTORS]
+        self.shape.depth = vertex.inputs
+        self.multiply = kernel_for(vertex.outputs if vertex.outputs > 1 else vertex.groups * vertex.inputs)
         self.accumulates, self.itemsize, self.is_signed = vertex.accumulates, vertex.dtype.itemsize, vertex.dtype.kind == "i"
-        self.activations, self.weights = self.factor_bytes[0] // self.itemsize, self.factor_bytes[1] // self.itemsize
+        self.activations, self.weights = self.operand_bytes[0] // self.itemsize, self.operand_bytes[1] // self.itemsize
         self.is_float, self.scale = vertex.dtype.kind == "f", 2.0**vertex.exponent
         self.form, self.sums_form = format_of(vertex.dtype), format_of(vertex.partials)
         if vertex.partials.name != "float32":
@@ -62,7 +65,6 @@ cdef class ContractVertices(Vertices):
         cdef bint accumulate = self.accumulates and trip > 0
         cdef float *wide
         cdef i64 index
-        self.look_ahead(unit + 1, trip, &scratch.ahead)
         if self.itemsize < 4:
             if not reserve(&scratch.registers, (self.activations + self.weights + self.narrow_sums) * 4):
                 return False
@@ -79,15 +81,19 @@ cdef class ContractVertices(Vertices):
         if self.narrow_sums:
             self.pass_by_pass(x, w, w + self.weights, y, accumulate, scratch)
         else:
-            contract(&self.shape, x, w, <float *>y, accumulate, &scratch.ahead)
+            self.multiply(&self.shape, x, w, <float *>y, accumulate, &scratch.ahead)
         return True
 
-    cdef inline void look_ahead(self, i64 unit, i64 trip, Ahead *ahead) noexcept nogil:
+    cdef void prepare(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
+        """Many products leave time to fetch the next operands bit by bit."""
         cdef int port
-        ahead.count = FACTORS if unit < self.units else 0
-        for port in range(ahead.count):
-            ahead.next[port] = self.operand(unit, trip, port)
-            ahead.end[port] = ahead.next[port] + self.factor_bytes[port]
+        if self.shape.outputs == 1 or self.shape.positions <= MOST_ROWS:
+            Vertices.prepare(self, unit, trip, scratch)
+            return
+        scratch.ahead.count = OPERANDS
+        for port in range(OPERANDS):
+            scratch.ahead.next[OPERANDS - 1 - port] = self.operand(unit, trip, port)
+            scratch.ahead.end[OPERANDS - 1 - port] = self.operand(unit, trip, port) + self.operand_bytes[port]
 
     cdef void pass_by_pass(
         self, float *x, float *w, float *sums, char *y, bint accumulate, Scratch *scratch
@@ -105,7 +111,7 @@ cdef class ContractVertices(Vertices):
                 one.depth = min(self.pass_inputs, one.inputs - first)
                 if is_half:
                     as_lanes(&self.sums_form, y, <char *>sums, self.narrow_sums)
-                contract(&one, x + first, w + tap * tap_weights + first * one.outputs, sums, is_half, &scratch.ahead)
+                self.multiply(&one, x + first, w + tap * tap_weights + first * one.outputs, sums, is_half, &scratch.ahead)
                 if is_half:
                     put_lanes(&self.sums_form, y, <char *>sums, self.narrow_sums, scratch)
                 else:

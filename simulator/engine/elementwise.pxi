@@ -18,18 +18,23 @@ cdef void gather(Register *operand, const char *memory, i64 first, i64 n, char *
     """Elements `first` to `first + n` of a broadcast. Past the block's end it starts again."""
     cdef i64 counters[MAX_RANK]
     cdef int last = operand.rank - 1, axis
-    cdef i64 size = operand.form.itemsize, offset = 0, length
+    cdef i64 size = operand.form.itemsize, offset = 0, length, rows
+    cdef int moved
     for axis in range(last, -1, -1):
-        counters[axis], first = first % operand.sizes[axis], first // operand.sizes[axis]
+        counters[axis] = first
+        first = take_digit(&counters[axis], operand.sizes[axis])
         offset += counters[axis] * operand.strides[axis]
     while n:
-        length = min(n, operand.sizes[last] - counters[last])
-        if operand.strides[last]:
-            copy_row(to, memory + offset * size, length * size, 1, 0, 0)
-        else:
+        moved, length, rows = last, min(n, operand.sizes[last] - counters[last]), 1
+        if not operand.strides[last]:
             copy_row(to, memory + offset * size, size, length, size, 0)
-        to, n = to + length * size, n - length
-        for axis in range(last, -1, -1):
+        else:
+            if last and length == operand.sizes[last]:  # a whole row, which the axis before repeats
+                moved, rows = last - 1, min(n // length, operand.sizes[last - 1] - counters[last - 1])
+            copy_row(to, memory + offset * size, length * size, rows, length * size, 0)
+        to, n = to + rows * length * size, n - rows * length
+        length = length if moved == last else rows
+        for axis in range(moved, -1, -1):
             counters[axis] += length
             offset += length * operand.strides[axis]
             if counters[axis] < operand.sizes[axis]:

@@ -1,7 +1,8 @@
 # Moves the bytes of a transfer.
 
 cdef enum:
-    ROWS_AHEAD = 8
+    PREFETCHED_ROWS = 64
+    PREFETCHED_RUN_BYTES = 1024
 
 
 cdef inline void copy_runs(
@@ -70,67 +71,6 @@ cdef class Fills:
         return source_piece < 0 and not self.is_written[self.index(source_piece)]
 
 
-cdef struct Row:
-    # Some runs at equal steps. Offsets, lengths and steps count elements.
-    int32_t source_piece, destination_shard
-    int32_t source, destination
-    int32_t length, count
-    int32_t source_step, destination_step
-
-
-@cython.final
-cdef class RouteCache:
-    """The rows of a route between tiles, kept from its first walk, which costs more than small copies do."""
-
-    cdef Row **rows  # for each unit, or NULL
-    cdef i64[::1] counts
-    cdef i64 units
-    cdef i64[::1] allowance  # its one element is the bytes that all routes may still take
-
-    def __cinit__(self, Route route, allowance):
-        self.counts, self.allowance = np.zeros(route.units, np.int64), allowance
-        self.rows = <Row **>calloc(route.units, sizeof(Row *))
-        if self.rows == NULL:
-            raise MemoryError
-        self.units = route.units
-
-    def __dealloc__(self):
-        for unit in range(self.units):
-            free(self.rows[unit])
-        free(self.rows)
-
-    cdef void keep(self, Route route, i64 unit, i64 *boxes, i64 count) noexcept nogil:
-        cdef Runs runs
-        cdef i64 counters[MAX_RANK]
-        cdef i64 width = EXTENTS + route.rank, total = 0, size, index, source, to
-        cdef i64 *box
-        cdef Row *row
-        if route.shifts or self.counts[unit]:
-            return
-        for index in range(count):
-            find_runs(route, boxes + index * width, &runs)
-            total += runs.total // runs.count[0]
-        self.counts[unit] = total
-        size = total * sizeof(Row)
-        if atomic_add(&self.allowance[0], -size) < size:
-            atomic_add(&self.allowance[0], size)
-            return
-        row = self.rows[unit] = <Row *>malloc(size)
-        for index in range(count if row != NULL else 0):
-            box = boxes + index * width
-            source, to = box[SOURCE_OFFSET], box[DESTINATION_OFFSET]
-            find_runs(route, box, &runs)
-            memset(counters, 0, runs.loops * sizeof(i64))
-            while True:
-                row[0] = Row(
-                    box[SOURCE_PIECE], box[DESTINATION_SHARD], source, to,
-                    runs.length, runs.count[0], runs.source_step[0], runs.destination_step[0],
-                )
-                row += 1
-                if not next_row(&runs, counters, &source, &to):
-                    break
-
-
 @cython.final
 cdef class Move(Task):
     """One transfer. The addresses are the host's, of every piece at either end."""
@@ -140,18 +80,40 @@ cdef class Move(Task):
     cdef RouteCache cache
     cdef i64 itemsize
     cdef const i64[::1] sources
-    cdef const i64[:, ::1] destinations  # a multicast block's other receivers may be left to a `LateMulticast`
+    cdef const i64[:, ::1] destinations
 
     def __cinit__(self, Route route, Fills fills, itemsize, sources, destinations, RouteCache cache=None):
         self.route, self.fills, self.itemsize, self.cache = route, fills, itemsize, cache
         self.sources, self.destinations = sources, destinations
         self.units = route.units
 
+    cdef void prepare(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
+        cdef Walked *walked = self.walked(unit)
+        cdef i64 block = unit // self.route.slabs, index, size
+        cdef Row *row
+        if walked == NULL:
+            return
+        if unit + 1 < self.units and self.walked(unit + 1) != NULL:
+            prefetch(<char *>self.walked(unit + 1), PREFETCHED_RUN_BYTES)
+        for index in range(min(walked.row_count, PREFETCHED_ROWS)):
+            row = &walked.rows[index]
+            if row.source_piece >= 0:
+                size = min(row.length * self.itemsize, PREFETCHED_RUN_BYTES)
+                prefetch(<char *>self.sources[row.source_piece] + row.source * self.itemsize, size)
+                prefetch(<char *>self.destinations[row.destination_shard, block] + row.destination * self.itemsize, size)
+
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
+        cdef Walked *walked = self.walked(unit)
         cdef i64 block = unit // self.route.slabs, count, index
         cdef i64 *boxes
-        if self.cache is not None and self.cache.rows[unit] != NULL:
-            self.move_rows(self.cache.rows[unit], self.cache.counts[unit], block)
+        if walked != NULL:
+            self.move_rows(walked.rows, walked.row_count, block)
+            if self.itemsize == 4:
+                self.move_elements(walked, block, 4)
+            elif self.itemsize == 2:
+                self.move_elements(walked, block, 2)
+            else:
+                self.move_elements(walked, block, self.itemsize)
         else:
             count = self.route.walk(unit, trip, scratch)
             if count < 0:
@@ -165,18 +127,29 @@ cdef class Move(Task):
             self.multicast(block, unit % self.route.slabs)
         return True
 
+    cdef inline Walked *walked(self, i64 unit) noexcept nogil:
+        return NULL if self.cache is None else self.cache.walked(unit)
+
     cdef inline void move_rows(self, Row *rows, i64 count, i64 block) noexcept nogil:
         cdef i64 index
         cdef Row *row
         for index in range(count):
-            # The sources lie far apart, so the host's memory is asked for them well before they are needed.
-            row = &rows[min(index + ROWS_AHEAD, count - 1)]
-            if row.source_piece >= 0:
-                prefetch(<char *>self.sources[row.source_piece] + row.source * self.itemsize)
             row = &rows[index]
             self.move_row(
                 row.source_piece, <char *>self.destinations[row.destination_shard, block], row.source,
                 row.destination, row.length, row.count, row.source_step, row.destination_step,
+            )
+
+    cdef inline void move_elements(self, Walked *walked, i64 block, i64 size) noexcept nogil:
+        cdef const i64 *sources = &self.sources[0]
+        cdef const i64 *destinations = &self.destinations[0, block]
+        cdef i64 blocks = self.destinations.shape[1]
+        cdef Element element
+        for element in walked.elements[: walked.element_count]:
+            memcpy(
+                <char *>destinations[element.destination_shard * blocks] + element.destination * size,
+                <const char *>sources[element.source_piece] + element.source * size,
+                size,
             )
 
     cdef inline void move_box(self, i64 *box, i64 block) noexcept nogil:

@@ -25,15 +25,15 @@ INLINE uint16_t float_to_half(float value) {
     return sign | (given.bits - 0x38000000 + 0xfff + (given.bits >> 13 & 1)) >> 13;
 }
 
-#if HAS_AVX2_KERNELS
-AVX2 static int64_t widen_halves_avx2(float *to, const uint16_t *from, int64_t n) {
+#if IS_X86
+FOR_AVX2 static int64_t widen_halves_avx2(float *to, const uint16_t *from, int64_t n) {
     int64_t i = 0;
     for (; i + 8 <= n; i += 8)
         _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(from + i))));
     return i;
 }
 
-AVX2 static int64_t narrow_to_halves_avx2(uint16_t *to, const float *from, int64_t n) {
+FOR_AVX2 static int64_t narrow_to_halves_avx2(uint16_t *to, const float *from, int64_t n) {
     int64_t i = 0;
     for (; i + 8 <= n; i += 8)
         _mm_storeu_si128((__m128i *)(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), 0));
@@ -43,16 +43,16 @@ AVX2 static int64_t narrow_to_halves_avx2(uint16_t *to, const float *from, int64
 
 static void widen_halves(float *to, const uint16_t *from, int64_t n) {
     int64_t i = 0;
-#if HAS_AVX2_KERNELS
-    if (use_avx2) i = widen_halves_avx2(to, from, n);
+#if IS_X86
+    if (instruction_set >= AVX2) i = widen_halves_avx2(to, from, n);
 #endif
     for (; i < n; i++) to[i] = half_to_float(from[i]);
 }
 
 static void narrow_to_halves(uint16_t *to, const float *from, int64_t n) {
     int64_t i = 0;
-#if HAS_AVX2_KERNELS
-    if (use_avx2) i = narrow_to_halves_avx2(to, from, n);
+#if IS_X86
+    if (instruction_set >= AVX2) i = narrow_to_halves_avx2(to, from, n);
 #endif
     for (; i < n; i++) to[i] = float_to_half(from[i]);
 }

@@ -10,7 +10,7 @@
 #define STRIP 256 /* lanes in a register */
 
 typedef void (*LaneOp)(void *to, const void *first, const void *second, const void *third, int64_t n);
-typedef struct { const char *name; LaneOp portable, avx2; } NamedOp;
+typedef struct { const char *name; LaneOp kernels[INSTRUCTION_SETS]; } NamedOp;
 
 #define WRAP(operator) (int64_t)((uint64_t)a operator (uint64_t)b)
 
@@ -172,7 +172,16 @@ INLINE int64_t sort_key(float value) {
             ((Result *)to)[i] = (expression); \
         } \
     }
-#define DEFINE_OP(name, ...) DEFINE_LOOP(lane_##name, __VA_ARGS__) AVX2_UNFUSED DEFINE_LOOP(avx2_##name, __VA_ARGS__)
+#if IS_X86
+#define DEFINE_OP(name, ...) \
+    DEFINE_LOOP(portable_##name, __VA_ARGS__) \
+    FOR_AVX2 DEFINE_LOOP(avx2_##name, __VA_ARGS__) \
+    FOR_AVX512 DEFINE_LOOP(avx512_##name, __VA_ARGS__)
+#define NAME_OP(name, ...) {#name, {portable_##name, avx2_##name, avx512_##name}},
+#else
+#define DEFINE_OP(name, ...) DEFINE_LOOP(portable_##name, __VA_ARGS__)
+#define NAME_OP(name, ...) {#name, {portable_##name}},
+#endif
 LANE_OPS(DEFINE_OP)
 
 static void load_float16(void *to, const void *from, const void *b, const void *c, int64_t n) {
@@ -183,10 +192,9 @@ static void store_float16(void *to, const void *from, const void *b, const void 
     narrow_to_halves(to, from, n);
 }
 
-#define NAME_OP(name, ...) {#name, lane_##name, avx2_##name},
 static const NamedOp lane_ops[] = {
     LANE_OPS(NAME_OP)
-    {"load_float16", load_float16, load_float16},
-    {"store_float16", store_float16, store_float16},
-    {NULL, NULL, NULL},
+    {"load_float16", {load_float16, load_float16, load_float16}},
+    {"store_float16", {store_float16, store_float16, store_float16}},
+    {NULL},
 };

@@ -97,7 +97,7 @@ cdef class Route:
     cdef i64 shift[MAX_RANK]
     cdef i64 block_size
     cdef i64 pieces  # into which a destination block is cut
-    cdef i64 slabs
+    cdef readonly i64 slabs
     cdef i64 slab
     cdef i64 units
     cdef bint shifts

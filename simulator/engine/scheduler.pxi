@@ -5,20 +5,24 @@ cdef extern from "engine/threads.h" nogil:
     i64 atomic_get(i64 *counter)
     double seconds_now()
     int sched_yield()
-    void prefetch "__builtin_prefetch" (const void *address)
+
+cdef extern from "engine/cpu.h" nogil:
+    void prefetch(const char *first, i64 size)
 
 cdef extern from "engine/half.h" nogil:
     uint64_t next_random(uint64_t *state)
 
 cdef extern from "engine/contraction.h" nogil:
-    enum: FACTORS
+    enum: OPERANDS
     ctypedef struct Ahead:
-        const char *next[FACTORS]
-        const char *end[FACTORS]
+        const char *next[OPERANDS]
+        const char *end[OPERANDS]
         int count
 
 cdef enum:
-    CLAIMS_PER_TASK = 64  # few enough to be cheap, enough to even out the threads
+    # A thread claims a share of the clusters that are left. Large claims are cheap, and small ones even out the end.
+    CLAIMS_PER_THREAD = 3
+    SMALLEST_SHARE = 128
 
 cdef double SIGNAL_SECONDS = 0.05
 
@@ -61,6 +65,29 @@ cdef class Task:
     cdef i64 units
     cdef public bint has_trapped
     cdef public i64 bad_index  # at which it trapped
+    cdef const i64[::1] order  # of the units, cluster after cluster
+    cdef const i64[::1] cluster_starts  # of each cluster in that order, and the end
+    cdef bint is_clustered  # or else each unit is a cluster
+    cdef readonly bint follows
+
+    def set_clusters(self, order, starts, follows):
+        """A task that `follows` may start on a cluster of tiles as soon as the one before has done that cluster."""
+        self.order, self.cluster_starts, self.is_clustered, self.follows = order, starts, True, follows
+
+    @cython.final
+    cdef inline i64 cluster_count(self) noexcept nogil:
+        return self.cluster_starts.shape[0] - 1 if self.is_clustered else self.units
+
+    @cython.final
+    cdef inline i64 start_of(self, i64 cluster) noexcept nogil:
+        return self.cluster_starts[cluster] if self.is_clustered else cluster
+
+    @cython.final
+    cdef inline i64 unit_at(self, i64 position) noexcept nogil:
+        return self.order[position] if self.is_clustered else position
+
+    cdef void prepare(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
+        """Tiles lie far apart on the host, so its memory is asked for a unit's bytes while the one before runs."""
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         """False if it trapped, or the host ran out of memory."""
@@ -80,18 +107,20 @@ cdef struct Entry:
     char own_cache_line[32]
 
 
+@cython.final
 cdef class _Run:
     cdef Entry *entries
     cdef i64 count
+    cdef i64 threads
     cdef i64 stopped
     cdef i64 failed
     cdef bint rounds_stochastically
     cdef uint64_t seed
     cdef uint64_t iteration_seed
 
-    def __cinit__(self, list tasks, seed, rounds_stochastically, iteration_seed):
+    def __cinit__(self, list tasks, threads, seed, rounds_stochastically, iteration_seed):
         self.rounds_stochastically, self.seed, self.iteration_seed = rounds_stochastically, seed, iteration_seed
-        self.count = len(tasks)
+        self.count, self.threads = len(tasks), threads
         self.entries = <Entry *>calloc(self.count + 1, sizeof(Entry))
         if self.entries == NULL:
             raise MemoryError
@@ -104,39 +133,63 @@ cdef class _Run:
 
     def work(self, bint watches_signals):
         cdef Scratch scratch
-        cdef i64 index
+        cdef i64 first = 0, end
         cdef double next_watch = seconds_now() + SIGNAL_SECONDS
         memset(&scratch, 0, sizeof(scratch))
         scratch.rounds_stochastically, scratch.iteration_seed = self.rounds_stochastically, self.iteration_seed
         try:
             with nogil:
-                for index in range(self.count):
-                    self.share(&self.entries[index], &scratch, &next_watch if watches_signals else NULL)
+                while first < self.count:
+                    end = first + 1
+                    while end < self.count and (<Task>self.entries[end].task).follows:
+                        end += 1
+                    self.share(first, end, &scratch, &next_watch if watches_signals else NULL)
+                    first = end
         finally:
             release(&scratch)
 
-    cdef int share(self, Entry *entry, Scratch *scratch, double *next_watch) except -1 nogil:
-        cdef i64 units = (<Task>entry.task).units
-        cdef i64 batch = units // CLAIMS_PER_TASK + 1
-        cdef i64 first, last, unit
-        while atomic_get(&entry.finished) < units and not atomic_get(&self.stopped):
+    cdef int share(self, i64 first, i64 end, Scratch *scratch, double *next_watch) except -1 nogil:
+        """Claims clusters of tiles, and takes each through some entries, until all are done."""
+        cdef Entry *entry = &self.entries[first]
+        cdef i64 clusters = (<Task>entry.task).cluster_count()
+        cdef i64 left, batch, claimed, last, cluster, index
+        while atomic_get(&entry.finished) < clusters and not atomic_get(&self.stopped):
             if next_watch != NULL and seconds_now() > next_watch[0]:
                 next_watch[0] = seconds_now() + SIGNAL_SECONDS
                 with gil:
                     PyErr_CheckSignals()
-            if atomic_get(&entry.claimed) >= units:
+            left = clusters - atomic_get(&entry.claimed)
+            if left <= 0:
                 sched_yield()
                 continue
-            first = atomic_add(&entry.claimed, batch)
-            last = max(first, min(first + batch, units))
-            for unit in range(first, last):
-                # Each unit has its own random sequence, so the thread that takes it makes no difference.
-                scratch.rng_state = mixed(mixed(self.seed, entry - self.entries), unit)
-                if not (<Task>entry.task).perform(unit, entry.trip, scratch):
-                    atomic_add(&self.failed, 1)
-                    atomic_add(&self.stopped, 1)
-            atomic_add(&entry.finished, last - first)
+            batch = max(left // (CLAIMS_PER_THREAD * self.threads), clusters // SMALLEST_SHARE) + 1
+            claimed = atomic_add(&entry.claimed, batch)
+            last = max(claimed, min(claimed + batch, clusters))
+            if end == first + 1:
+                self.perform(first, claimed, last, scratch)
+            else:
+                for cluster in range(claimed, last):
+                    for index in range(first, end):
+                        self.perform(index, cluster, cluster + 1, scratch)
+            atomic_add(&entry.finished, last - claimed)
         return 0
+
+    cdef inline void perform(self, i64 index, i64 first, i64 last, Scratch *scratch) noexcept nogil:
+        """An entry's units on some clusters."""
+        cdef PyObject *task = self.entries[index].task
+        cdef i64 trip = self.entries[index].trip, position, unit
+        cdef uint64_t seed = mixed(self.seed, index)
+        for position in range((<Task>task).start_of(first), (<Task>task).start_of(last)):
+            if atomic_get(&self.stopped):
+                return
+            if position + 1 < (<Task>task).units and not (<Task>task).follows:
+                (<Task>task).prepare((<Task>task).unit_at(position + 1), trip, scratch)
+            # Each unit has its own random sequence, so the thread that takes it makes no difference.
+            unit = (<Task>task).unit_at(position)
+            scratch.rng_state = mixed(seed, unit)
+            if not (<Task>task).perform(unit, trip, scratch):
+                atomic_add(&self.failed, 1)
+                atomic_add(&self.stopped, 1)
 
 
 def run(list tasks, int threads, seed=0, rounds_stochastically=False, iteration_seed=0):
@@ -144,7 +197,7 @@ def run(list tasks, int threads, seed=0, rounds_stochastically=False, iteration_
 
     Ctrl-C stops it between units of work.
     """
-    cdef _Run job = _Run(tasks, seed, rounds_stochastically, iteration_seed)
+    cdef _Run job = _Run(tasks, threads, seed, rounds_stochastically, iteration_seed)
     helpers = []
     try:
         for _ in range(threads - 1):

@@ -5,30 +5,32 @@ cdef extern from "engine/lanes.h" nogil:
     ctypedef void (*LaneOp)(void *to, const void *a, const void *b, const void *c, i64 n) noexcept nogil
     ctypedef struct NamedOp:
         const char *name
-        LaneOp portable, avx2
+        LaneOp *kernels
     const NamedOp *lane_ops
-    int use_avx2
-    int cpu_has_avx2()
+    int instruction_set
+    int best_instruction_set()
     void narrow_stochastically(uint16_t *to, const float *source, i64 n, uint64_t *state)
     void narrow_to_bfloats_stochastically(uint16_t *to, const float *source, i64 n, uint64_t *state)
 
 cdef enum:
     REGISTER_BYTES = STRIP * 8
+    PREFETCHED_BYTES = 8192  # of an operand. After so many, the host's CPU has noticed the stream by itself
 
-use_avx2 = cpu_has_avx2()
+instruction_set = best_instruction_set()
+KERNEL_SETS = ("portable", "avx2", "avx512")[: instruction_set + 1]  # that this CPU can run, the fastest last
 
 
-def use_portable_kernels(bint portable):
-    """For tests: from the next load on, run the kernels that every CPU has, whatever this one offers."""
-    global use_avx2
-    use_avx2 = cpu_has_avx2() and not portable
+def use_kernels(str name):
+    """For tests. It holds from the next load on."""
+    global instruction_set
+    instruction_set = KERNEL_SETS.index(name)
 
 
 cdef LaneOp lane_op(str name) except NULL:
     cdef int index = 0
     while lane_ops[index].name != NULL:
         if lane_ops[index].name.decode() == name:
-            return lane_ops[index].avx2 if use_avx2 else lane_ops[index].portable
+            return lane_ops[index].kernels[instruction_set]
         index += 1
     raise KeyError(f"the engine has no op {name}")
 
@@ -92,12 +94,19 @@ cdef class Vertices(Task):
 
     cdef const i64[:, ::1] addresses
     cdef const i64[::1] trip_strides
+    cdef const i64[::1] operand_bytes
 
     def __cinit__(self, vertex, addresses, trip_strides, *rest):
         self.addresses, self.trip_strides, self.units = addresses, trip_strides, len(addresses)
+        self.operand_bytes = np.array(vertex.operand_bytes, np.int64)
 
     cdef inline char *operand(self, i64 unit, i64 trip, i64 index) noexcept nogil:
         return <char *>self.addresses[unit, index] + trip * self.trip_strides[index]
+
+    cdef void prepare(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
+        cdef i64 index
+        for index in range(self.addresses.shape[1]):
+            prefetch(self.operand(unit, trip, index), min(self.operand_bytes[index], PREFETCHED_BYTES))
 
 
 cdef class LateMulticast(Task):
@@ -107,18 +116,20 @@ cdef class LateMulticast(Task):
     """
 
     cdef Vertices vertices
-    cdef const i64[:, :, ::1] blocks  # for each unit and operand: its address, the first receiver's, and the size
+    cdef const i64[:, :, ::1] blocks  # for each unit and operand: its address, that of the bytes in flight, and the size
 
     def __cinit__(self, Vertices vertices, blocks):
         self.vertices, self.blocks, self.units = vertices, blocks, vertices.units
+
+    cdef void prepare(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
+        self.vertices.prepare(unit, trip, scratch)
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         cdef const i64 *block
         cdef i64 operand
         for operand in range(self.blocks.shape[1]):
             block = &self.blocks[unit, operand, 0]
-            if block[0] != block[1]:
-                memcpy(<char *>block[0], <const char *>block[1], block[2])
+            memcpy(<char *>block[0], <const char *>block[1], block[2])
         return self.vertices.perform(unit, trip, scratch)
 
 

@@ -31,7 +31,7 @@ def outcome():
 def test_another_process_gets_the_same_figures_and_bits(pytestconfig):
     code = (
         "import json, runtime.test_executor as tests; from tilesim.simulator import _engine;"
-        f"_engine.use_portable_kernels({pytestconfig.getoption('--portable-kernels')});"
+        f"_engine.use_kernels({pytestconfig.getoption('--kernels')!r});"
         "print(json.dumps(tests.outcome()))"
     )
     tests = Path(__file__).parents[1]

@@ -21,24 +21,35 @@ from tilesim.tiles.program.vector_program import Instruction, VectorProgram
 from tilesim.tiles.program.vertices import Map
 
 
-@pytest.fixture(params=[False, True], ids=["simd", "portable"])
+@pytest.fixture(params=_engine.KERNEL_SETS)
 def _kernels(request):
-    _engine.use_portable_kernels(request.param)
-    yield
-    _engine.use_portable_kernels(False)
+    _engine.use_kernels(request.param)
 
 
 @pytest.mark.usefixtures("_kernels")
-def test_both_sets_of_kernels_equal_torch():
+def test_every_set_of_kernels_equals_torch():
     model = nn.Sequential(nn.Conv2d(5, 27, 3), nn.Conv2d(27, 27, 3, groups=27), nn.Conv2d(27, 9, 1, groups=3))
     check(model, torch.randn(2, 5, 11, 9), options=chip(2))
 
 
 @pytest.mark.usefixtures("_kernels")
-@pytest.mark.parametrize("outputs", [1, 2, 3, 6, 7, 15, 31])
+@pytest.mark.parametrize("outputs", [1, 2, 3, 6, 7, 15, 31, 55])
 def test_every_width_of_a_tile_of_sums_equals_torch(outputs):
     check(nn.Linear(37, outputs), torch.randn(9, 37), options=chip(1))
     check(nn.Conv2d(2 * 19, 2 * outputs, 2, groups=2), torch.randn(1, 2 * 19, 4, 5), options=chip(1))
+    check(nn.Linear(37, outputs), torch.randn(1, 37), options=chip(1))
+
+
+@pytest.mark.usefixtures("_kernels")
+@pytest.mark.parametrize("dtype", [torch.float, torch.half])
+@pytest.mark.parametrize(("groups", "inputs"), [(21, 1), (7, 3), (3, 9), (2, 35)])
+def test_groups_with_one_output_equal_torch(groups, inputs, dtype):
+    model = nn.Conv2d(groups * inputs, groups, 3, groups=groups).to(dtype)
+    model.weight.copy_(torch.randint(-1, 2, model.weight.shape))
+    model.bias.zero_()
+    x, options = torch.randint(-2, 3, (1, groups * inputs, 5, 9)).to(dtype), chip(2)
+    options.Precision.setPartialsType(dtype)
+    assert torch.equal(tilesim.inferenceModel(model, options)(x), model(x))
 
 
 @pytest.mark.parametrize("proportion", [0.6, 0.001], ids=["at once", "in a loop"])
@@ -58,18 +69,36 @@ def test_late_multicasts_leave_the_same_bytes_as_plain_ones(proportion, monkeypa
     np.testing.assert_array_equal(late, plain)
 
 
-def test_both_sets_of_elementwise_kernels_give_the_same_bits():
+@pytest.mark.parametrize("proportion", [0.6, 0.001], ids=["at once", "in a loop"])
+def test_tiles_that_run_by_cluster_leave_the_same_bytes_as_in_step(proportion, monkeypatch):
+    model, x = nn.Sequential(nn.Linear(300, 200), nn.GELU(), nn.LayerNorm(200)).half(), torch.randn(20, 300)
+    options = chip(190, proportion).randomSeed(1)
+    options.Precision.enableStochasticRounding(True)
+
+    def memory():
+        executor = tilesim.inferenceModel(model, options)
+        for _ in range(2):  # the second finds its routes cached
+            executor(x.half())
+        steps = executor._device.copies[0]._tasks.of_step.values()
+        has_clusters = any(isinstance(task, _engine.Move) and task.follows for own in steps for task in own)
+        return has_clusters, np.stack([executor.sram(tile) for tile in range(190)])
+
+    has_clusters, clustered = memory()
+    monkeypatch.setattr(tasks.Clusters, "runs", lambda *_: ())
+    still_has_clusters, plain = memory()
+    assert (has_clusters, still_has_clusters) == (True, False)
+    np.testing.assert_array_equal(clustered, plain)
+
+
+def test_all_sets_of_elementwise_kernels_give_the_same_bits():
     def model(x):
         return x.exp(), x.tanh(), x.erf(), x.sigmoid(), x.round(), x.floor(), x % 0.3, x.long() * 3
 
     x, results = torch.randn(1001) * 5, []
-    try:
-        for portable in (True, False):
-            _engine.use_portable_kernels(portable)
-            results.append(tilesim.inferenceModel(model, chip(2))(x))
-    finally:
-        _engine.use_portable_kernels(False)
-    torch.testing.assert_close(*results, rtol=0, atol=0)
+    for name in _engine.KERNEL_SETS:
+        _engine.use_kernels(name)
+        results.append(tilesim.inferenceModel(model, chip(2))(x))
+        torch.testing.assert_close(results[-1], results[0], rtol=0, atol=0)
 
 
 @pytest.mark.usefixtures("_kernels")
