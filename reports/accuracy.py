@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from .evidence import BY_KIND, MEMORY_MARGIN
 from .ops import CHIP_PHASES, role, row_by_step, rows, runs_in_call
-from .text import Data, group_size
+from .text import Data, group_size, listing
 
 _LISTED_CHANGES = 4
 
@@ -91,10 +91,8 @@ def changed_target_note(data: Data) -> str:
     """Empty for a preset."""
     if not (names := list(data["target"].get("changes", ()))):
         return ""
-    if len(names) > _LISTED_CHANGES + 1:
-        names[_LISTED_CHANGES:] = [f"and {len(names) - _LISTED_CHANGES} more"]
     preset = data["target"].get("preset") or "its preset"
-    return f"No figures cover this chip's changes to {preset}: {', '.join(names)}."
+    return f"No figures cover this chip's changes to {preset}: {listing(names, _LISTED_CHANGES)}."
 
 
 def close_note(data: Data) -> str:

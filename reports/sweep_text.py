@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .pareto import fastest, generates, speed_text
-from .text import Data, counted, duration, energy, printable, rate, size, table, verdict
+from .text import Data, counted, duration, energy, listing, printable, rate, size, table, verdict
 
-_LISTED_POINTS = 8
 _OF_SAMPLES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "Samples/s": ("samples_per_second", rate),
     "Call": ("seconds", duration),
@@ -71,11 +70,7 @@ def _points_by_text(texts: Iterable[str | None]) -> dict[str, str]:
     for number, text in enumerate(texts, 1):
         if text:
             numbers.setdefault(text, []).append(f"#{number}")
-    return {
-        text: ", ".join(own[:_LISTED_POINTS])
-        + f" and {len(own) - _LISTED_POINTS} more" * (len(own) > _LISTED_POINTS)
-        for text, own in numbers.items()
-    }
+    return {text: listing(own) for text, own in numbers.items()}
 
 
 def _changes(axes: Sequence[str], rows: Sequence[Data]) -> str:

@@ -13,7 +13,7 @@ from ...compiler.frontend import Arguments, CapturedModel, model_lock, owner_of
 from ...compiler.ir.training import LOSS_SCALE, LOSS_SCALE_FACTOR, Training
 from ...compiler.notes import random_origins
 from ...compiler.request import CompileRequest
-from ...reports.text import counted
+from ...reports.text import counted, listing
 from ...tiles.errors import Error
 from ...tiles.origin import Origin
 from ..compilation import CompiledFromModel
@@ -139,20 +139,15 @@ def _widened(tolerance: Tolerance, expected: torch.Tensor, nudged: Sequence[torc
 def _rounding_note(excused: Sequence[str]) -> list[str]:
     if not excused:
         return []
-    return [
-        f"Beyond the usual tolerance, but within the CPU's own sensitivity to rounding: {_some(excused)}."
-    ]
-
-
-def _some(names: Sequence[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+    names = listing(excused, 1)
+    return [f"Beyond the usual tolerance, but within the CPU's own sensitivity to rounding: {names}."]
 
 
 def _notes(draws: Sequence[Origin], expected: Sequence[torch.Tensor], scale: float) -> list[str]:
     notes = []
     if paths := list(dict.fromkeys(origin.module or "the model itself" for origin in draws)):
         notes.append(
-            f"Dropout was off on both sides, as the tiles draw other numbers: {_some(paths)} ran in "
+            f"Dropout was off on both sides, as the tiles draw other numbers: {listing(paths, 1)} ran in "
             "eval mode."
         )
     if not all(x.isfinite().all() for x in expected):

@@ -83,7 +83,7 @@ def test_a_changed_chip_is_named_with_its_changes(preset, changes, listed):
         POOL, IMAGE, options=tilesim.Options().setTarget(tilesim.Target.load(preset).replace(**changes))
     )
     assert (data["target"]["preset"], data["target"]["changes"]) == (preset, listed)
-    assert (f"changes to {preset}: {', '.join(listed)}" in summary(data)) == bool(listed)
+    assert (f"changes to {preset}: {' and '.join(listed)}" in summary(data)) == bool(listed)
 
 
 def test_every_report_names_all_changes_with_their_values():
