@@ -16,9 +16,8 @@ from . import optim
 from .compilation import CompiledFromModel
 from .execution.device import States
 from .execution.loaded import AbsentModel
-from .execution.training import DEFAULT_RATE, TrainingExecutor
+from .execution.training import DEFAULT_RATE, TrainingExecutor, refuse_other_options
 from .options.options import Options
-from .options.settings import settings_of
 
 OPTIMIZERS: dict[str, Callable[[ParamsT], optim.Optimizer]] = {
     "sgd": partial(optim.SGD, lr=DEFAULT_RATE),
@@ -46,7 +45,7 @@ class Trainer:
 
     @property
     def settings(self) -> Settings:
-        return settings_of(self.executor.options, None, self.optimizer)
+        return self.executor._settings()
 
     def compiled(self, arguments: Arguments) -> CompiledFromModel:
         """The executor keeps it for its next call."""
@@ -63,8 +62,7 @@ def trainer_of(model: Any, options: Options | None) -> Trainer | None:
     """None for anything but a training executor."""
     if not isinstance(model, TrainingExecutor):
         return None
-    if options is not None:
-        raise Error("A training executor has its own options. Wrap its model again to try others.")
+    refuse_other_options(options)
     if isinstance(model.model, AbsentModel):
         raise Error("This executor comes from a file, and has no Python model. Use trainingModel on that.")
     return Trainer(model)

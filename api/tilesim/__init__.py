@@ -45,8 +45,8 @@ _HOMES = {
     "cond": "runtime.annotations.control",
     "dynamic_slice": "runtime.annotations.control",
     "dynamic_update": "runtime.annotations.control",
-    "estimate": "runtime.execution.executor",
-    "estimate_generation": "runtime.execution.executor",
+    "estimate": "runtime.execution.estimates",
+    "estimate_generation": "runtime.execution.estimates",
     "for_loop": "runtime.annotations.control",
     "identity_loss": "runtime.annotations.training",
     "inferenceModel": "runtime.execution.executor",
@@ -99,9 +99,9 @@ if _TYPE_CHECKING:
     from tilesim.runtime.delegate.lowering import to_backend as to_backend
     from tilesim.runtime.delegate.run_op import lowered_profile as lowered_profile
     from tilesim.runtime.dynamo import torch_compile_profiles as torch_compile_profiles
+    from tilesim.runtime.execution.estimates import estimate as estimate
+    from tilesim.runtime.execution.estimates import estimate_generation as estimate_generation
     from tilesim.runtime.execution.executor import Executor as Executor
-    from tilesim.runtime.execution.executor import estimate as estimate
-    from tilesim.runtime.execution.executor import estimate_generation as estimate_generation
     from tilesim.runtime.execution.executor import inferenceModel as inferenceModel
     from tilesim.runtime.execution.load import load as load
     from tilesim.runtime.execution.training import TrainingExecutor as TrainingExecutor

@@ -17,14 +17,7 @@ from ...simulator.execution import RngState
 from ...tiles.support.files import write_bytes
 from ..compilation import CompiledFromModel, compile_call
 from ..execution.device import Device, States, snapshot
-from ..generation import (
-    NEW_TOKENS,
-    PROMPT_TOKENS,
-    can_generate,
-    expected_generation,
-    request_for,
-    settings_for,
-)
+from ..generation import NEW_TOKENS, PROMPT_TOKENS, can_generate, expected_request
 from ..options.options import Options
 from ..options.settings import settings_of
 from ..saving.file import to_bytes
@@ -113,10 +106,7 @@ def estimated_generation(
 ) -> Outcome:
     model, settings = load_language_model(name, dtype, with_weights=False), settings_of(options)
     counts = batch or 1, prompt_tokens or PROMPT_TOKENS, new_tokens or NEW_TOKENS, chunk
-    shapes, expected = expected_generation(model, settings.streams_weights, *counts)
-    return Outcome(
-        compile_call(request_for(model, shapes, settings_for(settings, expected)), progress).profile
-    )
+    return Outcome(compile_call(expected_request(model, settings, *counts), progress).profile)
 
 
 def train_step(

@@ -26,6 +26,7 @@ from ...compiler.request import CompileRequest
 from ...compiler.settings import Settings
 from ...reports.plans import PlanList
 from ...reports.profile import Profile
+from ...simulator.counting.system import CallTimes
 from ...simulator.execution import RngState
 from ...tiles.errors import Error, SettingError
 from ...tiles.support.files import write_bytes
@@ -33,29 +34,20 @@ from ...tiles.support.locks import Lock
 from ...tiles.target import Target
 from ..compilation import CompiledFromModel, checked_model, compile_call
 from ..compiled import CompiledCall
-from ..generation import (
-    NEW_TOKENS,
-    PROMPT_TOKENS,
-    Shapes,
-    expected_generation,
-    generate,
-    generating_model,
-    request_for,
-    settings_for,
-)
+from ..generation import Shapes, generate, generating_model, request_for
 from ..options.enums import ConnectionType
 from ..options.options import Options
 from ..options.settings import checked_options, settings_of
 from ..saving.file import file_of, to_bytes
-from . import latency
 from .device import Device, States, snapshot
 from .generating import GeneratingChips
+from .latency import Latencies
 from .stale import training_clock
 
 _KEPT_PROGRAMS = 16
 
 
-class Executor:
+class Executor(Latencies):
     """Call it like the model. It compiles on the first call, and again for new shapes."""
 
     _trains = False
@@ -175,33 +167,6 @@ class Executor:
         with self._lock:
             return self._loaded().copies[copy].sram(own)
 
-    def getPerfCounters(self) -> dict[str, list[list[float]]]:
-        """When each host copy was asked for and done, in simulated seconds from the last call's start."""
-        if not self._has_run:
-            return latency.counters(None, 1)
-        times = self._compiled().times
-        return latency.counters(times.in_full, times.program.target.clock_mhz)
-
-    def getHostIpuLatency(self) -> tuple[float, float, float]:
-        return self._latency("input", "input_complete")
-
-    def getComputeLatency(self) -> tuple[float, float, float]:
-        return self._latency("input_complete", "output")
-
-    def getIpuHostLatency(self) -> tuple[float, float, float]:
-        return self._latency("output", "output_complete")
-
-    def getLatency(self) -> tuple[float, float, float]:
-        """The least, greatest and mean time from a micro-batch's inputs to its outputs."""
-        return self._latency("input", "output_complete")
-
-    def _latency(self, start: str, end: str) -> tuple[float, float, float]:
-        if not self._has_run:
-            return 0.0, 0.0, 0.0
-        program = self._compiled().executable.program
-        period = min((copy.period for copy in program.outputs), default=1)
-        return latency.latency(self.getPerfCounters(), start, end, program.replicas, period)
-
     def copyWeightsToDevice(self) -> None:
         """Load the model's parameters and buffers again. Until then, changes to them have no effect."""
         with self._lock:
@@ -264,6 +229,9 @@ class Executor:
                 f"No tensor is anchored as {short_name!r}. Use Options().anchorTensor, and run the model."
             )
         return self._anchors[short_name]
+
+    def _last_times(self) -> CallTimes | None:
+        return self._compiled().times if self._has_run else None
 
     def _compiled(self) -> CompiledCall:
         if self._current is None:
@@ -383,35 +351,3 @@ def unwrapped(model: Any) -> Callable[..., Any]:
 def inferenceModel(model: Callable[..., Any], options: Options | None = None) -> Executor:
     """Wrap a module or a function so that its calls run on the simulated chip."""
     return Executor(model, options)
-
-
-def estimate(
-    model: Callable[..., Any], /, *args: Any, options: Options | None = None, **kwargs: Any
-) -> Profile:
-    """The profile that a call would have, without computing its values, and also if it does not fit."""
-    if isinstance(model, Executor) and model._trains:
-        if options is not None:
-            raise Error("A training executor has its own options. Wrap its model again to try others.")
-        return model.estimate(*args, **kwargs)
-    model = unwrapped(model)
-    return compile_call(
-        CompileRequest(model, bind(model, args, kwargs), settings_of(checked_options(options)))
-    ).profile
-
-
-def estimate_generation(
-    model: Any,
-    batch: int = 1,
-    prompt_tokens: int = PROMPT_TOKENS,
-    new_tokens: int = NEW_TOKENS,
-    options: Options | None = None,
-    *,
-    prefill_chunk_size: int | None = None,
-) -> Profile:
-    """The profile that a greedy `generate` would have. The model needs no weights, and need not fit."""
-    if isinstance(model, Executor) and options is None:
-        options = model.options
-    model, settings = generating_model(unwrapped(model)), settings_of(checked_options(options))
-    counts = batch, prompt_tokens, new_tokens, prefill_chunk_size
-    shapes, expected = expected_generation(model, settings.streams_weights, *counts)
-    return compile_call(request_for(model, shapes, settings_for(settings, expected))).profile

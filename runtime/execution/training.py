@@ -278,6 +278,11 @@ def _what_is_kept(error: BaseException, steps: int, training: Training) -> str:
     return f"{kept} If this struck within a step, some weights may have taken that one too."
 
 
+def refuse_other_options(options: Options | None) -> None:
+    if options is not None:
+        raise Error("A training executor has its own options. Wrap its model again to try others.")
+
+
 def trainingModel(
     model: Callable[..., Any], options: Options | None = None, optimizer: torch.optim.Optimizer | None = None
 ) -> TrainingExecutor:

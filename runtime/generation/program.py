@@ -14,7 +14,7 @@ from ...compiler.frontend import Recording, bind, callers_stack_level, current_r
 from ...compiler.request import CompileRequest
 from ...compiler.settings import Generation, OutputPolicy, Settings
 from ...tiles.errors import Error, SettingError
-from .shapes import DECODE, ENCODER, PREFILL, Shapes, has_fixed_cache
+from .shapes import DECODE, ENCODER, PREFILL, Shapes, expected_generation, has_fixed_cache
 
 ENCODED = "encoder_outputs"  # the encoder's only input, where the user has run it already
 _MEMORY_PROPORTION = 0.1  # by default, since weights and the cache are what fills the tiles
@@ -59,6 +59,15 @@ def request_for(model: Any, shapes: Shapes, settings: Settings) -> CompileReques
     program.__name__, vars(program)["__signature__"] = type(model).__name__, Signature(parameters)
     bound = MethodType(program, model)
     return CompileRequest(bound, bind(bound, (), inputs), settings)
+
+
+def expected_request(
+    model: Any, settings: Settings, batch: int, prompt_tokens: int, new_tokens: int, chunk: int | None
+) -> CompileRequest:
+    """For an estimate of a greedy search."""
+    counts = batch, prompt_tokens, new_tokens, chunk
+    shapes, expected = expected_generation(model, settings.streams_weights, *counts)
+    return request_for(model, shapes, settings_for(settings, expected))
 
 
 def _blank_inputs(shapes: Shapes) -> dict[str, Tensor]:
