@@ -22,16 +22,21 @@ Model = Annotated[
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
-        "--input", help="As `1x3x224x224`, `ids=1x128:int64` or `x.npy`. Repeat for several inputs."
+        "--input",
+        metavar="SHAPE",
+        help="As `1x3x224x224`, `ids=1x128:int64` or `x.npy`. Repeat for several inputs.",
     ),
 ]
-Batch = Annotated[int | None, typer.Option(min=1, help="Set the first axis of every input.")]
-TargetName = Annotated[str, typer.Option("--target", help="mk1, mk2, bow, c600, or a TOML file.")]
+Batch = Annotated[int | None, typer.Option(min=1, metavar="N", help="Set the first axis of every input.")]
+TargetName = Annotated[
+    str, typer.Option("--target", metavar="NAME", help="mk1, mk2, bow, c600, or a TOML file.")
+]
 Proportion = Annotated[
     float | None,
     typer.Option(
         min=0,
         max=1,
+        metavar="P",
         show_default="0.6",
         help="The share of a tile for the temporaries of one convolution or matmul.",
     ),
@@ -53,10 +58,14 @@ Streaming = Annotated[
 Iterations = Annotated[
     int,
     typer.Option(
-        min=1, help="Batches in a call, for each replica. With one for each chip, they form a pipeline."
+        min=1,
+        metavar="N",
+        help="Batches in a call, for each replica. With one for each chip, they form a pipeline.",
     ),
 ]
-Replicas = Annotated[int, typer.Option(min=1, help="Copies of all the chips, each with batches of its own.")]
+Replicas = Annotated[
+    int, typer.Option(min=1, metavar="N", help="Copies of all the chips, each with batches of its own.")
+]
 IoTiles = Annotated[
     int | None, typer.Option(metavar="N", help="Set N tiles aside, to overlap host transfers with the work.")
 ]
@@ -96,6 +105,7 @@ PromptTokens = Annotated[
     int | None,
     typer.Option(
         min=1,
+        metavar="N",
         show_default="512",
         help="For `estimate` only: generation after so long a prompt.",
         rich_help_panel="Generation",
@@ -105,6 +115,7 @@ NewTokens = Annotated[
     int | None,
     typer.Option(
         min=1,
+        metavar="N",
         show_default="128",
         help="For `estimate` only: generation of so many tokens.",
         rich_help_panel="Generation",
@@ -138,7 +149,8 @@ Grouping = Annotated[
 
 
 Destination = Annotated[
-    Path | None, typer.Option("--output", "-o", help="For `compile` only: the executable's file.")
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="For `compile` only: the executable's file."),
 ]
 ReportFolder = Annotated[
     Path | None,
@@ -147,10 +159,12 @@ ReportFolder = Annotated[
     ),
 ]
 RelativeTolerance = Annotated[
-    float | None, typer.Option(min=0, help="For `run` only: the error allowed, as a share of each CPU value.")
+    float | None,
+    typer.Option(min=0, metavar="R", help="For `run` only: the error allowed, as a share of each CPU value."),
 ]
 AbsoluteTolerance = Annotated[
-    float | None, typer.Option(min=0, help="For `run` only: the error allowed besides that of --rtol.")
+    float | None,
+    typer.Option(min=0, metavar="A", help="For `run` only: the error allowed besides that of --rtol."),
 ]
 
 

@@ -33,7 +33,7 @@ def generate(
         str, typer.Argument(metavar="hf:NAME", help="A language model from the hub, or in a folder.")
     ],
     prompts: Annotated[list[str], typer.Option("--prompt", metavar="TEXT", help="Repeat it for a batch.")],
-    new_tokens: Annotated[int, typer.Option(min=1, help="The most tokens to add.")] = 32,
+    new_tokens: Annotated[int, typer.Option(min=1, metavar="N", help="The most tokens to add.")] = 32,
     chat: Annotated[
         bool, typer.Option("--chat", help="Put each prompt into the model's chat template.")
     ] = False,

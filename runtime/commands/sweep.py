@@ -25,7 +25,7 @@ def _axis(text: str, *flags: str, metavar: str = "N,...") -> Any:
 
 def sweep(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="As for `tilesim run`.")],
-    inputs: Annotated[Values, typer.Option("--input", help="As for `tilesim run`.")] = None,
+    inputs: Annotated[Values, typer.Option("--input", metavar="SHAPE", help="As for `tilesim run`.")] = None,
     batch: Annotated[Values, _axis("Micro-batch sizes.")] = None,
     precision: Annotated[
         Values, _axis("float32, float16, bfloat16 or float8.", "--precision", "--dtype", metavar="TYPE,...")

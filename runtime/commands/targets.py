@@ -12,7 +12,7 @@ from ...tiles.target_file import PRESETS, preset_path
 
 def targets(
     name: Annotated[
-        str | None, typer.Argument(help="Print this preset's file, or check this TOML file.")
+        str | None, typer.Argument(metavar="NAME", help="Print this preset's file, or check this TOML file.")
     ] = None,
 ) -> None:
     """List the chips, or show one."""

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -78,6 +79,12 @@ def test_help_and_targets_start_without_torch():
         )
         assert "tilesim" in result.stdout or "c600" in result.stdout
         assert " torch\n" not in result.stderr
+
+
+@pytest.mark.parametrize("command", ["run", "generate", "sweep", "plans", "report", "diff"])
+def test_help_names_what_each_flag_takes(tilesim, monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "300")
+    assert not re.findall(r"--.*<(?:int|float|str|list|path)\b", tilesim(f"{command} --help")[1])
 
 
 def test_run_prints_a_summary_and_the_verdict(tilesim):
