@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from rich import progress as bars
 from rich.console import Console
 
-from ...tiles.errors import Error
+from ...tiles.errors import Error, SettingError
+from .wording import with_flags
 
 if TYPE_CHECKING:
     from ...compiler.driver import Progress
@@ -31,6 +32,8 @@ def working() -> Iterator["Progress"]:
         task = bar.add_task("Loading the model", total=None)
         try:
             yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
+        except SettingError as error:
+            raise Error(with_flags(str(error))) from None
         except Error:
             raise
         except Exception as error:

@@ -10,7 +10,7 @@ import torch
 
 from ...compiler.frontend import parameters_of
 from ...compiler.settings import Generation
-from ...tiles.errors import Error
+from ...tiles.errors import Error, SettingError
 from ...tiles.numbers import Shape, round_up
 
 ENCODER, PREFILL, DECODE = "encoder", "prefill", "decode"
@@ -140,5 +140,5 @@ def _count(name: str, value: Any) -> int:
         or not isinstance(value, numbers.Integral)
         or not 1 <= int(value) <= _MOST_TOKENS
     ):
-        raise Error(f"{name} must be a whole number from 1 to {_MOST_TOKENS:,}, not {value!r}.")
+        raise SettingError(f"{name} must be a whole number from 1 to {_MOST_TOKENS:,}, not {value!r}.")
     return int(value)

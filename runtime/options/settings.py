@@ -141,8 +141,8 @@ def _float8(options: Options, target: Target) -> Float8 | None:
         return None
     if not target.amp_units_float8:
         raise SettingError(
-            f'{target.name} has no float8 arithmetic. Use the target "c600", or give this one some with '
-            "target.replace(amp_units_float8=16)."
+            f'{target.name} has no float8 arithmetic. Use the target "c600", or one whose '
+            "amp_units_float8 is above 0."
         )
     if options.Precision.weight_type:
         raise SettingError("enableFloat8 already stores weights as float8. Leave out setWeightType.")

@@ -214,6 +214,9 @@ def test_report_and_diff_need_neither_the_model_nor_torch(tilesim, tmp_path):
         ("diff tiny.toml tiny.toml", "tiny.toml: it is cut short, or not JSON"),
         ("estimate nets.py:Net --input 1x6 --report tiny.toml", "Cannot write tiny.toml/profile.json"),
         ("estimate cnn --target mk9", "Unknown target 'mk9'"),
+        ("estimate cnn --chips 3 --tensor-parallel 2", "--chips 3 cannot be divided into groups of --tensor"),
+        ("estimate cnn --io-tiles 7", "--io-tiles must be an even number"),
+        ("estimate cnn --train --weights int8", "--dtype float8 and --weights are for inference"),
     ],
 )
 def test_mistakes_get_a_message_and_no_traceback(tilesim, line, message):
