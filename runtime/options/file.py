@@ -16,6 +16,7 @@ from ...tiles.errors import Error
 from ...tiles.support.files import read_text
 from . import enums, subgroups
 from .group import FrozenOptionsError, OptionGroup
+from .source import from_line
 from .strategies import PipelinedExecution, ShardedExecution, Stage
 
 _MAKERS = (PipelinedExecution, ShardedExecution, Stage, subgroups.TensorLocationSettings)
@@ -46,12 +47,16 @@ def apply_file(options: OptionGroup, path: str | os.PathLike[str]) -> None:
     calls = [(number, line) for number, line in numbered if line and not line.startswith("#")]
     for target in (copy.deepcopy(options), options):
         for count, (number, line) in enumerate(calls, 1):
+            source = f"{path}:{number}"
             try:
-                _apply_line(target, line)
+                with from_line(source):
+                    _apply_line(target, line)
             except FrozenOptionsError:
                 raise
             except (Error, SyntaxError, TypeError, ValueError, RuntimeError, MemoryError) as error:
-                reason = error.msg if isinstance(error, SyntaxError) else error
+                reason = (
+                    error.msg if isinstance(error, SyntaxError) else str(error).removeprefix(f"{source}: ")
+                )
                 kind = "SyntaxError" if isinstance(error, SyntaxError) else "Error"
                 # PopTorch counts only the lines that hold a call.
                 where = f"line {count} of {Path(path).name}" + (

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...compiler.forced import ForcedPlan
-from ...compiler.frontend import current_line
 from ...tiles.limits import MOST_ELEMENTS
 from ...tiles.numbers import Shape
+from .source import source_line
 
 _WORDS = ("method", "dtype", "partials")
 _CHOICES = ("split", "serial", "unrolled_axes", *_WORDS)
@@ -17,7 +17,7 @@ _CONSEQUENCES = ("block", "predicted", "temp_limit_bytes", "kernel")  # an edite
 
 def forced_plan(op: str, plan: Mapping[str, Any]) -> ForcedPlan:
     """Checks its form. Whether it suits the op shows only when that is planned."""
-    source = current_line()
+    source = source_line()
     error = ForcedPlan(op, source).error
 
     def number(name: str, value: Any, least: int = 1) -> int:

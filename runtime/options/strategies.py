@@ -6,24 +6,24 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-from ...compiler.frontend import current_line
 from ...compiler.partition.blocks import unknown_block_error
 from ...compiler.settings import NamedStage, StageRules
 from ...tiles.errors import SettingError
 from .enums import AutoStage
+from .source import source_line
 
 
 def checked_name(name: Any) -> str:
     if not isinstance(name, str):
         raise SettingError(
-            f"{current_line()}: Block IDs are supposed to be strings, not {name!r}. Give a chip as ipu_id=."
+            f"{source_line()}: Block IDs are supposed to be strings, not {name!r}. Give a chip as ipu_id=."
         )
     return name
 
 
 def checked_chip(chip: Any) -> int:
     if isinstance(chip, bool) or not isinstance(chip, numbers.Integral) or int(chip) < 0:
-        raise SettingError(f"{current_line()}: a chip's number is an int of 0 or more, not {chip!r}.")
+        raise SettingError(f"{source_line()}: a chip's number is an int of 0 or more, not {chip!r}.")
     return int(chip)
 
 
@@ -63,7 +63,7 @@ class ExecutionStrategy:
             stage = arg if isinstance(arg, Stage) else Stage(*names)
             for name in stage.blocks:
                 if self._find(name):
-                    raise SettingError(f"{current_line()}: {name!r} is associated with more than one stage.")
+                    raise SettingError(f"{source_line()}: {name!r} is associated with more than one stage.")
             self._stages.append(stage)
 
     def stage(self, block_id: str) -> Stage:
@@ -72,7 +72,7 @@ class ExecutionStrategy:
             self._stages.append(Stage(block_id))
         if stage := self._find(block_id):
             return stage
-        raise unknown_block_error(block_id, current_line(), self._rules())
+        raise unknown_block_error(block_id, source_line(), self._rules())
 
     def _find(self, name: str) -> Stage | None:
         return next((stage for stage in self._stages if name in stage.blocks), None)

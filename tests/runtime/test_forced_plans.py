@@ -159,6 +159,16 @@ def test_an_invalid_plan_names_its_line_and_the_constraint(plan, message):
         forced(plan)
 
 
+def test_a_plan_in_a_file_of_options_names_the_line_of_that_file(tmp_path):
+    path = tmp_path / "plans.conf"
+    path.write_text('# plans\nforcePlan("conv", {"method": "slic"})')
+    with pytest.raises(tilesim.Error, match=r"plans\.conf:2: the plan forced on conv is not valid"):
+        figures(CONV, IMAGE, options=chip().loadFromFile(path))
+    path.write_text('forcePlan("conv", {"serial": 4})')
+    with pytest.raises(tilesim.Error, match=r"line 1 of plans\.conf: the plan forced on conv is not valid"):
+        chip().loadFromFile(path)
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
