@@ -9,11 +9,12 @@ from typing import Any
 import torch
 
 from ...compiler.driver import Progress
-from ...compiler.frontend import Arguments
+from ...compiler.frontend import Arguments, owner_of
 from ...compiler.request import CompileRequest
 from ...reports.profile import Profile
 from ...reports.text import printable
 from ...simulator.execution import RngState
+from ...tiles.errors import Error
 from ...tiles.support.files import write_bytes
 from ..compilation import CompiledFromModel, compile_call
 from ..execution.device import Device, States, snapshot
@@ -134,6 +135,8 @@ def train_step(
 def _compiled(
     request: CompileRequest, states: States, output: Path | None, progress: Progress
 ) -> CompiledFromModel:
+    if output and any(x.is_meta for x in owner_of(request.model).parameters()):
+        raise Error("The model has no weights to save. `tilesim estimate` needs none.")
     compiled = compile_call(request, progress)
     if output:
         write_bytes(output, to_bytes(snapshot(compiled, {name: own[0] for name, own in states.items()})))

@@ -79,6 +79,21 @@ def test_default_inputs_suit_the_family(tmp_path, build, shapes):
     assert len(model(*args, **kwargs)[0]) == 2
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_an_estimate_needs_only_the_configuration(tmp_path, trains):
+    def cycles():
+        model, args, kwargs = load_model(f"hf:{tmp_path}", [], 2, with_values=False, trains=trains)
+        executor = (tilesim.trainingModel if trains else tilesim.inferenceModel)(model, chip())
+        return executor.estimate(*args, **kwargs).to_dict()["cycles"]
+
+    hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT)).save_pretrained(tmp_path)
+    expected = cycles()
+    (tmp_path / "model.safetensors").unlink()
+    assert cycles() == expected
+    with pytest.raises(tilesim.Error, match="Cannot load hf:"):
+        load_model(f"hf:{tmp_path}", [], None)
+
+
 def test_inputs_that_cannot_be_guessed_are_asked_for(tmp_path):
     hf.ASTModel(hf.ASTConfig(**SIZES, max_length=16, num_mel_bins=16)).save_pretrained(tmp_path)
     with pytest.raises(tilesim.Error, match=r"Cannot make inputs for ASTModel.*--input input_values="):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ....compiler.frontend.torch_private import FakeTensorMode, tree_map_only
 from ....tiles.errors import Error
 from .inputs import placeholder, realised
 
@@ -15,8 +16,9 @@ _DEFAULT_IMAGE_SIZE = 224
 _DEFAULT_TOKENS = 128
 _DEFAULT_SAMPLES = 16_000  # a second of speech
 _POSITIONS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
-# For the last two, a configuration may name kernels to download.
-_NO_CODE = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+# A configuration may name kernels to download.
+_NO_KERNELS = {"attn_implementation": None, "experts_implementation": None}
+_NO_CODE = {"trust_remote_code": False, **_NO_KERNELS}
 _OWN_CODE = (
     "it comes with its own Python code, which tilesim never runs. "
     "If you trust that, load the model in a file of yours, and give FILE.py:NAME."
@@ -46,13 +48,17 @@ def _loading(name: str) -> Iterator[Any]:
         raise Error(f"Cannot load hf:{name}: {reason}") from None
 
 
-def from_hub(name: str) -> Any:
+def from_hub(name: str, needs_weights: bool) -> Any:
     with _loading(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        kind = _model_class(config)
-        return kind.from_pretrained(
-            name, config=config, dtype=torch.float32, weights_only=True, **_NO_CODE
-        ).eval()
+        kind, how = _model_class(config), {"dtype": torch.float32, **_NO_CODE}
+        try:
+            return kind.from_pretrained(name, config=config, weights_only=True, **how).eval()
+        except OSError:
+            if needs_weights:
+                raise
+        print(f"Found no weights for hf:{name}, so only its configuration is read.")
+        return _without_weights(name, kind, config, how)
 
 
 def language_model_from_hub(name: str, dtype: torch.dtype | None, with_weights: bool) -> Any:
@@ -63,10 +69,18 @@ def language_model_from_hub(name: str, dtype: torch.dtype | None, with_weights: 
         kind, how = _language_class(config), {"dtype": dtype or config.dtype or torch.float32, **_NO_CODE}
         if with_weights:
             return kind.from_pretrained(name, config=config, weights_only=True, **how).eval()
-        if getattr(config, "quantization_config", None):
-            print(f"The estimate ignores how hf:{name} is quantized. Say that with --weights.")
-        with torch.device("meta"):
-            return kind.from_config(config, **how).eval()
+        return _without_weights(name, kind, config, how)
+
+
+def _without_weights(name: str, kind: Any, config: Any, how: dict[str, Any]) -> Any:
+    if getattr(config, "quantization_config", None):
+        print(f"The estimate ignores how hf:{name} is quantized. Say that with --weights.")
+    with torch.device("meta"):
+        if hasattr(kind, "from_config"):  # only the automatic classes have it
+            model = kind.from_config(config, **how)
+        else:
+            model = kind._from_config(config, dtype=how["dtype"], **_NO_KERNELS)
+    return model.to("meta").eval()  # `torch.Tensor(n)` ignores the default device
 
 
 def _language_class(config: Any) -> Any:
@@ -94,6 +108,16 @@ def _model_class(config: Any) -> Any:
     return transformers.AutoModel
 
 
+@torch.no_grad()
+def trial_call(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """On the CPU. A model without weights gives only shapes."""
+    if model.device.type != "meta":
+        return model(*args, **kwargs)
+    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.to("meta"), (args, kwargs))
+    with FakeTensorMode(allow_non_fake_inputs=True):  # transformers then skips its checks of values
+        return model(*args, **kwargs)
+
+
 def default_inputs(model: Any) -> tuple[tuple[torch.Tensor, ...], dict[str, torch.Tensor]]:
     """The main input, or else all that we can guess. Only a call shows whether a family takes them."""
     names = list(inspect.signature(model.forward).parameters)
@@ -106,8 +130,7 @@ def default_inputs(model: Any) -> tuple[tuple[torch.Tensor, ...], dict[str, torc
             continue
         try:
             inputs = {name: realised(_GUESSES[name](model), None, True) for name in chosen}
-            with torch.no_grad():
-                model(**inputs, **decoder_start(model, (), inputs))
+            trial_call(model, (), inputs | decoder_start(model, (), inputs))
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0]
             reason = f"a guess at {' and '.join(chosen)} fails ({type(error).__name__}: {first_line})"

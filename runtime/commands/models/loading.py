@@ -54,7 +54,7 @@ def load_model(
     given = [parse_input(text) for text in inputs]
     torch.manual_seed(0)
     is_from_hub = (own := hub_name(name)) is not None
-    model, args, kwargs = _find(name, batch) if own is None else (from_hub(own), (), {})
+    model, args, kwargs = _find(name, batch) if own is None else (from_hub(own, with_values), (), {})
     if given:
         args = tuple(tensor for keyword, tensor in given if keyword is None)
         kwargs = {keyword: tensor for keyword, tensor in given if keyword is not None}

@@ -10,7 +10,7 @@ from ....compiler.frontend.torch_private import tree_leaves, tree_map_only
 from ....tiles.errors import Error
 from ...annotations.training import identity_loss
 from .builtin import with_loss
-from .hub import decoder_start, random_tokens, vocabulary
+from .hub import decoder_start, random_tokens, trial_call, vocabulary
 
 _Tensors = dict[str, torch.Tensor]
 
@@ -43,17 +43,16 @@ def add_loss(model: Any, args: tuple[Any, ...], kwargs: _Tensors) -> _Tensors:
     args, kwargs = tree_map_only(
         torch.Tensor, lambda x: torch.zeros_like(x[:1] if x.dim() else x), (args, kwargs)
     )
-    with torch.no_grad():
-        try:
-            result = model(*args, **kwargs)
-        except Exception as error:  # each family has its own
-            raise Error(
-                f"The inputs do not suit {type(model).__name__}: {type(error).__name__}: {error}"
-            ) from None
-        labels = {} if _has_loss(result) else _labels(result, batch)
-        if labels:
-            with suppress(Exception):  # this head wants other labels
-                result = model(*args, **kwargs | {name: x[:1] for name, x in labels.items()})
+    try:
+        result = trial_call(model, args, kwargs)
+    except Exception as error:  # each family has its own
+        raise Error(
+            f"The inputs do not suit {type(model).__name__}: {type(error).__name__}: {error}"
+        ) from None
+    labels = {} if _has_loss(result) else _labels(result, batch)
+    if labels:
+        with suppress(Exception):  # this head wants other labels
+            result = trial_call(model, args, kwargs | {name: x[:1] for name, x in labels.items()})
     if _has_loss(result):
         model.register_forward_hook(_own_loss)
         return labels
