@@ -5,7 +5,7 @@ import operator
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -42,6 +42,7 @@ from ..saving.file import file_of, to_bytes
 from .device import Device, States, snapshot
 from .generating import GeneratingChips
 from .latency import Latencies
+from .pipelines import for_pipeline
 from .stale import training_clock
 
 _KEPT_PROGRAMS = 16
@@ -79,6 +80,11 @@ class Executor(Latencies):
         model, options, states, rng = state
         Executor.__init__(self, model, options)
         self._states, self._rng = states, rng
+
+    if not TYPE_CHECKING:  # or any misspelt name would pass
+
+        def __getattr__(self, name: str) -> Any:
+            return for_pipeline(self, vars(self).get("_model"), name)
 
     def _present_states(self) -> States:
         return self._states | (self._device.read_states() if self._device else {})
