@@ -48,7 +48,7 @@ class PoplarTrainingExecutor(PoplarExecutor, TrainingExecutor):
         found |= {(n, key) for n, group in enumerate(optimizer.param_groups) for key in group}
         known = (
             found
-            if self._known_attributes is None or self._options.relax_optimizer_checks
+            if self._known_attributes is None or self._options._relax_optimizer_checks
             else self._known_attributes
         )
         for group, key in sorted(found - known, key=str):

@@ -57,7 +57,7 @@ class Options(OptionGroup):
     logCycleCount = Setting("log_cycle_count", bool, False, has_effect=True)
     useIpuModel = Setting("use_model", bool, None, has_effect=True)
     relaxOptimizerAttributesChecks = Setting(
-        "relax_optimizer_checks", bool, False, has_effect=True, omitted=(True,)
+        "_relax_optimizer_checks", bool, False, has_effect=True, omitted=(True,)
     )
 
     # Accepted for PopTorch's sake. A profile lists those that were set.
@@ -80,7 +80,7 @@ class Options(OptionGroup):
             random_seed=None,
             anchored_tensors={},
             disallowed_ops=(),
-            forced_plans={},
+            _forced_plans={},
             location_excludes=(),
             profile_dir=None,
             input_replica_grouping=None,
@@ -125,9 +125,9 @@ class Options(OptionGroup):
             raise SettingError(
                 'Give an op\'s name and a dict, as in forcePlan("fc/matmul", {"split": {"batch": 4}}).'
             )
-        plans = {name: own for name, own in self.forced_plans.items() if name != op_name}
+        plans = {name: own for name, own in self._forced_plans.items() if name != op_name}
         return self._set(
-            "forced_plans", plans | ({} if plan is None else {op_name: forced_plan(op_name, plan)})
+            "_forced_plans", plans | ({} if plan is None else {op_name: forced_plan(op_name, plan)})
         )
 
     def useOfflineIpuTarget(self, ipu_version: int = 2) -> Self:

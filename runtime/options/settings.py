@@ -104,7 +104,7 @@ def settings_of(
             back_end.rounds_stochastically, options.Precision.stochastic_rounding
         ),
         groups_convolutions=options.auto_multi_conv,
-        forced_plans=options.forced_plans,
+        forced_plans=options._forced_plans,
         disallowed_ops=frozenset(options.disallowed_ops),
         has_stable_norms=options.stable_norm or not optimizer,
         checks_floats=_first_given(back_end.checks_floats, options.Precision.floating_point_exceptions),

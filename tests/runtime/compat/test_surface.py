@@ -125,7 +125,7 @@ def test_options_from_json_and_to_a_dict():
     options = poptorch.Options().from_json('{"Training.gradientAccumulation": 3, "_Popart.set": ["key", 1]}')
     values = options.relaxOptimizerAttributesChecks().sourceLocationExcludes(["lib"]).toDict()
     assert (values["gradient_accumulation"], values["key"], values["location_excludes"]) == (3, 1, ("lib",))
-    assert options.relax_optimizer_checks
+    assert options._relax_optimizer_checks
     assert options._execution_strategy is options.execution_strategy
     assert options.defaultOutputMode()
     assert not options.outputMode(poptorch.OutputMode.All).defaultOutputMode()
