@@ -45,6 +45,8 @@ class Learner(Net):
 class Noisy(Learner):
     def forward(self, x, target):
         return super().forward(x + torch.rand_like(x), target)
+
+blank = nn.Linear(6, 3, device="meta")
 """
 
 
@@ -210,6 +212,7 @@ def test_report_and_diff_need_neither_the_model_nor_torch(tilesim, tmp_path):
         ("run broken.py:net", "broken.py:2: SyntaxError"),
         ("run cnn --input 1x3x8x8:float16", "mixes float16 and float32"),
         ("run cut.pt2", "Cannot read cut.pt2"),
+        ("compile learners.py:blank --input 2x6 -o blank.tilesim", "no weights to save"),
         ("report absent", "Cannot read the profile absent: No such file"),
         ("diff tiny.toml tiny.toml", "tiny.toml: it is cut short, or not JSON"),
         ("estimate nets.py:Net --input 1x6 --report tiny.toml", "Cannot write tiny.toml/profile.json"),
