@@ -9,6 +9,7 @@ import typer
 from ..tiles.errors import Error
 from .commands.ending import FAILED
 from .commands.generate import generate
+from .commands.help import Command, Group
 from .commands.plans import plans
 from .commands.profiles import diff, report
 from .commands.simulate import simulation
@@ -25,15 +26,16 @@ _SIMULATIONS = {
 
 app = typer.Typer(
     help="Compile PyTorch models for a simulated IPU-like tile processor, and see where cycles and bytes go.",
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
 for _name, _summary in _SIMULATIONS.items():
-    app.command(_name, help=_summary)(simulation(_name))
+    app.command(_name, cls=Command, help=_summary)(simulation(_name))
 for _command in (generate, sweep, plans, report, diff, targets):
-    app.command()(_command)
+    app.command(cls=Command)(_command)
 
 
 def main() -> None:

@@ -83,10 +83,10 @@ def test_help_and_targets_start_without_torch():
         assert " torch\n" not in result.stderr
 
 
-@pytest.mark.parametrize("command", ["run", "generate", "sweep", "plans", "report", "diff"])
+@pytest.mark.parametrize("command", ["", "run", "generate", "sweep", "plans", "report", "diff"])
 def test_help_names_what_each_flag_takes(tilesim, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "300")
-    assert not re.findall(r"--.*<(?:int|float|str|list|path)\b", tilesim(f"{command} --help")[1])
+    assert not re.findall(r"<(?:bool|int|float|str|list|path)\b", tilesim(f"{command} --help")[1])
 
 
 def test_run_prints_a_summary_and_the_verdict(tilesim):
