@@ -139,12 +139,12 @@ def sweep(
             graphs = GenerationGraphs(load_language_model(model, None, with_weights=False), options)
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
-            result = run(graphs, points_of(axes), folder, workers, scheduler, progress=True)
+            result = run(
+                graphs, points_of(axes), folder, workers, scheduler, progress=True, plot_x=xs, plot_y=y
+            )
     except KeyboardInterrupt as interrupt:
         print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
-    if xs or y:
-        result.save(folder, xs, y)
     print(json.dumps({"best": result.best, "rows": result.rows}) if as_json else result, flush=True)
     print(f"CSV, plot and journal: {folder}", file=sys.stderr)
     if all(row["error"] for row in result.rows):

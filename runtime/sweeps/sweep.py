@@ -91,6 +91,8 @@ def run(
     workers: int | None,
     scheduler: Any,
     progress: bool,
+    plot_x: Sequence[str] = (),
+    plot_y: str | None = None,
 ) -> Sweep:
     # Without a directory there is a journal all the same, which stays only if the sweep is cut short.
     folder = directory or Path(tempfile.mkdtemp(prefix="tilesim-sweep-"))
@@ -114,7 +116,7 @@ def run(
             shutil.rmtree(folder)
     result = _result(points, outcomes)
     if directory is not None:
-        result.save(directory)
+        result.save(directory, plot_x, plot_y)
     return result
 
 

@@ -410,7 +410,10 @@ def test_command(tmp_path, monkeypatch, capsys):
     assert written == {"journal.jsonl", "pareto.png", "sweep.csv"}
     plot = (tmp_path / "sweep-loud.py-f/pareto.png").read_bytes()
     line = f"{start} --file axes.toml --batch 2,4,6 --vary sync-cycles=9 --plot-y Watts --plot-x tiles,"
+    drawn, draw = [], tilesim.Sweep.plot
+    monkeypatch.setattr(tilesim.Sweep, "plot", lambda self, *axes: drawn.append(axes) or draw(self, *axes))
     assert command(f"{line}cycles_sync")[0] == 0
+    assert drawn == [(["tiles", "cycles_sync"], "watts")]
     assert (tmp_path / "sweep-loud.py-f/pareto.png").read_bytes() != plot
     assert "Did you mean joules?" in command(f"{line}joule")[2]
     code, out, _ = command(f"{start} --batch 1")
