@@ -66,7 +66,7 @@ def settings_of(
     accumulation = options.Training.gradient_accumulation
     if options.device_iterations * accumulation > MOST_TRIPS:
         raise SettingError(f"A call has at most {MOST_TRIPS:,} device iterations, times their accumulation.")
-    if optimizer and (options.Precision.float8 or options.Precision.weight_type):
+    if optimizer and (options.Precision._float8 or options.Precision._weight_type):
         raise SettingError("enableFloat8 and setWeightType are for inference. Train in float16 or bfloat16.")
     proportions = options.available_memory_proportion
     first = proportions.get(0, Settings.memory_proportion)
@@ -137,21 +137,21 @@ def settings_of(
 
 
 def _float8(options: Options, target: Target) -> Float8 | None:
-    if options.Precision.float8 is None:
+    if options.Precision._float8 is None:
         return None
     if not target.amp_units_float8:
         raise SettingError(
             f'{target.name} has no float8 arithmetic. Use the target "c600", or one whose '
             "amp_units_float8 is above 0."
         )
-    if options.Precision.weight_type:
+    if options.Precision._weight_type:
         raise SettingError("enableFloat8 already stores weights as float8. Leave out setWeightType.")
-    dtype, *rest = options.Precision.float8
+    dtype, *rest = options.Precision._float8
     return Float8(TILE_TYPES[dtype], *rest)
 
 
 def _integer_weights(options: Options) -> IntegerWeights | None:
-    name, skipped = options.Precision.weight_type or (None, ())
+    name, skipped = options.Precision._weight_type or (None, ())
     return IntegerWeights(int(name.removeprefix("int")), skipped) if name else None
 
 

@@ -51,7 +51,7 @@ class PrecisionOptions(OptionGroup):
     runningStatisticsAlwaysFloat = Setting("running_statistics_always_float", bool, True)
 
     def __init__(self) -> None:
-        super().__init__(float8=None, weight_type=None)
+        super().__init__(_float8=None, _weight_type=None)
 
     def enableFloat8(
         self,
@@ -73,14 +73,14 @@ class PrecisionOptions(OptionGroup):
             if not -32 <= exponent <= 31:
                 raise SettingValueError(f"The exponent of a float8 scale is from -32 to 31, not {exponent}.")
         own = dtype, activation_exponent, weight_exponent, _paths("enableFloat8", skip)
-        return self._set("float8", own if enabled else None)
+        return self._set("_float8", own if enabled else None)
 
     def setWeightType(self, dtype: str | torch.dtype | None, skip: Sequence[str] = ()) -> Self:
         """Store the weights of layers as "int8" or "int4" with scales, or with None as the model has them."""
         name = str(dtype).lower().removeprefix("torch.")
         if dtype is not None and name not in ("int8", "int4"):
             raise SettingValueError(f'The weight type must be "int8", "int4" or None, not {dtype!r}.')
-        return self._set("weight_type", None if dtype is None else (name, _paths("setWeightType", skip)))
+        return self._set("_weight_type", None if dtype is None else (name, _paths("setWeightType", skip)))
 
 
 class TrainingOptions(OptionGroup):

@@ -38,10 +38,10 @@ class Point:
             options.setAvailableMemoryProportion(on_every_chip(values["memory_proportion"]))
         if "partials" in values:
             options.Precision.setPartialsType(getattr(torch, values["partials"]))
-        if "precision" in values and (values["precision"] != "float8" or not base.Precision.float8):
+        if "precision" in values and (values["precision"] != "float8" or not base.Precision._float8):
             options.Precision.enableFloat8(values["precision"] == "float8")
         if "weights" in values:
-            skipped = base.Precision.weight_type[1] if base.Precision.weight_type else ()
+            skipped = base.Precision._weight_type[1] if base.Precision._weight_type else ()
             options.Precision.setWeightType(
                 None if values["weights"] == "none" else values["weights"], skipped
             )
