@@ -1,6 +1,6 @@
 """How fast tilesim is, as ratios within one run. Exits with 1 if a limit is missed.
 
-    python benchmarks/speed.py [models] [compiling] [training] [host] [others] [scaling] [zigzag]
+    python benchmarks/speed.py [models] [compiling] [advice] [training] [host] [others] [scaling] [zigzag]
 
 docs/speed.md gives the method.
 """
@@ -98,11 +98,11 @@ def model_rows(name, make, in_int8):
         int8=lambda: codes(x),
         eager_alone=lambda: on_one_thread(lambda: model(x)),
     )
-    yield ratio(f"{name}: simulated / eager torch", running["float32"], running["eager"], most=4)
+    yield ratio(f"{name}: simulated / eager torch", running["float32"], running["eager"], most=1.5)
     for dtype in ("float16", "int8"):
         yield ratio(f"{name}: {dtype} / float32", running[dtype], running["float32"], most=1.5)
-    yield ratio(f"{name}: one thread / two", running["alone"], running["float32"], least=1.7)
-    yield ratio(f"{name}: the same for eager torch", running["eager_alone"], running["eager"])
+    gains = running["alone"] / running["float32"], running["eager_alone"] / running["eager"]
+    yield ratio(f"{name}: gain from a second thread / eager torch's", *gains, unit="times", least=0.9)
 
 
 def ratio(name, above, below, unit="s", **limit):
@@ -128,27 +128,45 @@ def llama():
     return First(transformers.LlamaForCausalLM(config)).half().eval(), torch.arange(128)[None]
 
 
-def first_compile(model, *inputs, wrap=tilesim.inferenceModel):
+def forget_plans():
     """Nothing that an earlier compile has planned may help."""
     for module in [module for name, module in sys.modules.items() if name.startswith("tilesim.")]:
         for function in vars(module).values():
             if hasattr(function, "cache_parameters") and function.cache_parameters()["maxsize"]:
                 function.cache_clear()
+
+
+def first_compile(model, *inputs, wrap=tilesim.inferenceModel):
+    forget_plans()
     wrap(model).compile(*inputs)
 
 
+def export(model, x):
+    torch.export.export(model, (x,), strict=False).run_decompositions()
+
+
 def compile_row(name, model, x):
-    building = medians(
-        3,
-        export=lambda: torch.export.export(model, (x,), strict=False).run_decompositions(),
-        compile=lambda: first_compile(model, x),
-    )
-    return ratio(f"{name}: compile and load / export", building["compile"], building["export"], most=0.7)
+    building = medians(5, export=lambda: export(model, x), compile=lambda: first_compile(model, x))
+    return ratio(f"{name}: compile and load / export", building["compile"], building["export"], most=0.45)
 
 
 def compiling():
     for name, make in {"ResNet-50": resnet, "BERT-base": bert, "Llama, 30 layers": llama}.items():
         yield compile_row(name, *make())
+
+
+def advice():
+    """After the compile that it is about, whose plans it may reuse."""
+    (model, x), profiles = bert(), []
+
+    def estimate():
+        forget_plans()
+        profiles.append(tilesim.estimate(model, x))
+
+    times = medians(
+        3, export=lambda: export(model, x), estimate=estimate, advice=lambda: profiles.pop().advice()
+    )
+    yield ratio("BERT-base: advice / export", times["advice"], times["export"], most=1)
 
 
 class WithLoss(nn.Module):
@@ -193,7 +211,7 @@ def training_rows(name, model, make_optimizer, inputs):
     twin = copy.deepcopy(model)
     executor, optimizer = trainer(model), make_optimizer(twin.parameters())
     running = medians(9, eager=eager, simulated=lambda: executor(*inputs))
-    yield ratio(f"{name}: simulated step / eager torch", running["simulated"], running["eager"], most=4)
+    yield ratio(f"{name}: simulated step / eager torch", running["simulated"], running["eager"], most=2.5)
 
 
 def training():
@@ -245,30 +263,28 @@ def host():
     yield two_processes("Products within the cache", small_products)
 
 
-def against_eager(name, model, x):
+def against_eager(name, model, x, **limit):
     executor = tilesim.inferenceModel(model.eval())
     running = medians(ROUNDS, eager=lambda: model(x), simulated=lambda: executor(x))
-    return ratio(f"{name}: simulated / eager torch", running["simulated"], running["eager"])
+    return ratio(f"{name}: simulated / eager torch", running["simulated"], running["eager"], **limit)
 
 
 def others():
-    """Models of other kinds, which have no limit."""
-
     def configured(kind, **settings):
         return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings))
 
     image, ids = torch.randn(1, 3, 224, 224), torch.arange(128)[None]
     yield against_eager("GPT-2", configured("gpt2", use_cache=False), ids)
-    yield against_eager("ViT-base", configured("vit"), image)
-    yield against_eager("MobileNetV2", configured("mobilenet_v2"), image)
-    yield against_eager("ConvNeXt-tiny", configured("convnext"), image)
-    yield against_eager("LSTM, 2 x 512, 64 steps", nn.LSTM(512, 512, 2), torch.randn(64, 1, 512))
+    yield against_eager("ViT-base", configured("vit"), image, most=1.5)
+    yield against_eager("MobileNetV2", configured("mobilenet_v2"), image, most=2)
+    yield against_eager("ConvNeXt-tiny", configured("convnext"), image, most=2.2)
+    yield against_eager("LSTM, 2 x 512, 64 steps", nn.LSTM(512, 512, 2), torch.randn(64, 1, 512), most=4)
 
 
 def scaling():
     """Each size has a process of its own, whose memory starts clean."""
     script = Path(__file__).with_name("scaling.py")
-    for axis in ("layers", "batch", "tiles"):
+    for axis in ("layers", "batch", "tiles", "chips", "sequence"):
         small, large = (
             map(float, subprocess.check_output([sys.executable, script, axis, factor]).split())
             for factor in ("1", "10")
@@ -290,11 +306,13 @@ def zigzag():
 
         theirs = timed(os.path.abspath(python), "-c", ZIGZAG)
         ours = statistics.median(timed(sys.executable, "-m", "tilesim", "run", "resnet18") for _ in range(3))
-    yield ratio("ZigZag / tilesim run resnet18", theirs, ours, least=8)
+    yield ratio("ZigZag / tilesim run resnet18", theirs, ours, least=22)
 
 
 def main():
-    parts = {part.__name__: part for part in (models, compiling, training, host, others, scaling, zigzag)}
+    parts = {
+        part.__name__: part for part in (models, compiling, advice, training, host, others, scaling, zigzag)
+    }
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
     chosen = parser.parse_args().parts or parts

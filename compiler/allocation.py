@@ -25,7 +25,7 @@ def _on_chip(spans: dict[Buffer, Lifetime], tiles: int) -> dict[Buffer, Ints]:
     for buffer in spans:
         if buffer.is_resident:
             addresses[buffer] = floor[buffer.tiles]
-            floor[buffer.tiles] += buffer.tile_bytes
+            floor[buffer.tile_index] += buffer.tile_bytes
 
     transient = sorted((buffer for buffer in spans if not buffer.is_resident), key=lambda b: -b.tile_bytes)
     first = np.array([spans[buffer].first for buffer in transient])
@@ -48,10 +48,10 @@ def _on_chip(spans: dict[Buffer, Lifetime], tiles: int) -> dict[Buffer, Ints]:
             # Neighbouring tiles mostly hold the same, so only the first of each run is solved.
             is_first = np.append(True, (taken[:, 1:] != taken[:, :-1]).any(axis=0))
             gaps = _lowest_gap(taken.T[is_first], sizes[rivals], buffer.tile_bytes)
-            starts[own, buffer.tiles] = gaps[is_first.cumsum()[buffer.tiles - lowest] - 1]
+            starts[own, buffer.tile_index] = gaps[is_first.cumsum()[buffer.tiles - lowest] - 1]
             solved[problem] = numbers.setdefault((starts[own].tobytes(), buffer.tile_bytes), own)
         answers[index] = solved[problem]
-        addresses[buffer] = floor[buffer.tiles] + starts[solved[problem], buffer.tiles]
+        addresses[buffer] = floor[buffer.tile_index] + starts[solved[problem], buffer.tile_index]
     return addresses
 
 

@@ -1,4 +1,4 @@
-"""The compiler from end to end: capture, partition, passes, plans, steps, addresses, checks."""
+"""The compiler from a captured graph on: partition, passes, plans, steps, addresses, checks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +11,6 @@ from ..tiles.program.steps import with_members
 from .allocation import allocate
 from .digest import model_digest
 from .executable import Executable, Output, Split
-from .frontend import CapturedModel
 from .ir.captured import CapturedGraph
 from .ir.graph import Graph
 from .ir.ops import Constant, State
@@ -23,7 +22,6 @@ from .passes import passes
 from .passes.outputs import Outputs
 from .planning import listed_plans, plan, require_plans
 from .planning.plans import Plans
-from .request import CompileRequest
 from .settings import Settings
 from .streaming import with_most_resident
 
@@ -63,25 +61,17 @@ class Compiled:
         return plan([*self.graphs.values()][-1], self.settings, lambda *_: None)
 
 
-def compile_model(
-    request: CompileRequest,
-    count: Counter,
-    progress: Progress,
-    find_stored: Callable[[CapturedModel], Executable | None],
-) -> tuple[CapturedModel, Compiled]:
-    """`count` prices a program. `find_stored` may have one for the graph, which saves planning it."""
-    progress("Capturing", 0, 1)
-    captured = request.capture()
-    if stored := find_stored(captured):
-        settings = replace(request.settings, resident_bytes=stored.resident_bytes)
-        return captured, Compiled(stored, *_optimise(captured, settings, stored.split))
-    return captured, compile_graph(captured, request.settings, count, progress)
+def from_stored(captured: CapturedGraph, settings: Settings, stored: Executable) -> Compiled:
+    """A program that was planned for this graph earlier, with the graphs that led to it."""
+    return Compiled(
+        stored, *_optimise(captured, replace(settings, resident_bytes=stored.resident_bytes), stored.split)
+    )
 
 
 def compile_graph(
     captured: CapturedGraph, settings: Settings, count: Counter, progress: Progress
 ) -> Compiled:
-    """Always gives a program, whether it fits the tiles or not."""
+    """Always gives a program, whether it fits the tiles or not. `count` prices one."""
 
     def build(split: Split | None) -> Compiled:
         def streaming(resident_bytes: int | None) -> tuple[Compiled, int]:

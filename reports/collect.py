@@ -28,6 +28,7 @@ _PHASES = ("compute", "exchange", "sync")
 
 def collect(
     trace: Trace,
+    *,
     model: dict[str, Any],
     samples: int,
     notes: Sequence[str],

@@ -35,10 +35,12 @@ def memory_section(trace: Trace, spans: dict[Buffer, Lifetime], trains: bool) ->
     moments, finer = trace.peaks.moments, training_categories(program) if trains else {}
     categories: dict[str, Ints] = defaultdict(lambda: np.zeros_like(peaks))
     for buffer, span in spans.items():
-        own = buffer.chip * tiles + buffer.tiles
-        categories[finer.get(buffer, buffer.category)][own] += buffer.tile_bytes * (
-            (span.first <= moments[own]) & (moments[own] <= span.last)
+        on_chip = slice(buffer.chip * tiles, (buffer.chip + 1) * tiles)
+        own, sizes = (
+            moments[on_chip][buffer.tile_index],
+            categories[finer.get(buffer, buffer.category)][on_chip],
         )
+        sizes[buffer.tile_index] += buffer.tile_bytes * ((span.first <= own) & (own <= span.last))
     categories |= {"scratch": trace.peaks.scratch_bytes, **trace.overhead_bytes}
     categories["gaps"] = peaks - sum(categories.values())
     tile = int(peaks.argmax())
@@ -99,7 +101,7 @@ def temp_bytes(op: Op, timeline: Mapping[int, Leaf], spans: dict[Buffer, Lifetim
         held = np.zeros(target.tiles, np.int64)
         for buffer in temporaries:
             if spans[buffer].first <= moment <= spans[buffer].last:
-                held[buffer.tiles] += buffer.tile_bytes
+                held[buffer.tile_index] += buffer.tile_bytes
         for vertices in step.sets if isinstance(step, Compute) else ():
             if vertices in contractions:
                 held[vertices.layout.tiles] += vertex_scratch_bytes(target, vertices.vertex)

@@ -1,9 +1,7 @@
 """Compiles a model for one call's arguments, and prices the result."""
 
-import contextlib
-import gc
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 import torch
 
 from ..compiler.digest import is_of_other_release, model_digest
-from ..compiler.driver import Compiled, Progress, compile_model
+from ..compiler.driver import Compiled, Progress, compile_graph, from_stored
 from ..compiler.executable import Executable
 from ..compiler.frontend import (
     NO_LINE,
@@ -36,6 +34,7 @@ from ..reports.plans import PlanList
 from ..reports.text import Data
 from ..tiles.errors import Error, UnsupportedOpError
 from ..tiles.support.files import write_bytes
+from ..tiles.support.garbage import without_collections
 from ..tiles.support.locks import holding_off_forks
 from .advice.remedies import remedies
 from .advice.trials import advise
@@ -54,7 +53,7 @@ class CompiledFromModel(CompiledCall):
     plans_of: Callable[[str], tuple[list[Data], Data]]
 
     def plans(self, op: str) -> PlanList:
-        with _without_collections(), holding_off_forks():
+        with without_collections(), holding_off_forks():
             listed, chosen = self.plans_of(op)
         return PlanList(listed, op, chosen, self.settings.target.tile_bytes)
 
@@ -95,41 +94,20 @@ def checked_model(model: Any) -> Callable[..., Any]:
     return model  # type: ignore[no-any-return]
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """A compile makes many objects and little garbage. Each full collection would walk all of torch."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collections()
+@without_collections()
 @holding_off_forks()  # in Python 3.11, a cached property holds a lock that its whole class shares
 def compile_call(
     request: CompileRequest, progress: Progress = no_progress, given: Executable | None = None
 ) -> CompiledFromModel:
     """`given` is a program from a file, to use in place of planning one."""
     settings, arguments, tracer = request.settings, request.arguments, new_tracer()
-
-    def find_stored(captured: CapturedModel) -> Executable | None:
-        if given is None:
-            return cached(cache_entry(captured, settings))
-        if not _is_of(given, captured, settings):
-            raise _OtherGraphError
-        return given
-
     try:
-        captured, compiled = compile_model(request, partial(count, tracer=tracer), progress, find_stored)
-        if not compiled.is_planned and not _has_known_recipes(compiled):
-            raise _OtherGraphError
-    except _OtherGraphError:
-        return (
-            _in_place_of(given, request) if given else compile_call(request.with_settings(cache_folder=None))
-        )
+        progress("Capturing", 0, 1)
+        captured = request.capture()
+        if not (compiled := _stored(captured, settings, given)):
+            if given:
+                return _in_place_of(given, request)
+            compiled = compile_graph(captured, settings, partial(count, tracer=tracer), progress)
     except UnsupportedOpError as error:
         if current_line() == NO_LINE or is_from_forward(error):
             raise
@@ -164,8 +142,13 @@ def compile_call(
     )
 
 
-class _OtherGraphError(Exception):
-    """A stored program cannot be used as it is."""
+def _stored(captured: CapturedModel, settings: Settings, given: Executable | None) -> Compiled | None:
+    """The given program or else the cache's, if it can be used as it is."""
+    stored = given or cached(cache_entry(captured, settings))
+    if stored is None or (given and not _is_of(given, captured, settings)):
+        return None
+    compiled = from_stored(captured, settings, stored)
+    return compiled if _has_known_recipes(compiled) else None
 
 
 def _is_of(stored: Executable, captured: CapturedModel, settings: Settings) -> bool:

@@ -93,7 +93,16 @@ def priced(
     training = _training_setup(executable.training) if executable.training else None
     samples, asked = (generation.batch, vars(generation)) if generation else (executable.samples, None)
     profile = collect(
-        traced, model, samples, notes, ignored_options, split, adviser, remedies, training, asked
+        traced,
+        model=model,
+        samples=samples,
+        notes=notes,
+        ignored_options=ignored_options,
+        split=split,
+        adviser=adviser,
+        remedies=remedies,
+        training=training,
+        generation=asked,
     )
     if profile.fits and os.environ.get("TILESIM_CHECK") == "1":
         audit(executable.program)

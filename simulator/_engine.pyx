@@ -17,9 +17,20 @@ from posix cimport mman
 
 cdef enum:
     MAX_RANK = 16
+    HUGE_PAGE = 1 << 21
+    MADV_POPULATE_WRITE = 23  # Linux before 5.14 refuses it, and then maps each page at its first use
 
 RANK_LIMIT = MAX_RANK
 MAP_NORESERVE = mman.MAP_NORESERVE  # differs among CPUs, and Python has it only from 3.13
+
+
+def populate(uint8_t[::1] pages):
+    """Maps in pages without changing them, from the last, as their user starts at the first."""
+    cdef i64 start = len(pages) // HUGE_PAGE * HUGE_PAGE, end = len(pages)
+    with nogil:
+        while start >= 0 and mman.madvise(&pages[0] + start, end - start, MADV_POPULATE_WRITE) == 0:
+            start, end = start - HUGE_PAGE, start
+
 
 include "engine/scheduler.pxi"
 include "engine/route.pxi"

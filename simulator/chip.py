@@ -11,6 +11,7 @@ from ..tiles.checks.invariants import check_inside_tiles, data_bytes_by_tile
 from ..tiles.errors import Error, InvalidProgramError, TrapError
 from ..tiles.program.program import Program
 from ..tiles.program.steps import Branch, HostCall, HostCopy, RemoteCopy, Step, executions
+from ..tiles.support.garbage import without_collections
 from . import _engine
 from .custom import Kernels, run_custom
 from .memory import Memory
@@ -35,8 +36,13 @@ class Chips:
         self._program, self._routes, self._kernels = program, Routes(), kernels
         # The addresses above the program's last buffer are left out, until someone asks to see a tile.
         used = data_bytes_by_tile(program)
-        self._use(Memory(program, int(used.max()), is_dense=bool(2 * used.mean() > used.max())))
+        is_dense = bool(2 * used.mean() > used.max())
+        memory = Memory(program, int(used.max()), is_dense)
+        if is_dense:
+            memory.populate()
+        self._use(memory)
 
+    @without_collections()
     def _use(self, memory: Memory) -> None:
         self.memory, self._tasks = memory, Tasks(self._program, memory, self._routes)
 

@@ -37,10 +37,9 @@ class Clusters:
             if isinstance(step, Compute):
                 run.steps.append(step)
                 continue
-            if run.steps and isinstance(step, Exchange) and not any(own in late for own in step.transfers):
-                if (clusters := self._joined(run.clusters, step)) is not None:
-                    run = ClusteredRun([*run.steps, step], clusters)
-                    continue
+            if run.steps and isinstance(step, Exchange) and (longer := self._extended(run, step, late)):
+                run = longer
+                continue
             if len(run.steps) > 1:
                 yield run
             run = ClusteredRun([], self._apart)
@@ -63,11 +62,14 @@ class Clusters:
             return [own.layout.tiles.ravel() for own in built_in(step)]
         return [own.destination.layout.tiles[0].repeat(self._routes.of(own).slabs) for own in step.transfers]
 
-    def _joined(self, clusters: Ints, exchange: Exchange) -> Ints | None:
+    def _extended(
+        self, run: ClusteredRun, exchange: Exchange, late: Container[Transfer]
+    ) -> ClusteredRun | None:
         """None, if the exchange connects too much, or other tiles in each trip of a loop."""
+        if any(transfer.shift or transfer in late for transfer in exchange.transfers):
+            return None
+        clusters = run.clusters
         for transfer in exchange.transfers:
-            if transfer.shift:
-                return None
             source, destination = transfer.source.layout, transfer.destination.layout
             if (key := (clusters.tobytes(), transfer_code_key(transfer))) not in self._known:
                 receivers = np.ascontiguousarray(destination.tiles.reshape(destination.shards, -1))
@@ -77,4 +79,4 @@ class Clusters:
             senders = np.bincount(clusters[source.tiles.ravel()])
             if senders.max() * _FEWEST_CLUSTERS > senders.sum():
                 return None
-        return clusters
+        return ClusteredRun([*run.steps, exchange], clusters)

@@ -1,6 +1,7 @@
 """The tiles' memories, as one array on the host, and those off the chips as another."""
 
 import mmap
+import threading
 from contextlib import suppress
 from functools import lru_cache
 
@@ -12,9 +13,10 @@ from ..tiles.numbers import Ints, round_up
 from ..tiles.program.layout import Layout
 from ..tiles.program.program import Program
 from ..tiles.program.steps import Buffer, Region
-from ._engine import MAP_NORESERVE
+from ._engine import MAP_NORESERVE, populate
 
 _PAGE_BYTES = 4096
+_BYTES_WORTH_A_THREAD = 2**24
 _STAGGER_BYTES = 5 * 64  # so that equal addresses on different tiles fall in different cache sets
 
 
@@ -36,6 +38,11 @@ class Memory:
         # Multicast blocks that have been sent and not yet received. They never outgrow their receivers.
         self.in_flight = _map_lazily(program.target.tiles * stride, is_dense)
 
+    def populate(self) -> None:
+        """Has another thread ask for the pages, which takes the host as long as loading the weights does."""
+        if len(self._bytes) > _BYTES_WORTH_A_THREAD:
+            threading.Thread(target=populate, args=(self._bytes,)).start()
+
     def of_chip(self, chip: int, offset: int = 0) -> tuple[int, int]:
         """The host address of a place on its first tile, and how far apart its tiles are."""
         return int(self._firsts[chip, 0]) + offset, self._stride
@@ -44,7 +51,9 @@ class Memory:
         """The host address of each piece, as `[shard, block]`."""
         if buffer.is_remote:
             return np.array([[self.remote.ctypes.data + self._remote_starts[buffer]]], np.int64)
-        on_host = self._starts(buffer)[layout.tiles] + layout.slots * buffer.piece_bytes
+        on_host = self._starts(buffer).take(layout.tiles)
+        if layout.slot_count > 1:
+            on_host += layout.slots * buffer.piece_bytes
         return np.ascontiguousarray(on_host.reshape(layout.shards, -1))
 
     def pieces(self, region: Region) -> Ints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -76,7 +77,11 @@ def host_layout(shape: Shape) -> Layout:
 
 
 def fills(index: IndexMap, dtype: DType, pads: bool = True) -> _engine.Fills:
-    values = [*(view.fill for view in index.views), 0 if pads else None]
+    return _fills((*(view.fill for view in index.views), 0 if pads else None), dtype)
+
+
+@lru_cache(maxsize=256)
+def _fills(values: tuple[float | None, ...], dtype: DType) -> _engine.Fills:
     patterns = _engine.encoded([value or 0 for value in values], dtype).reshape(len(values), -1)
     return _engine.Fills(patterns, np.array([value is not None for value in values], np.uint8))
 

@@ -149,9 +149,10 @@ def _late_multicasts(steps: Sequence[Step]) -> Iterator[tuple[Transfer, VertexSe
             continue
         for transfer in exchange.transfers:
             buffer, layout = transfer.destination.buffer, transfer.destination.layout
+            if layout.shards == 1 or layout.is_cut or buffer.slots > 1:
+                continue
             users = [own for own in compute.sets if any(port.buffer is buffer for port in own.ports)]
-            is_multicast = layout.shards > 1 and not layout.is_cut and buffer.slots == 1
-            if is_multicast and len(users) == 1 and isinstance(users[0].vertex, Contract):
+            if len(users) == 1 and isinstance(users[0].vertex, Contract):
                 is_whole = transfer.pads and all(view.fill is not None for view in transfer.index.views)
                 is_only_one = sum(own.destination.buffer is buffer for own in exchange.transfers) == 1
                 if is_whole and is_only_one and users[0].layout.tiles.size == layout.tiles.size:

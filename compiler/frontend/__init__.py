@@ -9,7 +9,7 @@ from .capture import CapturedModel, capture
 from .dtypes import TILE_TYPES, TORCH_TYPES, from_storage, to_storage, type_name
 from .frames import NO_LINE, callers_stack_level, current_line, failing_line, model_lines
 from .kernel import RENAMED, RowKernel
-from .module_state import Snapshot, model_lock, name_of, owner_of, plain_tensors, reassigned_error, tensors_of
+from .module_state import Snapshot, model_lock, owner_of, plain_tensors, reassigned_error, tensors_of
 from .modules import Opening, is_container, opening_of
 from .recipes import call_op, evaluate
 from .recorder.autograd import LOSSES, nodes_before
@@ -68,7 +68,6 @@ __all__ = [
     "memory_of",
     "model_lines",
     "model_lock",
-    "name_of",
     "nodes_before",
     "observed_call",
     "on_host",

@@ -55,8 +55,19 @@ def _for_message(frames: Iterable[tuple[FrameType, int]]) -> str | None:
 
 
 def _frames_inside(boundary: str) -> list[tuple[FrameType, int]]:
-    frames = traceback.walk_stack(sys._getframe(1))
-    return list(takewhile(lambda entry: entry[0].f_code.co_filename != boundary, frames))
+    """The user's, and those of torch's layers. Every op asks, and a line takes time to look up."""
+    frame: FrameType | None = sys._getframe(1)
+    found = []
+    while frame and (filename := frame.f_code.co_filename) != boundary:
+        if not _is_plumbing(filename):
+            found.append((frame, frame.f_lineno))
+        frame = frame.f_back
+    return found
+
+
+@functools.cache
+def _is_plumbing(filename: str) -> bool:
+    return filename.startswith(_LIBRARY) and not filename.startswith((*_LAYERS, _BUILT_IN_MODELS))
 
 
 def current_line() -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ...tiles.numbers import Ints
 from ...tiles.program.steps import Buffer, Compute, Exchange, HostCopy, Port, Region, Transfer, VertexSet
 from ..planning.plans import HostMove, Kernel, Move, Tensor
 
@@ -11,14 +12,24 @@ from ..planning.plans import HostMove, Kernel, Move, Tensor
 class Buffers:
     def __init__(self) -> None:
         self._regions: dict[Tensor, Region] = {}
+        self._tiles: dict[object, Ints] = {}  # of each distinct layout
         # The members of a parallel MultiConv share these with the whole, and reports match them by identity.
         self._vertices: dict[Kernel, VertexSet] = {}
 
     def region(self, tensor: Tensor) -> Region:
         if tensor not in self._regions:
-            buffer = self.region(tensor.alias_of).buffer if tensor.alias_of else _buffer(tensor)
+            buffer = self.region(tensor.alias_of).buffer if tensor.alias_of else self._buffer(tensor)
             self._regions[tensor] = Region(buffer, tensor.layout, tensor.dtype)
         return self._regions[tensor]
+
+    def _buffer(self, tensor: Tensor) -> Buffer:
+        layout = tensor.layout
+        if (tiles := self._tiles.get(layout.key)) is None:
+            tiles = self._tiles[layout.key] = np.flatnonzero(np.bincount(layout.tiles.ravel()))
+        sizes = tensor.dtype.itemsize, layout.chunk, max(tensor.trips, layout.slot_count)
+        return Buffer(
+            tensor.name, tensor.category, tiles, *sizes, tensor.origins, tensor.chip, tensor.is_remote
+        )
 
     def port(self, tensor: Tensor, slots_per_trip: int = 0) -> Port:
         return Port(self.region(tensor).buffer, slots_per_trip)
@@ -55,10 +66,3 @@ class Buffers:
 def together(sets: Iterable[VertexSet]) -> list[Compute]:
     sets = tuple(sets)
     return [Compute(sets)] if sets else []
-
-
-def _buffer(tensor: Tensor) -> Buffer:
-    layout = tensor.layout
-    tiles, slots = np.flatnonzero(np.bincount(layout.tiles.ravel())), max(tensor.trips, layout.slot_count)
-    sizes = tensor.dtype.itemsize, layout.chunk, slots
-    return Buffer(tensor.name, tensor.category, tiles, *sizes, tensor.origins, tensor.chip, tensor.is_remote)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import inf
 
 import numpy as np
 
 from ...tiles.costs.contraction import methods
+from ...tiles.costs.vertex import vertex_cycles
 from ...tiles.numbers import Count, Ints, Shape, ceil_div, round_up
 from ...tiles.program.vertices import Method
 from ...tiles.target import Target
@@ -60,12 +62,20 @@ def parallel_candidates(
     target: Target, problem: Problem, tiles: int, sparing: bool = False
 ) -> Iterator[Candidates]:
     """All without a loop. `sparing` adds those that are slower but leave tiles free."""
+    for unrolled, axes, method, block in _families(target, problem, tiles, sparing):
+        yield priced(target, unrolled, axes, method, block, 0 if sparing else tiles)
+
+
+def _families(
+    target: Target, problem: Problem, tiles: int, sparing: bool = False
+) -> Iterator[tuple[Problem, Shape, Method, Ints]]:
+    """Each rewrite and method, with the blocks of its splits."""
     for axes in unrollings(problem):
         unrolled = problem.unrolled(axes)
         filler = None if sparing else int(np.argmax(unrolled.sizes[:GROUPS]))
         for method in methods_for(target, unrolled):
             block = block_choices(target, unrolled.sizes, grains(unrolled, method), filler, tiles)
-            yield priced(target, unrolled, axes, method, block, 0 if sparing else tiles)
+            yield unrolled, axes, method, block
 
 
 def priced(
@@ -107,7 +117,14 @@ def grains(problem: Problem, method: Method) -> Shape:
 @lru_cache(maxsize=4096)
 def best_candidate(target: Target, problem: Problem, tiles: int, limit: int) -> Candidate:
     """The fastest within a memory limit, or else that with least memory."""
-    return best_with_any_loop(list(parallel_candidates(target, problem, tiles)), limit)
+    parallel, to_beat = list[Candidates](), inf
+    for unrolled, axes, method, block in _families(target, problem, tiles):
+        # Most methods lose by their arithmetic alone, which takes far less time to price than all of a plan.
+        if to_beat == inf or vertex_cycles(target, unrolled.vertex(method, tuple(block))).min() <= to_beat:
+            parallel.append(priced(target, unrolled, axes, method, block, tiles))
+            cost = parallel[-1].cost
+            to_beat = np.where(cost.temp_bytes <= limit, cost.cycles, inf).min(initial=to_beat)
+    return best_with_any_loop(parallel, limit)
 
 
 def best_with_any_loop(parallel: Sequence[Candidates], limit: int) -> Candidate:

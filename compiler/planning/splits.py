@@ -57,6 +57,7 @@ def parts_of(sizes: Sequence[int], blocks: Ints) -> Ints:
     return np.asarray(ceil_div(np.array(sizes)[:, None], blocks))
 
 
+@lru_cache(maxsize=1024)
 def _useful_parts(units: int, tiles: int) -> Ints:
     """The numbers of parts that give a smaller block than any lower number does."""
     return np.unique(ceil_div(units, ceil_div(units, np.arange(1, min(units, tiles) + 1))))

@@ -70,7 +70,7 @@ def data_bytes_by_tile(program: Program) -> Ints:
     ends = np.zeros((program.chips, program.target.tiles), np.int64)
     for buffer, addresses in program.addresses.items():
         own = ends[buffer.chip]
-        own[buffer.tiles] = np.maximum(own[buffer.tiles], addresses + buffer.tile_bytes)
+        own[buffer.tile_index] = np.maximum(own[buffer.tile_index], addresses + buffer.tile_bytes)
     return ends.ravel()
 
 
@@ -96,14 +96,19 @@ def check_copies(program: Program, to_host: Sequence[HostCopy], from_host: Seque
 def _check_pieces(program: Program, buffer: Buffer, layout: Layout, size: int, travel: int = 0) -> None:
     if buffer.is_remote:
         _require(buffer in program.remote_buffers, f"{buffer.name} has no place off the chip")
-        present = (layout.tiles == 0) & (layout.slots == 0)
+        is_held = not (layout.tiles.any() or layout.slots.any())
     else:
-        on_chip = buffer.tiles.min() >= 0 and buffer.tiles.max() < program.target.tiles
-        _require(on_chip and buffer in program.addresses, f"{buffer.name} has no place on the chip")
-        present = program.address_by_tile(buffer)[layout.tiles] >= 0
-    _require(present.all(), f"{buffer.name} is used on a tile that does not hold it")
-    inside = size == buffer.piece_bytes and 0 <= travel < buffer.slots - layout.slots.max()
+        _require(buffer in program.addresses, f"{buffer.name} has no place on the chip")
+        is_held = buffer.tiles[0] >= 0 and buffer.tiles[-1] < program.target.tiles and _holds(buffer, layout)
+    _require(is_held, f"{buffer.name} is used on a tile that does not hold it")
+    inside = size == buffer.piece_bytes and 0 <= travel <= buffer.slots - layout.slot_count
     _require(inside, f"a step reaches outside {buffer.name}")
+
+
+def _holds(buffer: Buffer, layout: Layout) -> bool:
+    if isinstance(own := buffer.tile_index, slice):
+        return bool(own.start <= layout.tile_range[0] and layout.tile_range[1] < own.stop)
+    return bool(np.isin(layout.tiles, own, kind="table").all())
 
 
 def _check_region(program: Program, region: Region) -> None:
@@ -111,8 +116,7 @@ def _check_region(program: Program, region: Region) -> None:
     _check_pieces(program, region.buffer, layout, layout.chunk * region.dtype.itemsize)
     complete = not layout.is_cut or layout.shards == ceil_div(prod(layout.block), layout.chunk)
     _require(complete, f"the pieces of {region.buffer.name} do not make up its blocks")
-    places = layout.tiles * region.buffer.slots + layout.slots
-    _require(np.bincount(places.ravel()).max() == 1, f"pieces of {region.buffer.name} coincide")
+    _require(layout.has_pieces_apart, f"pieces of {region.buffer.name} coincide")
 
 
 def _check_source(program: Program, region: Region) -> None:
@@ -197,22 +201,22 @@ def _check_no_overlap(program: Program, spans: dict[Buffer, Lifetime]) -> None:
     for buffer in sorted(spans, key=lambda b: (not b.is_resident, spans[b].first)):
         starts = program.addresses[buffer]
         # Resident buffers are stacked in order below all others, so one figure covers them all.
-        _require((starts >= resident_end[buffer.tiles]).all(), f"{buffer.name} overlaps a weight")
+        _require((starts >= resident_end[buffer.tile_index]).all(), f"{buffer.name} overlaps a weight")
         if buffer.is_resident:
-            resident_end[buffer.tiles] = starts + buffer.tile_bytes
+            resident_end[buffer.tile_index] = starts + buffer.tile_bytes
             continue
         live = [entry for entry in live if spans[entry[0]].last >= spans[buffer].first]
         # Counted from the end of the weights, most buffers have nearly one address on all of their tiles.
-        starts = starts - resident_end[buffer.tiles]
+        starts = starts - resident_end[buffer.tile_index]
         own = np.full(program.target.tiles, -1, np.int64)
-        own[buffer.tiles] = starts
+        own[buffer.tile_index] = starts
         extent = extents.setdefault((own.tobytes(), buffer.tile_bytes), len(extents))
         lowest, end = int(starts.min()), int(starts.max()) + buffer.tile_bytes
         for other, by_tile, other_extent, other_lowest, other_end in live:
             if other_end <= lowest or end <= other_lowest or (extent, other_extent) in compared:
                 continue
             compared.add((extent, other_extent))
-            theirs = by_tile[buffer.tiles]
+            theirs = by_tile[buffer.tile_index]
             apart = (starts >= theirs + other.tile_bytes) | (theirs >= starts + buffer.tile_bytes)
             _require((apart | (theirs < 0)).all(), f"{buffer.name} overlaps {other.name}")
         live.append((buffer, own, extent, lowest, end))

@@ -79,8 +79,11 @@ class Layout:
         """
         chunk = min(chunk, prod(self.block))
         pieces = ceil_div(prod(self.block), chunk)
-        rank = np.zeros_like(self.tiles) if preference is None else preference[self.tiles]
-        shards = np.sort(np.argsort(rank, axis=0, kind="stable")[:pieces], axis=0)
+        if preference is None or pieces >= self.shards:
+            return replace(
+                self, chunk=chunk, tiles=self.tiles[:pieces].copy(), slots=self.slots[:pieces].copy()
+            )
+        shards = np.sort(np.argsort(preference[self.tiles], axis=0, kind="stable")[:pieces], axis=0)
         tiles, slots = (np.take_along_axis(array, shards, 0) for array in (self.tiles, self.slots))
         return replace(self, chunk=chunk, tiles=tiles, slots=slots)
 
@@ -108,6 +111,16 @@ class Layout:
         tiles = self.tiles.take(part, axis + 1)
         trip = trip.reshape(with_item((1,) * tiles.ndim, axis + 1, -1))
         return replace(self, tiles=tiles, slots=np.broadcast_to(trip, tiles.shape).copy())
+
+    @cached_property
+    def tile_range(self) -> tuple[int, int]:
+        """The lowest and the highest."""
+        return int(self.tiles.min()), int(self.tiles.max())
+
+    @cached_property
+    def has_pieces_apart(self) -> bool:
+        """Whether no two share a slot of a tile."""
+        return bool(np.bincount((self.tiles * self.slot_count + self.slots).ravel()).max() == 1)
 
     @cached_property
     def slot_count(self) -> int:

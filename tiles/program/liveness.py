@@ -72,6 +72,6 @@ def live_bytes(spans: Mapping[Buffer, Lifetime], tiles: int) -> Ints:
     """As `[moment, tile]`, for some buffers of one chip."""
     changes = np.zeros((max((span.last for span in spans.values()), default=0) + 2, tiles), np.int64)
     for buffer, span in spans.items():
-        changes[span.first, buffer.tiles] += buffer.tile_bytes
-        changes[span.last + 1, buffer.tiles] -= buffer.tile_bytes
+        changes[span.first, buffer.tile_index] += buffer.tile_bytes
+        changes[span.last + 1, buffer.tile_index] -= buffer.tile_bytes
     return changes.cumsum(axis=0, out=changes)

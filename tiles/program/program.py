@@ -166,7 +166,7 @@ class Program:
     def address_by_tile(self, buffer: Buffer) -> Ints:
         """A buffer's address on every tile of its chip, or -1 where it has none."""
         addresses = np.full(self.target.tiles, -1, np.int64)
-        addresses[buffer.tiles] = self.addresses[buffer]
+        addresses[buffer.tile_index] = self.addresses[buffer]
         return addresses
 
 

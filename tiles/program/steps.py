@@ -52,6 +52,12 @@ class Buffer:
     def tile_bytes(self) -> int:
         return int(round_up(self.piece_bytes * self.slots, ALIGNMENT_BYTES))
 
+    @cached_property
+    def tile_index(self) -> Ints | slice:
+        """Picks its tiles from an array. Most buffers have one range, which is far quicker to pick."""
+        first, last = int(self.tiles[0]), int(self.tiles[-1])
+        return slice(first, last + 1) if last - first + 1 == len(self.tiles) else self.tiles
+
     @property
     def is_resident(self) -> bool:
         """Whether it keeps its contents from one iteration to the next."""
