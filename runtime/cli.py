@@ -17,7 +17,7 @@ from .commands.streams import checked_streams
 from .commands.sweep import sweep
 from .commands.targets import targets
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000  # more than a small run makes, with its imports
 _SIMULATIONS = {
     "run": "Simulate a call and check it against CPU torch. Exits with 1 on a mismatch.",
     "estimate": "Count cycles and memory without computing values, also for a model that does not fit.",

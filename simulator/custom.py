@@ -29,5 +29,5 @@ def run_custom(memory: Memory, op: Op, vertices: VertexSet, kernels: Kernels) ->
 
 
 def built_in(step: Compute) -> list[VertexSet]:
-    """The others, which the engine runs."""
+    """The step's vertices that the engine runs itself."""
     return [own for own in step.sets if not isinstance(own.vertex, Custom)]

@@ -23,6 +23,7 @@ cdef enum:
     # A thread claims a share of the clusters that are left. Large claims are cheap, and small ones even out the end.
     CLAIMS_PER_THREAD = 3
     SMALLEST_SHARE = 128
+    LARGEST_CLAIM = 64  # in units, as Ctrl-C waits for one
 
 cdef double SIGNAL_SECONDS = 0.05
 
@@ -162,7 +163,8 @@ cdef class _Run:
             if left <= 0:
                 sched_yield()
                 continue
-            batch = max(left // (CLAIMS_PER_THREAD * self.threads), clusters // SMALLEST_SHARE) + 1
+            batch = max(left // (CLAIMS_PER_THREAD * self.threads), clusters // SMALLEST_SHARE)
+            batch = min(batch, LARGEST_CLAIM * clusters // (<Task>entry.task).units) + 1
             claimed = atomic_add(&entry.claimed, batch)
             last = max(claimed, min(claimed + batch, clusters))
             if end == first + 1:
