@@ -14,6 +14,8 @@ from tilesim.compiler.passes import passes
 from tilesim.compiler.settings import Settings
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [page for page in PAGES if page.stem not in ("README", "architecture", "speed")]
 
 
 @pytest.mark.parametrize(
@@ -36,22 +38,33 @@ def test_example(path, capsys, monkeypatch, tmp_path):
     assert "cycles" in capsys.readouterr().out.lower()
 
 
+def python_on(page):
+    return "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
 @pytest.mark.usefixtures("_without_audit")
 @pytest.mark.parametrize(
     "page",
     [
-        "README.md",
-        "docs/tour.md",
-        "docs/training.md",
-        "docs/off-chip.md",
-        "docs/plans.md",
-        "docs/vertices.md",
+        # The long ones download models, or start worker processes.
+        pytest.param(
+            page, id=page.name, marks=[pytest.mark.long] * (page.stem in ("language", "models", "sweeps"))
+        )
+        for page in PAGES
+        if python_on(page).startswith("import ")  # the others show excerpts
     ],
 )
 def test_the_python_on_a_page_runs(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
-    assert "Fits on mk2" in capsys.readouterr().out
+    exec(python_on(page), {})
+    assert re.search("Fits on|Fastest that fits", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_a_page_opens_with_an_example_and_ends_with_its_limits(page):
+    text = page.read_text()
+    assert "```" in "".join(text.splitlines()[:10])
+    assert re.findall(r"^## (.*)", text, re.MULTILINE)[-1] == "Limits"
 
 
 def test_the_docs_name_every_public_name_and_pass():
@@ -83,7 +96,7 @@ def test_every_link_in_the_docs_leads_somewhere():
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name} links to {file}"
