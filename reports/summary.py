@@ -46,7 +46,9 @@ _SPACE_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(([KMG]i)?B|[mu]?J|W)\b)")
 def summary(data: dict[str, Any]) -> str:
     target, cycles, fullest = data["target"], data["cycles"], data["memory"]["fullest_tile"]
     peaks, iterations = data["memory"]["peak_by_tile"], data["iterations"]
-    phases = [f"{phase} {share(cycles[phase], cycles['total'])}" for phase in (*CHIP_PHASES, "host")]
+    phases = [
+        f"{phase} {percent(cycles[phase] / (cycles['total'] or 1))}" for phase in (*CHIP_PHASES, "host")
+    ]
     parts = sorted(fullest["by_category"].items(), key=lambda item: -item[1])
     speed = f"{rate(data['samples_per_second'])} samples/s at {batching(data)}"
     rows = {
