@@ -3,6 +3,7 @@
 Python decides and this module loops. It trusts its arguments, which `tiles/checks/invariants.py` has checked.
 """
 
+import mmap
 import threading
 
 import numpy as np
@@ -17,20 +18,9 @@ from posix cimport mman
 
 cdef enum:
     MAX_RANK = 16
-    HUGE_PAGE = 1 << 21
-    MADV_POPULATE_WRITE = 23  # Linux before 5.14 refuses it, and then maps each page at its first use
 
 RANK_LIMIT = MAX_RANK
 MAP_NORESERVE = mman.MAP_NORESERVE  # differs among CPUs, and Python has it only from 3.13
-
-
-def populate(uint8_t[::1] pages):
-    """Maps in pages without changing them, from the last, as their user starts at the first."""
-    cdef i64 start = len(pages) // HUGE_PAGE * HUGE_PAGE, end = len(pages)
-    with nogil:
-        while start >= 0 and mman.madvise(&pages[0] + start, end - start, MADV_POPULATE_WRITE) == 0:
-            start, end = start - HUGE_PAGE, start
-
 
 include "engine/scheduler.pxi"
 include "engine/route.pxi"
@@ -47,3 +37,15 @@ include "engine/lookup.pxi"
 include "engine/scan_sort.pxi"
 include "engine/pool_indices.pxi"
 include "engine/collective.pxi"
+
+
+def populate(uint8_t[::1] pages, i64 size):
+    """Touches the last `size` bytes without changing them. It goes backwards, as their user goes forwards.
+
+    `madvise` would do that too, but holds a lock for which every other thread's allocations wait.
+    """
+    cdef i64 page = mmap.PAGESIZE, first = len(pages) - size, start = (len(pages) - 8) // page * page
+    with nogil:
+        while start >= first:
+            atomic_add(<i64 *>&pages[start], 0)
+            start -= page

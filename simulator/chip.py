@@ -15,6 +15,7 @@ from ..tiles.support.garbage import without_collections
 from . import _engine
 from .custom import Kernels, run_custom
 from .memory import Memory
+from .pages import Pages
 from .routes import Routes, fills, host_layout
 from .tasks import Tasks
 
@@ -31,16 +32,12 @@ class Seeds(NamedTuple):
 
 
 class Chips:
-    def __init__(self, program: Program, kernels: Kernels | None = None) -> None:
+    def __init__(self, program: Program, kernels: Kernels | None = None, spare: Pages | None = None) -> None:
         check_inside_tiles(program)
         self._program, self._routes, self._kernels = program, Routes(), kernels
         # The addresses above the program's last buffer are left out, until someone asks to see a tile.
         used = data_bytes_by_tile(program)
-        is_dense = bool(2 * used.mean() > used.max())
-        memory = Memory(program, int(used.max()), is_dense)
-        if is_dense:
-            memory.populate()
-        self._use(memory)
+        self._use(Memory(program, int(used.max()), bool(2 * used.mean() > used.max()), spare))
 
     @without_collections()
     def _use(self, memory: Memory) -> None:

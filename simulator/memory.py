@@ -1,47 +1,41 @@
 """The tiles' memories, as one array on the host, and those off the chips as another."""
 
-import mmap
-import threading
-from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tiles.errors import Error
 from ..tiles.numbers import Ints, round_up
 from ..tiles.program.layout import Layout
 from ..tiles.program.program import Program
 from ..tiles.program.steps import Buffer, Region
-from ._engine import MAP_NORESERVE, populate
+from .pages import Pages
 
 _PAGE_BYTES = 4096
-_BYTES_WORTH_A_THREAD = 2**24
 _STAGGER_BYTES = 5 * 64  # so that equal addresses on different tiles fall in different cache sets
 
 
 class Memory:
     """The first `held_bytes` of every tile, chip after chip."""
 
-    def __init__(self, program: Program, held_bytes: int, is_dense: bool) -> None:
-        """Memory that is mostly in use gets huge pages, which the host looks up faster."""
+    def __init__(self, program: Program, held_bytes: int, is_dense: bool, spare: Pages | None = None) -> None:
+        """It `is_dense` if most of it will be used."""
         self.held_bytes = held_bytes
         self._stride = stride = round_up(held_bytes, _PAGE_BYTES) + _STAGGER_BYTES
-        self._bytes = _map_lazily(program.chips * program.target.tiles * stride, is_dense)
+        size = program.chips * program.target.tiles * stride
+        if is_dense:
+            self._bytes = (spare if spare and spare.suit(size) else Pages(size, are_huge=True)).last(size)
+        else:
+            self._bytes = Pages(size).bytes
         firsts = self._bytes.ctypes.data + stride * np.arange(len(self._bytes) // stride)
         self._firsts = firsts = firsts.reshape(program.chips, -1)
         self._starts = lru_cache(16)(lambda buffer: firsts[buffer.chip] + program.address_by_tile(buffer))
         self.tiles = self._bytes.reshape(-1, stride)[:, :held_bytes]
         ends = np.cumsum([0, *(buffer.tile_bytes for buffer in program.remote_buffers)])
         self._remote_starts = dict(zip(program.remote_buffers, ends, strict=False))
-        self.remote = _map_lazily(int(ends[-1]) + 1, False)
+        self.remote = Pages(int(ends[-1]) + 1).bytes
         # Multicast blocks that have been sent and not yet received. They never outgrow their receivers.
-        self.in_flight = _map_lazily(program.target.tiles * stride, is_dense)
-
-    def populate(self) -> None:
-        """Has another thread ask for the pages, which takes the host as long as loading the weights does."""
-        if len(self._bytes) > _BYTES_WORTH_A_THREAD:
-            threading.Thread(target=populate, args=(self._bytes,)).start()
+        self.in_flight = Pages(program.target.tiles * stride, is_dense).bytes
 
     def of_chip(self, chip: int, offset: int = 0) -> tuple[int, int]:
         """The host address of a place on its first tile, and how far apart its tiles are."""
@@ -66,19 +60,3 @@ class Memory:
     def first_bytes(self, region: Region) -> NDArray[np.uint8]:
         """Of each piece."""
         return self._bytes[self.pieces(region) - self._bytes.ctypes.data]
-
-
-def _map_lazily(size: int, with_huge_pages: bool) -> NDArray[np.uint8]:
-    """Pages cost nothing until they are touched, and a forked process gets its own."""
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
-    try:
-        pages = mmap.mmap(-1, size, flags=flags)
-    except OSError as error:
-        raise Error(
-            f"The host cannot map {size:,} bytes for the chips' memories ({error.strerror}). "
-            "Use a smaller target, or tilesim.estimate, which needs none."
-        ) from None
-    with suppress(AttributeError, OSError):  # not every kernel has them
-        if with_huge_pages:
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8)

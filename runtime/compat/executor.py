@@ -114,7 +114,7 @@ class PoplarExecutor(Executor):
         return SimpleNamespace(args=args, kwargs=kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._lock, typed_errors():
+        with self._lock, typed_errors(), self._expecting_weights():
             require_outside_capture()
             given = self._bound(args, kwargs)
             compiled, fed = self._called or self._compile_once(given), narrowed_inputs(given, self._model)
@@ -132,7 +132,7 @@ class PoplarExecutor(Executor):
             return delivery.finish(map(as_output, tensors))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
-        with self._lock, typed_errors():
+        with self._lock, typed_errors(), self._expecting_weights():
             if self._called is None:
                 self._compile_once(self._bound(args, kwargs))
             else:

@@ -16,10 +16,12 @@ from ...compiler.frontend import (
     Arguments,
     byte_span,
     from_storage,
+    owner_of,
     require_independent,
     to_storage,
 )
 from ...simulator.execution import Machine, RngState
+from ...simulator.pages import Pages
 from ...tiles.errors import Error
 from ...tiles.numbers import DType
 from ...tiles.program.steps import HostCall, HostCopy, Op
@@ -40,11 +42,11 @@ class Outcome:
 class Device:
     """Uses as many host threads as torch does."""
 
-    def __init__(self, compiled: CompiledCall) -> None:
+    def __init__(self, compiled: CompiledCall, spare: Pages | None = None) -> None:
         compiled.require_fit()
         self.compiled, self._executable = compiled, compiled.executable
         self._program = compiled.executable.program
-        self._machine = Machine(self._program, partial(_run_kernel, compiled))
+        self._machine = Machine(self._program, partial(_run_kernel, compiled), spare)
         self.copies, self._outputs = self._machine.copies, self._program.outputs
         self._is_blank = True  # the tiles' memories start as zeros
 
@@ -143,6 +145,12 @@ class Device:
 
     def _write(self, copy: HostCopy, tensor: torch.Tensor, replica: int) -> None:
         self._machine.write(copy, _as_copied(copy, tensor), replica, torch.get_num_threads())
+
+
+def spare_pages(model: Callable[..., Any]) -> Pages | None:
+    """For the device of a model that is about to be compiled."""
+    weights = (x for x in owner_of(model).parameters() if type(x) is torch.nn.Parameter and x.is_cpu)
+    return Pages.for_weights(sum(x.numel() * x.element_size() for x in weights))
 
 
 def _run_kernel(compiled: CompiledCall, op: Op, vertex: Custom, arrays: list[NDArray[Any]]) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 import contextlib
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -28,6 +28,7 @@ from ...reports.plans import PlanList
 from ...reports.profile import Profile
 from ...simulator.counting.system import CallTimes
 from ...simulator.execution import RngState
+from ...simulator.pages import Pages
 from ...tiles.errors import Error, SettingError
 from ...tiles.support.files import write_bytes
 from ...tiles.support.locks import Lock
@@ -39,7 +40,7 @@ from ..options.enums import ConnectionType
 from ..options.options import Options
 from ..options.settings import checked_options, settings_of
 from ..saving.file import file_of, to_bytes
-from .device import Device, States, snapshot
+from .device import Device, States, snapshot, spare_pages
 from .generating import GeneratingChips
 from .latency import Latencies
 from .pipelines import for_pipeline
@@ -64,6 +65,7 @@ class Executor(Latencies):
         self._latest: CompiledFromModel | None = None  # also if it was only estimated, or does not fit
         self._current: CompiledCall | None = None
         self._device: Device | None = None
+        self._spare: Pages | None = None  # for the first device, while its program is compiled
         self._has_run = False
         self._generated: tuple[CompiledCall, Callable[[], Profile]] | None = None  # priced when it is wanted
         self._states: States = {}  # as earlier programs left them
@@ -110,7 +112,7 @@ class Executor(Latencies):
         if torch.compiler.is_dynamo_compiling():  # it would trace the compiler itself
             return torch.compiler.disable(self.__call__)(*args, **kwargs)
         require_outside_capture()
-        with self._lock:
+        with self._lock, self._expecting_weights():
             given = bind(self._model, args, kwargs)
             compiled, arguments = self._matched(given)
             delivery = self._delivery(compiled, given)
@@ -118,7 +120,7 @@ class Executor(Latencies):
 
     def compile(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for these arguments and load the weights, without running."""
-        with self._lock:
+        with self._lock, self._expecting_weights():
             self._prepare(self._matched(bind(self._model, args, kwargs))[0])
 
     def estimate(self, /, *args: Any, **kwargs: Any) -> Profile:
@@ -251,6 +253,15 @@ class Executor(Latencies):
             raise Error("This executor comes from a file, and has no Python model.")
         return current
 
+    @contextlib.contextmanager
+    def _expecting_weights(self) -> Iterator[None]:
+        if self._current is None and self._options.connection_type == ConnectionType.Always:
+            self._spare = spare_pages(self._model)
+        try:
+            yield
+        finally:
+            self._spare = None
+
     def _loaded(self, compiled: CompiledCall | None = None) -> Device:
         """The chip holds one program. Another one takes over its states, and the model's weights."""
         compiled = compiled or self._compiled()
@@ -261,7 +272,9 @@ class Executor(Latencies):
         now = training_clock.now
         trained = self._newly_trained(compiled) if self._followed != now else set()
         if self._device is None or self._device.compiled is not compiled or trained:
-            device = self._device if self._device and self._device.compiled is compiled else Device(compiled)
+            device = self._device
+            if not (device and device.compiled is compiled):
+                device, self._spare = Device(compiled, self._spare), None
             self._states = {name: own for name, own in self._present_states().items() if name not in trained}
             self._load(device)
         assert self._device is not None

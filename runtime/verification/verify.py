@@ -17,7 +17,7 @@ from ...compiler.settings import Batching, OutputPolicy
 from ...simulator.execution import RngState
 from ...tiles.errors import Error
 from ..compilation import compile_call, no_progress
-from ..execution.device import Device, concatenated
+from ..execution.device import Device, concatenated, spare_pages
 from ..execution.executor import unwrapped
 from ..options.options import Options
 from ..options.settings import checked_options, settings_of
@@ -80,6 +80,7 @@ def verify_call(
 ) -> Verification:
     options, arguments = checked_options(options), arguments.cloned()
     settings = replace(settings_of(options), outputs=OutputPolicy(), cache_folder=None)
+    spare = spare_pages(model)
     compilation = compile_call(CompileRequest(model, arguments, settings), progress)
     if draws := random_origins(compilation.graphs["translate"]):
         raise Error(
@@ -87,7 +88,7 @@ def verify_call(
             "compared. For dropout, call model.eval()."
         )
     progress("Running", 0, 1)
-    device, changed = Device(compilation), arguments.cloned()
+    device, changed = Device(compilation, spare), arguments.cloned()
     device.load_weights({})
     actual = [*device.call(changed, RngState(options.random_seed or 0)).tensors, *changed.tensors.values()]
     result, names, expected = _on_cpu(model, arguments, settings.batching)

@@ -15,6 +15,7 @@ from support import check, chip, figures, program_of, small_cnn
 from tilesim.simulator import _engine, tasks
 from tilesim.simulator.counting.replica import Cycles, OpTime
 from tilesim.simulator.counting.system import time_call
+from tilesim.simulator.pages import Pages
 from tilesim.tiles.costs.vector import RATE_OF
 from tilesim.tiles.numbers import FLOAT, LONG
 from tilesim.tiles.program.vector_program import Instruction, VectorProgram
@@ -217,3 +218,15 @@ def test_untouched_tiles_do_not_count_against_the_hosts_memory():
     last = executor.sram(tiles - 1)
     last[-1] = 7
     assert (len(last), executor.sram(tiles - 1)[-1]) == (2**30, 7)
+
+
+@pytest.mark.usefixtures("_without_audit")
+@pytest.mark.parametrize("unused", [1, 2**24], ids=["taken", "too many"])
+def test_pages_that_were_asked_for_early_hold_the_tiles_if_they_suit(unused, monkeypatch):
+    model, made = nn.Linear(2048, 2100), []
+    model.unused = nn.Parameter(torch.empty(unused))
+    for_weights = Pages.for_weights
+    monkeypatch.setattr(Pages, "for_weights", lambda size: made.append(for_weights(size)) or made[-1])
+    executor = check(model, torch.randn(2, 2048), options=chip(64))
+    tiles = executor._device.copies[0].memory.tiles
+    assert np.may_share_memory(tiles, made[0].bytes) == (unused == 1)
