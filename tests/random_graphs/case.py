@@ -1,43 +1,23 @@
-"""Case: a model as lines of Python, with its tensors and its chip. It can be held against CPU torch."""
+"""Case: a model as lines of Python, with its tensors and its system. It can be held against CPU torch."""
 
 import warnings
 from dataclasses import dataclass
+from itertools import cycle
 
 import torch
-import torch.nn.functional as F
 
 import tilesim
-from support import chip
-
-INPUTS, BUFFERS = ("a", "b", "c"), ("s", "t")
-
-
-class Model(torch.nn.Module):
-    def __init__(self, case):
-        super().__init__()
-        self.w = torch.nn.Parameter(case.weight.clone(), requires_grad=False)
-        for name, value in zip(BUFFERS, case.buffers, strict=True):
-            self.register_buffer(name, value.clone())
-        self.code = compile("\n".join(case.lines), "<random graph>", "exec")
-        self.result = compile(f"[{', '.join(case.results + case.endings)}]", "<random graph>", "eval")
-
-    def variables(self, *inputs):
-        names = {"torch": torch, "F": F, "self": self, **dict(zip(INPUTS, inputs, strict=True))}
-        exec(self.code, names)
-        return names
-
-    def forward(self, a, b, c):
-        return eval(self.result, self.variables(a, b, c))
+from random_graphs.model import BUFFERS, INPUTS, Model
+from random_graphs.products import ExactProducts
+from random_graphs.system import System
 
 
 @dataclass(frozen=True)
 class Case:
-    weight: torch.Tensor
+    system: System
     buffers: list
     calls: list  # the inputs of each
-    chip: dict  # arguments of `support.chip`
-    chips: int
-    iterations: int
+    weight_kinds: tuple = ()
     lines: tuple = ()
     results: tuple = ()  # which must be exact
     endings: tuple = ()  # which may round
@@ -45,41 +25,73 @@ class Case:
     def model(self):
         return Model(self)
 
-    def variables(self, model, inputs):
-        return model.variables(*inputs)
-
     def micro_batches(self, inputs):
-        return zip(*(x.chunk(self.iterations) for x in inputs), strict=True)
+        return zip(*(x.chunk(self.system.micro_batches) for x in inputs), strict=True)
+
+    def replicas(self):
+        """They share their parameters."""
+        first, *others = (self.model() for _ in range(self.system.replicas))
+        for other in others:
+            for name, x in first.named_parameters():
+                path, _, own = name.rpartition(".")
+                other.get_submodule(path).register_parameter(own, x)
+        return [first, *others]
+
+    def on_cpu(self, replicas, calls):
+        """Each micro-batch's variables and outputs."""
+        for inputs in calls:
+            for model, batch in zip(cycle(replicas), self.micro_batches(inputs)):
+                with torch.no_grad():
+                    names, outputs = self._forward(model, batch)
+                yield names, outputs
+
+    def _forward(self, model, batch):
+        with ExactProducts(self.system.float8):
+            names = model.variables(*batch)
+        return names, [y.clone() for y in model.outputs(names)]
+
+    def _on_tiles(self, model, calls):
+        executor = tilesim.inferenceModel(model, self.system.options())
+        return executor, [executor(*inputs) for inputs in calls]
 
     def check(self):
-        """Results, inputs and buffers must all agree, call after call."""
-        options = chip(**self.chip).deviceIterations(self.iterations)
-        ours, theirs = self.model(), self.model()
-        executor = tilesim.inferenceModel(ours, options.setChips(self.chips) if self.chips > 1 else options)
-        for inputs in self.calls:
-            given, kept = ([x.clone() for x in inputs] for _ in range(2))
-            with warnings.catch_warnings(action="ignore"):
-                actual = executor(*given)
-                parts = [[y.clone() for y in theirs(*batch)] for batch in self.micro_batches(kept)]
-            joined = [torch.cat(torch.atleast_1d(own)) for own in zip(*parts, strict=True)]
-            expected, exact = joined if self.iterations > 1 else parts[0], len(self.results)
-            torch.testing.assert_close(
-                {"results": actual[:exact], "inputs": given},
-                {"results": expected[:exact], "inputs": kept},
-                rtol=0,
-                atol=0,
-            )
+        """Results, inputs, buffers and weights must all agree. Gives the profile."""
+        ours, theirs, count = self.model(), self.replicas(), self.system.micro_batches
+        given, kept = (self.fresh_calls() for _ in range(2))
+        with warnings.catch_warnings(action="ignore"):
+            parts = [outputs for _, outputs in self.on_cpu(theirs, kept)]
+            executor, calls = self._on_tiles(ours, given)
+        for number, actual in enumerate(calls):
+            own, exact = parts[number * count : (number + 1) * count], len(self.results)
+            expected = [torch.cat(torch.atleast_1d(y)) if count > 1 else y[0] for y in zip(*own, strict=True)]
+            _assert_equal(actual[:exact], expected[:exact], f"the results of call {number}")
+            _assert_equal(given[number], kept[number], f"the inputs of call {number}")
             torch.testing.assert_close(actual[exact:], expected[exact:], rtol=1e-4, atol=1e-4)
         executor.copyWeightsToHost()
-        torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+        _assert_equal(*([getattr(own, name) for name in BUFFERS] for own in (ours, theirs[0])), "the buffers")
+        self._check_weights(dict(ours.named_parameters()), dict(theirs[0].named_parameters()))
+        return executor.profile()
+
+    def _check_weights(self, actual, expected):
+        _assert_equal(actual.values(), expected.values(), "the weights")
+
+    def fresh_calls(self):
+        return [[x.clone() for x in inputs] for inputs in self.calls]
 
     def __str__(self):
         tensors = zip((*INPUTS, *BUFFERS), (*self.calls[0], *self.buffers), strict=True)
         return "\n".join(
             [
-                f"# {self.chip}, {self.chips} chips, {self.iterations} iterations",
+                f"# {self.system}",
                 "# " + "; ".join(f"{n}: {x.dtype}{list(x.shape)} by {x.stride()}" for n, x in tensors),
                 *self.lines,
                 f"return {', '.join(self.results + self.endings)}",
             ]
         )
+
+
+def _assert_equal(actual, expected, what):
+    """As doubles, since torch compares float8 by its bits, in which the two zeros differ."""
+    assert [x.dtype for x in actual] == [x.dtype for x in expected], f"The types of {what} differ."
+    doubles = ({what: [x.detach().double() for x in own]} for own in (actual, expected))
+    torch.testing.assert_close(*doubles, rtol=0, atol=0)

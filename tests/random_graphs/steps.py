@@ -2,6 +2,7 @@
 
 `{x}` is an earlier tensor, `{y}` another, and `{like}` one that broadcasts to `{x}`. `{axis}` and `{other}`
 are axes of `{x}`, the first of length `{size}`. `{part}` indexes a part of `{x}`, and `{order}` permutes it.
+`{width}` and `{hidden}` are sizes of layers, and `{float}` is a floating type.
 All but the last list give exact results for small multiples of a quarter, in any order of summing.
 """
 
@@ -42,6 +43,8 @@ FUNCTIONS = [
     "torch.where({like} > 0, {x}, {y}.flatten()[-1])",
     "{x}.abs().to({dtype})",
     "{x}.float()",
+    "{x}.to({float}).to({x}.dtype)",
+    "tilesim.recomputationCheckpoint({x})",
     "{x}.clone()",
     "torch.full_like({x}, {small})",
     "{x}.flip({axis})",
@@ -61,11 +64,33 @@ FUNCTIONS = [
     "{x}.index_select({axis}, {y}.flatten()[:5].long() % {size})",
     "{x}.gather({axis}, {like}.expand_as({x}).long() % {size})",
     "{x}.scatter_add({axis}, {like}.expand_as({x}).long() % {size}, {x})",
+    "F.max_pool1d({x}, 3, {small}, 1)",
+]
+
+# `setWeightType` would round what these take for a weight.
+PRODUCTS = [
     "{x} @ {x}.mT",
     "{x} @ {y}.flatten().repeat(99)[: {x}.shape[-1] * 3].view(-1, 3).to({x}.dtype)",
-    "F.linear({x}, self.w[:, : {x}.shape[-1]].to({x}.dtype)).relu()",
-    "F.conv1d({x}, self.w[:, : 3 * {x}.shape[-2]].reshape(5, -1, 3).to({x}.dtype), None, {small}, 1)",
-    "F.max_pool1d({x}, 3, {small}, 1)",
+    "F.linear({x}, self.weight(torch.float, 6, 40)[:, : {x}.shape[-1]].to({x}.dtype)).relu()",
+    "F.conv1d({x}, self.weight(torch.float, 6, 40)[:, : 3 * {x}.shape[-2]].reshape(6, -1, 3).to({x}.dtype))",
+    "{x} @ self.weight({dtype}, {x}.shape[-1], {width}).to({x}.dtype)",
+]
+
+_LINEAR = "F.linear({x}, self.weight({x}.dtype, {width}, {x}.shape[-1]), self.weight({x}.dtype, {width}))"
+_HIDDEN = "F.linear({x}, self.weight({x}.dtype, {hidden}, {x}.shape[-1])).clamp(0, 2).round()"
+_CONV = "F.conv1d({x}, self.weight({x}.dtype, {width}, {x}.shape[-2], 3), None, {small}, 1)"
+LAYERS = [
+    _LINEAR,
+    _LINEAR + ".relu()",
+    "{x} @ self.weight({x}.dtype, {width}, {x}.shape[-1]).mT",
+    "F.linear(" + _HIDDEN + ", self.weight({x}.dtype, {width}, {hidden}))",
+    "F.linear("
+    + _HIDDEN.replace(".round()", "")
+    + ", self.weight({x}.dtype, {x}.shape[-1], {hidden})) + {x}",
+    _CONV,
+    "F.conv1d(" + _CONV + ".clamp(-1, 1), self.weight({x}.dtype, 6, {width}, 2), None, 1, 1)",
+    "F.conv2d({x}, self.weight({x}.dtype, {width}, {x}.shape[-3], 2, 2), self.weight({x}.dtype, {width}))",
+    "F.embedding({x}.long() % {hidden}, self.weight({float}, {hidden}, {width}))",
 ]
 
 CHANGES = [
