@@ -30,6 +30,10 @@ def shard_layers(graph: Graph, shards: int) -> Graph:
     for layer in (*contractions, *tables):
         if layer not in spreader.cuts:
             spreader.cuts |= _with_readers(spreader, layer, shards) or _alone(spreader, layer, shards)
+    if not spreader.cuts:  # then a smaller table is all that the group can share
+        for layer in layers:
+            if layer not in spreader.cuts:
+                spreader.cuts |= _alone(spreader, layer, shards)
     if layers and not spreader.cuts:
         largest = max(layers, key=lambda layer: layer.inputs[_port(layer)].size)
         sizes = [size for size in range(2, MOST_CHIPS + 1) if _alone(spreader, largest, size)]
