@@ -1,5 +1,7 @@
 """Checks a case, and says what it has covered."""
 
+import re
+
 import tilesim
 from random_graphs.trained import TrainedCase
 
@@ -29,4 +31,10 @@ def _documented_refusal(case, error):
         return "small chip"
     if case.system.has_blocks and "a pipeline would read it too early" in str(error):
         return "buffer in two stages"
+    if "does not multiply float8" in str(error):
+        return "float8 product"
+    if (sizes := re.search(r"would work: (.*)\.", str(error))) and str(case.system.group) not in sizes[
+        1
+    ].split(", "):
+        return "group size"
     return None
