@@ -49,7 +49,7 @@ class TrainedCase(Case):
         """Unlike results, gradients may be too large for 16 bits to hold exactly."""
         share = 3.2e-2 if "bfloat16" in str(self) else 4e-3 if "float16" in str(self) else 1e-4
         for name, x in expected.items():
-            tolerance = share * max(1, x.abs().max().item())
+            tolerance = share * max(1, x.double().abs().max().item())
             torch.testing.assert_close(
                 {name: actual[name]}, {name: x}, rtol=0, atol=tolerance, equal_nan=True
             )
