@@ -1,5 +1,6 @@
 """Case: a model as lines of Python, with its tensors and its system. It can be held against CPU torch."""
 
+import tempfile
 import warnings
 from dataclasses import dataclass
 from itertools import cycle
@@ -52,7 +53,19 @@ class Case:
 
     def _on_tiles(self, model, calls):
         executor = tilesim.inferenceModel(model, self.system.options())
-        return executor, [executor(*inputs) for inputs in calls]
+        return executor, self._called(executor, *calls)
+
+    def _called(self, executor, first, second):
+        """A file that is saved between the calls must go on in the same way."""
+        results = [executor(*first)]
+        if not self.system.is_saved:
+            return [*results, executor(*second)]
+        with tempfile.TemporaryDirectory() as folder:
+            executor.save(folder)
+            loaded = tilesim.load(folder)(*(x.clone() for x in second))
+        results.append(executor(*second))
+        _assert_equal(loaded, results[1], "the loaded executor's results")
+        return results
 
     def check(self):
         """Results, inputs, buffers and weights must all agree. Gives the profile."""

@@ -19,6 +19,7 @@ def kinds_of(case):
         "several chips": len(profile["memory"]["peak_by_tile"]) > system.chip["tiles"],
         "groups": system.group > 1,
         "replicas": system.replicas > 1,
+        "saved": system.is_saved,
         "off-chip": any(op["kind"] == "load" for op in profile["ops"]),
         "narrow": "bfloat16" in text or "float8_" in text or (system.weight_type and case.weight_kinds),
     }

@@ -38,6 +38,7 @@ class System:
     weight_type: str | None
     float8: dict | None  # arguments of `enableFloat8`
     settings: tuple  # calls of other setters
+    is_saved: bool
 
     @property
     def micro_batches(self):
@@ -96,4 +97,5 @@ def random_system(rng, trains):
         weight_type=None if narrow == 8 else narrow,
         float8=float8 if narrow == 8 else None,
         settings=tuple(settings),
+        is_saved=rng.random() < 0.2,
     )

@@ -43,7 +43,9 @@ class TrainedCase(Case):
         options, ones = self.system.options(), torch.ones(self.system.micro_batches)
         options.Training.accumulationAndReplicationReductionType(tilesim.ReductionType.Sum)
         executor = tilesim.trainingModel(model, options, self._optimizer(model))
-        return executor, [executor(*inputs, gain * ones) for gain, inputs in enumerate(calls)]
+        return executor, self._called(
+            executor, *((*inputs, gain * ones) for gain, inputs in enumerate(calls))
+        )
 
     def _check_weights(self, actual, expected):
         """Unlike results, gradients may be too large for 16 bits to hold exactly."""
