@@ -142,6 +142,11 @@ def test_a_size_that_does_not_divide(model, options, message):
         figures(model(), torch.zeros(1, 2, dtype=torch.long), options=options)
 
 
+def test_a_small_table_is_shared_if_nothing_else_is():
+    executor = check(nn.Embedding(4, 6), torch.randint(4, (3, 5)), options=group(2))
+    assert "collective" in kinds(executor)
+
+
 def test_verify_and_save(tmp_path):
     model, words = gpt2().eval(), torch.randint(44, (2, 6))
     assert tilesim.verify(model, words, options=group(2)).ok
