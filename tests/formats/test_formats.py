@@ -1,22 +1,24 @@
-"""Files of format 1 keep loading. Never write the files here again: add new ones beside them."""
+"""Files of every format keep loading. Never write the files here again: add new ones beside them."""
 
 import dataclasses
 import json
 import pickle
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
 import tilesim
-from formats import corrected, groups, training
+from formats import corrected, groups, narrow, scaled, streamed, training
 from formats.fields import breaks, fields_of_record, saved_fields, upgraded_fields
 from formats.several_chips import Net, ramp
 from tilesim.runtime.saving import container
 from tilesim.runtime.saving.codec import Decoder, Encoder
 from tilesim.runtime.saving.records import RECORDS, record
 from tilesim.runtime.sweeps.file import read_axes
+from tilesim.runtime.sweeps.journal import Journal
 
 HERE = Path(__file__).parent
 
@@ -153,10 +155,78 @@ def test_executors_that_were_pickled_with_their_options_and_scopes():
         assert executor.getAnchoredTensor("x").equal(x)
 
 
-@pytest.mark.parametrize("run", [training, groups])
+@pytest.mark.parametrize("run", [training, groups, scaled])
 def test_a_training_run_goes_on(run):
     loaded, fresh = tilesim.load(Path(run.__file__).with_suffix(".tilesim")), run.trainer()
     fresh(run.ramp())
     for _ in range(2):
         torch.testing.assert_close(loaded(run.ramp()), fresh(run.ramp()))
     torch.testing.assert_close(loaded.state_dict(), dict(fresh.state_dict()))
+
+
+@pytest.mark.filterwarnings("ignore:Real IPUs have no bfloat16")
+@pytest.mark.parametrize(
+    ("name", "fresh", "x"),
+    [
+        ("float8", narrow.float8, narrow.ramp()),
+        ("int4", narrow.int4, narrow.ramp()),
+        ("streamed", streamed.wrapped, streamed.ramp()),
+    ],
+)
+def test_narrow_and_streamed_weights(name, fresh, x):
+    torch.testing.assert_close(tilesim.load(HERE / f"{name}.tilesim")(x), fresh()(x))
+
+
+@pytest.mark.parametrize(("name", "part"), [("scaled", "training"), ("generation", "generation")])
+def test_a_profile_with_optional_parts(name, part):
+    stored, profile = (
+        json.loads((HERE / f"{name}.json").read_text()),
+        tilesim.Profile.load(HERE / f"{name}.json"),
+    )
+    assert all(stored[key] for key in (part, "energy", "accuracy"))
+    assert profile.to_dict().items() >= stored.items()
+    assert stored["model"]["name"] in profile._repr_html_()
+    assert ("token" if part == "generation" else "backward") in str(profile).lower()
+
+
+def test_a_target_of_a_system():
+    target = tilesim.Target.load(HERE / "system.toml")
+    assert (target.topology, target.offchip_bytes, target.exchange_chip_bytes_per_cycle) == (
+        "torus",
+        2**30,
+        16,
+    )
+    assert (target.clock_mhz, target.element_cycles["arctangent"]) == (1500, (4, 8))
+
+
+def test_sweeps_of_training_and_generation():
+    assert read_axes(HERE / "sweep_training.toml") == {
+        "optimizer": ["sgd", "adamw"],
+        "state_type": ["float16"],
+        "accumulation": [1, 16],
+        "recomputation": [False, True],
+        "tensor_parallel": [1, 2],
+        "topology": ["ladder", "torus"],
+    }
+    assert read_axes(HERE / "sweep_generation.toml") == {
+        "prompt_tokens": [64, 512],
+        "new_tokens": [16],
+        "precision": ["bfloat16", "float8"],
+        "weights": ["none", "int4"],
+        "weight_streaming": [True, False],
+        "offchip_gigabytes_per_second": [3.3, 2000],
+    }
+
+
+def test_a_journal(tmp_path):
+    identity, *entries = map(json.loads, (HERE / "journal.jsonl").read_text().splitlines())
+    shutil.copy(HERE / "journal.jsonl", tmp_path)
+    journal = Journal(tmp_path, identity)
+    journal.close()
+    assert [{"point": json.loads(key), **figures} for key, figures in journal.priced.items()] == entries
+
+
+def test_a_file_of_options():
+    options = tilesim.Options().loadFromFile(HERE / "options.conf")
+    assert (options.tensor_parallel, options.Precision.weight_type) == (2, ("int4", ("last",)))
+    assert options.forced_plans["last/matmul"].serial == ("outputs", 2)
