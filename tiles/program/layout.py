@@ -10,6 +10,8 @@ import numpy as np
 
 from ..numbers import Ints, Shape, ceil_div, with_item
 
+_MOST_COUNTED_SLOTS = 256
+
 
 @lru_cache(maxsize=512)
 def _interned(key: tuple[object, ...]) -> tuple[object, ...]:
@@ -120,7 +122,10 @@ class Layout:
     @cached_property
     def has_pieces_apart(self) -> bool:
         """Whether no two share a slot of a tile."""
-        return bool(np.bincount((self.tiles * self.slot_count + self.slots).ravel()).max() == 1)
+        places = (self.tiles * self.slot_count + self.slots).ravel()
+        if self.slot_count > _MOST_COUNTED_SLOTS:  # counting takes memory for every place up to the last
+            return len(np.unique(places)) == len(places)
+        return bool(np.bincount(places).max() == 1)
 
     @cached_property
     def slot_count(self) -> int:
