@@ -28,6 +28,7 @@ _TORCH = {name: value for name, value in vars(torch).items() if isinstance(value
 _ROOTS: dict[str, Any] = {"poptorch": _OURS, "tilesim": _OURS, "torch": _TORCH, "int": int}
 _CONSTANTS = {"true": True, "false": False, "none": None}
 _NOT_SETTERS = ("clone", "defaultOutputMode", "from_json", "loadFromFile", "toDict")
+_BAD_LINE = (Error, SyntaxError, TypeError, ValueError, OverflowError, RuntimeError, MemoryError)
 _PLAIN_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 
 
@@ -53,7 +54,7 @@ def apply_file(options: OptionGroup, path: str | os.PathLike[str]) -> None:
                     _apply_line(target, line)
             except FrozenOptionsError:
                 raise
-            except (Error, SyntaxError, TypeError, ValueError, RuntimeError, MemoryError) as error:
+            except _BAD_LINE as error:
                 reason = (
                     error.msg if isinstance(error, SyntaxError) else str(error).removeprefix(f"{source}: ")
                 )

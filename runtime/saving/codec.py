@@ -20,6 +20,8 @@ from .recipes import decode_recipes, encode_recipes
 from .records import RECORDS
 
 _LARGEST_COUNT = 2**48
+_NESTING = ("Op", "Link", "Repeat", "Branch")
+_MOST_USES = 64  # of those, for each object in the file
 _PLAN, _RECIPES = Mapping[str, Any], tuple[Recipe, ...]
 
 
@@ -71,6 +73,9 @@ class Decoder:
     def __init__(self, objects: list[Any], arrays: list[NDArray[Any]]) -> None:
         self._arrays, self._entries = arrays, objects
         self._objects: list[Any] = [None] * len(objects)
+        # Parts that hold the same part twice, level after level, would take forever to walk.
+        self._walked = 0
+        self._walks: dict[int, int] = {}
 
     def decode(self, value: Any, hint: Any) -> Any:
         origin, args = typing.get_origin(hint), typing.get_args(hint)
@@ -110,9 +115,16 @@ class Decoder:
         kind, attributes = RECORDS[name].kind, RECORDS[name].attributes
         _checked(name, kind in kinds, kinds)
         if self._objects[number] is None:
+            before = self._walked
             # A field that a file lacks has its default.
             hints, values = _annotations(kind), {attributes[key]: value for key, value in fields.items()}
             self._objects[number] = kind(**{own: self.decode(values[own], hints[own]) for own in values})
+            self._walked += name in _NESTING
+            self._walks[number] = self._walked - before
+        else:
+            self._walked += self._walks[number]
+        if self._walked > _MOST_USES * len(self._entries):
+            raise ValueError("its loops, branches and ops repeat each other too often")
         return self._objects[number]
 
 

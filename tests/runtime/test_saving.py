@@ -9,7 +9,6 @@ import sys
 from collections import namedtuple
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import settings
@@ -17,6 +16,7 @@ from torch import nn
 
 import poptorch
 import tilesim
+from formats.mutations import of_executable
 from support import chip, small_cnn
 from tilesim.compiler import digest, driver
 from tilesim.runtime.saving import container
@@ -103,30 +103,6 @@ def test_a_spoilt_file_is_named(saved, tmp_path, spoil, message):
         tilesim.load(tmp_path / "bad.tilesim")
 
 
-def places(value):
-    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
-        yield value, key
-        yield from places(value[key])
-
-
-def mutated(data, rng):
-    """One change to the bytes, to a value in the JSON, or to a table, under a right checksum."""
-    if rng.random() < 0.1:
-        at = rng.randrange(len(data) - 32)
-        return container.with_checksum(data[:at] + rng.randbytes(1) + data[at + 1 : -32])
-    document, arrays = container.unpack(data)
-    extremes = [0, 1, -1, 2, 7, 255, 2**20, 2**31, -(2**31), 2**47, 2**63 - 1]
-    if rng.random() < 0.15:
-        table = rng.choice([array for array in arrays if array.dtype == np.int64])
-        table.flat[rng.randrange(table.size)] = rng.choice(extremes)
-    else:
-        owner, key = rng.choice([(o, k) for o, k in places(document) if o is not document["objects"]])
-        near = [owner[key] + 1, owner[key] - 1, owner[key] * 2] * 4 if type(owner[key]) is int else []
-        others = [None, [], "int64", "float16", "uint8", "where", "eq", True, 1.5, [owner[key]]]
-        owner[key] = rng.choice(near + extremes if near and rng.random() < 0.9 else extremes + others)
-    return container.pack(document, arrays)
-
-
 def fuzz(path, count, seed):
     if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
         resource.setrlimit(
@@ -135,7 +111,7 @@ def fuzz(path, count, seed):
     torch.set_num_threads(1)
     data, rng, outcomes = Path(path).read_bytes(), random.Random(seed), {"refused": 0, "ran": 0}
     for _ in range(count):
-        Path("fuzzed.tilesim").write_bytes(mutated(data, rng))
+        Path("fuzzed.tilesim").write_bytes(of_executable(data, rng)[0])
         try:
             call(tilesim.load("fuzzed.tilesim"))
             outcomes["ran"] += 1
@@ -143,8 +119,10 @@ def fuzz(path, count, seed):
             # A changed program can be sound, and yet compute an index that is out of range.
             outcomes["refused"] += "fuzzed.tilesim" in str(error) or isinstance(error, IndexError)
         except TypeError as error:
-            # Or it can give a parameter another name.
-            outcomes["refused"] += str(error) == "got an unexpected keyword argument 'extra'"
+            # Or it can have other parameters.
+            outcomes["refused"] += bool(
+                re.search("unexpected keyword|missing a|too many|multiple values", str(error))
+            )
     # getrusage would give the peak of the parent, which a child inherits.
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     print(json.dumps({**outcomes, "peak_kib": int(peak[1])}))

@@ -122,7 +122,9 @@ def _validate_steps(program: Program, steps: tuple[Step, ...], trips: int) -> No
         elif isinstance(step, Collective):
             is_summable = step.wholes and ("reduce" not in step.kind or step.wholes[0].dtype in SUMMABLE)
             _require(is_summable and not trips and program.topology.members(step.among) > 1, "a collective")
+            _require(step.part is None or len(step.wholes) == 1, "a collective's wholes")
             for region in step.regions:
+                _require(region.buffer.itemsize == region.dtype.itemsize, "a collective's elements")
                 _validate_layout(program, region.layout)
         elif isinstance(step, Branch):
             _validate_layout(program, step.flag.layout)
