@@ -30,7 +30,7 @@ class RowKernel:
     def cycles(self, rows: int, width: int) -> int:
         subject = f"the cost function of the vertex {self.name}, for rows={rows} and width={width},"
         cycles = self._called(subject, self.cost, rows, width)
-        if not (isinstance(cycles, numbers.Real) and 0 <= float(cycles) <= MOST_VERTEX_CYCLES):
+        if not (isinstance(cycles, numbers.Real) and not cycles < 0 and cycles <= MOST_VERTEX_CYCLES):
             raise Error(
                 f"{self.source}: {subject} gave {cycles!r}. Give a number from 0 to {MOST_VERTEX_CYCLES:.0e}."
             )
