@@ -13,6 +13,8 @@ MOST_ELEMENTS = 2**34  # of one tensor
 MOST_TRIPS = 2**20
 MOST_NESTED_TRIPS = 2**28
 MOST_VERTEX_CYCLES = 10**9  # that a user's cost function may give
+MOST_TOKENS = 2**24  # of a prompt, and of an answer
+MOST_SEQUENCES = 2**16  # that are generated at once, beams included
 
 
 def most_chips(tiles: int, tile_bytes: int) -> int:

@@ -17,6 +17,8 @@ def identity_loss(x: torch.Tensor, reduction: str) -> torch.Tensor:
             f"{current_line()}: Unsupported reduction type! The reduction must be 'sum', 'mean' or 'none', "
             f"not {reduction!r}."
         )
+    if not isinstance(x, torch.Tensor):
+        raise SettingValueError(f"{current_line()}: identity_loss takes a tensor, not {type(x).__name__}.")
     loss = x.sum() if reduction == "sum" else x.mean() if reduction == "mean" else x
     if (recording := current_recording()) and recording.autograd:
         recording.autograd.note_loss(loss, recording.line())

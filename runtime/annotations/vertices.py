@@ -24,6 +24,7 @@ from ...compiler.frontend import (
 )
 from ...compiler.frontend.torch_private import is_fake
 from ...tiles.errors import Error, SettingError
+from ...tiles.limits import MOST_ELEMENTS
 
 _Cost = Callable[[int, int], float]
 _EXAMPLE = "as in @tilesim.vertex(cycles=lambda rows, width: 100 + rows * width)"
@@ -151,8 +152,11 @@ def _as_rows(name: str, tensors: Sequence[Tensor]) -> tuple[torch.Size, list[Ten
 
 def _result_width(name: str, asked: int | Callable[[int], int] | None, first: int) -> int:
     width = first if asked is None else asked(first) if callable(asked) else asked
-    if not hasattr(width, "__index__") or width < 1:
-        raise Error(f"{current_line()}: the result_width of the vertex {name} is {width!r}. Give 1 or more.")
+    if not hasattr(width, "__index__") or not 1 <= width <= MOST_ELEMENTS:
+        raise Error(
+            f"{current_line()}: the result_width of the vertex {name} is {width!r}. "
+            f"Give 1 or more, and at most {MOST_ELEMENTS:,}."
+        )
     return operator.index(width)
 
 

@@ -9,9 +9,13 @@ import torch
 
 from ...compiler.frontend import current_line
 from ...tiles.errors import Error
+from ...tiles.limits import MOST_SEQUENCES, MOST_TOKENS
 from .search import Chips, Search, unsupported
+from .shapes import checked_count
 
 _DECODER_TENSORS = {"inputs", "input_ids", "attention_mask", "position_ids"}
+_COUNTS = dict.fromkeys(("max_new_tokens", "max_length"), MOST_TOKENS)
+_COUNTS |= dict.fromkeys(("num_beams", "num_return_sequences"), MOST_SEQUENCES)
 
 
 def generating_model(model: Any) -> Any:
@@ -36,9 +40,22 @@ def generate(model: Any, chips: Chips, args: tuple[Any, ...], kwargs: Mapping[st
     for name in ("assistant_model", "custom_generate", "cache", "past_key_values"):
         if kwargs.get(name) is not None:
             raise unsupported(name)
+    _check_sizes(model, args, kwargs)
     stand_in: Any = object.__new__(_stand_in_class(model.__class__))
     vars(stand_in).update(vars(model), _chips=chips, _real=model, _search=None, _sources=None, _calls=0)
     return stand_in.generate(*args, **kwargs)
+
+
+def _check_sizes(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    """Hugging Face repeats the prompt for each beam before the search sees either."""
+    for name, most in _COUNTS.items():
+        if kwargs.get(name) is not None:
+            checked_count(name, kwargs[name], most)
+    takes_tokens = model.main_input_name == "input_ids"
+    for ids in (*args[:1], kwargs.get("inputs"), kwargs.get("input_ids")) if takes_tokens else ():
+        if ids is not None and not (isinstance(ids, torch.Tensor) and ids.dim() == 2):
+            given = f"the shape {list(ids.shape)}" if isinstance(ids, torch.Tensor) else type(ids).__name__
+            raise Error(f"{current_line()}: generate() takes a tensor of [batch, tokens], not {given}.")
 
 
 class _Encoder:

@@ -11,6 +11,7 @@ import torch
 from ...compiler.frontend import parameters_of
 from ...compiler.settings import Generation
 from ...tiles.errors import Error, SettingError
+from ...tiles.limits import MOST_SEQUENCES, MOST_TOKENS
 from ...tiles.numbers import Shape, round_up
 
 ENCODER, PREFILL, DECODE = "encoder", "prefill", "decode"
@@ -23,7 +24,6 @@ _CHUNKS = (16, 64, 256, 1024)
 _CHUNK_ROWS, _STREAMED_CHUNK_ROWS = 256, 1024
 _DECODED_PROMPT = 4  # tokens, up to which a prefill is not worth its code
 _POSITION_LIMITS = ("max_target_positions", "max_position_embeddings", "max_seq_len")
-_MOST_TOKENS = 2**24
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,16 @@ class Shapes:
 def cache_and_chunk(
     model: Any, streams: bool, rows: int, prompt_tokens: int, new_tokens: int, chunk: int | None
 ) -> tuple[int, int]:
+    rows = checked_count("The batch, times its beams,", rows, MOST_SEQUENCES)
+    new_tokens = checked_count("The number of new tokens", new_tokens)
+    chunk = None if chunk is None else checked_count("prefill_chunk_size", chunk)
     cache = _bucket(model, prompt_tokens + new_tokens - 1, _CACHE_GRAIN)
     if prompt_tokens <= _DECODED_PROMPT:
         return cache, 0
     if chunk is None:
         most = max(1, (_STREAMED_CHUNK_ROWS if streams else _CHUNK_ROWS) // rows)
         chunk = min(most, next((size for size in _CHUNKS if size >= prompt_tokens - 1), most))
-    return cache, min(_count("prefill_chunk_size", chunk), cache)
+    return cache, min(chunk, cache)
 
 
 def has_fixed_cache(model: Any) -> bool:
@@ -101,9 +104,9 @@ def expected_generation(
     model: Any, streams: bool, batch: int, prompt_tokens: int, new_tokens: int, chunk: int | None = None
 ) -> tuple[Shapes, Generation]:
     """Of a greedy search. Where there is an encoder the prompt is its input, unless that takes sound."""
-    batch, prompt_tokens, new_tokens = map(
-        _count, ("batch", "prompt_tokens", "new_tokens"), (batch, prompt_tokens, new_tokens)
-    )
+    batch = checked_count("batch", batch, MOST_SEQUENCES)
+    prompt_tokens = checked_count("prompt_tokens", prompt_tokens)
+    new_tokens = checked_count("new_tokens", new_tokens)
     sources = _expected_sources(model, batch, prompt_tokens) if model.config.is_encoder_decoder else ()
     decoded = 1 if sources else prompt_tokens
     sizes = cache_and_chunk(model, streams, batch, decoded, new_tokens, chunk)
@@ -134,11 +137,7 @@ def _expected_sources(model: Any, batch: int, tokens: int) -> tuple[tuple[str, S
     )
 
 
-def _count(name: str, value: Any) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Integral)
-        or not 1 <= int(value) <= _MOST_TOKENS
-    ):
-        raise SettingError(f"{name} must be a whole number from 1 to {_MOST_TOKENS:,}, not {value!r}.")
+def checked_count(name: str, value: Any, most: int = MOST_TOKENS) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
+        raise SettingError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
     return int(value)

@@ -18,6 +18,8 @@ _NOT_NEGATIVE = {
     "alpha": "alpha value",
     "max_weight_norm": "max_weight_norm value",
 }
+_BOUNDS = ("max_grad_norm", "max_weight_norm")  # which may be infinite
+_FLOAT = torch.finfo(torch.float32)
 _REFUSED = {
     "amsgrad": "the tiles keep no maximum of the second moment",
     "differentiable": "no gradient passes through an update",
@@ -62,11 +64,21 @@ def _check_betas(betas: Any) -> None:
 
 
 def _check_scale(name: str, value: Any) -> None:
-    if not 0 < _number(name, value) < math.inf:
-        raise SettingValueError(f"Invalid {name}: {value}. It must be positive and finite.")
+    if _number(name, value) < _FLOAT.tiny:
+        raise SettingValueError(
+            f"Invalid {name}: {value}. It must be positive, and at least {_FLOAT.tiny:.1e}."
+        )
 
 
 def _number(name: str, value: Any) -> float:
-    if isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1):
-        return float(value)
-    raise SettingValueError(f"{name} must be a number, not {value!r}.")
+    if not (isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)):
+        raise SettingValueError(f"{name} must be a number, not {value!r}.")
+    number = value.item() if isinstance(value, torch.Tensor) else value
+    if name in _BOUNDS and number > _FLOAT.max:
+        return math.inf
+    if not abs(number) <= _FLOAT.max:
+        raise SettingValueError(
+            f"Invalid {_NOT_NEGATIVE.get(name, name)}: {value}. The tiles hold it as a float32, so "
+            f"it must be finite, and at most {_FLOAT.max:.1e}."
+        )
+    return float(number)

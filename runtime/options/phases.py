@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Self, TypeVar
 
 from ...compiler.frontend import current_line
 from ...compiler.settings import StageRules
@@ -12,6 +12,20 @@ from ...tiles.errors import SettingError
 from .enums import Liveness
 from .group import require_type
 from .strategies import ExecutionStrategy, Stage
+
+_Part = TypeVar("_Part")
+
+
+class MissingPartError(SettingError, IndexError):
+    pass
+
+
+def _numbered(parts: Sequence[_Part], number: int, kind: str) -> _Part:
+    if number not in range(-len(parts), len(parts)):
+        raise MissingPartError(
+            f"{current_line()}: there is no {kind} {number!r}. Give a number from 0 to {len(parts) - 1}."
+        )
+    return parts[int(number)]
 
 
 class Phase:
@@ -24,7 +38,7 @@ class Phase:
         self.stages = stages or [Stage(*(name for name in arg if not isinstance(name, Stage)))]
 
     def stage(self, idx: int) -> Stage:
-        return self.stages[idx]
+        return _numbered(self.stages, idx, "stage")
 
     def ipus(self, *ipus: int) -> Self:
         """A chip for each stage."""
@@ -54,7 +68,7 @@ class PhasedExecution(ExecutionStrategy):
         super().__init__(*(stage for phase in self._phases for stage in phase.stages))
 
     def phase(self, phase: int) -> Phase:
-        return self._phases[phase]
+        return _numbered(self._phases, phase, "phase")
 
     def useSeparateBackwardPhase(self, use: bool = True) -> Self:
         return self._ignore("useSeparateBackwardPhase", use, bool, False)

@@ -1,5 +1,6 @@
 """Absurd input is refused before the work on it starts, by an error that names the limit."""
 
+import math
 import re
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import tilesim
+from language_support import language_model
 from support import chip, line_of, sharded, stack
 from tilesim.compiler.frontend.recorder import recording
 from tilesim.tiles import limits
@@ -113,6 +115,71 @@ def test_nested_loops():
 
     with pytest.raises(tilesim.Error, match="at most 268,435,456 trips"):
         tilesim.estimate(lambda x: tilesim.for_loop(2**20, inner, [x]), torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        (tilesim.optim.SGD, "lr", math.inf),
+        (tilesim.optim.SGD, "weight_decay", 1e300),
+        (tilesim.optim.SGD, "dampening", math.nan),
+        (tilesim.optim.SGD, "loss_scaling", 1e-300),
+        (tilesim.optim.Adam, "loss_scaling", 1e300),
+        (tilesim.optim.Adam, "eps", 10**400),
+        (tilesim.optim.RMSprop, "alpha", math.inf),
+    ],
+    ids=lambda value: f"{value!s:.12}",
+)
+def test_a_hyperparameter_that_float32_cannot_hold(kind, name, value):
+    model = torch.nn.Linear(2, 2)
+    with pytest.raises(tilesim.Error, match=r"at most 3\.4e\+38|at least 1\.2e-38"):
+        tilesim.trainingModel(model, chip(), kind(model.parameters(), **{"lr": 0.1, name: value}))
+
+
+def test_a_bound_on_a_norm_may_be_infinite():
+    tilesim.optim.LAMB(torch.nn.Linear(2, 2).parameters(), max_weight_norm=math.inf)
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ({"max_new_tokens": 10**400}, "max_new_tokens.*16,777,216"),
+        ({"max_length": 9.5}, "max_length must be a whole number"),
+        ({"num_beams": 0}, "num_beams.*from 1 to 65,536"),
+        ({"num_return_sequences": 2**40}, "num_return_sequences.*65,536"),
+        ({"num_beams": 2**16}, "times its beams.*65,536, not 131072"),
+        ({"prefill_chunk_size": -1}, "prefill_chunk_size"),
+        ({"input_ids": [[1, 2]]}, r"\[batch, tokens\], not list"),
+        ({"input_ids": torch.ones(3).long()}, r"not the shape \[3\]"),
+    ],
+)
+def test_an_absurd_generation(how, message):
+    executor = tilesim.inferenceModel(language_model(num_hidden_layers=1), chip())
+    with pytest.raises(tilesim.Error, match=message):
+        executor.generate(**{"input_ids": torch.ones(2, 1).long(), "max_new_tokens": 1} | how)
+
+
+@pytest.mark.parametrize(
+    ("how", "limit"),
+    [({"cycles": lambda rows, width: 10**400}, r"1e\+09"), ({"result_width": 10**400}, "17,179,869,184")],
+)
+def test_an_absurd_vertex(how, limit):
+    op = tilesim.vertex(**{"cycles": max, "name": f"absurd {min(how)}"} | how)(abs)
+    with pytest.raises(tilesim.Error, match=limit):
+        tilesim.estimate(lambda x: op(x), meta(2, 4), options=chip())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: tilesim.SerialPhasedExecution("a", "b").phase(2), "no phase 2.*from 0 to 1"),
+        (lambda: tilesim.Phase("a").stage("a"), "no stage 'a'"),
+        (lambda: tilesim.identity_loss(1.0, "sum"), "takes a tensor, not float"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(tilesim.Error, match=message):
+        call()
 
 
 def test_the_manual_states_every_limit():
