@@ -73,7 +73,7 @@ def _check_scale(name: str, value: Any) -> None:
 def _number(name: str, value: Any) -> float:
     if not (isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)):
         raise SettingValueError(f"{name} must be a number, not {value!r}.")
-    number = value.item() if isinstance(value, torch.Tensor) else value
+    number: Any = value.item() if isinstance(value, torch.Tensor) else value
     if name in _BOUNDS and number > _FLOAT.max:
         return math.inf
     if not abs(number) <= _FLOAT.max:
