@@ -64,7 +64,10 @@ class Case:
             executor.save(folder)
             loaded = tilesim.load(folder)(*(x.clone() for x in second))
         results.append(executor(*second))
-        _assert_equal(loaded, results[1], "the loaded executor's results")
+        both = loaded, results[1]
+        if self.system.replicas > 1:  # a file holds only the first replica's buffers
+            both = ([y.chunk(self.system.micro_batches)[0] for y in own] for own in both)
+        _assert_equal(*both, "the loaded executor's results")
         return results
 
     def check(self):
