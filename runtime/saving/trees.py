@@ -118,6 +118,10 @@ def arguments_of(call: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Argume
         is_variadic = kind in (kind.VAR_POSITIONAL, kind.VAR_KEYWORD)
         default = inspect.Parameter.empty if is_required or is_variadic else values.setdefault(name, None)
         parameters.append(inspect.Parameter(name, kind, default=defaults.get(name, default)))
+    kinds = [own.kind for own in parameters]
+    places = sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
+    if call["positional"] > places and inspect.Parameter.VAR_POSITIONAL not in kinds:
+        raise ValueError("the call does not suit its parameters")
     signature = inspect.Signature(parameters, __validate_parameters__=False)
     spec, tensors = flatten(values, "")
     unpassed = frozenset([*tensors][number] for number in call.get("defaulted", ()))

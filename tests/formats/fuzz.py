@@ -104,7 +104,7 @@ def outcome_of(seed, folder):
     (path := folder / name).write_bytes(data)
     signal.setitimer(signal.ITIMER_PROF, _SECONDS)
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             use(path)
     except (Exception, TooSlow) as error:
         # The loader words even a failed allocation as an Error, but a larger host would have tried it.

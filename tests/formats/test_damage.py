@@ -1,5 +1,6 @@
 """A bad file gets an Error, and soon. `python -m formats.fuzz COUNT` tries more of them."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -88,6 +89,14 @@ def test_a_buffer_of_very_many_slots_takes_no_memory_to_refuse(refused):
         assert tracemalloc.get_traced_memory()[1] < 2**26
     finally:
         tracemalloc.stop()
+
+
+def test_a_call_that_its_own_parameters_would_refuse(tmp_path):
+    document, arrays = container.unpack((HERE / "streamed.tilesim").read_bytes())
+    document["call"]["parameters"][0][1] = int(inspect.Parameter.KEYWORD_ONLY)
+    (tmp_path / "bad.tilesim").write_bytes(container.pack(document, arrays))
+    with pytest.raises(tilesim.Error, match="does not suit its parameters"):
+        tilesim.load(tmp_path / "bad.tilesim")
 
 
 def test_an_option_that_overflows(tmp_path):
