@@ -7,12 +7,13 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field
 
 from ...tiles.errors import Error
 from ...tiles.support.files import write_bytes
+from .axes import GENERATION_AXES
 from .fingerprint import fingerprint
 from .worker import Outcome
 
@@ -20,32 +21,40 @@ FORMAT = 1
 FILE_NAME = "journal.jsonl"
 
 _DIFFERENCES = {"inputs": "other inputs", "model": "another model", "options": "other options"}
+_Count = Annotated[int, Field(ge=0, lt=2**63)]
+_Positive = Annotated[int, Field(ge=1, lt=2**63)]
+_Amount = Annotated[float, Field(ge=0, le=1e30)]
 
 
 class _Figures(BaseModel):
+    """All are required, as another version's journal is never read."""
+
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
     fits: bool
-    close_to_limit: bool = False
-    samples_per_second: NonNegativeFloat
-    seconds: NonNegativeFloat
-    cycles: NonNegativeInt
-    fullest_tile_bytes: NonNegativeInt
-    chips_used: PositiveInt
-    sram_bytes: PositiveInt
-    tokens_per_second: NonNegativeFloat | None = None
-    seconds_per_token: NonNegativeFloat | None = None
-    seconds_to_first_token: NonNegativeFloat | None = None
-    cycles_compute: NonNegativeInt | None = None
-    cycles_exchange: NonNegativeInt | None = None
-    cycles_sync: NonNegativeInt | None = None
-    cycles_host: NonNegativeInt | None = None
-    joules: NonNegativeFloat | None = None
-    joules_per_sample: NonNegativeFloat | None = None
-    watts: NonNegativeFloat | None = None
-    peak_teraflops: NonNegativeFloat | None = None
-    used_bytes: NonNegativeInt | None = None
-    target_changes: str | None = None
+    close_to_limit: bool
+    samples_per_second: _Amount
+    seconds: _Amount
+    cycles: _Count
+    fullest_tile_bytes: _Count
+    chips_used: _Positive
+    sram_bytes: _Positive
+    cycles_compute: _Count
+    cycles_exchange: _Count
+    cycles_sync: _Count
+    cycles_host: _Count
+    joules: _Amount
+    joules_per_sample: _Amount
+    watts: _Amount
+    peak_teraflops: _Amount
+    used_bytes: _Count
+    target_changes: str
+
+
+class _GenerationFigures(_Figures):
+    tokens_per_second: _Amount
+    seconds_per_token: _Amount
+    seconds_to_first_token: _Amount
 
 
 class Journal:
@@ -96,7 +105,9 @@ class Journal:
             with suppress(ValueError, TypeError, KeyError, RecursionError):  # that point runs again
                 entry = json.loads(line)
                 key = json.dumps(entry["point"], sort_keys=True)
-                self.priced[key] = _Figures.model_validate(entry).model_dump(exclude_none=True)
+                generates = any(axis in entry["point"] for axis in GENERATION_AXES)
+                kind = _GenerationFigures if generates else _Figures
+                self.priced[key] = kind.model_validate(entry).model_dump()
         if not data.endswith(b"\n"):
             self._append(b"\n")  # so that a torn line does not take the next one with it
 

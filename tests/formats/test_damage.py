@@ -13,6 +13,7 @@ from hypothesis import settings
 
 import tilesim
 from tilesim.runtime.saving import container
+from tilesim.runtime.sweeps.journal import Journal
 
 HERE = Path(__file__).parent
 
@@ -97,6 +98,24 @@ def test_a_call_that_its_own_parameters_would_refuse(tmp_path):
     (tmp_path / "bad.tilesim").write_bytes(container.pack(document, arrays))
     with pytest.raises(tilesim.Error, match="does not suit its parameters"):
         tilesim.load(tmp_path / "bad.tilesim")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tokens_per_second": None},
+        {"peak_teraflops": None},
+        {"sram_bytes": 10**400},
+        {"seconds_per_token": 1e308},
+    ],
+)
+def test_a_point_of_a_journal_that_could_not_be_drawn_runs_again(tmp_path, change):
+    identity, first, second = map(json.loads, (HERE / "journal.jsonl").read_text().splitlines())
+    first = {name: value for name, value in (first | change).items() if value is not None}
+    (tmp_path / "journal.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in (identity, first, second)))
+    journal = Journal(tmp_path, identity)
+    journal.close()
+    assert [*map(json.loads, journal.priced)] == [second["point"]]
 
 
 def test_an_option_that_overflows(tmp_path):
