@@ -34,8 +34,8 @@ class TrainedCase(Case):
                     # Autograd refuses some changes in place only when it runs.
                     every = [x for x in (*names.values(), *model.buffers()) if torch.is_tensor(x)]
                     model.loss(outputs or every, gain).backward()
-                for name in BUFFERS:
-                    setattr(model, name, getattr(model, name).detach())
+                    for name in BUFFERS:
+                        setattr(model, name, _without_history(getattr(model, name)))
                 yield names, outputs
             optimizer.step()
 
@@ -58,3 +58,8 @@ class TrainedCase(Case):
 
     def __str__(self):
         return f"# Trained with a momentum of {self.momentum}\n{super().__str__()}"
+
+
+def _without_history(x):
+    """It still needs a gradient if it did, so torch refuses in the next call what it would have."""
+    return x.detach().requires_grad_().clone() if x.requires_grad else x
