@@ -125,9 +125,11 @@ def arguments_of(call: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Argume
     signature = inspect.Signature(parameters, __validate_parameters__=False)
     spec, tensors = flatten(values, "")
     unpassed = frozenset([*tensors][number] for number in call.get("defaulted", ()))
-    return Arguments(
+    arguments = Arguments(
         spec, tensors, signature, int(call["positional"]), tuple(call["keywords"]), defaults=unpassed
     )
+    arguments.as_call(values)  # fails if a parameter has no value
+    return arguments
 
 
 def as_saved(arguments: Arguments) -> Arguments:

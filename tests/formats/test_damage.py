@@ -92,11 +92,12 @@ def test_a_buffer_of_very_many_slots_takes_no_memory_to_refuse(refused):
         tracemalloc.stop()
 
 
-def test_a_call_that_its_own_parameters_would_refuse(tmp_path):
+@pytest.mark.parametrize(("place", "value"), [(0, "other"), (1, int(inspect.Parameter.KEYWORD_ONLY))])
+def test_a_call_that_its_own_parameters_would_refuse(tmp_path, place, value):
     document, arrays = container.unpack((HERE / "streamed.tilesim").read_bytes())
-    document["call"]["parameters"][0][1] = int(inspect.Parameter.KEYWORD_ONLY)
+    document["call"]["parameters"][0][place] = value
     (tmp_path / "bad.tilesim").write_bytes(container.pack(document, arrays))
-    with pytest.raises(tilesim.Error, match="does not suit its parameters"):
+    with pytest.raises(tilesim.Error, match="its contents are wrong"):
         tilesim.load(tmp_path / "bad.tilesim")
 
 
