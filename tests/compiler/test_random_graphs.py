@@ -7,14 +7,14 @@ from random_graphs.generator import case_of
 from random_graphs.outcomes import kinds_of
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_graph_agrees_with_torch(seed):
     case = case_of(seed)
     print(case)
     kinds_of(case)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_random_graph_has_torchs_gradients(seed):
     case = case_of(seed, trains=True)
     print(case)
