@@ -6,7 +6,7 @@ ENGINE := simulator/_engine.pyx $(wildcard simulator/engine/*)
 # pip compiles no bytecode, which would take minutes. Python keeps that of the few modules that are used.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format test-long test-asan test-portable test-browser fuzz random-graphs conformance ops-page benchmark accuracy clean
+.PHONY: demo test lint format test-long test-asan test-portable test-browser fuzz fuzz-files random-graphs conformance ops-page benchmark accuracy clean
 
 demo: .venv/built
 	$(BIN)/tilesim run resnet50
@@ -56,6 +56,9 @@ COUNT ?= 1000
 SEED ?= 0
 random-graphs: .venv/built
 	PYTHONPATH=tests $(BIN)/python -m random_graphs $(COUNT) --seed $(SEED) $(ARGS)
+
+fuzz-files: .venv/built
+	PYTHONPATH=tests $(BIN)/python -m formats.fuzz $(COUNT) --seed $(SEED)
 
 # As in: make conformance ARGS="--dtype float16 sum mean"
 conformance: .venv/built
