@@ -15,7 +15,7 @@ subpackages = [f"tilesim.{layer}.{name}" for layer in LAYERS for name in find_pa
 
 is_sanitized = os.environ.get("TILESIM_ASAN") == "1"
 sanitizer = ["-fsanitize=address", "-fno-omit-frame-pointer", "-O1", "-g1"] if is_sanitized else []
-# The first two let loops with sqrt and comparisons use vectors. The last makes every CPU round alike.
+# The first two let loops with sqrt and comparisons use vectors. The last fuses no add unasked.
 arithmetic = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 engine = Extension(
     "tilesim.simulator._engine",

@@ -104,9 +104,8 @@ def compile_call(
     try:
         progress("Capturing", 0, 1)
         captured = request.capture()
-        if not (compiled := _stored(captured, settings, given)):
-            if given:
-                return _in_place_of(given, request)
+        compiled = _stored(captured, settings, given)
+        if not (compiled or given):
             compiled = compile_graph(captured, settings, partial(count, tracer=tracer), progress)
     except UnsupportedOpError as error:
         if current_line() == NO_LINE or is_from_forward(error):
@@ -114,6 +113,9 @@ def compile_call(
         raise UnsupportedOpError(
             f"{error.message} The model was called at {current_line()}.", error.ops
         ) from None
+    if compiled is None:
+        assert given
+        return _in_place_of(given, request)
     executable = compiled.executable
     if compiled.is_planned and (entry := cache_entry(captured, settings)):
         write_bytes(entry, to_bytes(Saved(executable, arguments, captured.result, None, "", None)))

@@ -11,7 +11,7 @@ import numpy as np
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
-from libc.stdint cimport UINT16_MAX, int8_t, int32_t, int64_t as i64, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, UINT16_MAX, int8_t, int32_t, int64_t as i64, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, qsort, realloc
 from libc.string cimport memcpy, memmove, memset
 from posix cimport mman
@@ -39,13 +39,12 @@ include "engine/pool_indices.pxi"
 include "engine/collective.pxi"
 
 
-def populate(uint8_t[::1] pages, i64 size):
-    """Touches the last `size` bytes without changing them. It goes backwards, as their user goes forwards.
+def touch(uint8_t[::1] pages):
+    """Has the host map some whole pages in, without changing them under another thread's writes.
 
     `madvise` would do that too, but holds a lock for which every other thread's allocations wait.
     """
-    cdef i64 page = mmap.PAGESIZE, first = len(pages) - size, start = (len(pages) - 8) // page * page
+    cdef i64 page, size = mmap.PAGESIZE
     with nogil:
-        while start >= first:
-            atomic_add(<i64 *>&pages[start], 0)
-            start -= page
+        for page in range(pages.shape[0] // size):
+            atomic_add(<i64 *>&pages[page * size], 0)

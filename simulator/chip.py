@@ -15,7 +15,7 @@ from ..tiles.support.garbage import without_collections
 from . import _engine
 from .custom import Kernels, run_custom
 from .memory import Memory
-from .pages import Pages
+from .pages import SparePages
 from .routes import Routes, fills, host_layout
 from .tasks import Tasks
 
@@ -32,7 +32,9 @@ class Seeds(NamedTuple):
 
 
 class Chips:
-    def __init__(self, program: Program, kernels: Kernels | None = None, spare: Pages | None = None) -> None:
+    def __init__(
+        self, program: Program, kernels: Kernels | None = None, spare: SparePages | None = None
+    ) -> None:
         check_inside_tiles(program)
         self._program, self._routes, self._kernels = program, Routes(), kernels
         # The addresses above the program's last buffer are left out, until someone asks to see a tile.

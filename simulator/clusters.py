@@ -16,7 +16,7 @@ from . import _engine
 from .custom import built_in
 from .routes import Routes
 
-_FEWEST_CLUSTERS = 8  # for the host's threads to share
+_LARGEST_SHARE = 1 / 8  # of the senders in one cluster, so that the host's threads can share the work
 
 
 class ClusteredRun(NamedTuple):
@@ -26,8 +26,9 @@ class ClusteredRun(NamedTuple):
 
 class Clusters:
     def __init__(self, tiles: int, routes: Routes) -> None:
-        self._routes, self._apart = routes, np.arange(tiles)
-        self._known: dict[object, Ints] = {}
+        self._routes, self._apart = routes, np.arange(tiles)  # each tile a cluster
+        # Layers repeat, so both of these are worked out once.
+        self._connections: dict[object, Ints] = {}
         self._orders: dict[object, list[tuple[Ints, Ints]]] = {}
 
     def runs(self, steps: Sequence[Step], late: Container[Transfer]) -> Iterator[ClusteredRun]:
@@ -71,12 +72,12 @@ class Clusters:
         clusters = run.clusters
         for transfer in exchange.transfers:
             source, destination = transfer.source.layout, transfer.destination.layout
-            if (key := (clusters.tobytes(), transfer_code_key(transfer))) not in self._known:
+            if (key := (clusters.tobytes(), transfer_code_key(transfer))) not in self._connections:
                 receivers = np.ascontiguousarray(destination.tiles.reshape(destination.shards, -1))
                 route = self._routes.of(transfer)
-                self._known[key] = _engine.connected(route, source.tiles.ravel(), receivers, clusters)
-            clusters = self._known[key]
+                self._connections[key] = _engine.connected(route, source.tiles.ravel(), receivers, clusters)
+            clusters = self._connections[key]
             senders = np.bincount(clusters[source.tiles.ravel()])
-            if senders.max() * _FEWEST_CLUSTERS > senders.sum():
+            if senders.max() > _LARGEST_SHARE * senders.sum():
                 return None
         return ClusteredRun([*run.steps, exchange], clusters)

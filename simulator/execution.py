@@ -17,7 +17,7 @@ from ..tiles.topology import Among
 from .chip import Chips, Host, Seeds
 from .collectives import Fragments
 from .custom import Kernels
-from .pages import Pages
+from .pages import SparePages
 
 # Gives an array for each of some inputs, for an iteration and a replica.
 Feed: TypeAlias = Callable[[Sequence[HostCopy], int, int], Sequence[NDArray[Any]]]
@@ -38,9 +38,9 @@ class RngState:
 class Machine:
     """The shards of a replica get the same inputs and draw the same numbers. The first gives the outputs."""
 
-    def __init__(self, program: Program, kernels: Kernels, spare: Pages | None = None) -> None:
+    def __init__(self, program: Program, kernels: Kernels, spare: SparePages | None = None) -> None:
         self._program = program
-        self.copies = [Chips(program, kernels, None if copy else spare) for copy in range(program.copies)]
+        self.copies = [Chips(program, kernels, spare) for _ in range(program.copies)]
         self._fragments = cache(partial(Fragments, program))
 
     def call(

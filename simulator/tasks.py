@@ -70,9 +70,9 @@ class Tasks:
         self.of_step: dict[Leaf, list[_engine.Task]] = {}
         self.custom: dict[Leaf, list[tuple[Op, VertexSet]]] = {}  # which the engine cannot run
         owners = {step: op for op in with_members(program.ops) for step, _ in leaves(op.steps)}
-        clusters = Clusters(self._tiles, routes)
+        clusters, may_reorder = Clusters(self._tiles, routes), _has_each_step_once(program)
         for steps in (own for op in program.ops for own in _sequences(op.steps)):
-            late = dict(_late_multicasts(steps))
+            late = dict(_late_multicasts(steps) if may_reorder else ())
             for step in steps:
                 if isinstance(step, Compute):
                     self.of_step[step] = [self._vertices(owners[step], own, late) for own in built_in(step)]
@@ -83,7 +83,7 @@ class Tasks:
                     self.of_step[step] = [self._move(transfer) for transfer in step.transfers]
                 elif not isinstance(step, Repeat):
                     self.of_step[step] = []
-            for run in clusters.runs(steps, late):
+            for run in clusters.runs(steps, late) if may_reorder else ():
                 tasks = [task for step in run.steps for task in self.of_step[step]]
                 for task, (order, starts) in zip(tasks, clusters.orders(run), strict=True):
                     task.set_clusters(order, starts, follows=task is not tasks[0])
@@ -131,6 +131,13 @@ class Tasks:
         columns = np.broadcast_arrays(pieces, self._in_flight[transfer], region.buffer.piece_bytes)
         by_tile[region.layout.tiles.ravel()] = np.stack(columns, axis=-1).reshape(-1, 3)
         return by_tile[vertices.layout.tiles.ravel()]
+
+
+def _has_each_step_once(program: Program) -> bool:
+    """A reordered task depends on its neighbours. Only a file could use one in two places."""
+    steps = [step for op in program.ops for step, _ in leaves(op.steps)]
+    transfers = [own for step in steps if isinstance(step, Exchange | RemoteCopy) for own in step.transfers]
+    return len({*steps, *transfers}) == len(steps) + len(transfers)
 
 
 def _sequences(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:

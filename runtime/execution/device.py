@@ -21,7 +21,7 @@ from ...compiler.frontend import (
     to_storage,
 )
 from ...simulator.execution import Machine, RngState
-from ...simulator.pages import Pages
+from ...simulator.pages import SparePages
 from ...tiles.errors import Error
 from ...tiles.numbers import DType
 from ...tiles.program.steps import HostCall, HostCopy, Op
@@ -42,7 +42,7 @@ class Outcome:
 class Device:
     """Uses as many host threads as torch does."""
 
-    def __init__(self, compiled: CompiledCall, spare: Pages | None = None) -> None:
+    def __init__(self, compiled: CompiledCall, spare: SparePages | None = None) -> None:
         compiled.require_fit()
         self.compiled, self._executable = compiled, compiled.executable
         self._program = compiled.executable.program
@@ -147,10 +147,10 @@ class Device:
         self._machine.write(copy, _as_copied(copy, tensor), replica, torch.get_num_threads())
 
 
-def spare_pages(model: Callable[..., Any]) -> Pages | None:
+def spare_pages(model: Callable[..., Any]) -> SparePages:
     """For the device of a model that is about to be compiled."""
     weights = (x for x in owner_of(model).parameters() if type(x) is torch.nn.Parameter and x.is_cpu)
-    return Pages.for_weights(sum(x.numel() * x.element_size() for x in weights))
+    return SparePages(sum(x.numel() * x.element_size() for x in weights))
 
 
 def _run_kernel(compiled: CompiledCall, op: Op, vertex: Custom, arrays: list[NDArray[Any]]) -> NDArray[Any]:

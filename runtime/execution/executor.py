@@ -3,7 +3,7 @@
 import contextlib
 import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -28,7 +28,7 @@ from ...reports.plans import PlanList
 from ...reports.profile import Profile
 from ...simulator.counting.system import CallTimes
 from ...simulator.execution import RngState
-from ...simulator.pages import Pages
+from ...simulator.pages import SparePages
 from ...tiles.errors import Error, SettingError
 from ...tiles.support.files import write_bytes
 from ...tiles.support.locks import Lock
@@ -65,7 +65,7 @@ class Executor(Latencies):
         self._latest: CompiledFromModel | None = None  # also if it was only estimated, or does not fit
         self._current: CompiledCall | None = None
         self._device: Device | None = None
-        self._spare: Pages | None = None  # for the first device, while its program is compiled
+        self._spare: SparePages | None = None  # for the first device, while its program is compiled
         self._has_run = False
         self._generated: tuple[CompiledCall, Callable[[], Profile]] | None = None  # priced when it is wanted
         self._states: States = {}  # as earlier programs left them
@@ -253,14 +253,10 @@ class Executor(Latencies):
             raise Error("This executor comes from a file, and has no Python model.")
         return current
 
-    @contextlib.contextmanager
-    def _expecting_weights(self) -> Iterator[None]:
-        if self._current is None and self._options.connection_type == ConnectionType.Always:
-            self._spare = spare_pages(self._model)
-        try:
-            yield
-        finally:
-            self._spare = None
+    def _expecting_weights(self) -> contextlib.AbstractContextManager[object]:
+        is_first = self._current is None and self._options.connection_type == ConnectionType.Always
+        self._spare = spare_pages(self._model) if is_first else None
+        return self._spare or contextlib.nullcontext()
 
     def _loaded(self, compiled: CompiledCall | None = None) -> Device:
         """The chip holds one program. Another one takes over its states, and the model's weights."""
@@ -274,7 +270,7 @@ class Executor(Latencies):
         if self._device is None or self._device.compiled is not compiled or trained:
             device = self._device
             if not (device and device.compiled is compiled):
-                device, self._spare = Device(compiled, self._spare), None
+                device = Device(compiled, self._spare)
             self._states = {name: own for name, own in self._present_states().items() if name not in trained}
             self._load(device)
         assert self._device is not None

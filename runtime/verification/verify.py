@@ -80,16 +80,16 @@ def verify_call(
 ) -> Verification:
     options, arguments = checked_options(options), arguments.cloned()
     settings = replace(settings_of(options), outputs=OutputPolicy(), cache_folder=None)
-    spare = spare_pages(model)
-    compilation = compile_call(CompileRequest(model, arguments, settings), progress)
-    if draws := random_origins(compilation.graphs["translate"]):
-        raise Error(
-            f"{draws[0]} draws random numbers, which differ from the CPU's, so the results cannot be "
-            "compared. For dropout, call model.eval()."
-        )
-    progress("Running", 0, 1)
-    device, changed = Device(compilation, spare), arguments.cloned()
-    device.load_weights({})
+    with spare_pages(model) as spare:
+        compilation = compile_call(CompileRequest(model, arguments, settings), progress)
+        if draws := random_origins(compilation.graphs["translate"]):
+            raise Error(
+                f"{draws[0]} draws random numbers, which differ from the CPU's, so the results cannot be "
+                "compared. For dropout, call model.eval()."
+            )
+        progress("Running", 0, 1)
+        device, changed = Device(compilation, spare), arguments.cloned()
+        device.load_weights({})
     actual = [*device.call(changed, RngState(options.random_seed or 0)).tensors, *changed.tensors.values()]
     result, names, expected = _on_cpu(model, arguments, settings.batching)
 

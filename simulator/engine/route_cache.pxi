@@ -52,7 +52,9 @@ cdef class RouteCache:
         cdef Walked counted = Walked(NULL, NULL, 0, 0)
         cdef Walked *walked
         cdef i64 size
-        if route.shifts or atomic_add(&self.visits[unit], 1):
+        if route.shifts or max(route.source.chunk, route.destination.chunk) > INT32_MAX:
+            return
+        if atomic_add(&self.visits[unit], 1):
             return
         list_boxes(route, boxes, count, &counted)
         size = sizeof(Walked) + counted.row_count * sizeof(Row) + counted.element_count * sizeof(Element)

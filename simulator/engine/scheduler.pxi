@@ -214,8 +214,9 @@ def run(list tasks, int threads, seed=0, rounds_stochastically=False, iteration_
             helper.join()
     if not job.failed:
         return None
-    for task, _ in tasks:
-        if task.has_trapped:
-            task.has_trapped = False
-            return task
-    raise MemoryError("the host has no memory left for the simulation")
+    trapped = [task for task, _ in tasks if task.has_trapped]
+    if not trapped:
+        raise MemoryError("the host has no memory left for the simulation")
+    for task in trapped:
+        task.has_trapped = False
+    return trapped[0]

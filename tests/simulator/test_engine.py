@@ -15,9 +15,10 @@ from support import check, chip, figures, program_of, small_cnn
 from tilesim.simulator import _engine, tasks
 from tilesim.simulator.counting.replica import Cycles, OpTime
 from tilesim.simulator.counting.system import time_call
-from tilesim.simulator.pages import Pages
+from tilesim.simulator.pages import SparePages
 from tilesim.tiles.costs.vector import RATE_OF
 from tilesim.tiles.numbers import FLOAT, LONG
+from tilesim.tiles.program.steps import Repeat
 from tilesim.tiles.program.vector_program import Instruction, VectorProgram
 from tilesim.tiles.program.vertices import Map
 
@@ -223,10 +224,24 @@ def test_untouched_tiles_do_not_count_against_the_hosts_memory():
 @pytest.mark.usefixtures("_without_audit")
 @pytest.mark.parametrize("unused", [1, 2**24], ids=["taken", "too many"])
 def test_pages_that_were_asked_for_early_hold_the_tiles_if_they_suit(unused, monkeypatch):
-    model, made = nn.Linear(2048, 2100), []
+    model, taken, take = nn.Linear(2048, 2100), [], SparePages.take
     model.unused = nn.Parameter(torch.empty(unused))
-    for_weights = Pages.for_weights
-    monkeypatch.setattr(Pages, "for_weights", lambda size: made.append(for_weights(size)) or made[-1])
-    executor = check(model, torch.randn(2, 2048), options=chip(64))
-    tiles = executor._device.copies[0].memory.tiles
-    assert np.may_share_memory(tiles, made[0].bytes) == (unused == 1)
+    monkeypatch.setattr(SparePages, "take", lambda *args: taken.append(take(*args)) or taken[-1])
+    check(model, torch.randn(2, 2048), options=chip(64))
+    assert [pages is not None for pages in taken] == [unused == 1]
+
+
+def test_spare_pages_are_given_up_at_the_end():
+    with SparePages(2**25) as spare:
+        pass
+    assert spare.take(2**25) is None
+
+
+def test_a_step_that_a_file_holds_twice_runs_without_clusters(tmp_path):
+    model, x = nn.Linear(300, 200), torch.randn(20, 300)
+    executor = check(model, x, options=chip(190))
+    (op,) = executor._current.executable.program.ops
+    fetch, multiply, *rest = op.steps
+    vars(op)["steps"] = (fetch, Repeat(1, (multiply,)), multiply, *rest)
+    executor.save(tmp_path / "twice.tilesim")
+    torch.testing.assert_close(tilesim.load(tmp_path / "twice.tilesim")(x), model(x))

@@ -98,8 +98,12 @@ def _check_pieces(program: Program, buffer: Buffer, layout: Layout, size: int, t
         _require(buffer in program.remote_buffers, f"{buffer.name} has no place off the chip")
         is_held = not (layout.tiles.any() or layout.slots.any())
     else:
-        _require(buffer in program.addresses, f"{buffer.name} has no place on the chip")
-        is_held = buffer.tiles[0] >= 0 and buffer.tiles[-1] < program.target.tiles and _holds(buffer, layout)
+        # Its tiles ascend, which `validate` checks in a file.
+        on_chip = (
+            buffer in program.addresses and 0 <= buffer.tiles[0] <= buffer.tiles[-1] < program.target.tiles
+        )
+        _require(on_chip, f"{buffer.name} has no place on the chip")
+        is_held = _holds(buffer, layout)
     _require(is_held, f"{buffer.name} is used on a tile that does not hold it")
     inside = size == buffer.piece_bytes and 0 <= travel <= buffer.slots - layout.slot_count
     _require(inside, f"a step reaches outside {buffer.name}")
