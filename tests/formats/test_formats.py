@@ -229,4 +229,4 @@ def test_a_journal(tmp_path):
 def test_a_file_of_options():
     options = tilesim.Options().loadFromFile(HERE / "options.conf")
     assert (options.tensor_parallel, options.Precision._weight_type) == (2, ("int4", ("last",)))
-    assert options.forced_plans["last/matmul"].serial == ("outputs", 2)
+    assert options._forced_plans["last/matmul"].serial == ("outputs", 2)
