@@ -14,6 +14,7 @@ from .builder import Builder
 
 _FEW_TERMS = 4  # so few are cheaper in one vector program than written out and reduced
 _TERMS_AT_ONCE = 2**22  # more are taken in turns, which bounds the memory that they need
+_CHIP_SHARE = 1 / 3  # bounds them on a small chip, where the reduction needs as much again
 _MOST_TURNS = 64
 
 
@@ -32,7 +33,9 @@ def series(
     if 0 < depth <= _FEW_TERMS:
         terms = [term(*(b.reshape(x, x.shape[:-1]) for x in part(n, 1))) for n in range(depth)]
         return b.compute(reduce(partial(call, combine), terms), dtype)
-    step = max(_TERMS_AT_ONCE // prod(shape), ceil_div(depth, _MOST_TURNS), 1)
+    target = b.settings.target
+    at_once = min(_TERMS_AT_ONCE, int(_CHIP_SHARE * target.tiles * target.tile_bytes) // dtype.itemsize)
+    step = max(at_once // prod(shape), ceil_div(depth, _MOST_TURNS), 1)
     total = combined(part(0, min(step, depth)))
     for start in range(step, depth, step):
         total = b.compute(call(combine, total, combined(part(start, min(step, depth - start)))), dtype)

@@ -132,3 +132,8 @@ def test_a_failure_while_weights_are_loaded_is_our_error():
         tilesim.Error, match=r"aten::embedding failed on weight while the weights were loaded"
     ):
         tilesim.inferenceModel(Positions(3, 2), chip())(torch.ones(4, 2))
+
+
+def test_an_integer_product_takes_turns_on_a_small_chip():
+    a, b = torch.randint(-9, 9, (6, 768)), torch.randint(-9, 9, (768, 48))
+    check(torch.matmul, a, b, options=chip(2, tile_bytes=2**20))

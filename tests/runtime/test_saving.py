@@ -133,8 +133,9 @@ def fuzz(path, count, seed):
 @pytest.mark.parametrize("per_example", [6, pytest.param(24, marks=pytest.mark.long)])
 def test_no_mutation_crashes_the_loader_or_the_engine(saved, tmp_path, per_example):
     count = settings().max_examples * per_example
-    code = f"import runtime.test_saving as tests; tests.fuzz({str(saved[0])!r}, {count}, {count})"
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TILESIM_CHECK": "0"}
+    code = f"import test_saving as tests; tests.fuzz({str(saved[0])!r}, {count}, {count})"
+    path = [*sys.path, str(Path(__file__).parent)]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "TILESIM_CHECK": "0"}
     printed = subprocess.run(
         [sys.executable, "-c", code],
         cwd=tmp_path,
