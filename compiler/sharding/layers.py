@@ -102,7 +102,12 @@ def _alone(spreader: Spreader, layer: Node, shards: int) -> Mapping[Node, Cut]:
 
 
 def _refusal(layer: Node, what: str, shards: int, sizes: list[int]) -> GroupSizeError:
-    advice = f"These sizes would work: {', '.join(map(str, sizes))}." if sizes else "No group size would."
+    advice = (
+        f"These sizes would work: {', '.join(map(str, sizes))}."
+        if sizes
+        else "No group size would, for a weight of that shape or one that is read through repeats "
+        "or overlaps. Use setChips in place of a group."
+    )
     return GroupSizeError(
         f"setTensorParallel({shards}): {layer.origins[0]} cannot share {what} evenly among {shards} chips. "
         + advice

@@ -34,6 +34,8 @@ def _documented_refusal(case, error):
         return "buffer in two stages"
     if "does not multiply float8" in str(error):
         return "float8 product"
+    if "No group size would" in str(error) and ".repeat(" in str(case):
+        return "repeated weight"
     if (sizes := re.search(r"would work: (.*)\.", str(error))) and str(case.system.group) not in sizes[
         1
     ].split(", "):
