@@ -1,13 +1,12 @@
 """How fast tilesim is, as ratios within one run. Exits with 1 if a limit is missed.
 
-    python benchmarks/speed.py [models] [compiling] [advice] [training] [host] [others] [scaling] [zigzag]
+    python benchmarks/speed.py [models] [compiling] [advice] [training] [others] [scaling] [zigzag]
 
 docs/speed.md gives the method.
 """
 
 import argparse
 import copy
-import multiprocessing
 import os
 import statistics
 import subprocess
@@ -102,7 +101,7 @@ def model_rows(name, make, in_int8):
     for dtype in ("float16", "int8"):
         yield ratio(f"{name}: {dtype} / float32", running[dtype], running["float32"], most=1.5)
     gains = running["alone"] / running["float32"], running["eager_alone"] / running["eager"]
-    yield ratio(f"{name}: gain from a second thread / eager torch's", *gains, unit="times", least=0.9)
+    yield ratio(f"{name}: gain from a second thread / eager torch's", *gains, unit="times", least=1)
 
 
 def ratio(name, above, below, unit="s", **limit):
@@ -219,50 +218,6 @@ def training():
     yield from training_rows("BERT, 4 layers, batch 2", *bert_step())
 
 
-def simulation(make):
-    model, x = make()
-    return partial(tilesim.inferenceModel(model), x)
-
-
-def small_products():
-    a, b = torch.ones(2, 192, 192)
-    return lambda: [torch.mm(a, a, out=b) for _ in range(1000)]
-
-
-def serve(prepare, pipe):
-    torch.set_num_threads(1)
-    function = prepare()
-    while pipe.recv():
-        function()
-        pipe.send(True)
-
-
-def two_processes(name, prepare):
-    def run(count):
-        for pipe in pipes[:count]:
-            pipe.send(True)
-        for pipe in pipes[:count]:
-            pipe.recv()
-
-    context = multiprocessing.get_context("spawn")
-    pipes = []
-    for _ in range(2):
-        ours, theirs = context.Pipe()
-        context.Process(target=serve, args=(prepare, theirs), daemon=True).start()
-        pipes.append(ours)
-    running = medians(ROUNDS, one=lambda: run(1), both=lambda: run(2))
-    for pipe in pipes:
-        pipe.send(False)
-    return ratio(f"{name}: two processes in turn / at once", 2 * running["one"], running["both"])
-
-
-def host():
-    """What this machine's second core gives to work that never waits for another thread."""
-    yield two_processes("ResNet-50", partial(simulation, resnet))
-    yield two_processes("BERT-base", partial(simulation, bert))
-    yield two_processes("Products within the cache", small_products)
-
-
 def against_eager(name, model, x, **limit):
     executor = tilesim.inferenceModel(model.eval())
     running = medians(ROUNDS, eager=lambda: model(x), simulated=lambda: executor(x))
@@ -310,9 +265,7 @@ def zigzag():
 
 
 def main():
-    parts = {
-        part.__name__: part for part in (models, compiling, advice, training, host, others, scaling, zigzag)
-    }
+    parts = {part.__name__: part for part in (models, compiling, advice, training, others, scaling, zigzag)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
     chosen = parser.parse_args().parts or parts

@@ -23,7 +23,7 @@ typedef float Floats16 __attribute__((vector_size(64), aligned(4)));
 
 enum { MOST_ROWS = 8, CHAINS = 4 }; /* a sum waits for its last term, so several must grow at once */
 
-/* Each set says how to load and store the first `n` lanes of a vector, and how many sums its registers hold. */
+/* Each set says how to load and store the first `n` lanes of a vector, and how many rows of two vectors its registers hold. */
 INLINE Floats4 load_portable(const float *from, int n) {
     return n == 4 ? *(const Floats4 *)from : (Floats4){from[0], n > 1 ? from[1] : 0, n > 2 ? from[2] : 0};
 }
@@ -31,7 +31,7 @@ INLINE void store_portable(float *to, Floats4 lanes, int n) { memcpy(to, &lanes,
 #define SET(name) name##_portable
 #define TARGET
 #define Vector Floats4
-#define MAX_ROWS (IS_X86 ? 6 : MOST_ROWS)
+#define WIDE_ROWS (IS_X86 ? 6 : MOST_ROWS)
 #ifdef __ARM_NEON
 #include <arm_neon.h>
 #define MULTIPLY_ADD(a, b, sum) vfmaq_f32(sum, a, b)
@@ -54,7 +54,7 @@ FOR_AVX2 INLINE void store_avx2(float *to, Floats8 lanes, int n) {
 #define SET(name) name##_avx2
 #define TARGET FOR_AVX2
 #define Vector Floats8
-#define MAX_ROWS 6
+#define WIDE_ROWS 6
 #define MULTIPLY_ADD _mm256_fmadd_ps
 #include "contraction_loops.h"
 
@@ -63,7 +63,7 @@ FOR_AVX512 INLINE void store_avx512(float *to, Floats16 lanes, int n) { _mm512_m
 #define SET(name) name##_avx512
 #define TARGET FOR_AVX512
 #define Vector Floats16
-#define MAX_ROWS MOST_ROWS
+#define WIDE_ROWS MOST_ROWS
 #define MULTIPLY_ADD _mm512_fmadd_ps
 #include "contraction_loops.h"
 #endif

@@ -14,22 +14,13 @@ cdef enum:
     EXACT_DEPTH = 512  # so many products of 8-bit codes add up exactly in a float
 
 
-cdef void widen_codes(float *to, const char *codes, i64 n, bint is_signed) noexcept nogil:
-    cdef i64 index
-    if is_signed:
-        for index in range(n):
-            to[index] = (<const int8_t *>codes)[index]
-    else:
-        for index in range(n):
-            to[index] = (<const uint8_t *>codes)[index]
-
-
 cdef class ContractVertices(Vertices):
     cdef Contraction shape
     cdef const i64[::1] starts
     cdef const i64[::1] taps
     cdef bint accumulates
-    cdef bint is_signed
+    cdef LaneOp widen_codes
+    cdef LaneOp widen_weights
     cdef bint is_float
     cdef float scale
     cdef Format form
@@ -48,7 +39,7 @@ cdef class ContractVertices(Vertices):
         self.shape.groups, self.shape.inputs, self.shape.outputs = vertex.groups, vertex.inputs, vertex.outputs
         self.shape.depth = vertex.inputs
         self.multiply = kernel_for(vertex.outputs if vertex.outputs > 1 else vertex.groups * vertex.inputs)
-        self.accumulates, self.itemsize, self.is_signed = vertex.accumulates, vertex.dtype.itemsize, vertex.dtype.kind == "i"
+        self.accumulates, self.itemsize = vertex.accumulates, vertex.dtype.itemsize
         self.activations, self.weights = self.operand_bytes[0] // self.itemsize, self.operand_bytes[1] // self.itemsize
         self.is_float, self.scale = vertex.dtype.kind == "f", 2.0**vertex.exponent
         self.form, self.sums_form = format_of(vertex.dtype), format_of(vertex.partials)
@@ -57,6 +48,8 @@ cdef class ContractVertices(Vertices):
         self.pass_inputs = vertex.inputs if vertex.method.name == "hmac" else vertex.method.inputs
         if not self.is_float:
             self.pass_inputs = EXACT_DEPTH
+            self.widen_codes = lane_op("int8_to_f" if vertex.dtype.kind == "i" else "uint8_to_f")
+            self.widen_weights = lane_op("int8_to_f")
 
     cdef bint perform(self, i64 unit, i64 trip, Scratch *scratch) noexcept nogil:
         cdef float *x = <float *>self.operand(unit, trip, 0)
@@ -75,8 +68,8 @@ cdef class ContractVertices(Vertices):
                 for index in range(self.activations if self.scale != 1 else 0):
                     wide[index] *= self.scale
             else:
-                widen_codes(wide, <char *>x, self.activations, self.is_signed)
-                widen_codes(wide + self.activations, <char *>w, self.weights, True)
+                self.widen_codes(wide, x, x, x, self.activations)
+                self.widen_weights(wide + self.activations, w, w, w, self.weights)
             x, w = wide, wide + self.activations
         if self.narrow_sums:
             self.pass_by_pass(x, w, w + self.weights, y, accumulate, scratch)

@@ -49,11 +49,12 @@ TARGET INLINE void SET(row)(const Contraction *c, const float *x, const float *w
 /* Some outputs at every position, in blocks of nearly equal height. */
 TARGET INLINE void SET(column)(const Contraction *c, const float *x, const float *w, float *y, const int vectors,
                                int lanes, int accumulate, Ahead *ahead) {
-    const int64_t blocks = (c->positions - 1) / MAX_ROWS + 1, least = c->positions / blocks;
+    const int most_rows = vectors == 1 ? MOST_ROWS : WIDE_ROWS;
+    const int64_t blocks = (c->positions - 1) / most_rows + 1, least = c->positions / blocks;
     for (int64_t block = 0, p = 0, rows; block < blocks; block++, p += rows) {
         float *to = y + p * c->groups * c->outputs;
         switch (rows = least + (block < c->positions % blocks)) { /* a constant count lets the compiler unroll */
-#define ROWS(n) case n: if (n <= MAX_ROWS) SET(block)(c, x, w, to, c->starts + p, n, vectors, lanes, accumulate, ahead); break;
+#define ROWS(n) case n: if (n <= most_rows) SET(block)(c, x, w, to, c->starts + p, n, vectors, lanes, accumulate, ahead); break;
             ROWS(1) ROWS(2) ROWS(3) ROWS(4) ROWS(5) ROWS(6) ROWS(7) ROWS(8)
 #undef ROWS
         }
@@ -118,5 +119,5 @@ TARGET static void SET(contract)(const Contraction *c, const float *x, const flo
 #undef SET
 #undef TARGET
 #undef Vector
-#undef MAX_ROWS
+#undef WIDE_ROWS
 #undef MULTIPLY_ADD

@@ -118,6 +118,8 @@ typedef struct { const char *name; LaneOp kernels[INSTRUCTION_SETS]; } NamedOp;
     X(f_to_i, float, float, int64_t, fabsf(a) < 0x1p63f ? (int64_t)a : INT64_MIN) \
     X(f_to_bool, float, float, int64_t, a != 0) \
     X(i_to_f, int64_t, int64_t, float, (float)a) \
+    X(int8_to_f, int8_t, int8_t, float, a) \
+    X(uint8_to_f, uint8_t, uint8_t, float, a) \
     X(i_to_i, int64_t, int64_t, int64_t, a) \
     X(i_to_bool, int64_t, int64_t, int64_t, a != 0) \
     X(load_bool, uint8_t, uint8_t, int64_t, a != 0) \
