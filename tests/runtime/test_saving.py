@@ -116,8 +116,9 @@ def fuzz(path, count, seed):
             call(tilesim.load("fuzzed.tilesim"))
             outcomes["ran"] += 1
         except tilesim.Error as error:
-            # A changed program can be sound, and yet compute an index that is out of range.
-            outcomes["refused"] += "fuzzed.tilesim" in str(error) or isinstance(error, IndexError)
+            # A changed program can be sound, and yet compute a bad index, or flags that differ at a branch.
+            is_known = re.search(r"fuzzed\.tilesim|The tiles disagree", str(error))
+            outcomes["refused"] += bool(is_known) or isinstance(error, IndexError)
         except TypeError as error:
             # Or it can have other parameters.
             outcomes["refused"] += bool(
